@@ -1,0 +1,1 @@
+"""Everything with I/O: front ends, the engine, protocols, stores and commands."""
