@@ -1,0 +1,126 @@
+"""A real redis-server for tests, fetched on first use if the machine has none."""
+
+import asyncio
+import shutil
+import socket
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Self
+
+TOOLS = Path(__file__).resolve().parent.parent / ".tools"
+
+_HOST = "127.0.0.1"
+_CONDA_SPEC = "redis-server >=7"
+_INSTALL_SECONDS = 300
+_START_SECONDS = 20
+_STOP_SECONDS = 5
+
+
+@cache
+def redis_binary() -> Path:
+    """Return redis-server from PATH, else from `.tools/`, installing it there if need be."""
+    if on_path := shutil.which("redis-server"):
+        return Path(on_path)
+    prefix = TOOLS / "redis"
+    binary = prefix / "bin" / "redis-server"
+    if not binary.exists():
+        try:
+            _install(prefix)
+        except Exception as error:
+            raise RuntimeError(
+                "The tests need redis-server. It is not on PATH, and installing it from conda-forge "
+                f"failed ({type(error).__name__}: {error}). Install it with `apt install redis-server`, "
+                "`dnf install redis` or `brew install redis`; on Windows, run the tests in WSL."
+            ) from error
+    return binary
+
+
+def _install(prefix: Path) -> None:
+    prefix.parent.mkdir(exist_ok=True)
+    with TemporaryDirectory(prefix="partial-", dir=prefix.parent) as scratch, ThreadPoolExecutor(1) as pool:
+        staged = Path(scratch, "prefix")
+        # In a thread of its own, because an async fixture's loop may be running in this one.
+        pool.submit(asyncio.run, _download(staged, prefix, Path(scratch, "cache"))).result()
+        subprocess.run([staged / "bin" / "redis-server", "--version"], check=True, capture_output=True)
+        # One rename, so that an interrupted or concurrent install never leaves half a prefix.
+        try:
+            staged.rename(prefix)
+        except OSError:
+            if not (prefix / "bin" / "redis-server").exists():
+                raise
+
+
+async def _download(staged: Path, prefix: Path, cache_dir: Path) -> None:
+    import rattler
+
+    async with asyncio.timeout(_INSTALL_SECONDS):
+        records = await rattler.solve(
+            ["conda-forge"],
+            [_CONDA_SPEC],
+            gateway=rattler.Gateway(cache_dir=cache_dir / "index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(
+            records,
+            staged,
+            alternative_target_prefix=prefix,
+            cache_dir=cache_dir / "packages",
+            show_progress=False,
+        )
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((_HOST, 0))
+        port: int = probe.getsockname()[1]
+        return port
+
+
+class RedisServer:
+    """A redis-server on a free loopback port. It keeps the port over a restart, and no data."""
+
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.port = _free_port()
+        self.process: subprocess.Popen[bytes] | None = None
+
+    @property
+    def url(self) -> str:
+        return f"redis://{_HOST}:{self.port}/0"
+
+    def start(self) -> None:
+        """Start the server, unless it is running, and wait until it accepts connections."""
+        if self.process is not None and self.process.poll() is None:
+            return
+        self.directory.mkdir(parents=True, exist_ok=True)
+        log = self.directory / f"redis-{self.port}.log"
+        command = [str(redis_binary()), "--bind", _HOST, "--port", str(self.port)]
+        command += ["--save", "", "--appendonly", "no"]
+        with log.open("wb") as output:
+            self.process = subprocess.Popen(
+                command, cwd=self.directory, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+            )
+        deadline = time.monotonic() + _START_SECONDS
+        # The log, unlike a ping, cannot be answered by another server that took the port.
+        while b"Ready to accept connections" not in log.read_bytes():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                self.stop()
+                raise RuntimeError(f"redis-server did not start:\n{log.read_text(errors='replace')}")
+            time.sleep(0.01)
+
+    def stop(self) -> None:
+        """End the server, even one that a test has frozen. It has nothing to save, so it is killed."""
+        if self.process is not None:
+            self.process.kill()
+            self.process.wait(_STOP_SECONDS)
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
