@@ -1,0 +1,17 @@
+"""`headway check`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from headway_proxy.cli.options import proxy_options
+
+if TYPE_CHECKING:
+    from headway_proxy.config import Config
+
+
+@click.command()
+@proxy_options
+def check(config: "Config") -> None:
+    """Validate the configuration and print what is in force."""
+    click.echo(repr(config))

@@ -1,0 +1,104 @@
+"""Where Headway listens and what it connects to. Errors never quote a URL, which may hold a password."""
+
+import re
+from dataclasses import dataclass
+from ipaddress import IPv6Address
+from typing import Self
+from urllib.parse import SplitResult, urlsplit
+
+LOOPBACK = "127.0.0.1"
+_HOST_NAME = re.compile(r"[\w-]+(\.[\w-]+)*\.?")
+_ADDRESS = re.compile(r"(?:(?:\[(?P<ipv6>[^\]]+)\]|(?P<name>[^:]*)):)?(?P<port>[0-9]{1,9})")
+_BAD_PORT = "the port must be a number up to 65535"
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    host: str  # An IPv6 address has no brackets here.
+    port: int  # 0 asks the system for a free one.
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read `HOST:PORT`, `[IPV6]:PORT`, or `:PORT` or `PORT` for loopback."""
+        if "://" in text:
+            raise ValueError("expected HOST:PORT, not a URL; leave out the scheme and the path")
+        match = _ADDRESS.fullmatch(text.strip())
+        if not match and text.count(":") > 1 and "[" not in text:
+            raise ValueError("an IPv6 address needs brackets, as in [::1]:8787")
+        if not match:
+            raise ValueError("expected HOST:PORT, or a port alone for loopback")
+        host = match["ipv6"] or match["name"] or LOOPBACK
+        if not (_is_ipv6(host) if match["ipv6"] else _HOST_NAME.fullmatch(host)):
+            raise ValueError("the host is not a name or an IP address; 0.0.0.0 means every interface")
+        if int(match["port"]) > 65535:
+            raise ValueError(_BAD_PORT)
+        return cls(host, int(match["port"]))
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def check_upstream_url(url: str) -> str:
+    """Return the URL with a lower-case scheme and no trailing slash."""
+    if not url.lower().startswith(("http://", "https://")):
+        raise ValueError("expected a URL that starts with http:// or https://")
+    if "?" in url:
+        raise ValueError("the URL cannot have a query: each call brings its own, which passes unchanged")
+    if "#" in url:
+        raise ValueError("the URL cannot have a #fragment: it is never sent to a server")
+    if "@" in url.split("/")[2]:
+        raise ValueError(
+            "the URL cannot have a user or password: Headway adds no credentials, it relays the agent's own"
+        )
+    parts = _split(url)
+    if not parts.hostname or not (_HOST_NAME.fullmatch(parts.hostname) or _is_ipv6(parts.hostname)):
+        raise ValueError("the URL needs a host name or an IP address, as in https://api.example.com")
+    if {".", ".."} & set(parts.path.split("/")):
+        raise ValueError("the URL's path cannot have . or .. segments; write the path they lead to")
+    return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}"
+
+
+def check_store(store: str) -> str:
+    if store.lower() == "memory":
+        return "memory"
+    if not store.startswith(("redis://", "rediss://", "unix://")):
+        raise ValueError("expected memory, or a URL that starts with redis://, rediss:// or unix://")
+    if "#" in store or ("@" in store and "@" not in re.split(r"[/?]", store)[2] and "=" not in store):
+        raise ValueError("a password must have / ? and # written as %2F, %3F and %23")
+    parts = _split(store)
+    if parts.scheme == "unix":
+        if parts.hostname or not parts.path.strip("/"):
+            raise ValueError("expected the socket's absolute path, as in unix:///run/redis.sock")
+    elif not parts.hostname:
+        raise ValueError("the URL needs a host, as in redis://localhost:6379/0")
+    elif not re.fullmatch(r"/?[0-9]*/?", parts.path):
+        raise ValueError("the path must be a database number, as in redis://localhost:6379/0")
+    return store
+
+
+def hide_password(store: str) -> str:
+    """Return a store's URL in a form that is safe to print."""
+    store = re.sub(r"(?i)([?&]\w*password=)[^&]*", r"\1***", store)
+    return re.sub(r"(?<=://)([^:/@]*:)?[^/]*@", r"\1***@", store, count=1)
+
+
+def _split(url: str) -> SplitResult:
+    if " " in url or not url.isprintable():
+        raise ValueError("the URL has a space or an invisible character in it")
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        raise ValueError("the URL's host cannot be read; an IPv6 address goes in brackets") from None
+    try:
+        _ = parts.port
+    except ValueError:
+        raise ValueError(_BAD_PORT) from None
+    return parts
+
+
+def _is_ipv6(host: str) -> bool:
+    try:
+        IPv6Address(host)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,59 @@
+"""Settings that are each valid but do not work together."""
+
+from collections.abc import Iterable
+
+from pydantic import ValidationError
+
+from headway_proxy.config.addresses import Address
+from headway_proxy.config.errors import KeyPath, format_path
+from headway_proxy.config.limit_settings import LimitSettings, merge_limits
+
+Layer = tuple[KeyPath, LimitSettings]  # A `limits` section, and the path of the section that holds it.
+_COUNTED_IN_WINDOW = ("repeat_threshold", "failure_cap", "credential_failures")
+
+
+def port_conflicts(listen: Address, admin: Address) -> dict[KeyPath, str]:
+    overlap = listen.host == admin.host or "0.0.0.0" in (listen.host, admin.host)
+    if overlap and listen.port == admin.port != 0:
+        return {("listen",): f"the proxy and the admin API both have port {listen.port}; move one of them"}
+    return {}
+
+
+def window_conflicts(stacks: Iterable[list[Layer]]) -> dict[KeyPath, str]:
+    """Find thresholds that could never be reached, and blame the last key that had a part in each."""
+    conflicts: dict[KeyPath, str] = {}
+    for stack in stacks:
+        limits = merge_limits([settings for _, settings in stack])
+        for key in sorted(_COUNTED_IN_WINDOW, key=lambda key: -getattr(limits, key)):
+            threshold = getattr(limits, key)
+            if threshold <= limits.window:
+                break
+            involved = ("window", key) if _setters(stack, key) else ("sensitivity", "window")
+            causes = _setters(stack, *involved)
+            others = ", ".join(format_path(path) for path in causes[:-1])
+            conflicts.setdefault(
+                causes[-1],
+                f"a {key} of {threshold} cannot fit in a window of {limits.window} steps; "
+                f"raise window or lower {key}" + (f" (see also {others})" if others else ""),
+            )
+    return conflicts
+
+
+def raise_conflicts(conflicts: dict[KeyPath, str]) -> None:
+    if conflicts:
+        raise ValidationError.from_exception_data(
+            "Config",
+            [
+                {"type": "value_error", "loc": path, "input": None, "ctx": {"error": ValueError(message)}}
+                for path, message in conflicts.items()
+            ],
+        )
+
+
+def _setters(stack: list[Layer], *keys: str) -> list[KeyPath]:
+    return [
+        (*path, "limits", key)
+        for path, settings in stack
+        for key in keys
+        if getattr(settings, key) is not None
+    ]

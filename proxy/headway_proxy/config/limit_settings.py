@@ -1,0 +1,65 @@
+"""A `limits` section, and how several of them combine into what the judge reads."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from headway_detectors.limits import PRESETS, Budget, Limits, Sensitivity
+from headway_detectors.verdict import Decision, Scope
+from headway_proxy.config.fields import AnyCase, Duration, OrOff, Section, WholeNumber
+
+BUDGET_KEYS = ("max_steps", "max_run_time", "max_time_without_progress")
+DEFAULT_SENSITIVITY = Sensitivity.BALANCED
+
+AtLeastOne = Annotated[int, Field(ge=1), WholeNumber]
+AtLeastTwo = Annotated[int, Field(ge=2), WholeNumber]
+
+
+class LimitSettings(Section):
+    """Limits. A key that is left out keeps its value from the level above."""
+
+    sensitivity: Annotated[Sensitivity, AnyCase] | None = None
+    """The preset that gives every limit not set by its own key."""
+    window: Annotated[int, Field(ge=10, le=1000), WholeNumber] | None = None
+    """Steps that the detectors look back over."""
+    repeat_threshold: AtLeastTwo | None = None
+    """Identical fruitless calls that halt. The other loop limits scale with it."""
+    failure_cap: AtLeastTwo | None = None
+    """Times the same failure may come back before its tool is halted."""
+    credential_failures: AtLeastOne | None = None
+    """Credential or credit failures in a row that stop an upstream."""
+    max_quiet_steps: AtLeastOne | None = None
+    """New actions in a row that may get only a familiar acknowledgement."""
+    max_wait: Duration | None = None
+    """How long a job that is polled often may stay pending with no change."""
+    cool_down: Duration | None = None
+    """When a halt lapses if the run's id was inferred."""
+    on_stuck: Annotated[Literal["stop", "pause"], AnyCase] | None = None
+    """Whether a stuck run is stopped, or paused for a person to look at."""
+    max_steps: Annotated[AtLeastOne | None, OrOff] = None
+    """Budget of calls."""
+    max_run_time: Annotated[Duration | None, OrOff] = None
+    """Budget of time."""
+    max_time_without_progress: Annotated[Duration | None, OrOff] = None
+    """Budget of time since the last progress."""
+
+
+def merge_limits(layers: Sequence[LimitSettings]) -> Limits:
+    """Return the limits, without budgets, once each layer has overridden those before it."""
+    chosen: dict[str, Any] = {}
+    for layer in layers:
+        chosen |= layer.model_dump(exclude_none=True, exclude=set(BUDGET_KEYS))
+    if "on_stuck" in chosen:
+        chosen["on_stuck"] = Decision(chosen["on_stuck"])
+    preset = PRESETS[chosen.pop("sensitivity", DEFAULT_SENSITIVITY)]
+    return replace(preset, **chosen)
+
+
+def merge_budget(scope: Scope, counter: str, *layers: LimitSettings) -> tuple[Budget, ...]:
+    """Return the one budget that the layers set, or none. An explicit null switches a cap off."""
+    caps: dict[str, Any] = {}
+    for layer in layers:
+        caps |= layer.model_dump(exclude_unset=True, include=set(BUDGET_KEYS))
+    return (Budget(scope, counter, **caps),) if any(caps.values()) else ()

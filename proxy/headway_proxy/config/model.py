@@ -1,0 +1,182 @@
+"""Every setting, with its default. The docstrings become the descriptions in the JSON Schema."""
+
+from collections.abc import Iterator, Mapping
+from enum import StrEnum
+from functools import cached_property
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+
+from headway_detectors.classify import ToolRules
+from headway_proxy.config.addresses import LOOPBACK, Address, check_store, check_upstream_url
+from headway_proxy.config.conflicts import Layer, port_conflicts, raise_conflicts, window_conflicts
+from headway_proxy.config.errors import UnknownProfileError
+from headway_proxy.config.fields import (
+    AnyCase,
+    Duration,
+    EmptyMapping,
+    ListenAddress,
+    Secret,
+    Section,
+    Size,
+    Text,
+    Texts,
+)
+from headway_proxy.config.limit_settings import AtLeastOne, LimitSettings
+from headway_proxy.config.names import ProfileName, ToolName, ToolPatternText, UpstreamName
+from headway_proxy.config.patterns import Glob
+
+
+class Mode(StrEnum):
+    ENFORCE = "enforce"
+    OBSERVE = "observe"
+
+
+class Admin(Section):
+    """The port for operators."""
+
+    listen: ListenAddress = Address(LOOPBACK, 8788)
+    """HOST:PORT, or a port alone for loopback."""
+    token: Secret = None
+    """The bearer token that the admin port asks for."""
+
+
+class Runs(Section):
+    """How long runs are remembered."""
+
+    idle_expiry: Duration = 3600.0
+    """A run is forgotten after this long without a call."""
+    halted_expiry: Duration = 7 * 86400.0
+    """The same for a halted run. Each refusal renews it."""
+    max_in_memory: AtLeastOne = 10_000
+    """Runs that the memory store keeps."""
+
+
+class Tool(Section):
+    """Settings for the calls that match one pattern."""
+
+    name: ToolName | None = None
+    """Calls that match are one tool of this name."""
+    exempt: bool | None = None
+    """Replaces the upstream's own `exempt` for these calls."""
+    limits: LimitSettings = LimitSettings()
+    failed_when: Text | None = None
+    """JMESPath over the response body: true when the call failed."""
+    pending_when: Text | None = None
+    """JMESPath over the response body: true while the job is not done."""
+    empty_when: Text | None = None
+    """JMESPath over the response body: true when nothing was found."""
+    ignore_fields: Texts = ()
+    """Fields whose changes are not progress."""
+
+    @field_validator("failed_when", "pending_when", "empty_when")
+    @classmethod
+    def _check_expression(cls, expression: str | None, info: ValidationInfo) -> str | None:
+        ToolRules(**{str(info.field_name): expression})  # type: ignore[arg-type]
+        return expression
+
+    def rules(self) -> ToolRules:
+        return ToolRules(
+            failed_when=self.failed_when,
+            pending_when=self.pending_when,
+            empty_when=self.empty_when,
+            ignore_fields=frozenset(self.ignore_fields),
+        )
+
+
+class Upstream(Section):
+    """A service that agents call through Headway."""
+
+    url: Annotated[Text, AfterValidator(check_upstream_url)]
+    """An http or https URL, with an optional path prefix."""
+    protocol: Annotated[Literal["auto", "rest"], AnyCase] = "auto"
+    """With auto, the protocol is recognised from the traffic."""
+    timeout: Duration = 600.0
+    """How long the upstream may stay silent."""
+    connect_timeout: Duration = 10.0
+    """How long connecting may take."""
+    trusted: bool = False
+    """Believe this upstream's Headway-Hint-* headers."""
+    exempt: bool = False
+    """Forward and label its calls, but never judge them for loops. Budgets still count."""
+    limits: LimitSettings = LimitSettings()
+    tools: Annotated[Mapping[ToolPatternText, Tool], EmptyMapping] = {}
+    """Settings by pattern over tool names. The first match wins."""
+
+    @classmethod
+    def spelled_out(cls, value: object) -> object:
+        return {"url": value} if isinstance(value, str) else super().spelled_out(value)
+
+
+class Profile(Section):
+    """A mode and limits for some runs."""
+
+    runs: Texts = ()
+    """Globs over run ids. With none, clients pick the profile by the Headway-Profile header."""
+    mode: Annotated[Mode, AnyCase] | None = None
+    """Replaces the global mode."""
+    limits: LimitSettings = LimitSettings()
+
+    @cached_property
+    def run_globs(self) -> tuple[Glob, ...]:
+        return tuple(map(Glob, self.runs))
+
+
+class Config(Section):
+    """Headway's configuration."""
+
+    listen: ListenAddress = Address(LOOPBACK, 8787)
+    """Where agents connect: HOST:PORT, or a port alone for loopback."""
+    admin: Admin = Admin()
+    store: Annotated[Text, AfterValidator(check_store), Field(repr=False)] = "memory"
+    """Where runs are kept: memory, or a redis://, rediss:// or unix:// URL."""
+    secret: Secret = None
+    """Keys the fingerprints. Proxies that share a store need the same one."""
+    mode: Annotated[Mode, AnyCase] = Mode.ENFORCE
+    """With observe, Headway judges and reports but changes nothing."""
+    on_error: Annotated[Literal["open", "closed"], AnyCase] = "open"
+    """Whether calls flow (open) or are refused (closed) when the store or the judge fails."""
+    summaries: Annotated[Literal["brief", "off"], AnyCase] = "brief"
+    """Whether a one-line summary of each result is stored."""
+    inspect_limit: Size = 1_000_000
+    """How much of a body is read. All of it is relayed."""
+    runs: Runs = Runs()
+    limits: LimitSettings = LimitSettings()
+    profiles: Annotated[Mapping[ProfileName, Profile], EmptyMapping] = {}
+    """Modes and limits for some runs, by name."""
+    upstreams: Annotated[Mapping[UpstreamName, Upstream], EmptyMapping] = {}
+    """The services that agents may call, by the name that starts their path."""
+
+    def profile_for(self, run_id: str, requested: str | None) -> str | None:
+        """Return the first profile that claims the run, or else the one that the client asked for."""
+        for name, profile in self.profiles.items():
+            for glob in profile.run_globs:
+                if glob.matches(run_id):
+                    return name
+        if not requested:
+            return None
+        if requested in self.profiles and not self.profiles[requested].runs:
+            return requested
+        problem = "is assigned by run id" if requested in self.profiles else "does not exist"
+        choices = ", ".join(name for name, profile in self.profiles.items() if not profile.runs)
+        advice = f"Headway-Profile may name: {choices}" if choices else "Remove the Headway-Profile header"
+        raise UnknownProfileError(f"The profile {requested[:64]!a} {problem}. {advice}.")
+
+    @model_validator(mode="after")
+    def _check_conflicts(self) -> Self:
+        raise_conflicts(
+            port_conflicts(self.listen, self.admin.listen) | window_conflicts(self._limit_stacks())
+        )
+        return self
+
+    def _limit_stacks(self) -> Iterator[list[Layer]]:
+        """Yield each sequence of `limits` sections that can apply to one call."""
+        top: list[Layer] = [((), self.limits)]
+        profiles = [[*top, (("profiles", name), profile.limits)] for name, profile in self.profiles.items()]
+        for run_stack in (top, *profiles):
+            yield run_stack
+            for name, upstream in self.upstreams.items():
+                stack = [*run_stack, (("upstreams", name), upstream.limits)]
+                yield stack
+                for pattern, tool in upstream.tools.items():
+                    yield [*stack, (("upstreams", name, "tools", pattern), tool.limits)]
