@@ -1,0 +1,181 @@
+"""One admitted call, from sending it to the last byte of its answer."""
+
+import asyncio
+
+from aiohttp import ClientResponse, web
+from msgspec import structs
+from multidict import CIMultiDict, CIMultiDictProxy
+
+from headway_detectors.outcomes import Transport
+from headway_proxy.engine import Engine, Forward
+from headway_proxy.frontends import websocket
+from headway_proxy.frontends.addresses import Address
+from headway_proxy.frontends.bodies import BodyCopy, unfinished_body
+from headway_proxy.frontends.faults import WIRE_ERRORS, Fault, FaultError, fault_during_answer
+from headway_proxy.frontends.headers import declared_length, end_to_end, forget_body
+from headway_proxy.frontends.holding import hold_seconds
+from headway_proxy.frontends.replies import VerbatimResponse, may_have_body, to_response
+from headway_proxy.frontends.rewriting import AddressRewriter, has_addresses, proxy_authority
+from headway_proxy.frontends.uploads import Upload
+from headway_proxy.frontends.upstream import UpstreamClient
+from headway_proxy.messages import Annotation, Body, Response
+
+_NO_HEADERS: CIMultiDictProxy[str] = CIMultiDictProxy(CIMultiDict())
+
+
+class Exchange:
+    """Every way out of `run` passes through `_report`, which tells the engine exactly once."""
+
+    __slots__ = ("_address", "_answer", "_copy", "_engine", "_forward", "_limit", "_request", "_upstream")
+
+    def __init__(
+        self,
+        request: web.BaseRequest,
+        address: Address,
+        upstream: UpstreamClient,
+        forward: Forward,
+        engine: Engine | None,
+        limit: int,
+    ) -> None:
+        self._request = request
+        self._address = address
+        self._upstream = upstream
+        self._forward = forward
+        self._engine = engine  # None for an unjudged call, and once the call has been reported.
+        self._limit = limit
+        self._answer: ClientResponse | None = None
+        self._copy: BodyCopy | None = None  # Only for a body that did not come with its headers.
+
+    async def run(
+        self, target: str, headers: CIMultiDict[str], body: bytes | Upload | None
+    ) -> web.StreamResponse:
+        try:
+            method = self._forward.request.method
+            answer = self._answer = await self._upstream.send(method, target, headers, body)
+            if answer.status == 101:
+                return await self._switch_protocols(answer, asked="Upgrade" in headers)
+            content = answer.content
+            if content.at_eof():
+                return await self._deliver(answer, b"")
+            hold = hold_seconds(answer.headers, self._limit)
+            if hold and content.is_eof() and content.total_bytes <= self._limit:
+                return await self._deliver(answer, content.read_nowait())
+            return await self._hold_or_stream(answer, hold)
+        except FaultError as error:
+            return await self._explain(error.fault)
+        except BaseException:
+            await self._report_fault(Transport.TIMEOUT)
+            raise
+        finally:
+            self._hang_up()
+
+    async def _deliver(self, answer: ClientResponse, data: bytes) -> web.StreamResponse:
+        annotation = await self._report(Response(answer.status, answer.headers, Body(data)))
+        headers = self._headers_for_client(answer)
+        headers.extend(annotation.headers)
+        if self._request.method != "HEAD" and may_have_body(answer.status):
+            if annotation.body is not None:
+                data = annotation.body
+                forget_body(headers)
+            headers["Content-Length"] = str(len(data))
+        return VerbatimResponse(answer.status, answer.reason, headers, data)
+
+    async def _hold_or_stream(self, answer: ClientResponse, hold: float) -> web.StreamResponse:
+        copy = self._copy = BodyCopy(self._limit)
+        held = bytearray()
+        if hold:
+            try:
+                async with asyncio.timeout(hold):
+                    while len(held) <= self._limit and (chunk := await _read(answer, copy)):
+                        held += chunk
+            except TimeoutError:
+                pass  # The hold ran out. The upstream's own timeout is a FaultError.
+            if len(held) <= self._limit and answer.content.at_eof():
+                return await self._deliver(answer, bytes(held))
+        return await self._stream(answer, copy, bytes(held))
+
+    async def _stream(self, answer: ClientResponse, copy: BodyCopy, chunk: bytes) -> web.StreamResponse:
+        headers = self._headers_for_client(answer)
+        headers.extend(self._forward.headers)
+        length = declared_length(answer.headers)
+        if length is None:
+            headers.popall("Content-Length", None)
+        response = VerbatimResponse(answer.status, answer.reason, headers)
+        try:
+            await response.start(self._request)
+            while copy.length != length and not answer.content.at_eof():
+                await response.write(chunk)
+                chunk = await _read(answer, copy)
+            # The last bytes wait for the verdict, so that the client's next call meets it.
+            await self._report(Response(answer.status, answer.headers, copy.body()))
+            await response.write_eof(chunk)
+        except FaultError as error:
+            await self._report_fault(error.fault.transport)
+            response.cut(self._request)
+        except BaseException as error:
+            response.cut(self._request)
+            self._hang_up()
+            if copy.length:  # A client may stop reading once it has what it came for.
+                await self._report(Response(answer.status, answer.headers, unfinished_body(copy.body().data)))
+            else:
+                await self._report_fault(Transport.TIMEOUT)
+            if not isinstance(error, ConnectionError):
+                raise
+        return response
+
+    async def _switch_protocols(self, answer: ClientResponse, *, asked: bool) -> web.StreamResponse:
+        if not asked or not websocket.names_upgrade(answer.headers):  # RFC 9110 7.8
+            self._hang_up()
+            self._answer = None
+            raise FaultError(Fault.MALFORMED)
+        headers = self._headers_for_client(answer)
+        headers.extend(self._forward.headers)
+        websocket.add_upgrade(headers)
+        response = VerbatimResponse(answer.status, answer.reason, headers)
+        response.force_close()
+        await response.start(self._request)
+        await websocket.tunnel(self._request, answer)
+        return response
+
+    async def _explain(self, fault: Fault) -> web.StreamResponse:
+        annotation = await self._report_fault(fault.transport)
+        reply = fault.reply(self._address.upstream, annotation.headers)
+        if self._answer is not None:
+            # Proxies nearer the origin are listed first (RFC 9209 2).
+            earlier = [("Proxy-Status", value) for value in self._answer.headers.getall("Proxy-Status", ())]
+            reply = structs.replace(reply, headers=[*earlier, *reply.headers])
+        return to_response(reply)
+
+    def _headers_for_client(self, answer: ClientResponse) -> CIMultiDict[str]:
+        headers = end_to_end(answer.headers)
+        if not has_addresses(headers):
+            return headers
+        rewriter = AddressRewriter(self._upstream.base, self._address, proxy_authority(self._request))
+        return rewriter.rewrite(headers)
+
+    async def _report(self, response: Response) -> Annotation:
+        engine, self._engine = self._engine, None
+        if engine is None:
+            return Annotation(self._forward.headers)
+        return await engine.after(self._forward, response)
+
+    async def _report_fault(self, fault: Transport) -> Annotation:
+        self._hang_up()
+        if self._answer is None:
+            return await self._report(Response(None, _NO_HEADERS, fault=fault))
+        body = Body() if self._copy is None else self._copy.body()
+        return await self._report(Response(self._answer.status, self._answer.headers, body, fault))
+
+    def _hang_up(self) -> None:
+        """Cancel the upstream's work. A connection whose answer was complete is already back in the pool."""
+        if self._answer is not None and not self._answer.closed:
+            self._answer.close()
+
+
+async def _read(answer: ClientResponse, copy: BodyCopy) -> bytes:
+    try:
+        chunk = await answer.content.readany()
+    except WIRE_ERRORS as error:
+        raise FaultError(fault_during_answer(error)) from error
+    copy.add(chunk)
+    return chunk

@@ -1,0 +1,74 @@
+"""The ways a call can fail on the wire, and how each is reported (RFC 9209 2.3)."""
+
+from enum import Enum
+
+import aiohttp
+from aiohttp.http import HttpProcessingError
+
+from headway_detectors.outcomes import Transport
+from headway_proxy.messages import HeaderList, Reply
+from headway_proxy.problems import problem_reply
+
+# aiohttp raises RuntimeError for a read that starts after its connection has gone.
+WIRE_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError, RuntimeError)
+
+
+class Fault(Enum):
+    """Each value is the status, the `Proxy-Status` error, and what to say of the upstream."""
+
+    UNRESOLVED = 502, "dns_error", "has a host name that could not be resolved"
+    REFUSED = 502, "connection_refused", "refused the connection"
+    UNROUTABLE = 502, "destination_unavailable", "could not be reached"
+    BAD_CERTIFICATE = 502, "tls_certificate_error", "presented a certificate that could not be verified"
+    BAD_TLS = 502, "tls_protocol_error", "failed the TLS handshake"
+    TERMINATED = 502, "connection_terminated", "closed the connection without answering"
+    INCOMPLETE = 502, "http_response_incomplete", "broke off in the middle of its answer"
+    MALFORMED = 502, "http_protocol_error", "sent an answer that is not valid HTTP"
+    CONNECT_TIMEOUT = 504, "connection_timeout", "did not accept a connection in time"
+    SILENT = 504, "http_response_timeout", "was silent for longer than its timeout"
+    UPLOAD_BROKEN = 408, "http_request_error", "did not get the whole request: the client stopped sending it"
+
+    def __init__(self, status: int, proxy_error: str, predicate: str) -> None:
+        self.status = status
+        self.proxy_error = proxy_error
+        self.predicate = predicate
+
+    @property
+    def transport(self) -> Transport:
+        return Transport.UNREACHABLE if self.status == 502 else Transport.TIMEOUT
+
+    def reply(self, upstream: str, headers: HeaderList = ()) -> Reply:
+        # The exception's own text is left out: it can hold the URL, and a URL can hold a key.
+        code = "request_incomplete" if self is Fault.UPLOAD_BROKEN else f"upstream_{self.transport}"
+        detail = f"The upstream '{upstream}' {self.predicate}."
+        return problem_reply(self.status, code, detail, proxy_error=self.proxy_error, headers=headers)
+
+
+class FaultError(Exception):
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault.proxy_error)
+        self.fault = fault
+
+
+# Subclasses come before their bases.
+_FAULTS_BY_ERROR: tuple[tuple[type[Exception], Fault], ...] = (
+    (aiohttp.ConnectionTimeoutError, Fault.CONNECT_TIMEOUT),
+    (TimeoutError, Fault.SILENT),
+    (aiohttp.ClientConnectorDNSError, Fault.UNRESOLVED),
+    (aiohttp.ClientConnectorCertificateError, Fault.BAD_CERTIFICATE),
+    (aiohttp.ClientSSLError, Fault.BAD_TLS),
+    (aiohttp.ClientConnectorError, Fault.UNROUTABLE),
+    (aiohttp.ClientResponseError, Fault.MALFORMED),
+)
+
+
+def fault_before_answer(error: Exception) -> Fault:
+    if isinstance(error, aiohttp.ClientConnectorError) and isinstance(
+        error.__cause__, ConnectionRefusedError
+    ):
+        return Fault.REFUSED
+    return next((fault for kind, fault in _FAULTS_BY_ERROR if isinstance(error, kind)), Fault.TERMINATED)
+
+
+def fault_during_answer(error: Exception) -> Fault:
+    return Fault.SILENT if isinstance(error, TimeoutError) else Fault.INCOMPLETE

@@ -1,0 +1,60 @@
+"""Which header fields cross the proxy."""
+
+from multidict import CIMultiDict, MultiMapping
+
+# RFC 9110 7.6.1 and 11.7. Trailer goes too, because the fields that it announces are not relayed.
+_HOP_BY_HOP = frozenset(
+    {
+        "connection",
+        "keep-alive",
+        "proxy-authenticate",
+        "proxy-authorization",
+        "proxy-connection",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+    }
+)
+_OWN_PREFIX = "headway-"
+
+# These describe the bytes that the upstream sent, so they are false of a replacement.
+_BODY_DESCRIPTIONS = ("Content-Encoding", "Content-Digest", "Content-MD5", "Digest", "ETag", "Repr-Digest")
+
+
+def end_to_end(received: MultiMapping[str]) -> CIMultiDict[str]:
+    """A copy without hop-by-hop fields and Headway's own. Order, repeats and spelling are kept."""
+    kept = CIMultiDict(received)
+    for name in received:
+        lowered = name.lower()
+        if lowered in _HOP_BY_HOP or lowered.startswith(_OWN_PREFIX):
+            kept.popall(name, None)
+            if lowered == "connection":
+                for option in tokens(received, name):
+                    kept.popall(option, None)
+    return kept
+
+
+def for_upstream(received: MultiMapping[str], host: str, via: str) -> CIMultiDict[str]:
+    headers = end_to_end(received)
+    # The proxy has answered any expectation itself; a silent upstream would leave the call hanging.
+    headers.popall("Expect", None)
+    headers["Host"] = host
+    headers.add("Via", via)  # RFC 9110 7.6.3
+    return headers
+
+
+def forget_body(headers: CIMultiDict[str]) -> None:
+    for name in _BODY_DESCRIPTIONS:
+        headers.popall(name, None)
+
+
+def declared_length(headers: MultiMapping[str]) -> int | None:
+    """The body's length if the sender framed it by one (RFC 9112 6.3). The parser has checked the digits."""
+    length = headers.get("Content-Length")
+    return None if length is None or "Transfer-Encoding" in headers else int(length)
+
+
+def tokens(headers: MultiMapping[str], name: str) -> list[str]:
+    """The members of a comma-separated field, in lower case."""
+    return [token.strip() for value in headers.getall(name, ()) for token in value.lower().split(",")]

@@ -1,0 +1,29 @@
+"""How long an answer is held back, so that the verdict on its body can go out in its headers."""
+
+import re
+
+from multidict import MultiMapping
+
+from headway_proxy.frontends.headers import declared_length
+
+HOLD_SECONDS = 0.25
+# A body of known length is no live stream, so waiting for it delays nothing that the client could use.
+HOLD_SECONDS_FOR_KNOWN_LENGTH = 1.0
+
+_STREAM_TYPE = re.compile(
+    r"audio/|video/|text/event-stream|multipart/x-mixed-replace"
+    r"|application/(?:grpc|connect\+|vnd\.amazon\.eventstream|stream\+json)"
+    r"|[^;]*(?:ndjson|jsonl|json-seq)"
+)
+
+
+def hold_seconds(headers: MultiMapping[str], limit: int) -> float:
+    """Zero if the answer must flow at once."""
+    if _STREAM_TYPE.match(headers.get("Content-Type", "").lower()):
+        return 0
+    if headers.get("X-Accel-Buffering", "").lower() == "no":
+        return 0
+    length = declared_length(headers)
+    if length is None:
+        return HOLD_SECONDS
+    return HOLD_SECONDS_FOR_KNOWN_LENGTH if length <= limit else 0

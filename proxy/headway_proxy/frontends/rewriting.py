@@ -1,0 +1,120 @@
+"""Pointing an upstream's own addresses back at the proxy, so that a client stays in its run."""
+
+import re
+from urllib.parse import urljoin
+
+from aiohttp import web
+from multidict import CIMultiDict
+from yarl import URL
+
+from headway_proxy.frontends.addresses import Address, has_dot_segment
+
+# RFC 3986 appendix B. It matches any string.
+_REFERENCE = re.compile(r"(?:([A-Za-z][A-Za-z0-9+.-]*):)?(?://([^/?#]*))?([^?#]*)(.*)", re.DOTALL)
+# Quoted parameters are matched too, so that angle brackets inside one are left alone (RFC 8288 3).
+_LINK_PART = re.compile(r'"(?:[^"\\]|\\.)*+"?|<([^<>]*+)>')
+_AUTHORITY = re.compile(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::\d+)?", re.ASCII)
+
+
+def has_addresses(headers: CIMultiDict[str]) -> bool:
+    return (
+        "Location" in headers
+        or "Link" in headers
+        or "Set-Cookie" in headers
+        or "Operation-Location" in headers
+    )
+
+
+def proxy_authority(request: web.BaseRequest) -> str:
+    """The host and port by which this client knows the proxy."""
+    stated = request.headers.get("Host", "")
+    if _AUTHORITY.fullmatch(stated):
+        return stated
+    host, port = request.get_extra_info("sockname", ("localhost", 80))[:2]
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+class AddressRewriter:
+    """Maps addresses under an upstream's base URL to the mount through which one call came."""
+
+    def __init__(self, base: URL, address: Address, authority: str) -> None:
+        self._base = base
+        self._prefix = base.raw_path.rstrip("/")
+        self._address = address
+        self._authority = authority
+
+    def rewrite(self, headers: CIMultiDict[str]) -> CIMultiDict[str]:
+        rules = {
+            "location": self.reference,
+            "operation-location": self.reference,
+            "link": self.links,
+            "set-cookie": self.cookie,
+        }
+        return CIMultiDict(
+            (name, rule(value) if (rule := rules.get(name.lower())) else value)
+            for name, value in headers.items()
+        )
+
+    def reference(self, reference: str) -> str:
+        """The result keeps its form, because many clients can only follow an absolute link."""
+        parts = _REFERENCE.fullmatch(reference)
+        assert parts is not None
+        scheme, authority, path, query_and_fragment = parts.groups()
+        if authority is None:
+            if scheme or not path.startswith("/"):
+                return reference  # A relative path already resolves under the mount.
+            origin = ""
+        elif self._is_upstream(scheme or self._base.scheme, authority):
+            origin = f"{'http:' if scheme else ''}//{self._authority}"
+        else:
+            return reference
+        if has_dot_segment(path):
+            path = urljoin("http://host", "/" + path.lstrip("/")).removeprefix("http://host")
+        if not _is_under(path, self._prefix):
+            return reference
+        return origin + self._address.mount + path.removeprefix(self._prefix) + query_and_fragment
+
+    def links(self, value: str) -> str:
+        return _LINK_PART.sub(lambda part: f"<{self.reference(part[1])}>" if part[1] else part[0], value)
+
+    def cookie(self, value: str) -> str:
+        pair, *attributes = value.split(";")
+        kept = [pair]
+        has_path = False
+        for attribute in attributes:
+            name, _, argument = attribute.partition("=")
+            kind, argument = name.strip().lower(), argument.strip()
+            if kind == "path" and argument.startswith("/"):
+                has_path = True
+                kept.append(f"{name}={self._cookie_path(argument)}")
+            # A client rejects a cookie for a domain that it did not call (RFC 6265 5.3).
+            elif kind != "domain" or not self._is_upstream_domain(argument):
+                kept.append(attribute)
+        if not has_path and not self._address.path:
+            # The default path would be the mount's parent, which other upstreams share (RFC 6265 5.1.4).
+            kept.append(f" Path={self._address.mount}")
+        return ";".join(kept)
+
+    def _cookie_path(self, path: str) -> str:
+        if _is_under(self._prefix, path.rstrip("/")):
+            return self._address.mount
+        if _is_under(path, self._prefix):
+            return self._address.mount + path.removeprefix(self._prefix)
+        return path
+
+    def _is_upstream(self, scheme: str, authority: str) -> bool:
+        if not _AUTHORITY.fullmatch(authority):
+            return False
+        try:
+            url = URL(f"{scheme}://{authority}")
+        except ValueError:
+            return False
+        base = self._base
+        return (url.scheme, url.raw_host, url.port) == (base.scheme, base.raw_host, base.port)
+
+    def _is_upstream_domain(self, domain: str) -> bool:
+        return f".{self._base.raw_host}".endswith("." + domain.lower().removeprefix("."))
+
+
+def _is_under(path: str, prefix: str) -> bool:
+    return path == prefix or path.startswith(prefix + "/")
