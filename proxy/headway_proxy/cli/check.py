@@ -14,4 +14,6 @@ if TYPE_CHECKING:
 @proxy_options
 def check(config: "Config") -> None:
     """Validate the configuration and print what is in force."""
-    click.echo(repr(config))
+    from headway_proxy.config.report import describe_config
+
+    click.echo(f"The configuration is valid.\n\n{describe_config(config)}")

@@ -21,7 +21,7 @@ _file_option = click.option(
     type=click.Path(path_type=Path, readable=False),  # The loader explains a file that cannot be read.
     help="YAML configuration file. Also HEADWAY_CONFIG.",
 )
-_override_options = {
+_override_options: dict[str, Callable[[Command], Command]] = {
     "upstreams": click.option(
         "--upstream",
         "upstreams",

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 from headway_proxy.config.addresses import Address
 from headway_proxy.config.errors import KeyPath, format_path
@@ -10,12 +11,17 @@ from headway_proxy.config.limit_settings import LimitSettings, merge_limits
 
 Layer = tuple[KeyPath, LimitSettings]  # A `limits` section, and the path of the section that holds it.
 _COUNTED_IN_WINDOW = ("repeat_threshold", "failure_cap", "credential_failures")
+CONFLICTING_KEYS = ("listen", "window", "sensitivity", *_COUNTED_IN_WINDOW)
 
 
-def port_conflicts(listen: Address, admin: Address) -> dict[KeyPath, str]:
+class _ConflictError(ValueError):
+    """Its message is about several settings, not the value of one."""
+
+
+def port_conflicts(listen: Address, admin: Address, blame: KeyPath) -> dict[KeyPath, str]:
     overlap = listen.host == admin.host or "0.0.0.0" in (listen.host, admin.host)
     if overlap and listen.port == admin.port != 0:
-        return {("listen",): f"the proxy and the admin API both have port {listen.port}; move one of them"}
+        return {blame: f"the proxy and the admin API both have port {listen.port}; move one of them"}
     return {}
 
 
@@ -44,10 +50,14 @@ def raise_conflicts(conflicts: dict[KeyPath, str]) -> None:
         raise ValidationError.from_exception_data(
             "Config",
             [
-                {"type": "value_error", "loc": path, "input": None, "ctx": {"error": ValueError(message)}}
+                {"type": "value_error", "loc": path, "input": None, "ctx": {"error": _ConflictError(message)}}
                 for path, message in conflicts.items()
             ],
         )
+
+
+def is_conflict(error: ErrorDetails) -> bool:
+    return isinstance(error.get("ctx", {}).get("error"), _ConflictError)
 
 
 def _setters(stack: list[Layer], *keys: str) -> list[KeyPath]:

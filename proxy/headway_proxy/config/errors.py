@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from headway_proxy.config.addresses import hide_password
+
 KeyPath = tuple[str | int, ...]
 
 
@@ -39,5 +41,5 @@ def format_path(path: KeyPath) -> str:
             text += f"[{key}]"
         else:
             is_plain = key.replace("_", "").replace("-", "").isalnum()
-            text += "." + (key if is_plain else repr(key))
+            text += "." + (key if is_plain else repr(hide_password(key)))
     return text.removeprefix(".")

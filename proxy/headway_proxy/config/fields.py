@@ -86,6 +86,8 @@ def _secret(value: object) -> object:
 
 def _as_list(value: object) -> object:
     if isinstance(value, str):
+        if "," in value:
+            raise ValueError("a list needs brackets, as in [one, two]")
         return [value]
     return [] if value is None else value
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationInfo, field_validator
 
 from headway_detectors.limits import PRESETS, Budget, Limits, Sensitivity
 from headway_detectors.verdict import Decision, Scope
@@ -44,6 +44,13 @@ class LimitSettings(Section):
     """Budget of time."""
     max_time_without_progress: Annotated[Duration | None, OrOff] = None
     """Budget of time since the last progress."""
+
+    @field_validator("*")
+    @classmethod
+    def _refuse_null(cls, value: object, info: ValidationInfo) -> object:
+        if value is None and info.field_name not in BUDGET_KEYS:
+            raise ValueError("only a budget can be switched off; give a value, or remove the key")
+        return value
 
 
 def merge_limits(layers: Sequence[LimitSettings]) -> Limits:

@@ -5,12 +5,13 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from headway_detectors.classify import ToolRules
 from headway_proxy.config.addresses import LOOPBACK, Address, check_store, check_upstream_url
 from headway_proxy.config.conflicts import Layer, port_conflicts, raise_conflicts, window_conflicts
 from headway_proxy.config.errors import UnknownProfileError
+from headway_proxy.config.expressions import check_expression
 from headway_proxy.config.fields import (
     AnyCase,
     Duration,
@@ -25,6 +26,8 @@ from headway_proxy.config.fields import (
 from headway_proxy.config.limit_settings import AtLeastOne, LimitSettings
 from headway_proxy.config.names import ProfileName, ToolName, ToolPatternText, UpstreamName
 from headway_proxy.config.patterns import Glob
+
+Expression = Annotated[Text, AfterValidator(check_expression)]
 
 
 class Mode(StrEnum):
@@ -60,20 +63,14 @@ class Tool(Section):
     exempt: bool | None = None
     """Replaces the upstream's own `exempt` for these calls."""
     limits: LimitSettings = LimitSettings()
-    failed_when: Text | None = None
+    failed_when: Expression | None = None
     """JMESPath over the response body: true when the call failed."""
-    pending_when: Text | None = None
+    pending_when: Expression | None = None
     """JMESPath over the response body: true while the job is not done."""
-    empty_when: Text | None = None
+    empty_when: Expression | None = None
     """JMESPath over the response body: true when nothing was found."""
     ignore_fields: Texts = ()
     """Fields whose changes are not progress."""
-
-    @field_validator("failed_when", "pending_when", "empty_when")
-    @classmethod
-    def _check_expression(cls, expression: str | None, info: ValidationInfo) -> str | None:
-        ToolRules(**{str(info.field_name): expression})  # type: ignore[arg-type]
-        return expression
 
     def rules(self) -> ToolRules:
         return ToolRules(
@@ -164,8 +161,9 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _check_conflicts(self) -> Self:
+        blame = ("listen",) if "listen" in self.model_fields_set else ("admin", "listen")
         raise_conflicts(
-            port_conflicts(self.listen, self.admin.listen) | window_conflicts(self._limit_stacks())
+            port_conflicts(self.listen, self.admin.listen, blame) | window_conflicts(self._limit_stacks())
         )
         return self
 

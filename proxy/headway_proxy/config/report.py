@@ -1,0 +1,98 @@
+"""Describes the settings in force, with secrets hidden."""
+
+from collections.abc import Iterator
+from dataclasses import fields
+
+from pydantic import SecretStr
+
+from headway_detectors.limits import Limits
+from headway_proxy.config.addresses import hide_password
+from headway_proxy.config.limit_settings import BUDGET_KEYS, DEFAULT_SENSITIVITY, LimitSettings, merge_limits
+from headway_proxy.config.model import Config, Profile, Tool, Upstream
+from headway_proxy.config.units import format_duration, format_size
+
+_LIMIT_KEYS = [field.name for field in fields(Limits) if field.name != "budgets"]
+_VALUE_COLUMN = 31
+
+
+def describe_config(config: Config) -> str:
+    """Return every global setting, then what each profile, upstream and tool changes."""
+    lines = list(_global_lines(config))
+    for name, profile in config.profiles.items():
+        lines += ["", f"Profile {name}", *_profile_lines(config, name, profile)]
+    for name, upstream in config.upstreams.items():
+        lines += ["", f"Upstream {name}", *_upstream_lines(config, upstream)]
+    if not config.upstreams:
+        lines += ["", "No upstreams yet. Add one with --upstream NAME=URL, or under 'upstreams' in a file."]
+    return "\n".join(lines)
+
+
+def _global_lines(config: Config) -> Iterator[str]:
+    yield "Proxy"
+    yield _row("listen", config.listen)
+    yield _row("admin.listen", config.admin.listen)
+    yield _row("admin.token", _presence(config.admin.token))
+    yield _row("store", hide_password(config.store))
+    yield _row("secret", _presence(config.secret))
+    for key in ("mode", "on_error", "summaries"):
+        yield _row(key, getattr(config, key))
+    yield _row("inspect_limit", format_size(config.inspect_limit))
+    for key, value in config.runs:
+        yield _row(f"runs.{key}", value)
+    yield "\nLimits"
+    yield _row("sensitivity", config.limits.sensitivity or DEFAULT_SENSITIVITY)
+    limits = merge_limits([config.limits])
+    for key in _LIMIT_KEYS:
+        yield _row(key, getattr(limits, key))
+    for key in BUDGET_KEYS:
+        yield _row(key, getattr(config.limits, key))
+
+
+def _profile_lines(config: Config, name: str, profile: Profile) -> Iterator[str]:
+    yield _row("runs", ", ".join(profile.runs) or f"those that send Headway-Profile: {name}")
+    yield _row("mode", profile.mode or config.mode)
+    yield from _changed_limits([config.limits], profile.limits, depth=1)
+
+
+def _upstream_lines(config: Config, upstream: Upstream) -> Iterator[str]:
+    for key in ("url", "protocol", "timeout", "connect_timeout", "trusted", "exempt"):
+        yield _row(key, getattr(upstream, key))
+    yield from _changed_limits([config.limits], upstream.limits, depth=1)
+    for pattern, tool in upstream.tools.items():
+        yield f"  Tool {pattern}"
+        yield from _rule_lines(tool)
+        yield from _changed_limits([config.limits, upstream.limits], tool.limits, depth=2)
+
+
+def _rule_lines(tool: Tool) -> Iterator[str]:
+    for key in ("name", "exempt", "failed_when", "pending_when", "empty_when"):
+        if getattr(tool, key) is not None:
+            yield _row(key, getattr(tool, key), depth=2)
+    if tool.ignore_fields:
+        yield _row("ignore_fields", ", ".join(tool.ignore_fields), depth=2)
+
+
+def _changed_limits(above: list[LimitSettings], own: LimitSettings, depth: int) -> Iterator[str]:
+    before, after = merge_limits(above), merge_limits([*above, own])
+    if own.sensitivity:
+        yield _row("sensitivity", own.sensitivity, depth)
+    for key in _LIMIT_KEYS:
+        if key in own.model_fields_set or getattr(before, key) != getattr(after, key):
+            yield _row(key, getattr(after, key), depth)
+    for key in BUDGET_KEYS:
+        if key in own.model_fields_set:
+            yield _row(key, getattr(own, key), depth)
+
+
+def _presence(secret: SecretStr | None) -> str:
+    return "set (hidden)" if secret else "not set"
+
+
+def _row(key: str, value: object, depth: int = 1) -> str:
+    if value is None:
+        value = "off"
+    elif isinstance(value, bool):
+        value = str(value).lower()
+    elif isinstance(value, float):
+        value = format_duration(value)
+    return f"{'  ' * depth + key:<{_VALUE_COLUMN}}{value}"

@@ -1,0 +1,75 @@
+"""Prints the JSON Schema of the configuration file: `python -m headway_proxy.config.schema`."""
+
+import json
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema
+
+from headway_proxy.config.limit_settings import BUDGET_KEYS, LimitSettings
+from headway_proxy.config.model import Config
+from headway_proxy.config.names import NAME_PATTERN
+
+Schema = dict[str, Any]
+
+_TEXT_FORMS = {
+    "variable": {"type": "string", "pattern": r"\$\{[A-Za-z_]"},
+    "digits": {"type": "string", "pattern": "^[0-9][0-9_]*$"},
+    "yesOrNo": {"enum": ["yes", "no", "on", "off", "true", "false"]},
+    "off": {"enum": ["off", "none", False]},  # To a YAML 1.1 reader, `off` is false.
+}
+
+
+def build_schema() -> Schema:
+    """Return pydantic's schema, widened from the values that settings hold to the ways they are written."""
+    schema = Config.model_json_schema()
+    definitions = schema.pop("$defs")
+    for section in (schema, *definitions.values()):
+        section.pop("title", None)
+        if "properties" in section:
+            section["type"] = ["object", "null"]
+            section["properties"] = {key: _widen(key, it) for key, it in section["properties"].items()}
+    upstream = definitions["Upstream"] | {"type": "object"}
+    definitions["Upstream"] = {"anyOf": [upstream["properties"]["url"], upstream]}
+    schema["properties"]["profiles"]["propertyNames"] = {"pattern": f"^{NAME_PATTERN}$"}
+    schema["properties"]["upstreams"]["propertyNames"] = {"pattern": f"^(?!r$){NAME_PATTERN}$"}
+    return {
+        "$schema": GenerateJsonSchema.schema_dialect,
+        "title": "Headway",
+        **schema,
+        "$defs": definitions | _TEXT_FORMS,
+    }
+
+
+def _widen(key: str, setting: Schema) -> Schema:
+    # defaults.yaml gives the defaults, in the units that people write.
+    form = {word: it for word, it in setting.items() if word not in ("title", "default", "description")}
+    note = {"description": setting["description"]} if "description" in setting else {}
+    if form.get("type") == "object":
+        return note | form | {"type": ["object", "null"]}
+    if "$ref" in form and not note:
+        return form
+    forms = [flat for it in form.get("anyOf", [form]) for flat in it.get("anyOf", [it])]
+    kinds = [it.get("type") for it in forms]
+    text_forms = {
+        "digits": "integer" in kinds and "string" not in kinds,
+        "yesOrNo": "boolean" in kinds,
+        "off": key in BUDGET_KEYS,
+        "variable": True,
+    }
+    if key in ("token", "secret"):
+        forms = [{"type": ["string", "number", "null"]}]
+    elif key == "url":
+        forms = [{"type": "string", "pattern": "^https?://[^/?#@]+(/[^?#]*)?$"}]
+    elif key == "store":
+        forms = [{"type": "string", "pattern": "^(memory$|rediss?://|unix://)"}]
+    elif key in LimitSettings.model_fields and key not in BUDGET_KEYS:
+        forms.remove({"type": "null"})
+    elif key == "summaries":
+        forms.append({"const": False})
+    return note | {
+        "anyOf": forms + [{"$ref": f"#/$defs/{name}"} for name, fits in text_forms.items() if fits]
+    }
+
+
+if __name__ == "__main__":
+    print(json.dumps(build_schema(), indent=2))
