@@ -1,0 +1,68 @@
+# yaml-language-server: $schema=headway.schema.json
+# Every setting, at its default. Headway needs no file; in yours, keep only what you change.
+# Durations: 30s, 2 min, 1h30m. Sizes: 10MB, 512 KiB. Variables: ${NAME}, ${NAME:-default}.
+
+listen: 127.0.0.1:8787 # Where agents connect. A port alone means loopback; port 0 takes a free one.
+
+admin:
+  listen: 127.0.0.1:8788 # Where operators connect.
+  token: null # The bearer token that the admin port asks for.
+
+store: memory # Or a redis://, rediss:// or unix:// URL, to share runs and survive restarts.
+secret: null # Keys the fingerprints. Give proxies that share a store the same one.
+
+mode: enforce # Or observe: judge and report, change nothing.
+on_error: open # When the store or the judge fails, calls flow. With closed, they are refused.
+summaries: brief # A one-line summary of each result is stored. Or off.
+inspect_limit: 1MB # How much of a body is read. All of it is relayed.
+
+runs:
+  idle_expiry: 1h # A run is forgotten after this long without a call.
+  halted_expiry: 7d # The same for a halted run. Each refusal renews it.
+  max_in_memory: 10000 # Runs that the memory store keeps.
+
+# A profile, an upstream and a tool may each have a `limits` section with these same keys.
+limits:
+  sensitivity: balanced # Or patient, or strict. It gives every limit that no level sets by name.
+
+  # These two are commented out because setting them would override `sensitivity`.
+  # repeat_threshold: 6 # Identical fruitless calls that halt. The other loop limits scale with it.
+  # failure_cap: 7 # Times the same failure may come back before its tool is halted.
+
+  window: 100 # Steps that the detectors look back over, from 10 to 1000.
+  credential_failures: 2 # Credential or credit failures in a row that stop an upstream.
+  max_quiet_steps: 1000 # New actions in a row that may get only a familiar acknowledgement.
+  max_wait: 1h # How long a job that is polled often may stay pending with no change.
+  cool_down: 5m # When a halt lapses if the run's id was inferred.
+  on_stuck: stop # Or pause: wait for a person.
+
+  # Budgets are off unless set.
+  max_steps: null
+  max_run_time: null
+  max_time_without_progress: null
+
+profiles:
+  # example:
+  #   runs: [] # Globs over run ids. With none, clients pick the profile by the Headway-Profile header.
+  #   mode: null # The global mode, unless set.
+  #   limits: {}
+
+upstreams:
+  # short: https://api.example.com
+  # example:
+  #   url: https://api.example.com # Required. It may have a path prefix.
+  #   protocol: auto # Recognised from the traffic. Or rest.
+  #   timeout: 10m # How long the upstream may stay silent.
+  #   connect_timeout: 10s
+  #   trusted: false # Whether its Headway-Hint-* headers are believed.
+  #   exempt: false # Forward and label its calls, but never judge them for loops. Budgets still count.
+  #   limits: {}
+  #   tools:
+  #     "GET /exports/*": # The first pattern that matches a call wins.
+  #       name: null # Calls that match are one tool of this name.
+  #       exempt: null # The upstream's, unless set.
+  #       limits: {}
+  #       failed_when: null # These three are JMESPath expressions over the response body.
+  #       pending_when: null
+  #       empty_when: null
+  #       ignore_fields: [] # Fields whose changes are not progress.

@@ -1,0 +1,76 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+from click.testing import CliRunner
+
+from headway_proxy.cli.check import check
+from headway_proxy.cli.options import config_file_option
+
+EXAMPLES = Path(__file__).parents[2] / "config/examples"
+
+
+def invoke(*arguments, command=check, **environ):
+    cleared = {name: None for name in os.environ if name.startswith("HEADWAY_")}
+    return CliRunner().invoke(command, list(map(str, arguments)), env=cleared | environ)
+
+
+def rows(result):
+    assert result.exit_code == 0, result.output
+    return {" ".join(line.split()) for line in result.stdout.splitlines()}
+
+
+def test_it_prints_the_file_with_the_flags_applied():
+    result = invoke(
+        "-c", EXAMPLES / "agent-tools.yaml", "--listen", "9", "--upstream", "crm=http://localhost:1"
+    )
+    expected = {"listen 127.0.0.1:9", "max_run_time 1h30m", "url http://localhost:1", "timeout 2m"}
+    assert expected | {"Tool GET /exports/*", "max_wait 3h"} <= rows(result)
+
+
+def test_it_shows_each_profiles_mode():
+    assert "mode enforce" in rows(invoke("-c", EXAMPLES / "gradual-rollout.yaml"))
+    assert "mode enforce" not in rows(invoke("-c", EXAMPLES / "gradual-rollout.yaml", "--observe"))
+
+
+@pytest.mark.parametrize(
+    ("store", "shown"),
+    [
+        ("redis://me:hunter2@localhost/1", "redis://me:***@localhost/1"),
+        ("redis://:a@hunter2@localhost", "redis://:***@localhost"),
+        ("redis://hunter2@localhost", "redis://***@localhost"),
+        ("unix:///run/r.sock?password=hunter2&db=1", "unix:///run/r.sock?password=***&db=1"),
+    ],
+)
+def test_secrets_are_hidden(store, shown):
+    result = invoke("--store", store, HEADWAY_SECRET="hunter2", HEADWAY_ADMIN_TOKEN="hunter2")
+    assert {f"store {shown}", "secret set (hidden)"} <= rows(result)
+    assert "hunter2" not in result.output
+
+
+def test_a_mistake_goes_to_stderr_with_status_2(tmp_path):
+    result = invoke("-c", tmp_path / "absent.yaml")
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert result.stderr == f"{tmp_path / 'absent.yaml'}: there is no such file\n"
+
+
+def test_the_file_option_leaves_a_commands_own_options_alone():
+    @click.command()
+    @click.option("--before")
+    @config_file_option
+    @click.option("--listen")
+    def command(config, before, listen):
+        click.echo(f"{config.mode} {before} {listen}")
+
+    result = invoke(
+        "-c", EXAMPLES / "gradual-rollout.yaml", "--before", "a", "--listen", "b", command=command
+    )
+    assert rows(result) == {"observe a b"}
+
+
+def test_help_does_not_import_pydantic():
+    code = "import sys, headway_proxy.cli.check; print('pydantic' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
