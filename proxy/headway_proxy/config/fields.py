@@ -80,8 +80,12 @@ def _address(value: object) -> Address:
 
 
 def _secret(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if re.search("[\ud800-\udfff]", value):
+        raise ValueError("the value has bytes that are not UTF-8; encode it as hex or base64")
     # A secret that was read from a file often ends in a newline, which no header can carry.
-    return (value.strip() or None) if isinstance(value, str) else value
+    return value.strip() or None
 
 
 def _as_list(value: object) -> object:
