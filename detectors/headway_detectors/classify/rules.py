@@ -62,7 +62,7 @@ def _check_functions(node: object) -> None:
         return
     if node["type"] == "function_expression":
         name, given = node["value"], len(node["children"])
-        known = Functions.FUNCTION_TABLE.get(name)  # type: ignore[attr-defined]
+        known = Functions.FUNCTION_TABLE.get(name)
         if known is None:
             raise ValueError(f"there is no function {name}()")
         needed = len(known["signature"])

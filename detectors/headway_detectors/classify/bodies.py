@@ -1,0 +1,101 @@
+"""Chooses the reader for a body, after taking off the wrappers of tool protocols."""
+
+import json
+import re
+
+from msgspec.structs import replace
+
+from headway_detectors.classify.complaints import find_complaint
+from headway_detectors.classify.envelopes import read_json
+from headway_detectors.classify.excerpts import EXCERPT_LENGTH, first_line
+from headway_detectors.classify.fields import JsonObject
+from headway_detectors.classify.markup import visible_text
+from headway_detectors.classify.messages import stated_status
+from headway_detectors.classify.payload import Payload, parse_json
+from headway_detectors.classify.reading import BLANK, CONTENT, NOTHING, Complaint, Reading, Voice
+from headway_detectors.classify.texts import is_short_message, read_text
+from headway_detectors.classify.truncation import says_truncated
+from headway_detectors.outcomes import Outcome
+
+_MAX_BLOCKS = 16
+_TOOL_RESULT_FIELDS = frozenset(
+    {"content", "isError", "is_error", "structuredContent", "_meta", "resultType"}
+)
+_PYTHON_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|True|False|None|[()]""")
+_JSON_FOR_PYTHON = {"True": "true", "False": "false", "None": "null", "(": "[", ")": "]"}
+
+
+def read_body(payload: Payload, is_error: bool | None, *, whole: bool = True) -> Reading:
+    data = payload.data
+    if isinstance(data, dict):
+        result = data.get("result") if "jsonrpc" in data else data
+        if isinstance(result, dict) and "content" in result and _is_tool_result(result):
+            return _read_tool_result(result, is_error)
+    return _read_unwrapped(payload, is_error, whole=whole)
+
+
+def complaint_in(payload: Payload) -> Complaint:
+    """The words of a body that is known from elsewhere to report a failure."""
+    if payload.is_json:
+        return find_complaint(payload.data, Voice.SERVICE)
+    text = payload.text[: 8 * EXCERPT_LENGTH].strip()
+    if text.startswith("<"):
+        return Complaint(Voice.PROSE, visible_text(text))
+    if is_short_message(text):
+        return Complaint(Voice.PROSE, text, status=stated_status(text))
+    return Complaint(Voice.PROGRAM, first_line(text))
+
+
+def _read_unwrapped(payload: Payload, is_error: bool | None, *, whole: bool) -> Reading:
+    if payload.is_json:
+        reading = read_json(payload.data)
+    elif payload.binary is not None:
+        reading = CONTENT
+    else:
+        literal = _python_literal(payload.text)
+        reading = read_text(payload.text, whole=whole) if literal is None else read_json(literal)
+    if is_error and reading.outcome is Outcome.SUCCESS and not reading.firm:
+        # A flag with no words is how a search that matched nothing comes back from a shell.
+        reading = NOTHING if reading is BLANK else Reading(Outcome.RUNTIME, complaint_in(payload))
+    if whole and not payload.is_json and says_truncated(payload.text):
+        return replace(reading, truncated=True)
+    return reading
+
+
+def _is_tool_result(value: JsonObject) -> bool:
+    blocks = value["content"]
+    return (
+        _TOOL_RESULT_FIELDS.issuperset(value)
+        and isinstance(blocks, list)
+        and all(isinstance(block, dict) and "type" in block for block in blocks[:_MAX_BLOCKS])
+    )
+
+
+def _read_tool_result(result: JsonObject, is_error: bool | None) -> Reading:
+    is_error = is_error or result.get("isError") is True or result.get("is_error") is True
+    blocks = result["content"][:_MAX_BLOCKS]
+    texts = [block["text"] for block in blocks if isinstance(block.get("text"), str)]
+    if not texts and result.get("structuredContent") is not None:
+        payload = Payload(data=result["structuredContent"], is_json=True)
+    elif len(texts) < len(blocks) and not is_error:
+        return CONTENT
+    elif not blocks and not is_error:
+        return NOTHING
+    else:
+        text = "\n".join(texts)
+        is_json, data = parse_json(text)
+        payload = Payload(text, data, is_json)
+    if is_error and not payload.is_json and not payload.text:
+        return Reading(Outcome.RUNTIME, Complaint(Voice.PROGRAM, ""))
+    return _read_unwrapped(payload, is_error, whole=True)
+
+
+def _python_literal(text: str) -> object:
+    """A short dictionary printed by Python, as JSON would give it. None for anything else."""
+    if len(text) > EXCERPT_LENGTH or not text.startswith(("{'", "[{'")):
+        return None
+    return parse_json(_PYTHON_TOKEN.sub(_as_json, text))[1]
+
+
+def _as_json(token: re.Match[str]) -> str:
+    return _JSON_FOR_PYTHON.get(token[0]) or json.dumps(token[0][1:-1].replace("\\n", "\n"))
