@@ -11,7 +11,8 @@ from headway_proxy.engine import Engine, Forward
 from headway_proxy.frontends import websocket
 from headway_proxy.frontends.addresses import Address
 from headway_proxy.frontends.bodies import BodyCopy, unfinished_body
-from headway_proxy.frontends.faults import WIRE_ERRORS, Fault, FaultError, fault_during_answer
+from headway_proxy.frontends.downloads import Download
+from headway_proxy.frontends.faults import Fault, FaultError
 from headway_proxy.frontends.headers import declared_length, end_to_end, forget_body
 from headway_proxy.frontends.holding import hold_seconds
 from headway_proxy.frontends.replies import VerbatimResponse, may_have_body, to_response
@@ -81,20 +82,22 @@ class Exchange:
         return VerbatimResponse(answer.status, answer.reason, headers, data)
 
     async def _hold_or_stream(self, answer: ClientResponse, hold: float) -> web.StreamResponse:
-        copy = self._copy = BodyCopy(self._limit)
+        download = Download(answer, self._limit)
+        self._copy = download.copy
         held = bytearray()
         if hold:
             try:
                 async with asyncio.timeout(hold):
-                    while len(held) <= self._limit and (chunk := await _read(answer, copy)):
+                    while len(held) <= self._limit and (chunk := await download.read()):
                         held += chunk
             except TimeoutError:
                 pass  # The hold ran out. The upstream's own timeout is a FaultError.
-            if len(held) <= self._limit and answer.content.at_eof():
+            if len(held) <= self._limit and download.finished:
                 return await self._deliver(answer, bytes(held))
-        return await self._stream(answer, copy, bytes(held))
+        return await self._stream(answer, download, bytes(held))
 
-    async def _stream(self, answer: ClientResponse, copy: BodyCopy, chunk: bytes) -> web.StreamResponse:
+    async def _stream(self, answer: ClientResponse, download: Download, chunk: bytes) -> web.StreamResponse:
+        copy = download.copy
         headers = self._headers_for_client(answer)
         headers.extend(self._forward.headers)
         length = declared_length(answer.headers)
@@ -103,9 +106,10 @@ class Exchange:
         response = VerbatimResponse(answer.status, answer.reason, headers)
         try:
             await response.start(self._request)
-            while copy.length != length and not answer.content.at_eof():
-                await response.write(chunk)
-                chunk = await _read(answer, copy)
+            while copy.length != length and not download.finished:
+                async with asyncio.timeout(self._upstream.silence):  # For a client that stops reading.
+                    await response.write(chunk)
+                chunk = await download.read()
             # The last bytes wait for the verdict, so that the client's next call meets it.
             await self._report(Response(answer.status, answer.headers, copy.body()))
             await response.write_eof(chunk)
@@ -119,7 +123,7 @@ class Exchange:
                 await self._report(Response(answer.status, answer.headers, unfinished_body(copy.body().data)))
             else:
                 await self._report_fault(Transport.TIMEOUT)
-            if not isinstance(error, ConnectionError):
+            if not isinstance(error, ConnectionError | TimeoutError):
                 raise
         return response
 
@@ -170,12 +174,3 @@ class Exchange:
         """Cancel the upstream's work. A connection whose answer was complete is already back in the pool."""
         if self._answer is not None and not self._answer.closed:
             self._answer.close()
-
-
-async def _read(answer: ClientResponse, copy: BodyCopy) -> bytes:
-    try:
-        chunk = await answer.content.readany()
-    except WIRE_ERRORS as error:
-        raise FaultError(fault_during_answer(error)) from error
-    copy.add(chunk)
-    return chunk

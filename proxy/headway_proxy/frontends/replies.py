@@ -102,6 +102,8 @@ class VerbatimResponse(web.StreamResponse):
                 no_linger = struct.pack("ii", 1, 0)
                 transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, no_linger)
             transport.abort()
+        elif request.protocol.writing_paused:
+            transport.abort()  # Closing would wait for a reader that may never come back.
         else:
             transport.close()
 
