@@ -21,7 +21,7 @@ _MAX_BLOCKS = 16
 _TOOL_RESULT_FIELDS = frozenset(
     {"content", "isError", "is_error", "structuredContent", "_meta", "resultType"}
 )
-_PYTHON_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|True|False|None|[()]""")
+_PYTHON_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|True|False|None|[()]""")
 _JSON_FOR_PYTHON = {"True": "true", "False": "false", "None": "null", "(": "[", ")": "]"}
 
 

@@ -82,7 +82,7 @@ def _by_words(words: str) -> Diagnosis | None:
     if wording.THROTTLED.search(words):
         return _THROTTLE
     if wording.TEMPORARY.search(words):
-        return _OUTAGE
+        return _CRASHED if wording.COMMAND_TIMEOUT.search(words) else _OUTAGE
     if wording.FORBIDDEN.search(words):
         return _RESOURCE
     if wording.ABSENT.search(words) and not wording.MISSING_MACHINERY.search(words):

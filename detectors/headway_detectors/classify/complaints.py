@@ -40,6 +40,8 @@ def stated_status(fields: JsonObject) -> int | None:
 
 
 def find_complaint(value: object, voice: Voice) -> Complaint:
+    if isinstance(value, dict) and envelope_fields(value).get("trace"):
+        voice = Voice.PROGRAM
     messages: list[str] = []
     labels: list[str] = []
     status = wait = None
@@ -59,8 +61,6 @@ def find_complaint(value: object, voice: Voice) -> Complaint:
                 parts += [
                     fields[role] for role in _NESTING_ROLES if isinstance(fields.get(role), dict | list)
                 ]
-            if fields.get("trace"):
-                labels.append("stack trace")
     message, *others = messages or labels or [""]
     rest = " | ".join(text[:LINE_LENGTH] for text in labels + others)
     return Complaint(voice, message[: 2 * LINE_LENGTH], rest, status, wait)

@@ -4,6 +4,7 @@ import re
 from enum import IntEnum
 
 from headway_detectors.classify.fields import JsonObject, spellings
+from headway_detectors.classify.messages import says_nothing_found
 
 _MAX_DEPTH = 8
 _MAX_MEMBERS = 8
@@ -14,7 +15,7 @@ _MAX_ECHOES = 3
 _RESULTS = frozenset(
     spellings(
         "results result hits matches data items item rows records record entries documents value values nodes"
-        " edges series logs events search_results"
+        " edges series datapoints docs logs events search_results"
     )
 )
 _COUNTS = frozenset(
@@ -37,8 +38,10 @@ _SURROUNDINGS = frozenset(
         " failures failed skipped __typename"
     )
 )
+_SOMETIMES_CONTENT = frozenset({"message", "search", "fields"})
 _SURROUNDING_NAME = re.compile(
-    r"(?:_(?:id|ms|at|time|seconds|token|cursor|url|stats|query)|[a-z](?:Id|ID|Ms|MS|At|Time|Token|Cursor|Stats))$"
+    r"(?:_(?:id|ms|at|time|seconds|token|cursor|url|stats|query)"
+    r"|[A-Za-z](?:Id|ID|Ms|MS|At|Time|Token|Cursor|Stats))$"
 )
 
 
@@ -46,11 +49,12 @@ class _Holds(IntEnum):
     NOTHING_TELLING = 0
     EMPTY_COLLECTION = 1
     EMPTY_RESULTS = 2
-    CONTENT = 3
+    ZERO_COUNT = 3
+    CONTENT = 4
 
 
 def is_empty(value: object) -> bool:
-    return _holds(value, 0) in (_Holds.EMPTY_COLLECTION, _Holds.EMPTY_RESULTS)
+    return _holds(value, 0) not in (_Holds.CONTENT, _Holds.NOTHING_TELLING)
 
 
 def has_content(value: object) -> bool:
@@ -84,36 +88,49 @@ def _holds(value: object, depth: int) -> _Holds:
 
 def _object_holds(value: JsonObject, depth: int) -> _Holds:
     most = _Holds.NOTHING_TELLING
-    echoes = 0
+    echoes, affirms = 0, False
     for key, item in value.items():
-        if key in _SURROUNDINGS and not (key == "message" and type(item) is dict):
+        if key in _SURROUNDINGS and not (key in _SOMETIMES_CONTENT and _is_substantial(item)):
             continue
         if key in _COUNTS or key in _RESULTS or isinstance(item, dict | list):
             found = _field_holds(key, item, depth)
             if found is _Holds.CONTENT:
                 return found
             most = max(most, found)
-        elif item and not _SURROUNDING_NAME.search(key[-10:]):
+        elif _is_statement(key, item):
             echoes += 1
-            if echoes > _MAX_ECHOES or item is True or (key in _IDENTITY and ("id" in value or depth)):
+            affirms = affirms or item is True
+            if echoes > _MAX_ECHOES or (key in _IDENTITY and ("id" in value or depth)):
                 return _Holds.CONTENT
-    if echoes and most is not _Holds.EMPTY_RESULTS:
-        return _Holds.CONTENT
-    return most
+    # The more that is said beside the emptiness, the plainer the emptiness must be.
+    needed = _Holds.ZERO_COUNT if affirms else _Holds.EMPTY_RESULTS
+    return _Holds.CONTENT if echoes and most < needed else most
+
+
+def _is_statement(key: str, item: object) -> bool:
+    if item is False:
+        return not key.lower().startswith(("has", "is", "incomplete", "timed", "truncated"))
+    return bool(item) and not _SURROUNDING_NAME.search(key[-10:])
+
+
+def _is_substantial(item: object) -> bool:
+    return isinstance(item, dict) or (
+        isinstance(item, str) and " " in item and not says_nothing_found(item[:200])
+    )
 
 
 def _field_holds(key: str, item: object, depth: int) -> _Holds:
     if key in _COUNTS and not isinstance(item, list):
         count = item.get("value") if isinstance(item, dict) else item
         if count == 0:
-            return _Holds.EMPTY_RESULTS
+            return _Holds.ZERO_COUNT
         # A plain total beside an empty page is a page past the end; a structured one is the answer.
         return _Holds.CONTENT if isinstance(item, dict) else _Holds.NOTHING_TELLING
     if key not in _RESULTS:
         return _holds(item, depth + 1)
-    if item is None or (isinstance(item, dict) and not has_content(item)):
+    if item is None:
         return _Holds.EMPTY_RESULTS
     found = _holds(item, depth + 1)
     if found is _Holds.NOTHING_TELLING:
-        return _Holds.CONTENT
+        return _Holds.CONTENT if has_content(item) else _Holds.EMPTY_RESULTS
     return _Holds.EMPTY_RESULTS if found is _Holds.EMPTY_COLLECTION else found

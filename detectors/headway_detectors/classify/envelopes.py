@@ -25,16 +25,17 @@ _MAX_WRAPPER_FIELDS = 8
 _ERROR_ROLES = ("error", "errors", "error_message", "error_code", "is_error")
 _FAILURE_ROLES = frozenset({*_ERROR_ROLES, "ok", "status", "status_code", "code"})
 _COMMAND_ROLES = frozenset({"exit_code", "stdout", "stderr"})
+_TELLING_ROLES = (_FAILURE_ROLES | _COMMAND_ROLES | {"state", "done"}) - {"ok", "status"}
+_RECORD_ROLES = frozenset({"level", "time", "id", "title"})
 _GAP_ROLES = frozenset({"partial", "warnings", "shards", "truncated"})
 _MISSING_PARTS = re.compile(r"partial|incomplete|unavailable|timed out|failed|truncat|dropped", re.IGNORECASE)
 
 
-def read_json(value: object, depth: int = 0, name: str = "") -> Reading:
-    """`name` is the key under which a wrapper held the value."""
+def read_json(value: object) -> Reading:
     if isinstance(value, dict):
         if not value:
             return NOTHING
-        return _read_object(value, depth, name) if len(value) <= _MAX_ENVELOPE_FIELDS else CONTENT
+        return _read_object(value, 0, "") if len(value) <= _MAX_ENVELOPE_FIELDS else CONTENT
     if isinstance(value, list):
         return read_queries(value, Voice.SERVICE) or (NOTHING if is_empty(value) else CONTENT)
     if isinstance(value, str):
@@ -43,14 +44,9 @@ def read_json(value: object, depth: int = 0, name: str = "") -> Reading:
 
 
 def _read_object(value: JsonObject, depth: int, name: str) -> Reading:
+    """`name` is the key under which a wrapper held the object."""
     fields = envelope_fields(value)
-    reading = None
-    if not _COMMAND_ROLES.isdisjoint(fields):
-        reading = _read_command(value, fields)
-    if reading is None and ("status" in fields or "state" in fields or "done" in fields):
-        reading = read_job(value, fields, name)
-    if reading is None and not _FAILURE_ROLES.isdisjoint(fields):
-        reading = _read_failure(value, fields, depth)
+    reading = None if _says_all_is_well(fields) else _read_verdict(value, fields, depth, name)
     if reading is None and len(value) <= _MAX_WRAPPER_FIELDS:
         reading = _read_wrapped(value, fields, depth)
     if reading is None:
@@ -58,6 +54,24 @@ def _read_object(value: JsonObject, depth: int, name: str) -> Reading:
             NOTHING if depth == 0 and is_empty(value) else CONFIRMED if fields.get("ok") is True else CONTENT
         )
     return reading if _GAP_ROLES.isdisjoint(fields) else _note_gaps(reading, fields)
+
+
+def _says_all_is_well(fields: JsonObject) -> bool:
+    """The common case, decided without the closer readers."""
+    if not _TELLING_ROLES.isdisjoint(fields) or fields.get("ok", True) is not True:
+        return False
+    return fields.get("status", "ok") in ("ok", "success", 200)
+
+
+def _read_verdict(value: JsonObject, fields: JsonObject, depth: int, name: str) -> Reading | None:
+    reading = None
+    if not _COMMAND_ROLES.isdisjoint(fields):
+        reading = _read_command(value, fields)
+    if reading is None and ("status" in fields or "state" in fields or "done" in fields):
+        reading = read_job(value, fields, name)
+    if reading is None and not _FAILURE_ROLES.isdisjoint(fields):
+        reading = _read_failure(value, fields, depth)
+    return reading
 
 
 def _read_command(value: JsonObject, fields: JsonObject) -> Reading | None:
@@ -96,9 +110,14 @@ def _read_failure(value: JsonObject, fields: JsonObject, depth: int) -> Reading 
     declared = denied or has_status or state in FAILED_STATES
     if not declared and (ok is True or state in GOOD_STATES or _has_data(value, fields)):
         return PARTIAL
-    if not (denied and has_error) and own_field_count(value) >= RECORD_FIELDS:
+    own_fields = own_field_count(value)
+    if own_fields >= RECORD_FIELDS and not (denied and has_error):
         return None
-    complaint = find_complaint(value, Voice.NESTED if depth else Voice.SERVICE)
+    # Beside fields of its own, and with nothing else to confirm it, an error may be what was asked about.
+    doubtful = own_fields > 0 and not declared
+    if doubtful and isinstance(fields.get("errors"), list) and "error" not in fields and "data" not in fields:
+        return CONTENT
+    complaint = find_complaint(value, Voice.NESTED if depth or doubtful else Voice.SERVICE)
     return Reading(Outcome.VALIDATION if depth and "errors" in fields else Outcome.RUNTIME, complaint)
 
 
@@ -137,22 +156,25 @@ def _read_wrapped(value: JsonObject, fields: JsonObject, depth: int) -> Reading 
     inner = fields.get(name)
     if not name and len(value) == 1 + ("extra" in fields):
         name, inner = next(iter(value.items()))
-    if isinstance(inner, dict) and inner and depth < _MAX_DEPTH:
-        reading = read_json(inner, depth + 1, name)
+    if isinstance(inner, dict) and 0 < len(inner) <= _MAX_ENVELOPE_FIELDS and depth < _MAX_DEPTH:
+        reading = _read_object(inner, depth + 1, name)
         return None if reading is CONTENT else reading
-    if depth or own_field_count(value) > 1:
+    if depth or isinstance(inner, list):
         return None
-    return _read_said(inner if name == "result" else fields.get("message") or fields.get("detail"), fields)
+    return _read_said(
+        value, fields, inner if name == "result" else fields.get("message") or fields.get("detail")
+    )
 
 
-def _read_said(message: object, fields: JsonObject) -> Reading | None:
+def _read_said(value: JsonObject, fields: JsonObject, message: object) -> Reading | None:
     """An object that is no more than a sentence in braces."""
     if not isinstance(message, str) or len(message) > LINE_LENGTH or "\n" in message:
         return None
-    if not {"level", "time", "id", "title", "data"}.isdisjoint(fields):
+    own_fields = own_field_count(value)
+    if own_fields > 1 or fields.get("data") or not _RECORD_ROLES.isdisjoint(fields):
         return None
     reading = read_message(message)
-    return None if reading and reading.complaint and fields.get("ok") is True else reading
+    return None if reading and reading.complaint and (own_fields or fields.get("ok") is True) else reading
 
 
 def _note_gaps(reading: Reading, fields: JsonObject) -> Reading:

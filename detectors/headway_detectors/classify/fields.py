@@ -67,5 +67,5 @@ def envelope_fields(value: JsonObject) -> JsonObject:
 
 
 def own_field_count(value: JsonObject) -> int:
-    """How many fields belong to the domain rather than to an envelope."""
-    return sum(key not in _ROLES for key in value)
+    """How many filled-in fields belong to the domain rather than to an envelope."""
+    return sum(key not in _ROLES and item is not None for key, item in value.items())

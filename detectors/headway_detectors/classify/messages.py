@@ -3,8 +3,9 @@
 import re
 from http import HTTPStatus
 
-from headway_detectors.classify.excerpts import pattern
+from headway_detectors.classify.excerpts import pattern, plain_words
 from headway_detectors.classify.reading import NOTHING, WAITING, Reading, Voice, failure
+from headway_detectors.classify.wording import MACHINERY
 
 _REASONS = "|".join(
     [re.escape(status.phrase) for status in HTTPStatus if status >= 400]
@@ -26,7 +27,8 @@ _FAILURE_OPENING = pattern(
         (?: ?[:!\]](?! *(?:none|null|false|0|\d*\.\d+) *(?:$|,))|\.?$| - | \(| #?\d{{3}})
     |error (?!(?:handl|logg|report|track|monitor|correct)ing)
         (?:\w+ing|while|when|in|on|at|from|during|occurred)\b
-    |(?:failed|unable) to\b|(?:could not|couldn't|cannot|can't) \w
+    |(?:failed|unable) to\b
+    |(?:could not|cannot) \w|(?:couldn't|can't) (?:open|connect|read|parse|load)
     |(?:an? )?(?:\w+ )?(?:error|exception) (?:has )?occurred|something went wrong
     |(?:invalid|malformed|unknown|unsupported|unrecognized|incorrect|missing required) [\w ]{{1,30}}
         (?:[:!'"`]|\.?$|\. )
@@ -77,15 +79,18 @@ _STILL_WORKING = pattern(
     """,
     re.IGNORECASE,
 )
+_LACKS_MACHINERY = re.compile(rf"{MACHINERY}.{{0,60}} not found|(?:find|no such) (?:\w+ ){{0,2}}{MACHINERY}")
 _DECORATION = " \t([*❌✗✖⚠\ufe0f\"'"
 
 
 def read_message(line: str) -> Reading | None:
     """The reading of a message's opening line, if it is not ordinary content."""
+    if says_nothing_found(line):
+        # What follows the first sentence is advice or suggestions, in anyone's words.
+        sentence = plain_words(line.partition(". ")[0])
+        return failure(Voice.PROSE, line) if _LACKS_MACHINERY.search(sentence) else NOTHING
     if says_failed(line):
         return failure(Voice.PROSE, line, stated_status(line))
-    if says_nothing_found(line):
-        return NOTHING
     return WAITING if says_still_working(line) else None
 
 

@@ -24,6 +24,7 @@ _DOCUMENT = pattern(r"""
     |[\w./-]{1,200}\.\w+[:-]\d+[:-](?!\d+: | (?:fatal )?error)
     |#{1,6} [A-Z]|#!|//|/\*|```|(?:import|from|def|class|package|function) [\w{]|(?i:title|subject|from):\s
 """)
+_HARNESS_NOTE = re.compile(r"[(\[]?(?:(?:the|your) )?(?:command|process|task|job)\b", re.IGNORECASE)
 _CUT_OFF_FAILURE = re.compile(
     r'\{\s*(?:"(?:ok|success)"\s*:\s*false|"status"\s*:\s*"error"|"error"\s*:\s*(?:"[^"]|\{\s*"))'
 )
@@ -82,12 +83,12 @@ def _read_output(text: str, head: list[str], tail: list[str]) -> Reading:
     if _NO_ROWS.match(tail[-1]):
         return NOTHING
     # A harness says after the output so far, in a note of its own, that the command has not ended.
-    notes = tail if is_short_message(text) else [line for line in tail[-2:] if line.startswith(("(", "["))]
+    notes = tail if is_short_message(text) else filter(_HARNESS_NOTE.match, tail)
     return WAITING if any(map(says_still_working, notes)) else CONTENT
 
 
 def _ends_there(lines: list[str]) -> bool:
-    """ "No exact match" followed by a list of near ones has found something."""
+    """A list of near matches after "no exact match" is something found."""
     return not any(_DOCUMENT.match(line) or line.startswith(("- ", "* ")) for line in lines[1:])
 
 

@@ -7,13 +7,15 @@ from headway_detectors.classify.excerpts import pattern
 _DEAD = r"(?:invalid|expired|revoked|incorrect|disabled|deactivated|not valid|no longer valid|suspended)"
 _KEY = r"""(?:api ?key|api token|access (?:key|token)|(?:auth|authentication|authorization|bearer|oauth
     |security|session) token|subscription key|jwt)"""
+_FILLER = r"""(?:is|was|has|been|either|missing|or|you|provided|supplied|used|included|in|the|request
+    |['"]\S{1,80})"""
 _CLAUSE_START = r"(?:^|[|:.,] |\b(?:the|your|this|provided) )"
 _CLAUSE_END = r"(?:$| \||[.,;!]| provided| supplied)"
 
 # A bare "token" or "credentials" counts only as a whole clause: parsers, pages and cards have tokens too.
 DEAD_CREDENTIAL = pattern(rf"""
     \b(?:{_DEAD}|bad)(?: or \w+)? (?:x |oauth )?{_KEY}
-    |\b{_KEY}\b[^|.]{{0,50}}?\b{_DEAD}
+    |\b{_KEY}(?: {_FILLER}){{0,8}} {_DEAD}(?! for (?:this|that|the)\b)
     |\b(?:{_DEAD}|bad)(?: or \w+)? (?:token|credentials?|auth|authentication(?: credentials)?){_CLAUSE_END}
     |{_CLAUSE_START}(?:token|credentials?|session) (?:(?:has|have|is|are|was|been) ){{0,2}}{_DEAD}
     |\bkey revoked|{_CLAUSE_START}account inactive(?:$| \|)|invalid client token id
@@ -64,24 +66,24 @@ FORBIDDEN = pattern(r"""
     |(?:insufficient|missing) (?:permissions?|scopes?|privileges?)|(?:not have|no) (?:permission|access)
     |authentication failed|already (?:exists?|taken|in use)|\bconflict\b|\bis locked|duplicate (?:key|entry)
 """)
-DECLINED = pattern(r"\bdeclined\b|\binsufficient\b|not enough|\bpolicy\b|not allowed")
+DECLINED = pattern(r"\bdeclined\b|\binsufficient\b|not (?:have )?enough|\bpolicy\b|not allowed")
 ABSENT = pattern(r"""
     \bnot found(?:$| ?[|.:(]| (?:in|for|with)\b)|\bno (?:\w+ ){1,4}found|\bno such |could(?: not|n't) find
     |\bno results
 """)
 # What is missing is part of the request or of the tool, not the thing that was looked for.
-MISSING_MACHINERY = pattern(r"""
-    \b(?:command|method|tool|module|function|column|table|field|parameter|argument|host|data ?source|string
-    |lines|replace|query not found)\b
-""")
+MACHINERY = r"\b(?:command|method|tool|module|function|column|table|field|parameter|host|string|lines)\b"
+MISSING_MACHINERY = pattern(rf"{MACHINERY}|\b(?:argument|data ?source|replace|errno|query not found)\b")
 MALFORMED = pattern(r"""
-    invalid|validation|malformed|syntax|pars(?:e|ing) (?:error|exception|failed)|bad (?:request|data|user input)
-    |\bmissing\b|\brequired\b|\bmust\b|\bshould\b|\bexpected\b|unexpected (?:keyword|argument|token)
-    |unknown (?!error)\w|unrecognized|unsupported|cannot query field|too (?:long|large|short)|ambiguous
-    |(?:does not|doesn't) (?:exist|match)|(?:method|tool) not found|no such (?:column|table|tool)
+    invalid|validation|malformed|syntax|pars(?:e|ing) (?:error|exception|failed)
+    |bad (?:request|data|user input)|\b(?:missing|required|must|should|expected)\b
+    |unexpected (?:keyword|argument|token)|too (?:long|large|short)
+    |unknown (?!error)\w|unrecognized|unsupported|cannot query field|ambiguous
+    |(?:does not|doesn't) (?:exist|match)|(?:method|tool) [^|]{0,60}not found|no such (?:column|table|tool)
 """)
+COMMAND_TIMEOUT = pattern(r"\bcommand\b.{0,300}\btimed out")
 DEFECT = pattern(r"""
-    stack trace|traceback|null ?pointer|null reference|\b(?:type|key|value|attribute|index|reference) error
+    traceback|null ?pointer|null reference|\b(?:type|key|value|attribute|index|reference) error
     |division by zero|cannot read propert|syntax error|violates .{0,30}constraint|not implemented
 """)
 SIGN_IN_ADDRESS = re.compile(
