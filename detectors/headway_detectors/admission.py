@@ -1,0 +1,69 @@
+"""Decide whether a call may be sent, and keep count of those that were refused."""
+
+from collections.abc import Sequence
+
+from headway_detectors.halts import Halt
+from headway_detectors.observation import Intent
+from headway_detectors.policy import Terms, gravest
+from headway_detectors.run import Entry, Refusals, RunState
+from headway_detectors.signals.budget import check_run_time
+from headway_detectors.steering import status_under
+from headway_detectors.verdict import Decision, Reason, Scope, Verdict
+
+_BURST = 0.1  # Seconds. Refusals are instant, so calls this close together may have been sent in parallel.
+_BURST_WEIGHT = 0.2
+_FAIR_RETRY = 10.0  # Seconds between tries that may be a fair way to wait out a timed pause.
+_SLACK_FOR_REFUSALS = 2
+
+
+def standing_verdict(halts: Sequence[Halt], intent: Intent, terms: Terms, now: float) -> Verdict:
+    """The verdict of the gravest, and then the latest, halt that refuses this call."""
+    return gravest(
+        halt.verdict
+        for halt in reversed(halts)
+        if halt.refuses(intent) and not halt.has_lapsed(now) and (halt.is_binding or not terms.exempt)
+    )
+
+
+def admission_verdict(state: RunState, intent: Intent, terms: Terms) -> Verdict:
+    """A verdict that halts if the call must be refused. Step budgets are reserved apart, in the store."""
+    now = intent.started
+    verdict = standing_verdict(state.halts, intent, terms, now)
+    if verdict.halts or state.started_at is None:
+        return verdict
+    return gravest(check_run_time(budget, now - state.started_at) for budget in terms.limits.budgets)
+
+
+def record_refusal(state: RunState, intent: Intent, verdict: Verdict, terms: Terms) -> Entry:
+    """An agent that does nothing but run into a narrow halt is stuck as a whole."""
+    now, halts = intent.started, with_budget_halt(state.halts, verdict, intent)
+    refusals = _counted(state.refusals, verdict, now)
+    is_narrow = verdict.scope in (Scope.CALLS, Scope.UPSTREAM)
+    if is_narrow and not terms.inferred and refusals.count >= _SLACK_FOR_REFUSALS * terms.limits.failure_cap:
+        verdict = Verdict(
+            Decision.PAUSE if verdict.until else terms.limits.on_stuck,
+            Reason.REFUSALS_IGNORED,
+            f"The agent kept sending calls that were refused for {verdict.reason}, and got nothing else done.",
+            advice=verdict.advice,
+            scope=Scope.RUN,
+            until=verdict.until,
+        )
+        halts = (*halts, Halt(verdict))
+    return Entry(now, verdict, status=status_under(state.status, halts), halts=halts, refusals=refusals)
+
+
+def with_budget_halt(halts: tuple[Halt, ...], verdict: Verdict, intent: Intent) -> tuple[Halt, ...]:
+    """The halts, with one for this verdict if it is a spent budget that none of them stands for yet."""
+    is_budget = verdict.reason in (Reason.STEP_BUDGET, Reason.TIME_BUDGET, Reason.PROGRESS_BUDGET)
+    if not (is_budget and verdict.halts):
+        return halts
+    if any(halt.verdict.reason == verdict.reason and halt.refuses(intent) for halt in halts):
+        return halts
+    return (*halts, Halt(verdict, intent.lane, intent.upstream, (intent.tool,)))
+
+
+def _counted(refusals: Refusals, verdict: Verdict, now: float) -> Refusals:
+    pause = now - refusals.last
+    if refusals.count and pause < _BURST:
+        return Refusals(refusals.count + _BURST_WEIGHT, refusals.last)
+    return Refusals(1 if verdict.until and pause >= _FAIR_RETRY else refusals.count + 1, now)

@@ -1,0 +1,101 @@
+"""Cut a result into pieces, its lines and records, that can be recognised when they come again."""
+
+import re
+from hashlib import blake2s
+
+from headway_detectors.classify import Payload
+from headway_detectors.fields import ResultField, result_field
+from headway_detectors.masking import MASK, mask_text, steady
+
+_DEEPEST = 32
+_LONG_LINE = 160
+_FEWEST_ROWS = 3  # Fewer lines than this are a message, not a listing.
+
+_RANK = re.compile(r"\d{1,6}(?:[.)] |\t|: | ?\|)\s*+")
+_RECORD_BREAK = re.compile(r"(?<=[)}\]]), ?|(?<=>)(?=<)|(?<=[.。]) ")
+_ENCODED_DATA = re.compile(r"[\w+/=-]{128,}+")
+_WORD_CHARACTER = re.compile(r"\w")
+
+
+def cut_into_pieces(payload: Payload, ignored: frozenset[str], *, masked: bool = True) -> list[str]:
+    if payload.binary is not None:
+        return [blake2s(payload.binary).hexdigest()]
+    cutter = _Cutter(ignored, masked)
+    if payload.is_json:
+        cutter.add_value("", payload.data, 0, listed=False)
+    else:
+        cutter.add_lines(payload.text)
+    return cutter.pieces
+
+
+class _Cutter:
+    def __init__(self, ignored: frozenset[str], masked: bool) -> None:
+        self.pieces: list[str] = []
+        self._ignored = ignored
+        self._masked = masked
+
+    def add_lines(self, text: str) -> None:
+        originals = text.split("\n")
+        lines = mask_text(text).split("\n") if self._masked else originals
+        is_listing = len(originals) == len(lines) >= _FEWEST_ROWS
+        for index, whole_line in enumerate(lines):
+            # A terminal shows only what follows the last carriage return.
+            line = whole_line.rstrip().rpartition("\r")[2].lstrip()
+            if is_listing and MASK in line and not _WORD_CHARACTER.search(line):
+                line = originals[index].strip()  # In a list of bare ids, the ids are the content.
+            elif self._masked and line[:1].isdigit() and (rank := _RANK.match(line)):
+                line = line[rank.end() :]
+            if len(line) > _LONG_LINE:
+                self.pieces.extend(part.strip("[]") for part in _RECORD_BREAK.split(line))
+            elif line:
+                self.pieces.append(" ".join(line.split()))
+
+    def add_value(self, name: str, value: object, depth: int, *, listed: bool) -> None:
+        if depth > _DEEPEST:
+            self.pieces.append(str(value))
+        elif isinstance(value, dict):
+            self._add_record(name, value, depth, listed)
+        elif isinstance(value, list):
+            self._add_list(name, value, depth)
+        elif isinstance(value, str) and (not listed or " " in value):
+            self.add_lines(value)
+        else:
+            self.pieces.append(f"{name}={value}")
+
+    def _add_list(self, name: str, items: list[object], depth: int) -> None:
+        is_row = any(isinstance(item, int | float) for item in items[:8])
+        if is_row and not any(isinstance(item, dict | list) for item in items):
+            row = " ".join(map(str, items))
+            self.pieces.append(f"{name}={mask_text(row) if self._masked else row}")
+            return
+        for item in items:
+            self.add_value(name, item, depth + 1, listed=True)
+
+    def _add_record(self, name: str, record: dict[str, object], depth: int, listed: bool) -> None:
+        """One piece for the plain fields together, so that familiar values in a new combination are news."""
+        fields = []
+        for key, value in record.items():
+            kind = result_field(key)
+            if kind is ResultField.DIAGNOSTICS or key in self._ignored:
+                continue
+            if isinstance(value, dict | list):
+                self.add_value(key, value, depth + 1, listed=listed)
+            elif kind is ResultField.VOLATILE and value and (self._masked or not listed):
+                fields.append(key)
+            elif isinstance(value, str) and "\n" in value:
+                self.add_lines(value)
+            elif not self._masked or kind is ResultField.EXACT or (listed and kind is ResultField.IDENTITY):
+                fields.append(f"{key}={value}")
+            else:
+                fields.append(f"{key}={_masked_scalar(value)}")
+        if fields:
+            fields.sort()
+            self.pieces.append(f"{name}: {' '.join(fields)}")
+
+
+def _masked_scalar(value: object) -> object:
+    if isinstance(value, str):
+        return value if _ENCODED_DATA.fullmatch(value) else mask_text(value)
+    if isinstance(value, int | float) and value > 1e9:
+        return mask_text(str(value))
+    return steady(value) if isinstance(value, float) else value

@@ -1,0 +1,41 @@
+"""A coarse, offline measure of meaning: the signs of WordLlama's 256 static dimensions."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from importlib.metadata import distribution
+
+Embedder = Callable[[str], bytes]
+
+_LONGEST_TEXT = 1000
+
+
+def embed(text: str) -> bytes:
+    return load_embedder()(text)
+
+
+@cache
+def load_embedder() -> Embedder:
+    """Load the model. That takes a few tenths of a second, so a server does it before it listens."""
+    import numpy as np
+    from safetensors.numpy import load_file
+    from tokenizers import Tokenizer
+
+    # Only the package's data is used: importing it would configure logging, and its loader goes online.
+    locate = distribution("wordllama").locate_file
+    vectors = load_file(str(locate("wordllama/weights/l2_supercat_256.safetensors")))["embedding.weight"]
+    vocabulary = locate("wordllama/tokenizers/l2_supercat_tokenizer_config.json")
+    tokenizer = Tokenizer.from_file(str(vocabulary)).compile()
+
+    def embed_text(text: str) -> bytes:
+        readable = text[:_LONGEST_TEXT].lower().encode("utf-8", "replace").decode()
+        tokens = tokenizer.encode(readable, add_special_tokens=False).ids
+        return np.packbits(vectors[tokens].sum(axis=0, dtype=np.float32) > 0).tobytes()
+
+    return embed_text
+
+
+def closeness(first: bytes, second: bytes) -> float:
+    """An estimate of the cosine between two embeddings: 1 for the same meaning, about 0 for unrelated."""
+    differing = (int.from_bytes(first) ^ int.from_bytes(second)).bit_count()
+    return math.cos(math.pi * differing / (8 * len(first)))

@@ -1,0 +1,35 @@
+"""Keyed fingerprints: equal for equal text within one run, and meaningless without the secret."""
+
+from collections.abc import Iterable
+from hashlib import blake2s
+
+FINGERPRINT_BYTES = 6
+
+
+class Fingerprinter:
+    """Fingerprints text for one run. Only equality of fingerprints matters, so no verdict depends on the key."""
+
+    __slots__ = ("_key",)
+
+    def __init__(self, secret: bytes, run_id: str) -> None:
+        # BLAKE2 resists length extension, so a key may simply be put in front of the text.
+        self._key = blake2s(b"%d:%b%b" % (len(secret), secret, _utf8(run_id)), digest_size=16).digest()
+
+    def of(self, text: str) -> bytes:
+        return blake2s(self._key + _utf8(text)).digest()[:FINGERPRINT_BYTES]
+
+    def of_each(self, texts: Iterable[str]) -> list[bytes]:
+        key = self._key
+        return [
+            blake2s(key + text.encode("utf-8", "surrogatepass")).digest()[:FINGERPRINT_BYTES]
+            for text in texts
+        ]
+
+    def conceal(self, bits: bytes) -> bytes:
+        """Flip a secret choice of up to 256 bits, which keeps the distance between any two values."""
+        mask = int.from_bytes(blake2s(self._key, person=b"conceal").digest()[: len(bits)])
+        return (int.from_bytes(bits) ^ mask).to_bytes(len(bits))
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")

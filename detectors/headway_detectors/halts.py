@@ -1,0 +1,47 @@
+"""A halt in force, and which calls it refuses. It is stored: new fields go last, with defaults."""
+
+from msgspec import Struct
+
+from headway_detectors.observation import Intent
+from headway_detectors.verdict import Reason, Scope, Verdict
+
+_BINDING_REASONS = frozenset({Reason.OPERATOR, Reason.STEP_BUDGET, Reason.TIME_BUDGET})
+
+
+class Halt(Struct, frozen=True, array_like=True, gc=False):
+    verdict: Verdict
+    lane: str = ""
+    upstream: str = ""
+    tools: tuple[str, ...] = ()  # Scope `calls` refuses these tools of the upstream,
+    questions: tuple[bytes, ...] = ()  # and these calls, however they are paged or commented.
+    failed_credentials: tuple[bytes, ...] = ()  # If set, the halt lets other credentials try.
+
+    @property
+    def is_binding(self) -> bool:
+        """Whether it holds for exempt calls too, and after a user's message."""
+        return self.verdict.reason in _BINDING_REASONS
+
+    def has_lapsed(self, now: float) -> bool:
+        return self.verdict.until is not None and now >= self.verdict.until
+
+    def refuses(self, intent: Intent) -> bool:
+        match self.verdict.scope:
+            case Scope.RUN:
+                return True
+            case Scope.CONVERSATION:
+                return intent.lane == self.lane
+            case Scope.UPSTREAM:
+                return intent.upstream == self.upstream and not self.lets_try(intent)
+            case _:
+                is_halted_tool = intent.upstream == self.upstream and intent.tool in self.tools
+                return is_halted_tool or intent.question in self.questions
+
+    def lets_try(self, intent: Intent) -> bool:
+        """Whether the call brings a new credential to an upstream that was stopped for its old ones."""
+        failed = self.failed_credentials
+        return (
+            bool(failed)
+            and intent.upstream == self.upstream
+            and bool(intent.credential)
+            and intent.credential not in failed
+        )

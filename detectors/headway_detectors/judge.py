@@ -1,0 +1,147 @@
+"""Judge one answered call: weigh it, run the detectors, and propose the entry that records the verdict."""
+
+from collections.abc import Sequence
+
+from headway_detectors.admission import standing_verdict, with_budget_halt
+from headway_detectors.halts import Halt
+from headway_detectors.limits import Limits
+from headway_detectors.observation import Observation
+from headway_detectors.outcomes import Cause
+from headway_detectors.policy import Terms, decide, gravest, lapsing_if_inferred, with_failed_credentials
+from headway_detectors.run import Entry, Refusals, RunState
+from headway_detectors.signals.base import Detector, Window
+from headway_detectors.signals.budget import check_progress, check_run_time, check_steps
+from headway_detectors.signals.credentials import detect_dead_credential
+from headway_detectors.signals.cycle import detect_cycle
+from headway_detectors.signals.failure import detect_failure_cap, detect_unmoved_failure
+from headway_detectors.signals.hammering import detect_hammering
+from headway_detectors.signals.polling import detect_endless_wait, detect_impatient_polling
+from headway_detectors.signals.repeat import detect_repeat
+from headway_detectors.signals.rewording import detect_rewording
+from headway_detectors.signals.stall import detect_endless_batch, detect_stall
+from headway_detectors.states import Event, move
+from headway_detectors.steering import status_under
+from headway_detectors.steps import Grade, Lane, Step
+from headway_detectors.verdict import ALLOW, Reason, Verdict
+from headway_detectors.weighing import streak_of, weigh
+
+DETECTORS: tuple[Detector, ...] = (
+    detect_dead_credential,
+    detect_hammering,
+    detect_failure_cap,
+    detect_impatient_polling,
+    detect_endless_wait,
+    detect_repeat,
+    detect_cycle,
+    detect_rewording,
+    detect_unmoved_failure,
+    detect_stall,
+    detect_endless_batch,
+)
+
+
+def judge_step(
+    state: RunState,
+    observation: Observation,
+    terms: Terms,
+    step_id: bytes,
+    number: int,
+    used: Sequence[int] = (),
+) -> Entry:
+    """`used` holds, for each budget in turn, the steps counted against it with this one."""
+    intent, now = observation.intent, observation.ended
+    lane = state.lane(intent.lane)
+    step, learned = (None, []) if terms.exempt else _step(lane, observation, number)
+    halts = _after_a_new_credential(state.halts, observation, terms.limits) if state.halts else ()
+    verdict = standing_verdict(halts, intent, terms, now) if halts else ALLOW
+    if step and not verdict.halts:
+        window = _window(lane, step, terms.limits)
+        signals = [signal for detect in DETECTORS if (signal := detect(window))] if window else []
+        if signals:
+            verdict, halt = decide(signals, intent, terms, now)
+            halts = (*halts, halt) if halt else halts
+    if terms.limits.budgets:
+        spending = _check_budgets(state, observation, step, terms, used)
+        halts = with_budget_halt(halts, spending, intent)
+        verdict = gravest((spending, verdict) if spending.halts else (verdict, spending))
+    got_something_done = step is not None and step.grade in (Grade.PROGRESS, Grade.QUIET)
+    status = status_under(move(state.status, Event.CALL), halts)
+    return Entry(
+        at=now,
+        verdict=verdict,
+        lane=intent.lane,
+        step_id=step_id,
+        step=step,
+        learned=learned,
+        window=terms.limits.window,
+        status=status if status is not state.status else None,
+        halts=halts if halts != state.halts else None,
+        refusals=Refusals() if got_something_done and state.refusals.count else None,
+    )
+
+
+def _step(lane: Lane, observation: Observation, number: int) -> tuple[Step, list[bytes]]:
+    intent, weighing = observation.intent, weigh(lane, observation)
+    step = Step(
+        number=number,
+        attempt=lane.attempt_of(intent.started),
+        upstream=intent.upstream,
+        tool=intent.tool,
+        call=intent.call,
+        question=intent.question,
+        result=observation.result,
+        credential=intent.credential,
+        started=intent.started,
+        ended=observation.ended,
+        classification=observation.classification,
+        grade=weighing.grade,
+        waste=weighing.waste,
+        wording=weighing.wording,
+    )
+    if observation.classification.transient:
+        return step, []  # The question is still unanswered.
+    learned = [intent.call, intent.question, observation.exchange, *observation.pieces, *weighing.learned]
+    if observation.echo_free_pieces is not observation.pieces:
+        learned += set(observation.echo_free_pieces).difference(observation.pieces)
+    return step, learned
+
+
+def _window(lane: Lane, step: Step, limits: Limits) -> Window | None:
+    """None for a step that no detector could object to, which is nearly every step of a healthy run."""
+    if step.grade is Grade.PROGRESS and step.classification.cause not in (Cause.CREDENTIAL, Cause.CREDIT):
+        return None
+    steps = [*lane.steps[1 - limits.window :], step]
+    quiet_steps = lane.quiet_steps + (step.grade is Grade.QUIET)
+    return Window(
+        step, steps, streak_of(steps, lane.progress_attempt), quiet_steps, lane.wait_after(step), limits
+    )
+
+
+def _after_a_new_credential(
+    halts: tuple[Halt, ...], observation: Observation, limits: Limits
+) -> tuple[Halt, ...]:
+    """A new credential has had its one try: it joins those that failed, or ends their halt."""
+    intent, classification = observation.intent, observation.classification
+    kept = []
+    for halt in halts:
+        if not halt.lets_try(intent) or classification.transient:
+            kept.append(halt)
+        elif classification.cause in (Cause.CREDENTIAL, Cause.CREDIT):
+            kept.append(with_failed_credentials(halt, [*halt.failed_credentials, intent.credential], limits))
+    return tuple(kept)
+
+
+def _check_budgets(
+    state: RunState, observation: Observation, step: Step | None, terms: Terms, used: Sequence[int]
+) -> Verdict:
+    now, limits = observation.ended, terms.limits
+    started_at = observation.intent.started if state.started_at is None else state.started_at
+    is_idle = step is not None and step.grade is not Grade.PROGRESS
+    idle = now - max(state.progress_at, started_at) if is_idle else 0.0
+    verdicts = [check_steps(budget, count) for budget, count in zip(limits.budgets, used, strict=False)]
+    for budget in limits.budgets:
+        verdicts += [check_run_time(budget, now - started_at), check_progress(budget, idle, limits.on_stuck)]
+    verdict = gravest(verdicts)
+    if verdict.halts and verdict.reason == Reason.PROGRESS_BUDGET:
+        return lapsing_if_inferred(verdict, terms, now)
+    return verdict

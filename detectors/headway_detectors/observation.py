@@ -1,0 +1,180 @@
+"""Turn a call and its result into fingerprints and sketches, which is all that the judge sees of them."""
+
+import heapq
+import re
+import zlib
+from collections.abc import Callable
+from enum import Enum, auto
+from functools import partial
+
+from msgspec import Struct
+
+from headway_detectors.arguments import read_arguments
+from headway_detectors.calls import Call, Result
+from headway_detectors.classify import NO_RULES, Payload, ToolRules, classify, read_payload
+from headway_detectors.content import cut_into_pieces
+from headway_detectors.echoes import without_echoes
+from headway_detectors.embedding import Embedder, embed
+from headway_detectors.fingerprints import Fingerprinter
+from headway_detectors.masking import mask_source_positions
+from headway_detectors.outcomes import Classification, Outcome
+from headway_detectors.receipts import is_acknowledgement, without_receipt_numbers
+from headway_detectors.wording import Question, has_free_text, sketch_question
+
+WIRE = "wire"  # The lane of the calls that Headway relays itself. Any other lane is a conversation.
+
+_MOST_PIECES = 256
+_BRIEF = 120  # Characters.
+_FEWEST_ROWS = 3
+_REMARK = re.compile(r"[^\d\n{}\[\]<>=_/|]{12,240}")
+
+
+class Form(Enum):
+    """What kind of answer it is, which decides how much its being familiar means."""
+
+    NOTHING = auto()
+    ACKNOWLEDGEMENT = auto()
+    RECEIPT = auto()  # An acknowledgement with a number of its own.
+    BRIEF = auto()
+    FULL = auto()
+    UNREAD = auto()
+
+
+class Intent(Struct, frozen=True):
+    """A call before it is answered."""
+
+    tool: str
+    upstream: str
+    lane: str
+    call: bytes  # Equal for calls that do exactly the same.
+    question: bytes  # Equal also when only the page, a sliding time or a comment differs.
+    credential: bytes
+    started: float
+
+
+class Observation(Struct, frozen=True):
+    intent: Intent
+    ended: float
+    classification: Classification
+    form: Form
+    result: bytes  # Equal for answers that say the same.
+    exchange: bytes  # The call and the result together.
+    pieces: list[bytes]  # Lines and records, or a sample of them.
+    echo_free_pieces: list[bytes]  # The same pieces, with the call's own words masked.
+    sampled: bool
+    is_conversation: bool  # Free text was answered with a short remark.
+    progress_hint: bool | None
+    sketch_question: Callable[[], Question]  # Costly, so it is left to the calls that need it.
+
+
+class Observer:
+    """Observes one call: its `intent` at once, and the rest when the result has come."""
+
+    def __init__(
+        self,
+        call: Call,
+        fingerprinter: Fingerprinter,
+        started: float,
+        *,
+        lane: str = WIRE,
+        rules: ToolRules = NO_RULES,
+        embedder: Embedder = embed,
+    ) -> None:
+        self._call, self._fingerprinter, self._rules, self._embedder = call, fingerprinter, rules, embedder
+        self._arguments = read_arguments(call.arguments, rules.ignore_fields, started)
+        self._tool = tool = f"{call.upstream}\0{call.tool}"
+        asked = "\0".join(map("=".join, self._arguments.asked))
+        self.intent = Intent(
+            tool=call.tool,
+            upstream=call.upstream,
+            lane=lane,
+            call=fingerprinter.of(f"call\0{tool}\0{self._arguments.sent}"),
+            question=fingerprinter.of(f"question\0{tool}\0{asked}"),
+            credential=fingerprinter.of(call.credential) if call.credential else b"",
+            started=started,
+        )
+
+    def observe(self, result: Result, ended: float) -> Observation:
+        payload = read_payload(result)
+        classification = classify(self._call, result, payload, self._rules, ended)
+        pieces = self._pieces(result, payload, classification)
+        echo_free = without_echoes(pieces, self._arguments)
+        form, gist = self._form_and_gist(result, classification, "\n".join(sorted(echo_free)))
+        if self._arguments.paged and not classification.failed and form is Form.FULL:
+            pieces, echo_free = self._page_pieces(payload, pieces, echo_free)
+        sampled = len(pieces) > _MOST_PIECES
+        if sampled:
+            pieces = echo_free = heapq.nsmallest(_MOST_PIECES, set(echo_free), key=_sampling_order)
+        fingerprinter, asked = self._fingerprinter, self._arguments.asked
+        prints = fingerprinter.of_each(pieces)
+        result_print = fingerprinter.of(f"{classification.outcome}\0{gist}")
+        remark = _remark(payload) if form is not Form.NOTHING and not classification.failed else ""
+        return Observation(
+            intent=self.intent,
+            ended=ended,
+            classification=classification,
+            form=form,
+            result=result_print,
+            exchange=fingerprinter.of((self.intent.call + result_print).hex()),
+            pieces=prints,
+            echo_free_pieces=prints if echo_free is pieces else fingerprinter.of_each(echo_free),
+            sampled=sampled,
+            is_conversation=bool(remark) and has_free_text(asked),
+            progress_hint=result.progress_hint,
+            sketch_question=partial(
+                sketch_question, self._tool, asked, remark, fingerprinter, self._embedder
+            ),
+        )
+
+    def _pieces(self, result: Result, payload: Payload, classification: Classification) -> list[str]:
+        if result.unread_checksum is not None and not classification.failed:
+            return [result.unread_checksum]
+        if classification.outcome is Outcome.EMPTY:
+            return []  # Whatever surrounds an empty answer, it says "nothing here".
+        pieces = cut_into_pieces(payload, self._rules.ignore_fields)
+        if classification.failed:
+            return [mask_source_positions(piece) for piece in pieces] or [f"failed {result.status}"]
+        if result.status not in (None, 200) or not pieces:
+            # A range, a redirect or a HEAD says what it has to say in its headers.
+            pieces += [
+                f"{name}: {result.headers[name]}" for name in _TELLING_HEADERS if name in result.headers
+            ]
+        return pieces
+
+    def _form_and_gist(self, result: Result, classification: Classification, gist: str) -> tuple[Form, str]:
+        if result.unread_checksum is not None and not classification.failed:
+            return Form.UNREAD, gist
+        if classification.outcome is Outcome.EMPTY:
+            return Form.NOTHING, gist
+        if not self._call.read_only and not classification.failed:
+            receipt = without_receipt_numbers(gist, result.status) if self._arguments.sent else gist
+            if receipt != gist:
+                return Form.RECEIPT, receipt
+            if is_acknowledgement(gist, result.status):
+                return Form.ACKNOWLEDGEMENT, gist
+        return Form.BRIEF if len(gist) <= _BRIEF and "\n" not in gist else Form.FULL, gist
+
+    def _page_pieces(
+        self, payload: Payload, pieces: list[str], echo_free: list[str]
+    ) -> tuple[list[str], list[str]]:
+        """On a later page, rows that differ only in their times and ids are different rows."""
+        rows = cut_into_pieces(payload, self._rules.ignore_fields, masked=False)
+        if len(rows) <= len(pieces) and len(set(rows)) - len(set(pieces)) < _FEWEST_ROWS - 1:
+            return pieces, echo_free
+        return rows, without_echoes(rows, self._arguments)
+
+
+_TELLING_HEADERS = ("content-range", "location", "etag")
+
+
+def _sampling_order(piece: str) -> tuple[int, str]:
+    # Not the keyed fingerprint: the sample, and so the verdict, must not depend on the key.
+    return zlib.crc32(piece.encode("utf-8", "surrogatepass")), piece
+
+
+def _remark(payload: Payload) -> str:
+    """The answer, if all of it is a sentence or two of plain words."""
+    said = payload.data if payload.is_json else payload.text
+    if isinstance(said, dict) and len(said) <= 3:
+        said = max((value for value in said.values() if isinstance(value, str)), key=len, default="")
+    return said if isinstance(said, str) and " " in said and _REMARK.fullmatch(said.strip()) else ""

@@ -1,0 +1,47 @@
+"""Whether an agent that was told to wait, or met an outage, came back at a fair pace."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from headway_detectors.observation import Intent
+from headway_detectors.steps import Step
+
+_TOLERANCE = 0.9  # Timers fire a little early.
+_FAIR_POLL = 1.0  # Seconds between polls of a job whose server names no interval.
+_FAIR_RETRY = 10.0  # Seconds between retries in an outage, for an agent that does not back off.
+_SHORTEST_BACKOFF = 0.05  # Below this, one pause being longer than another is noise.
+_GROWTH = 1.4  # Just under the smallest factor in common use.
+_BACKED_OFF = 4.0  # A pause this many times the first has backed off, even if it has stopped growing.
+
+
+def transient_failures(steps: Sequence[Step], upstream: str, tool: str) -> list[Step]:
+    """The unbroken series of transient failures that a call to this tool would continue, one an attempt.
+
+    Other tools of the upstream belong to it until one of them is answered.
+    """
+    series: list[Step] = []
+    upstream_is_down = True
+    for step in reversed(steps):
+        if step.upstream != upstream:
+            continue
+        if not step.classification.transient:
+            if step.tool == tool:
+                break
+            upstream_is_down = False
+        elif (upstream_is_down or step.tool == tool) and not (series and series[-1].attempt == step.attempt):
+            series.append(step)
+    return series[::-1]
+
+
+def is_fair_poll(previous: Step, intent: Intent) -> bool:
+    return intent.started - previous.ended >= _TOLERANCE * (previous.classification.wait or _FAIR_POLL)
+
+
+def is_fair_retry(failures: Sequence[Step], intent: Intent) -> bool:
+    pause, asked = intent.started - failures[-1].ended, failures[-1].classification.wait
+    if pause >= _TOLERANCE * (asked or _FAIR_RETRY):
+        return True
+    earlier = [later.started - former.ended for former, later in pairwise(failures)]
+    if not earlier or pause < _SHORTEST_BACKOFF:
+        return False
+    return pause >= _GROWTH * earlier[-1] or pause >= _BACKED_OFF * earlier[0]

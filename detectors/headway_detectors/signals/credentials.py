@@ -1,0 +1,41 @@
+"""The upstream refuses the run's credential, or says that its credit is spent."""
+
+from headway_detectors.outcomes import Cause
+from headway_detectors.signals.base import Level, Reach, Signal, Window, attempts_in, times
+from headway_detectors.verdict import Reason
+
+_PROBLEMS = {Cause.CREDENTIAL: "rejected the credential", Cause.CREDIT: "reported that the credit is spent"}
+
+
+def detect_dead_credential(window: Window) -> Signal | None:
+    step, limits = window.step, window.limits
+    if step.classification.cause not in _PROBLEMS:
+        return None
+    of_tool, of_upstream = [], []
+    upstream_is_refusing = True
+    for other in reversed(window.steps):
+        if other.upstream != step.upstream or other.classification.transient:
+            continue
+        refused = other.classification.cause in _PROBLEMS
+        if not refused and other.tool == step.tool:
+            break
+        upstream_is_refusing = upstream_is_refusing and refused
+        if upstream_is_refusing:
+            of_upstream.append(other)
+        if other.tool == step.tool:
+            of_tool.append(other)
+    # One operation may lack a scope that the others have, so several must fail more often to prove anything.
+    if attempts_in(of_upstream) >= max(limits.failure_cap, limits.credential_failures):
+        who, failures, level = "The upstream", of_upstream, Level.HALT
+    else:
+        who, failures = step.tool, of_tool
+        level = Level.HALT if attempts_in(of_tool) >= limits.credential_failures else Level.TELL
+    count = attempts_in(failures)
+    return Signal(
+        Reason.PERMANENT_FAILURE,
+        level,
+        f"{who} {_PROBLEMS[step.classification.cause]} {times(count)}{' in a row' if count > 1 else ''}.",
+        "Retrying will not help. Use a new credential or another service, or report the problem.",
+        failures[::-1],
+        Reach.CREDENTIAL,
+    )

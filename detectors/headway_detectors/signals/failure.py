@@ -1,0 +1,52 @@
+"""The same failure keeps coming back, whatever the agent changes."""
+
+from headway_detectors.outcomes import Cause
+from headway_detectors.signals.base import Reach, Signal, Window, attempts_in, level_for, times
+from headway_detectors.steps import Grade, Step
+from headway_detectors.verdict import Reason
+
+_ADVICE = "What you changed made no difference. Read the error again and take another approach."
+_SLACK_FOR_WORK_BETWEEN = 2
+
+
+def detect_failure_cap(window: Window) -> Signal | None:
+    """A tool answers every call with one failure."""
+    step = window.step
+    if not _is_lasting_failure(step):
+        return None
+    failures = []
+    for other in reversed(window.steps):
+        if other.same_tool(step) and not other.classification.transient:
+            if other.result != step.result:
+                break
+            failures.append(other)
+    count = attempts_in(failures)
+    level = level_for(count - 1, window.limits.failure_cap - 1) if count > 1 else None
+    if level is None:
+        return None
+    detail = f"{step.tool} failed in the same way {times(count)} in a row."
+    return Signal(Reason.FAILURE_CAP, level, detail, _ADVICE, failures[::-1], Reach.TOOL)
+
+
+def detect_unmoved_failure(window: Window) -> Signal | None:
+    """One call fails in the same way each time it is rerun, though other work goes on in between."""
+    step = window.step
+    if not _is_lasting_failure(step):
+        return None
+    failures = []
+    for other in reversed(window.steps):
+        if other.question == step.question and not other.classification.transient:
+            if other.result != step.result:
+                break
+            failures.append(other)
+    count = attempts_in(failures)
+    level = level_for(count, _SLACK_FOR_WORK_BETWEEN * window.limits.failure_cap)
+    if level is None:
+        return None
+    detail = f"The same call to {step.tool} failed in the same way {times(count)}."
+    return Signal(Reason.FAILURE_CAP, level, detail, _ADVICE, failures[::-1], Reach.CALL)
+
+
+def _is_lasting_failure(step: Step) -> bool:
+    cause = step.classification.cause
+    return step.grade is not Grade.PROGRESS and cause in (Cause.OTHER, Cause.CHALLENGE)

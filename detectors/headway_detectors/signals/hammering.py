@@ -1,0 +1,38 @@
+"""A throttle or an outage is retried without backing off."""
+
+from headway_detectors.outcomes import Cause
+from headway_detectors.pacing import transient_failures
+from headway_detectors.signals.base import Reach, Signal, Window, level_for, times
+from headway_detectors.steps import Grade
+from headway_detectors.verdict import Reason
+
+DEFAULT_PAUSE = 30.0
+LONGEST_PAUSE = 3600.0  # However long a server asks for, the agent may try it again after this.
+
+
+def detect_hammering(window: Window) -> Signal | None:
+    step = window.step
+    if step.grade is not Grade.HASTY or not step.classification.transient:
+        return None
+    failures = transient_failures(window.steps, step.upstream, step.tool)
+    haste = 0
+    for failure in failures:
+        # A fair retry makes up for a hasty one, since jittered back-off gives some of each.
+        haste = haste + 1 if failure.grade is Grade.HASTY else max(haste - 1, 0)
+    asked = step.classification.wait
+    level = level_for(haste, window.limits.failure_cap - 1) if haste else None
+    if level is None:
+        return None
+    one_tool = all(failure.same_tool(step) for failure in failures)
+    who = step.tool if one_tool else "The upstream"
+    throttled = step.classification.cause is Cause.THROTTLE
+    return Signal(
+        Reason.THROTTLE_IGNORED if throttled else Reason.TRANSIENT_FAILURE,
+        level,
+        f"{who} was {'throttled' if throttled else 'unavailable'} {times(len(failures))} in a row"
+        " and was retried too soon.",
+        f"Wait {asked:.0f} s before the next try." if asked else "Wait longer before each new try.",
+        failures,
+        Reach.TOOL if one_tool else Reach.UPSTREAM,
+        pause=min(asked or DEFAULT_PAUSE, LONGEST_PAUSE),
+    )

@@ -1,0 +1,103 @@
+"""A judged step, and the window of them that a lane keeps. Both are stored: new fields go last, with defaults."""
+
+from enum import StrEnum
+
+from msgspec import Struct, field
+
+from headway_detectors.memory import Memory
+from headway_detectors.outcomes import Classification
+from headway_detectors.wording import Wording
+
+_CONTENT_GENERATION = 2048
+_STEPS_KEPT_PER_ATTEMPT = 8
+
+
+class Grade(StrEnum):
+    """What a step did for the run."""
+
+    PROGRESS = "progress"
+    QUIET = "quiet"  # A new action with a familiar acknowledgement, or the next item of a list.
+    CHECK = "check"  # An old call again, after something that could have changed its answer.
+    WAIT = "wait"  # Still pending or unavailable, asked at a fair pace.
+    HASTY = "hasty"  # The same, asked too soon.
+    REPEAT = "repeat"  # An old call with its old answer.
+    REWORDED = "reworded"  # An old question in new words, and nothing new.
+    STALE = "stale"  # A different call, and nothing new.
+
+
+FRUITLESS = frozenset({Grade.REPEAT, Grade.REWORDED, Grade.STALE})
+
+
+class Step(Struct, frozen=True, array_like=True, gc=False):
+    number: int
+    attempt: int  # Shared by calls that began before the first of them was answered.
+    upstream: str
+    tool: str
+    call: bytes
+    question: bytes
+    result: bytes
+    credential: bytes
+    started: float
+    ended: float
+    classification: Classification
+    grade: Grade
+    waste: float = 0.0  # From 0 to 1: how strongly a fruitless step suggests a loop.
+    wording: Wording | None = None
+
+    def same_tool(self, other: "Step") -> bool:
+        return self.tool == other.tool and self.upstream == other.upstream
+
+
+class Wait(Struct, frozen=True, array_like=True, gc=False):
+    """Polls of one job with no change, which can outlast the window."""
+
+    since: float
+    polls: int
+
+
+class Lane(Struct, array_like=True):
+    """The recent steps of one conversation, or of the wire."""
+
+    steps: list[Step] = []
+    seen: Memory = field(default_factory=lambda: Memory(_CONTENT_GENERATION))
+    capacity: int = 0
+    count: int = 0
+    attempt: int = 0
+    attempt_size: int = 0
+    attempt_answered: float = 0.0
+    progress_attempt: int = 0  # The latest attempt that brought progress.
+    quiet_steps: int = 0  # Since then.
+    wait: Wait | None = None  # Since then.
+
+    def attempt_of(self, started: float) -> int:
+        """Measured against the attempt's first answer alone, so that overlapping calls never chain."""
+        return self.attempt if self.attempt_size and started < self.attempt_answered else self.attempt + 1
+
+    def wait_after(self, step: Step) -> Wait | None:
+        if step.grade is Grade.PROGRESS:
+            return None
+        if step.classification.failed or step.grade not in (Grade.WAIT, Grade.HASTY):
+            return self.wait
+        if self.wait is None:
+            return Wait(step.started, 1)
+        return Wait(self.wait.since, self.wait.polls + (step.attempt != self.attempt))
+
+    def append(self, step: Step, window: int) -> None:
+        self.wait = self.wait_after(step)
+        if step.attempt != self.attempt:
+            self.attempt, self.attempt_size, self.attempt_answered = step.attempt, 0, step.ended
+        self.attempt_size += 1
+        self.count += 1
+        if step.grade is Grade.PROGRESS:
+            self.progress_attempt, self.quiet_steps = step.attempt, 0
+        elif step.grade is Grade.QUIET:
+            self.quiet_steps += 1
+        # A wide fan-out must not push the attempts before it out of the window.
+        if self.attempt_size <= _STEPS_KEPT_PER_ATTEMPT:
+            self.capacity = max(self.capacity, window)
+            self.steps.append(step)
+            del self.steps[: -self.capacity]
+
+    def clear_window(self) -> None:
+        """Start counting afresh. What the lane has seen stays seen."""
+        self.steps, self.attempt_size, self.quiet_steps, self.wait = [], 0, 0, None
