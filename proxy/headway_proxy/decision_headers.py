@@ -1,0 +1,52 @@
+"""The `Headway-*` headers that tell a client what was decided."""
+
+import math
+import re
+from urllib.parse import quote
+
+from headway_detectors.outcomes import Classification
+from headway_detectors.verdict import Decision, Verdict
+from headway_proxy.build import build_name
+
+Headers = list[tuple[str, str]]
+
+_UNSAFE = re.compile(r"[^ -~]+")
+
+
+def header_text(text: str) -> str:
+    """Printable ASCII, with anything else percent-encoded, so that a caller's text stays text."""
+    if text.isascii() and text.isprintable():
+        return text
+    return _UNSAFE.sub(lambda found: quote(found[0], errors="replace"), text)
+
+
+def call_headers(run_id: str, tool: str, *, observing: bool) -> Headers:
+    headers = [
+        ("Headway-Run", header_text(run_id)),
+        ("Headway-Tool", header_text(tool)),
+        ("Headway-Build", build_name()),
+    ]
+    return [*headers, ("Headway-Mode", "observe")] if observing else headers
+
+
+def verdict_headers(verdict: Verdict) -> Headers:
+    headers: Headers = [("Headway-Decision", verdict.decision)]
+    if verdict.decision is not Decision.ALLOW:
+        headers += [("Headway-Reason", verdict.reason), ("Headway-Detail", header_text(verdict.detail))]
+    if verdict.scope is not None:
+        headers.append(("Headway-Scope", verdict.scope))
+    return headers
+
+
+def classification_headers(classification: Classification) -> Headers:
+    headers: Headers = [
+        ("Headway-Transport", classification.transport),
+        ("Headway-Outcome", classification.outcome),
+    ]
+    if classification.failed:
+        headers.append(("Headway-Failure", "transient" if classification.transient else "permanent"))
+    if classification.wait is not None:
+        headers.append(("Headway-Wait", str(math.ceil(classification.wait))))
+    if classification.truncated or classification.partial:
+        headers.append(("Headway-Incomplete", "truncated" if classification.truncated else "partial"))
+    return headers

@@ -1,0 +1,1 @@
+"""Scripted agents and tools, run through the real proxy."""

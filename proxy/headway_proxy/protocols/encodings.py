@@ -1,0 +1,69 @@
+"""Undo a body's content encoding, for reading only and within a bound."""
+
+import sys
+import zlib
+from collections.abc import Callable
+
+import brotli
+
+from headway_proxy.messages import Body
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_ANY_HEADER = 32 + zlib.MAX_WBITS
+_MOST_LAYERS = 3
+
+
+def decoded(body: Body, content_encoding: str, limit: int) -> Body:
+    """What cannot be decoded whole within `limit` bytes comes back marked as unread."""
+    if not content_encoding or not body.data:
+        return body
+    codings = [
+        coding for coding in content_encoding.lower().replace(",", " ").split() if coding != "identity"
+    ]
+    data, whole = body.data, len(codings) <= _MOST_LAYERS
+    for coding in reversed(codings[:_MOST_LAYERS]):
+        try:
+            data, finished = _DECODERS[coding](data, limit + 1)
+        except (KeyError, zlib.error, brotli.error, zstd.ZstdError):
+            data, finished = b"", False
+        whole = whole and finished and len(data) <= limit
+    if whole or body.unread_checksum is not None:
+        return Body(data[:limit], body.unread_checksum)
+    return Body(data[:limit], f"{len(body.data)}:{zlib.crc32(body.data)}")
+
+
+def _inflate(data: bytes, limit: int, window_bits: int = _ANY_HEADER) -> tuple[bytes, bool]:
+    decoder = zlib.decompressobj(window_bits)
+    return decoder.decompress(data, limit), decoder.eof and not decoder.unused_data
+
+
+def _inflate_any(data: bytes, limit: int) -> tuple[bytes, bool]:
+    try:
+        return _inflate(data, limit)
+    except zlib.error:
+        return _inflate(
+            data, limit, -zlib.MAX_WBITS
+        )  # Some servers leave out the wrapper (RFC 9110 8.4.1.2).
+
+
+def _unbrotli(data: bytes, limit: int) -> tuple[bytes, bool]:
+    decoder = brotli.Decompressor()
+    return decoder.process(data, output_buffer_limit=limit), decoder.is_finished()
+
+
+def _unzstd(data: bytes, limit: int) -> tuple[bytes, bool]:
+    decoder = zstd.ZstdDecompressor()
+    return decoder.decompress(data, limit), decoder.eof and not decoder.unused_data
+
+
+_DECODERS: dict[str, Callable[[bytes, int], tuple[bytes, bool]]] = {
+    "gzip": _inflate,
+    "x-gzip": _inflate,
+    "deflate": _inflate_any,
+    "br": _unbrotli,
+    "zstd": _unzstd,
+}

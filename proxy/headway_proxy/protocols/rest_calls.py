@@ -1,0 +1,115 @@
+"""Read a plain HTTP request as a call: which tool, and with what arguments."""
+
+import hashlib
+import re
+from functools import lru_cache
+from urllib.parse import parse_qsl, unquote
+
+import msgspec
+
+from headway_detectors.calls import Call
+from headway_detectors.masking import mask_text
+from headway_proxy.messages import Body, Request
+from headway_proxy.protocols.credentials import find_credential, is_credential_header
+from headway_proxy.protocols.encodings import decoded
+
+_LONGEST_NAME = 160
+_SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "QUERY"})
+
+# Words, versions, and names with one digit such as oauth2. Any other segment may be an id or a secret.
+_FIXED_SEGMENT = re.compile(
+    r"(?:[_$.]?(?:[a-z]{1,24}+(?:[A-Z][a-z]{2,24}+){0,5}|(?:[A-Z][a-z]{2,24}+){1,6}|[A-Z]{1,8}+)[-_.:]?){0,5}+"
+    r"|v?\d\.\d|v\d{1,2}(?:(?:alpha|beta)\d?)?|oauth2|[a-z]{1,2}\d[a-z]?"
+)
+_GRAPHQL = re.compile(
+    r"\s*+(?:#[^\n]*+\s*+)*+(?:(query|mutation|subscription)\b\s*+(\w*+)[^{]*+)?\{\s*+([A-Za-z_]\w*+)"
+)
+_BOUNDARY = re.compile(r'boundary="?([^";]+)')
+_PLUMBING_HEADER = re.compile(
+    r"x-(forwarded|real|b3|stainless|amzn?|datadog|goog-api|ms-client|litellm)-.*"
+    r"|.*(request|trace|correlation|session|idempotency|signature|nonce|time|date|retry|attempt|csrf|xsrf).*"
+)
+
+
+def read_call(request: Request, limit: int) -> tuple[Call, list[str]]:
+    """The call, and the names by which the configuration may know its tool."""
+    headers = request.headers
+    template, path_values = _template(request.path)
+    arguments: dict[str, object] = {"route": f"{request.method}:{template}", "path": path_values}
+    if request.query:
+        arguments["query"] = _form(request.query)
+    if telling := [{name.lower(): mask_text(value)} for name, value in headers.items() if _is_argument(name)]:
+        arguments["headers"] = telling
+    names = [f"{request.method} {template}", f"{request.method} {request.path or '/'}"]
+    read_only = request.method in _SAFE_METHODS
+    if request.body.data:
+        body = decoded(request.body, headers.get("Content-Encoding", ""), limit)
+        operation, arguments["body"], reads = _operation(_parsed(body, headers.get("Content-Type", "")))
+        read_only = read_only or reads
+        if operation := operation or headers.get("X-Amz-Target") or headers.get("SOAPAction", "").strip('"'):
+            names.insert(0, operation)
+    if stated := headers.get("Headway-Tool"):
+        names.insert(0, stated)
+    tool = _readable((stated or f"{request.upstream} {names[0]}")[:_LONGEST_NAME])
+    credential = find_credential(request) or headers.get("Cookie", "")
+    return Call(tool, arguments, request.upstream, credential, read_only), names
+
+
+def _template(path: str) -> tuple[str, list[object]]:
+    segments = path.split("/")
+    values: list[object] = []
+    for index, segment in enumerate(segments):
+        if segment and not _FIXED_SEGMENT.fullmatch(segment):
+            is_page = segments[index - 1] in ("page", "pages")
+            values.append({"page": segment} if is_page else unquote(segment, errors="surrogateescape"))
+            segments[index] = "{}"
+    return "/".join(segments) or "/", values
+
+
+def _form(encoded: str) -> list[dict[str, str]]:
+    pairs = parse_qsl(encoded, keep_blank_values=True, errors="surrogateescape")
+    return [{name: value} for name, value in sorted(pairs)]
+
+
+@lru_cache(maxsize=1024)
+def _is_argument(header: str) -> bool:
+    """Whether a header may say what is asked, as a range or a tenant does."""
+    name = header.lower()
+    if name in ("range", "content-range", "destination", "accept-language"):
+        return True
+    return name.startswith("x-") and not _PLUMBING_HEADER.fullmatch(name) and not is_credential_header(name)
+
+
+def _parsed(body: Body, content_type: str) -> object:
+    data = body.data
+    if body.unread_checksum is not None:
+        return body.unread_checksum
+    try:
+        return msgspec.json.decode(data)
+    except (ValueError, RecursionError):
+        pass
+    if boundary := _BOUNDARY.search(content_type):
+        data = data.replace(boundary[1].encode("utf-8", "replace"), b"")  # It is random for each request.
+    try:
+        text = data.decode()
+    except UnicodeDecodeError:
+        return hashlib.sha256(data).hexdigest()
+    return _form(text) if "x-www-form-urlencoded" in content_type and "=" in text else text
+
+
+def _operation(body: object) -> tuple[str | None, object, bool]:
+    """The JSON-RPC method or GraphQL operation, the body's arguments, and whether it only reads."""
+    if not isinstance(body, dict):
+        return None, body, False
+    method, query = body.get("method"), body.get("query")
+    if "jsonrpc" in body and isinstance(method, str):
+        return method, {"method": method, "params": body.get("params")}, False  # Each call has a new id.
+    if isinstance(query, str) and (graphql := _GRAPHQL.match(query)):
+        kind, name, first_field = graphql.groups()
+        stated = body.get("operationName")
+        return stated if isinstance(stated, str) and stated else name or first_field, body, kind != "mutation"
+    return None, body, False
+
+
+def _readable(name: str) -> str:
+    return name if name.isascii() else name.encode("utf-8", "replace").decode()

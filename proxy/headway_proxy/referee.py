@@ -1,0 +1,88 @@
+"""The judge applied to stored runs: each method is one or two exchanges with the store."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from headway_detectors.admission import admission_verdict, record_refusal
+from headway_detectors.judge import judge_step
+from headway_detectors.observation import Intent, Observation
+from headway_detectors.policy import Terms, gravest
+from headway_detectors.run import Entry, RunState
+from headway_detectors.signals.budget import check_steps
+from headway_detectors.states import Event
+from headway_detectors.steering import note_user_message, pass_time, steer
+from headway_detectors.verdict import ALLOW, Verdict
+from headway_proxy.stores.base import Quota, Store
+
+_STEP_NUMBERS = Quota("steps")
+
+
+class Ticket(Struct, frozen=True):
+    """The answer to a call that asks to be sent."""
+
+    verdict: Verdict
+    number: int = 0  # Of the step; when the call is refused, of the last that was sent.
+    used: Sequence[int] = ()  # Steps counted against each budget.
+
+
+class Referee:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def admit(self, run_id: str, intent: Intent, terms: Terms, *, enforce: bool) -> Ticket:
+        """Unless enforcing, the call is counted as sent whatever the verdict."""
+        budgets = terms.limits.budgets
+        quotas = [_STEP_NUMBERS, *(Quota(one.counter, one.max_steps if enforce else None) for one in budgets)]
+        admission = await self._store.admit(run_id, quotas, despite_halts=not enforce)
+        if admission.state.halts or terms.inferred:
+            new_task_after = terms.limits.cool_down if terms.inferred else None
+            await self._store.commit(run_id, lambda state: pass_time(state, intent.started, new_task_after))
+        verdict = admission_verdict(admission.state, intent, terms)
+        if not verdict.halts and not admission.reserved:
+            admission = await self._store.admit(run_id, quotas, despite_halts=True)
+            if not admission.reserved:
+                verdict = gravest(map(check_steps, budgets, admission.counts[1:]))
+        if verdict.halts and enforce:
+            entry = await self._store.commit(
+                run_id, lambda state: record_refusal(state, intent, verdict, terms)
+            )
+            return Ticket(entry.verdict if entry else verdict, admission.counts[0])
+        return Ticket(verdict, admission.counts[0], admission.counts[1:])
+
+    async def judge(
+        self, run_id: str, observation: Observation, terms: Terms, step_id: bytes, ticket: Ticket
+    ) -> Verdict:
+        entry = await self._store.commit(
+            run_id, lambda state: judge_step(state, observation, terms, step_id, ticket.number, ticket.used)
+        )
+        return entry.verdict if entry else ALLOW
+
+    async def judge_reported(
+        self, run_id: str, observation: Observation, terms: Terms, step_id: bytes, *, after_user_message: bool
+    ) -> Verdict:
+        """Judge a step that has been made elsewhere. It is numbered within its lane and uses no budget."""
+        lane = observation.intent.lane
+
+        def note_user(state: RunState) -> Entry | None:
+            return None if step_id in state.step_ids else note_user_message(state, lane, observation.ended)
+
+        if after_user_message:
+            await self._store.commit(run_id, note_user)
+        entry = await self._store.commit(
+            run_id, lambda state: judge_step(state, observation, terms, step_id, state.lane(lane).count + 1)
+        )
+        return entry.verdict if entry else ALLOW
+
+    async def signal(self, run_id: str, event: Event, now: float) -> RunState | None:
+        """None for a run that the store does not know."""
+        if await self.read(run_id, now) is None:
+            return None
+        await self._store.commit(run_id, lambda state: steer(state, event, now))
+        return await self._store.read(run_id)
+
+    async def read(self, run_id: str, now: float) -> RunState | None:
+        state = await self._store.read(run_id)
+        if state is not None and state.halts:
+            await self._store.commit(run_id, lambda latest: pass_time(latest, now))
+        return state

@@ -1,0 +1,1 @@
+"""Judge recorded runs with the same core as the proxy."""

@@ -1,0 +1,80 @@
+"""Which run a request belongs to."""
+
+import re
+from enum import Enum, auto
+from urllib.parse import unquote
+
+from msgspec import Struct
+
+from headway_detectors.fingerprints import Fingerprinter
+from headway_proxy.messages import Request
+
+LONGEST_RUN_ID = 200
+
+_BAGGAGE_MEMBER = re.compile(r"(?:^|,)\s*+headway-run\s*+=\s*+([^,;\s]++)")
+_VENDOR_SESSION = re.compile(r"x-[a-z0-9-]+-session-id", re.IGNORECASE)
+_TRACE = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-")
+
+
+class InvalidRunIdError(ValueError):
+    pass
+
+
+class Origin(Enum):
+    STATED = auto()
+    SESSION = auto()  # An id that the client sends for its own ends, or the conversation.
+    CALLER = auto()  # Nothing but who is calling, which may be several agents.
+
+
+class RunId(Struct, frozen=True):
+    name: str
+    origin: Origin
+
+
+def stated_run_id(request: Request) -> RunId | None:
+    name = request.run_id
+    if name is None:
+        name = request.headers.get("Headway-Run")
+    if not name and (member := _BAGGAGE_MEMBER.search(",".join(request.headers.getall("baggage", ())))):
+        name = unquote(member[1])
+    if not name:
+        return None
+    if len(name) > LONGEST_RUN_ID:
+        raise InvalidRunIdError(
+            f"The run id has {len(name)} characters; the most allowed is {LONGEST_RUN_ID}."
+        )
+    if not name.isprintable():
+        raise InvalidRunIdError("The run id holds a control character or is not valid UTF-8.")
+    return RunId(name, Origin.STATED)
+
+
+def inferred_run_id(
+    request: Request, *, session: str | None, conversation: str | None, caller: str, secret: bytes
+) -> RunId:
+    """`session` and `conversation` are what a protocol found in the body."""
+    headers = request.headers
+    session = _session_header(request) or session
+    if not session and (trace := _TRACE.match(headers.get("traceparent", ""))):
+        return RunId(f"trace-{trace[1]}", Origin.SESSION)
+    # Hashed, since a session id can be as good as a password and run ids are logged.
+    if session := session or headers.get("Mcp-Session-Id") or conversation:
+        return RunId(f"session-{_digest(session, secret)}", Origin.SESSION)
+    return RunId(f"caller-{_digest(caller, secret)}", Origin.CALLER)
+
+
+def _session_header(request: Request) -> str | None:
+    headers = request.headers
+    vendors = filter(_VENDOR_SESSION.fullmatch, headers)
+    names = (
+        "x-litellm-session-id",
+        "x-litellm-trace-id",
+        *vendors,
+        "x-session-id",
+        "session-id",
+        "thread-id",
+    )
+    return next(filter(None, map(headers.get, names)), None)
+
+
+def _digest(text: str, secret: bytes) -> str:
+    return Fingerprinter(secret, "").of(text).hex()

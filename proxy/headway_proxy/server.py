@@ -1,0 +1,99 @@
+"""Put the parts together, and run them until told to stop."""
+
+import asyncio
+import errno
+import logging
+import secrets
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from headway_detectors.embedding import load_embedder
+from headway_proxy.config import Address, Config
+from headway_proxy.endpoints import AdminEndpoints, AgentEndpoints
+from headway_proxy.engine import Engine
+from headway_proxy.frontends.replies import to_response
+from headway_proxy.frontends.reverse import ReverseProxy
+from headway_proxy.protocols.base import Protocol
+from headway_proxy.stores.base import Clock, Expiry, Store
+from headway_proxy.stores.memory import MemoryStore
+
+_DRAIN_SECONDS = 25.0  # Within the 30 s that orchestrators allow by default.
+
+_log = logging.getLogger("headway")
+
+
+class ListenError(Exception):
+    def __init__(self, address: Address, flag: str, cause: OSError) -> None:
+        why = "the address is in use" if cause.errno == errno.EADDRINUSE else cause.strerror or str(cause)
+        super().__init__(f"Cannot listen on {address}: {why}. Choose another with {flag} HOST:PORT.")
+
+
+@dataclass(frozen=True)
+class Running:
+    url: str
+    admin_url: str
+    admin_token: str
+
+
+@asynccontextmanager
+async def running(
+    config: Config, *, clock: Clock = time.time, protocols: Sequence[Protocol] = ()
+) -> AsyncIterator[Running]:
+    await asyncio.to_thread(load_embedder)
+    async with AsyncExitStack() as stack:
+        store = _open_store(config, clock)
+        stack.push_async_callback(store.close)
+        engine = Engine(config, store, clock, protocols)
+        endpoints = AgentEndpoints(
+            engine, store, lambda: proxy.draining, needs_store=config.on_error == "closed"
+        )
+        proxy: ReverseProxy = ReverseProxy(config, engine, endpoints)
+        try:
+            address = await proxy.start()
+        except OSError as error:
+            raise ListenError(config.listen, "--listen", error) from error
+        stack.push_async_callback(proxy.close, _DRAIN_SECONDS)
+        token = config.admin.token.get_secret_value() if config.admin.token else secrets.token_urlsafe(24)
+        admin_address = await _start_admin(stack, config, AdminEndpoints(engine, token))
+        yield Running(_url(*address), _url(*admin_address), token)
+
+
+def _open_store(config: Config, clock: Clock) -> Store:
+    expiry = Expiry(config.runs.idle_expiry, config.runs.halted_expiry)
+    if config.store == "memory":
+        return MemoryStore(expiry, config.runs.max_in_memory, clock)
+    from headway_proxy.stores.redis import RedisStore  # Late, so that the memory store starts without it.
+
+    if config.secret is None:
+        _log.warning(
+            "No secret is set, so the key for fingerprints is kept in Redis beside them."
+            " Give every proxy the same HEADWAY_SECRET to keep it out."
+        )
+    return RedisStore(config.store, expiry, config.runs.max_in_memory)
+
+
+async def _start_admin(stack: AsyncExitStack, config: Config, endpoints: AdminEndpoints) -> tuple[str, int]:
+    async def handle(request: web.BaseRequest) -> web.StreamResponse:
+        return to_response(await endpoints(request))
+
+    runner = web.ServerRunner(web.Server(handle, access_log=None))
+    await runner.setup()
+    stack.push_async_callback(runner.cleanup)
+    address = config.admin.listen
+    try:
+        await web.TCPSite(runner, address.host, address.port).start()
+    except OSError as error:
+        if "listen" in config.admin.model_fields_set:
+            raise ListenError(address, "--admin", error) from error
+        # Nobody asked for this port, so a second proxy on the machine need not fail over it.
+        await web.TCPSite(runner, address.host, 0).start()
+    host, port, *_ = runner.addresses[0]
+    return host, port
+
+
+def _url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -1,0 +1,62 @@
+"""The contract of a store."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from headway_detectors.run import Entry, RunState
+
+Clock = Callable[[], float]
+Proposal = Callable[[RunState], Entry | None]
+
+
+class StoreError(Exception):
+    """The store could not be reached, or holds a value that this release cannot read."""
+
+
+class Quota(Struct, frozen=True):
+    counter: str
+    limit: int | None = None
+
+
+class Admission(Struct, frozen=True):
+    state: RunState
+    reserved: bool
+    counts: Sequence[int]  # One for each quota; they include this call if it was reserved.
+
+
+class Expiry(Struct, frozen=True):
+    """Seconds that a run is kept after its latest call."""
+
+    idle: float
+    halted: float
+
+
+def is_halted_for_good(state: RunState, entry: Entry) -> bool:
+    """Whether the run, with this entry, waits for a person, and so must be kept much longer."""
+    return any(halt.verdict.until is None for halt in (state.halts if entry.halts is None else entry.halts))
+
+
+class Store(Protocol):
+    is_local: bool  # Its methods never wait, so they cannot be cancelled halfway.
+
+    async def admit(self, run_id: str, quotas: Sequence[Quota], *, despite_halts: bool = False) -> Admission:
+        """Count one call against all the quotas, or against none if one is spent or the run has a halt."""
+
+    async def commit(self, run_id: str, propose: Proposal) -> Entry | None:
+        """Append what `propose` makes of the latest state. It is asked again if another writer came first.
+
+        Returns None if it proposed nothing, or a step that the run already holds.
+        """
+
+    async def read(self, run_id: str) -> RunState | None:
+        """The latest state, without creating or renewing the run."""
+
+    async def secret(self) -> bytes:
+        """A key for fingerprints that all users of this store share, for when none is configured."""
+
+    async def check(self) -> None:
+        """Raise `StoreError` unless the store answers."""
+
+    async def close(self) -> None: ...

@@ -1,0 +1,2 @@
+if not head[1] then return false end
+return news()

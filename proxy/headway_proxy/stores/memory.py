@@ -1,0 +1,97 @@
+"""Runs kept in this process."""
+
+import secrets
+from collections import OrderedDict
+from collections.abc import Sequence
+
+from msgspec import Struct, field
+
+from headway_detectors.run import Entry, RunState
+from headway_proxy.stores.base import Admission, Clock, Expiry, Proposal, Quota, is_halted_for_good
+
+
+class _Run(Struct):
+    state: RunState = field(default_factory=RunState)
+    counts: dict[str, int] = {}
+    expires: float = 0.0
+
+
+class _Shelf:
+    """Runs with one lifetime, least recently used first, which is also the order in which they expire."""
+
+    def __init__(self, lifetime: float, capacity: int) -> None:
+        self.runs: OrderedDict[str, _Run] = OrderedDict()
+        self._lifetime, self._capacity = lifetime, capacity
+
+    def keep(self, run_id: str, run: _Run, now: float) -> None:
+        run.expires = now + self._lifetime
+        self.runs[run_id] = run
+        self.runs.move_to_end(run_id)
+
+    def evict(self, now: float) -> None:
+        runs = self.runs
+        while runs and (len(runs) > self._capacity or next(iter(runs.values())).expires <= now):
+            runs.popitem(last=False)
+
+
+class MemoryStore:
+    is_local = True
+
+    def __init__(self, expiry: Expiry, capacity: int, clock: Clock) -> None:
+        # Apart, so that a flood of short runs cannot push a halt out.
+        self._running, self._halted = _Shelf(expiry.idle, capacity), _Shelf(expiry.halted, capacity)
+        self._clock = clock
+        self._secret = secrets.token_bytes(32)
+
+    async def admit(self, run_id: str, quotas: Sequence[Quota], *, despite_halts: bool = False) -> Admission:
+        run = self._renewed(run_id)
+        counts = [run.counts.get(quota.counter, 0) + 1 for quota in quotas]
+        reserved = despite_halts or not run.state.halts
+        for quota, count in zip(quotas, counts, strict=True):
+            reserved = reserved and (quota.limit is None or count <= quota.limit)
+        if not reserved:
+            return Admission(run.state, False, [count - 1 for count in counts])
+        for quota, count in zip(quotas, counts, strict=True):
+            run.counts[quota.counter] = count
+        return Admission(run.state, True, counts)
+
+    async def commit(self, run_id: str, propose: Proposal) -> Entry | None:
+        run = self._renewed(run_id)
+        entry = propose(run.state)
+        if entry is None or run.state.holds(entry):
+            return None
+        if entry.halts is not None:
+            self._running.runs.pop(run_id, None)
+            self._halted.runs.pop(run_id, None)
+            self._shelve(self._halted if is_halted_for_good(run.state, entry) else self._running, run_id, run)
+        run.state.apply(entry)
+        return entry
+
+    async def read(self, run_id: str) -> RunState | None:
+        run = self._running.runs.get(run_id) or self._halted.runs.get(run_id)
+        return run.state if run and run.expires > self._clock() else None
+
+    async def secret(self) -> bytes:
+        return self._secret
+
+    async def check(self) -> None:
+        """It is always there."""
+
+    async def close(self) -> None:
+        """It holds nothing but memory."""
+
+    def _renewed(self, run_id: str) -> _Run:
+        now = self._clock()
+        for shelf in (self._running, self._halted):
+            if (run := shelf.runs.get(run_id)) and run.expires > now:
+                shelf.keep(run_id, run, now)
+                return run
+        self._halted.evict(now)
+        run = _Run()
+        self._shelve(self._running, run_id, run)
+        return run
+
+    def _shelve(self, shelf: _Shelf, run_id: str, run: _Run) -> None:
+        now = self._clock()
+        shelf.keep(run_id, run, now)
+        shelf.evict(now)
