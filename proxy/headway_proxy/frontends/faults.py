@@ -1,5 +1,6 @@
 """The ways a call can fail on the wire, and how each is reported (RFC 9209 2.3)."""
 
+import errno
 from enum import Enum
 
 import aiohttp
@@ -50,24 +51,23 @@ class FaultError(Exception):
         self.fault = fault
 
 
-# Subclasses come before their bases.
-_FAULTS_BY_ERROR: tuple[tuple[type[Exception], Fault], ...] = (
-    (aiohttp.ConnectionTimeoutError, Fault.CONNECT_TIMEOUT),
-    (TimeoutError, Fault.SILENT),
-    (aiohttp.ClientConnectorDNSError, Fault.UNRESOLVED),
-    (aiohttp.ClientConnectorCertificateError, Fault.BAD_CERTIFICATE),
-    (aiohttp.ClientSSLError, Fault.BAD_TLS),
-    (aiohttp.ClientConnectorError, Fault.UNROUTABLE),
-    (aiohttp.ClientResponseError, Fault.MALFORMED),
-)
+def fault_in_connecting(error: Exception) -> Fault:
+    if isinstance(error, TimeoutError):
+        return Fault.CONNECT_TIMEOUT
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return Fault.UNRESOLVED
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return Fault.BAD_CERTIFICATE
+    if isinstance(error, aiohttp.ClientSSLError):
+        return Fault.BAD_TLS
+    refused = isinstance(error, OSError) and error.errno == errno.ECONNREFUSED
+    return Fault.REFUSED if refused else Fault.UNROUTABLE
 
 
 def fault_before_answer(error: Exception) -> Fault:
-    if isinstance(error, aiohttp.ClientConnectorError) and isinstance(
-        error.__cause__, ConnectionRefusedError
-    ):
-        return Fault.REFUSED
-    return next((fault for kind, fault in _FAULTS_BY_ERROR if isinstance(error, kind)), Fault.TERMINATED)
+    if isinstance(error, TimeoutError):
+        return Fault.SILENT
+    return Fault.MALFORMED if isinstance(error, aiohttp.ClientResponseError) else Fault.TERMINATED
 
 
 def fault_during_answer(error: Exception) -> Fault:

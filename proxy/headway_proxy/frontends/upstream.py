@@ -1,18 +1,29 @@
-"""The HTTP client for one upstream. It sends what it is given, once."""
+"""The HTTP client for one upstream. It sends what it is given, once.
 
+It drives aiohttp's connector without a `ClientSession`. What a session adds (resending after a dropped
+connection, redirects, cookies, default headers) is what a proxy must not do, and it costs CPU on every call.
+"""
+
+import asyncio
 import select
 from collections.abc import Callable
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import aiohttp
-from aiohttp import ClientHandlerType, ClientRequest, ClientResponse
+from aiohttp import ClientRequest, ClientResponse
+from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from multidict import CIMultiDict
 from yarl import URL
 
 from headway_proxy.config import Upstream
-from headway_proxy.frontends.faults import WIRE_ERRORS, Fault, FaultError, fault_before_answer
+from headway_proxy.frontends.faults import (
+    WIRE_ERRORS,
+    Fault,
+    FaultError,
+    fault_before_answer,
+    fault_in_connecting,
+)
 from headway_proxy.frontends.uploads import Upload
 
 MAX_FIELD_BYTES = 64 * 1024
@@ -27,73 +38,75 @@ class UpstreamClient:
         self.host = self.base.host_port_subcomponent or ""
         self.silence = upstream.timeout
         self._prefix = self.base.raw_path.rstrip("/")
-        self._session = aiohttp.ClientSession(
-            # A bounded pool would queue calls behind streams; the proxy caps calls itself, with a 503.
-            connector=_CheckingConnector(limit=0, keepalive_timeout=IDLE_CONNECTION_SECONDS),
-            timeout=aiohttp.ClientTimeout(
-                total=None, connect=upstream.connect_timeout, sock_read=upstream.timeout
-            ),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-            skip_auto_headers=("Content-Type",),  # The only one that aiohttp adds after the middleware.
-            max_line_size=MAX_FIELD_BYTES,
-            max_field_size=MAX_FIELD_BYTES,
-            max_headers=MAX_FIELDS,
-        )
+        self._loop = asyncio.get_running_loop()
+        self._connect_timeout = aiohttp.ClientTimeout(connect=upstream.connect_timeout)
+        # A bounded pool would queue calls behind streams; the proxy caps calls itself, with a 503.
+        self._connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_CONNECTION_SECONDS)
+        self._probes: WeakKeyDictionary[ResponseHandler, Callable[[], object]] = WeakKeyDictionary()
 
     async def send(
         self, method: str, target: str, headers: CIMultiDict[str], body: bytes | Upload | None
     ) -> ClientResponse:
         """Send a request for a target below the base URL. `headers` are final, framing included."""
-
-        async def send_once(request: ClientRequest, transmit: ClientHandlerType) -> ClientResponse:
-            # Set here, they escape aiohttp's defaults and its merging of names that differ in case.
-            request.headers = headers
-            request.chunked = True if "Transfer-Encoding" in headers else None
-            try:
-                return await transmit(request)
-            except WIRE_ERRORS as error:
-                # aiohttp would resend a GET, PUT or DELETE on seeing its own exception.
-                client_failed = isinstance(body, Upload) and body.client_failed
-                fault = Fault.UPLOAD_BROKEN if client_failed else fault_before_answer(error)
-                raise FaultError(fault) from error
-
-        path = self._prefix + target
-        # The query rides in the path, where yarl neither parses nor normalises it (RFC 9110 7.7).
-        url = self.base.with_path(path if path.startswith("/") else "/" + path, encoded=True)
-        return await self._session.request(
-            method, url, data=body, allow_redirects=False, middlewares=(send_once,)
-        )
+        request = self._build(method, target, headers, body)
+        try:
+            connection = await self._connector.connect(request, [], self._connect_timeout)
+            while self._is_stale(connection):
+                connection.close()
+                connection = await self._connector.connect(request, [], self._connect_timeout)
+        except WIRE_ERRORS as error:
+            raise FaultError(fault_in_connecting(error)) from error
+        assert connection.protocol is not None
+        answer = None
+        try:
+            connection.protocol.set_response_params(
+                skip_payload=method == "HEAD",
+                read_until_eof=True,
+                auto_decompress=False,
+                read_timeout=self.silence,
+                max_line_size=MAX_FIELD_BYTES,
+                max_field_size=MAX_FIELD_BYTES,
+                max_headers=MAX_FIELDS,
+            )
+            answer = await request.send(connection)
+            return await answer.start(connection)
+        except BaseException as error:
+            if answer is not None:
+                answer.close()
+            connection.close()
+            if not isinstance(error, WIRE_ERRORS):
+                raise
+            client_failed = isinstance(body, Upload) and body.client_failed
+            raise FaultError(Fault.UPLOAD_BROKEN if client_failed else fault_before_answer(error)) from error
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._connector.close()
 
+    def _build(
+        self, method: str, target: str, headers: CIMultiDict[str], body: bytes | Upload | None
+    ) -> ClientRequest:
+        # The query rides in the path, where yarl neither parses nor normalises it (RFC 9110 7.7).
+        url = self.base.with_path(self._prefix + target or "/", encoded=True)
+        # Content-Type is the one default that aiohttp adds as it sends, and never to a GET.
+        skipped = None if method == "GET" or "Content-Type" in headers else ("Content-Type",)
+        request = ClientRequest(method, url, data=body, skip_auto_headers=skipped, loop=self._loop)
+        request.headers = headers
+        request.chunked = True if "Transfer-Encoding" in headers else None
+        return request
 
-class _CheckingConnector(aiohttp.TCPConnector):
-    """Skips a pooled connection that the upstream has closed but the event loop has not yet seen close.
+    def _is_stale(self, connection: Connection) -> bool:
+        """Whether the upstream has closed a pooled connection, though the event loop has yet to see it.
 
-    Before a byte is written is the only time when changing connections cannot send a call twice.
-    """
-
-    def __init__(self, *, limit: int, keepalive_timeout: float) -> None:
-        super().__init__(limit=limit, keepalive_timeout=keepalive_timeout)
-        self._probes: WeakKeyDictionary[object, Callable[[], object]] = WeakKeyDictionary()
-
-    async def connect(self, req: ClientRequest, traces: Any, timeout: aiohttp.ClientTimeout) -> Connection:  # noqa: ASYNC109
-        while True:
-            connection = await super().connect(req, traces, timeout)
-            protocol = connection.protocol
-            if protocol is None or protocol.transport is None:
-                return connection
-            is_readable = self._probes.get(protocol)
-            if is_readable is None:
-                if (sock := protocol.transport.get_extra_info("socket")) is not None:
-                    self._probes[protocol] = _readability_probe(sock.fileno())
-                return connection
-            # An idle connection has nothing to say but goodbye.
-            if not protocol.should_close and not is_readable():
-                return connection
-            connection.close()
+        Before a byte is written is the only time when changing connections cannot send a call twice.
+        """
+        protocol = connection.protocol
+        if protocol is None or protocol.transport is None:
+            return False
+        if is_readable := self._probes.get(protocol):
+            return protocol.should_close or bool(is_readable())  # All that an idle peer says is goodbye.
+        if (sock := protocol.transport.get_extra_info("socket")) is not None:
+            self._probes[protocol] = _readability_probe(sock.fileno())
+        return False
 
 
 def _readability_probe(descriptor: int) -> Callable[[], object]:
