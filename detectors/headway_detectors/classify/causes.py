@@ -89,6 +89,8 @@ def _by_words(words: str) -> Diagnosis | None:
         return _ABSENT
     if wording.MALFORMED.search(words):
         return _INVALID
+    if wording.BACKEND_FAILED.search(words):
+        return _BROKEN
     return _REFUSED if wording.DECLINED.search(words) else None
 
 

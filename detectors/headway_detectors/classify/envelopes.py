@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from headway_detectors.classify.complaints import find_complaint, holds_error, stated_status
 from headway_detectors.classify.emptiness import has_content, is_empty
 from headway_detectors.classify.excerpts import EXCERPT_LENGTH, LINE_LENGTH
-from headway_detectors.classify.fields import JsonObject, envelope_fields, own_field_count
+from headway_detectors.classify.fields import JsonObject, envelope_fields, has_own_content, own_field_count
 from headway_detectors.classify.jobs import RECORD_FIELDS, read_job
 from headway_detectors.classify.messages import read_message
 from headway_detectors.classify.programs import read_exit
@@ -110,11 +110,10 @@ def _read_failure(value: JsonObject, fields: JsonObject, depth: int) -> Reading 
     declared = denied or has_status or state in FAILED_STATES
     if not declared and (ok is True or state in GOOD_STATES or _has_data(value, fields)):
         return PARTIAL
-    own_fields = own_field_count(value)
-    if own_fields >= RECORD_FIELDS and not (denied and has_error):
+    if own_field_count(value) >= RECORD_FIELDS and not (denied and has_error):
         return None
     # Beside fields of its own, and with nothing else to confirm it, an error may be what was asked about.
-    doubtful = own_fields > 0 and not declared
+    doubtful = not declared and has_own_content(value)
     if doubtful and isinstance(fields.get("errors"), list) and "error" not in fields and "data" not in fields:
         return CONTENT
     complaint = find_complaint(value, Voice.NESTED if depth or doubtful else Voice.SERVICE)

@@ -66,6 +66,10 @@ def envelope_fields(value: JsonObject) -> JsonObject:
     return {_ROLES[key]: item for key, item in value.items() if key in _ROLES}
 
 
+def has_own_content(value: JsonObject) -> bool:
+    return any(key not in _ROLES and item is not None for key, item in value.items())
+
+
 def own_field_count(value: JsonObject) -> int:
-    """How many filled-in fields belong to the domain rather than to an envelope."""
-    return sum(key not in _ROLES and item is not None for key, item in value.items())
+    """How many fields belong to the domain rather than to an envelope."""
+    return sum(key not in _ROLES for key in value)

@@ -48,6 +48,9 @@ def read_text(text: str, *, whole: bool = True) -> Reading:
         return reading
     if text[0] == "<":
         return read_markup(text)
+    # A harness says after the output so far, in a note of its own, that the command has not ended.
+    if any(map(says_still_working, filter(_HARNESS_NOTE.match, tail))) and not says_failed(head[0]):
+        return WAITING
     return CONTENT if quoted else _read_output(text, head, tail)
 
 
@@ -82,9 +85,7 @@ def _read_output(text: str, head: list[str], tail: list[str]) -> Reading:
         return failure(Voice.PROSE, opening, stated_status(opening))
     if _NO_ROWS.match(tail[-1]):
         return NOTHING
-    # A harness says after the output so far, in a note of its own, that the command has not ended.
-    notes = tail if is_short_message(text) else filter(_HARNESS_NOTE.match, tail)
-    return WAITING if any(map(says_still_working, notes)) else CONTENT
+    return WAITING if is_short_message(text) and any(map(says_still_working, tail)) else CONTENT
 
 
 def _ends_there(lines: list[str]) -> bool:

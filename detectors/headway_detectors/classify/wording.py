@@ -81,6 +81,7 @@ MALFORMED = pattern(r"""
     |unknown (?!error)\w|unrecognized|unsupported|cannot query field|ambiguous
     |(?:does not|doesn't) (?:exist|match)|(?:method|tool) [^|]{0,60}not found|no such (?:column|table|tool)
 """)
+BACKEND_FAILED = pattern(r"\b(?:data ?source|backend|upstream)\b|\bquery (?:\w+ )?(?:failed|error)")
 COMMAND_TIMEOUT = pattern(r"\bcommand\b.{0,300}\btimed out")
 DEFECT = pattern(r"""
     traceback|null ?pointer|null reference|\b(?:type|key|value|attribute|index|reference) error

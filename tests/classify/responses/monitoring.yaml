@@ -162,3 +162,11 @@ YAML record:
     status: failed
     error: token expired
     owner: wren
+failed query in words:
+  expect: upstream other
+  trap: true
+  body: 'Query error: the backend has been retired'
+failed query in an envelope:
+  expect: upstream other
+  trap: true
+  body: '{"status":"error","error":"query execution failed"}'

@@ -299,3 +299,10 @@ long command still at work:
     step 3
     step 4
     The command has run for 300 seconds and is still running.
+log of a command still at work:
+  expect: pending
+  trap: true
+  body: |-
+    2030-01-01 10:00:00 epoch 1
+    2030-01-01 10:04:00 epoch 2
+    [Process is still running]
