@@ -7,19 +7,21 @@ from contextlib import AsyncExitStack
 
 import pytest
 import uvloop
-from headway_proxy.engine import Engine
-from headway_proxy.server import running
 from yarl import URL
 
 from headway_proxy.config import Config
+from headway_proxy.engine import Engine, Forward
 from headway_proxy.messages import Request, Response
+from headway_proxy.server import running
 from tests.relay.wire import PATIENCE, Message, Origin, Peer, answer
 
 READ_LIMIT = 256 * 1024
 
 
 def pytest_asyncio_loop_factories(config, item):
-    """The relay handles transports directly, and the two loops differ there."""
+    """The relay handles transports directly, and the two loops differ there, but not over headers."""
+    if item.path.stem in ("test_addresses", "test_headers", "test_httpbin"):
+        return {"uvloop": uvloop.new_event_loop}
     return {"asyncio": asyncio.new_event_loop, "uvloop": uvloop.new_event_loop}
 
 
@@ -90,7 +92,7 @@ async def rig(monkeypatch, caplog):
 
     async def watched_before(engine, request):
         forward = await before(engine, request)
-        if hasattr(forward, "request"):
+        if isinstance(forward, Forward) and request.headers.get("Upgrade") != "websocket":
             rig.admitted.append(request)
         return forward
 

@@ -152,3 +152,10 @@ async def test_an_ambiguous_request_is_refused(rig, fields):
 async def test_a_transfer_coding_other_than_chunked_is_refused(rig):
     received = await rig.ask(request("/api/", "Transfer-Encoding: gzip, chunked", method="POST") + LAST_CHUNK)
     assert (received.status, rig.origin.peers) == (501, [])
+
+
+async def test_a_field_past_the_bound_is_an_error_of_its_sender(rig):
+    field = f"X-Long: {'x' * 70_000}"
+    assert (await rig.ask(request("/api/", field))).status == 400
+    _, received = await rig.call(request("/api/"), answer(field))
+    assert received.status == 502

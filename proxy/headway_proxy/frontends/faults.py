@@ -40,7 +40,7 @@ class Fault(Enum):
 
     def reply(self, upstream: str, headers: HeaderList = ()) -> Reply:
         # The exception's own text is left out: it can hold the URL, and a URL can hold a key.
-        code = "request_incomplete" if self is Fault.UPLOAD_BROKEN else f"upstream_{self.transport}"
+        code = "request-incomplete" if self is Fault.UPLOAD_BROKEN else f"upstream-{self.transport}"
         detail = f"The upstream '{upstream}' {self.predicate}."
         return problem_reply(self.status, code, detail, proxy_error=self.proxy_error, headers=headers)
 
