@@ -23,11 +23,11 @@ runs:
 
 # A profile, an upstream and a tool may each have a `limits` section with these same keys.
 limits:
-  sensitivity: balanced # Or patient, or strict. It gives every limit that no level sets by name.
+  sensitivity: balanced # Or patient, or strict: how soon a loop or a repeated failure halts.
 
-  # These two are commented out because setting them would override `sensitivity`.
-  # repeat_threshold: 6 # Identical fruitless calls that halt. The other loop limits scale with it.
-  # failure_cap: 7 # Times the same failure may come back before its tool is halted.
+  # Unset, these two follow `sensitivity`. The values are examples.
+  # repeat_threshold: 8 # Identical calls that halt, whatever their answer. Other loop limits scale with it.
+  # failure_cap: 10 # Times in a row that a tool may fail in the same way before it is halted.
 
   window: 100 # Steps that the detectors look back over, from 10 to 1000.
   credential_failures: 2 # Credential or credit failures in a row that stop an upstream.

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from headway_detectors.halts import Halt
+from headway_detectors.limits import Terms
 from headway_detectors.observation import Intent
-from headway_detectors.policy import Terms, gravest
+from headway_detectors.policy import gravest
 from headway_detectors.run import Entry, Refusals, RunState
 from headway_detectors.signals.budget import check_run_time
 from headway_detectors.steering import status_under
@@ -39,11 +40,15 @@ def record_refusal(state: RunState, intent: Intent, verdict: Verdict, terms: Ter
     now, halts = intent.started, with_budget_halt(state.halts, verdict, intent)
     refusals = _counted(state.refusals, verdict, now)
     is_narrow = verdict.scope in (Scope.CALLS, Scope.UPSTREAM)
-    if is_narrow and not terms.inferred and refusals.count >= _SLACK_FOR_REFUSALS * terms.limits.failure_cap:
+    if (
+        is_narrow
+        and not terms.inferred
+        and refusals.count >= _SLACK_FOR_REFUSALS * terms.limits.most_failures
+    ):
         verdict = Verdict(
             Decision.PAUSE if verdict.until else terms.limits.on_stuck,
             Reason.REFUSALS_IGNORED,
-            f"The agent kept sending calls that were refused for {verdict.reason}, and got nothing else done.",
+            f"The agent kept sending calls that were refused ({verdict.reason}) and did nothing else.",
             advice=verdict.advice,
             scope=Scope.RUN,
             until=verdict.until,

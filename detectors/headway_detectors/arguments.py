@@ -28,10 +28,12 @@ class Arguments(Struct, frozen=True):
     asked: list[tuple[str, str]]  # Named values, without positions, asides and comments.
     values: list[str]  # Every value, to recognise an echo.
     paged: bool  # It asks for a later part of something.
+    timed: bool  # It states a moment.
 
 
 def read_arguments(arguments: object, ignored: frozenset[str], now: float) -> Arguments:
-    sent, asked, remarks, values, paged = [], [], [], [], False
+    sent, asked, remarks, values = [], [], [], []
+    paged = timed = False
     for path, field, value in _named_values(arguments, ignored):
         values.append(value)
         moment = _moment(value) if value[:1] in "12" else None
@@ -39,6 +41,7 @@ def read_arguments(arguments: object, ignored: frozenset[str], now: float) -> Ar
             continue
         sent.append(f"{path}={value}")
         if moment:
+            timed = True
             asked.append((path, f"now{round((moment - now) / _SLIDE):+}"))
         elif field is ArgumentField.POSITION and _POSITION.fullmatch(value):
             paged = paged or value not in _FIRST_PAGE
@@ -50,7 +53,7 @@ def read_arguments(arguments: object, ignored: frozenset[str], now: float) -> Ar
             asked.append((path, _without_comments(unpaged) if " " in unpaged else unpaged))
     if remarks and not any(" " in value for _, value in asked):
         asked += remarks
-    return Arguments("\0".join(sorted(sent)), sorted(asked), values, paged)
+    return Arguments("\0".join(sorted(sent)), sorted(asked), values, paged, timed)
 
 
 def _named_values(arguments: object, ignored: frozenset[str]) -> Iterator[tuple[str, ArgumentField, str]]:

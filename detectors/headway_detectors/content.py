@@ -22,9 +22,18 @@ def cut_into_pieces(payload: Payload, ignored: frozenset[str], *, masked: bool =
         return [blake2s(payload.binary).hexdigest()]
     cutter = _Cutter(ignored, masked)
     if payload.is_json:
-        cutter.add_value("", payload.data, 0, listed=False)
+        data = payload.data
+        if isinstance(data, dict) and "jsonrpc" in data:
+            data = {**data, "id": None}  # It only numbers the request.
+        cutter.add_value("", data, 0, listed=False)
     else:
         cutter.add_lines(payload.text)
+    return cutter.pieces
+
+
+def cut_into_lines(text: str) -> list[str]:
+    cutter = _Cutter(frozenset(), masked=True)
+    cutter.add_lines(text)
     return cutter.pieces
 
 
@@ -38,7 +47,10 @@ class _Cutter:
         originals = text.split("\n")
         lines = mask_text(text).split("\n") if self._masked else originals
         is_listing = len(originals) == len(lines) >= _FEWEST_ROWS
+        last_bar = text.count("\n", 0, text.rfind("%|")) if "%|" in text else -1
         for index, whole_line in enumerate(lines):
+            if index < last_bar and "%|" in whole_line:
+                continue  # Which frames of a progress bar get printed is chance; only the last is a state.
             # A terminal shows only what follows the last carriage return.
             line = whole_line.rstrip().rpartition("\r")[2].lstrip()
             if is_listing and MASK in line and not _WORD_CHARACTER.search(line):

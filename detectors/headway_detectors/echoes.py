@@ -4,18 +4,25 @@ import re
 from urllib.parse import quote, quote_plus
 
 from headway_detectors.arguments import Arguments
+from headway_detectors.content import cut_into_lines
 from headway_detectors.masking import MASK, mask_numbers, mask_text
 
 _MOST_VALUES = 16
 _SHORTEST_TEXT = 4  # Shorter values turn up inside other words by chance.
 _LONGEST_TEXT = 2000
+_LONGEST_FILE = 20_000
 _MESSAGE_PIECES = 3  # A result of more pieces has a body, and only its first and last can be headings.
 _NUMBER = re.compile(r"[0-9]++")
 
 
 def without_echoes(pieces: list[str], arguments: Arguments) -> list[str]:
     """The pieces in the same order, with echoes masked."""
-    texts, numbers = _echoable(arguments.values[:_MOST_VALUES])
+    values = arguments.values[:_MOST_VALUES]
+    texts, numbers = _echoable(values)
+    if own_lines := {
+        line for value in values if "\n" in value for line in cut_into_lines(value[:_LONGEST_FILE])
+    }:
+        pieces = [MASK if piece in own_lines else piece for piece in pieces]
     whole = "\n".join(pieces)
     echoed = [text for text in texts if text in whole]
     if not pieces or not (echoed or numbers or arguments.paged):

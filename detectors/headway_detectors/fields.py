@@ -27,26 +27,30 @@ class ArgumentField(Enum):
 
 
 _RESULT_FIELDS = {
-    ResultField.DIAGNOSTICS: r"timings?|(query|execution|exec)_stat(istic)?s|response_metadata|rate_?limits?|tracing",
+    ResultField.DIAGNOSTICS: r"""
+        timings? | (query|execution|exec)_stat(istic)?s | response_metadata | rate_?limits? | tracing
+    """,
     ResultField.VOLATILE: r"""
         (.*_)?(request|req|trace|span|correlation|invocation|execution|call|ray|query|search|response)_?id
-      | trace(parent)? | p?pid | nonce | etag | rid | (.*_)?(cursor|(page|next|continuation|scroll|sync)_(token|id))
+      | trace(parent)? | p?pid | nonce | etag | rid | resource_version | (spill|artifact)_.*
+      | (.*_)?(cursor|(page|next|continuation|scroll|sync)_(token|id))
       | .*_at | (.*_)?(timestamp|ts) | now | (server|current|response|query|exec|execution|processing)_time
       | (.*_)?(elapsed|took|latency|uptime|duration)(_.*)? | .*_(ms|millis|us|ns) | age(_s|_seconds)?
-      | attempts? | retry_count | polls? | poll_count | resource_version | (spill|artifact)_.*
+      | attempts? | retry_count | polls? | poll_count
     """,
     ResultField.IDENTITY: r"(.*_)?(id|uuid|guid|uid|key|sha|hash|digest|name|path|url|arn)",
     ResultField.EXACT: r"(.*_)?(progress|percent|pct|fraction|lat|latitude|lon|lng|longitude|x|y|z)(_.*)?",
 }
 _ARGUMENT_FIELDS = {
     ArgumentField.THROWAWAY: r"""
-        _ | (.*_)?(nonce|signature) | idempotency_key | cache_?bust(er)? | attempt | retry(_count)? | x_amz_date
+        _ | (.*_)?(nonce|signature) | idempotency_key | cache_?bust(er)? | attempt | retry(_count)?
+      | x_amz_date
     """,
     ArgumentField.SENT_AT: r"timestamp | ts | now | (sent|requested)_at | (client|request)_time",
     ArgumentField.POSITION: r"""
-        page(_(no|num|number|index|token))? | offset | skip | cursor | marker | (.*_)?range | (start|end)_(line|index|at)
-      | (line|byte)_(start|end|offset) | (from|to|first|last)_line | lines? | (next|continuation)_(page_)?token
-      | starting_after | scroll_id
+        page(_(no|num|number|index|token))? | offset | skip | cursor | marker | (.*_)?range | lines?
+      | (start|end)_(line|index|at) | (line|byte)_(start|end|offset) | (from|to|first|last)_line
+      | (next|continuation)_(page_)?token | starting_after | scroll_id
     """,
     ArgumentField.ASIDE: r"""
         limit | (top_)?k | (max|num|n)_(results|items|lines|tokens) | per_page | page_size | timeout(_.*)?

@@ -7,7 +7,7 @@ FINGERPRINT_BYTES = 6
 
 
 class Fingerprinter:
-    """Fingerprints text for one run. Only equality of fingerprints matters, so no verdict depends on the key."""
+    """Fingerprints text for one run. Only their equality matters, so no verdict depends on the key."""
 
     __slots__ = ("_key",)
 

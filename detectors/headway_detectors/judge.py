@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from headway_detectors.admission import standing_verdict, with_budget_halt
 from headway_detectors.halts import Halt
-from headway_detectors.limits import Limits
+from headway_detectors.limits import Limits, Terms
 from headway_detectors.observation import Observation
 from headway_detectors.outcomes import Cause
-from headway_detectors.policy import Terms, decide, gravest, lapsing_if_inferred, with_failed_credentials
+from headway_detectors.policy import decide, gravest, lapsing_if_inferred, with_failed_credentials
 from headway_detectors.run import Entry, Refusals, RunState
 from headway_detectors.signals.base import Detector, Window
 from headway_detectors.signals.budget import check_progress, check_run_time, check_steps
@@ -23,7 +23,8 @@ from headway_detectors.states import Event, move
 from headway_detectors.steering import status_under
 from headway_detectors.steps import Grade, Lane, Step
 from headway_detectors.verdict import ALLOW, Reason, Verdict
-from headway_detectors.weighing import streak_of, weigh
+from headway_detectors.waste import stall_of, streak_of
+from headway_detectors.weighing import weigh
 
 DETECTORS: tuple[Detector, ...] = (
     detect_dead_credential,
@@ -51,7 +52,7 @@ def judge_step(
     """`used` holds, for each budget in turn, the steps counted against it with this one."""
     intent, now = observation.intent, observation.ended
     lane = state.lane(intent.lane)
-    step, learned = (None, []) if terms.exempt else _step(lane, observation, number)
+    step, learned = (None, []) if terms.exempt else _step(lane, observation, terms, number)
     halts = _after_a_new_credential(state.halts, observation, terms.limits) if state.halts else ()
     verdict = standing_verdict(halts, intent, terms, now) if halts else ALLOW
     if step and not verdict.halts:
@@ -80,8 +81,8 @@ def judge_step(
     )
 
 
-def _step(lane: Lane, observation: Observation, number: int) -> tuple[Step, list[bytes]]:
-    intent, weighing = observation.intent, weigh(lane, observation)
+def _step(lane: Lane, observation: Observation, terms: Terms, number: int) -> tuple[Step, list[bytes]]:
+    intent, weighing = observation.intent, weigh(lane, observation, terms)
     step = Step(
         number=number,
         attempt=lane.attempt_of(intent.started),
@@ -96,6 +97,7 @@ def _step(lane: Lane, observation: Observation, number: int) -> tuple[Step, list
         classification=observation.classification,
         grade=weighing.grade,
         waste=weighing.waste,
+        weak=weighing.weak,
         wording=weighing.wording,
     )
     if observation.classification.transient:
@@ -112,9 +114,8 @@ def _window(lane: Lane, step: Step, limits: Limits) -> Window | None:
         return None
     steps = [*lane.steps[1 - limits.window :], step]
     quiet_steps = lane.quiet_steps + (step.grade is Grade.QUIET)
-    return Window(
-        step, steps, streak_of(steps, lane.progress_attempt), quiet_steps, lane.wait_after(step), limits
-    )
+    streak, stall = streak_of(steps, lane.progress_attempt), stall_of(steps, lane.success_attempt)
+    return Window(step, steps, streak, stall, quiet_steps, lane.wait_after(step), limits)
 
 
 def _after_a_new_credential(

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from msgspec import Struct
+
 from headway_detectors.verdict import Decision, Scope
 
 
@@ -10,6 +12,9 @@ class Sensitivity(StrEnum):
     PATIENT = "patient"
     BALANCED = "balanced"
     STRICT = "strict"
+
+
+_PATIENCE = {Sensitivity.PATIENT: 6, Sensitivity.BALANCED: 3, Sensitivity.STRICT: 2}
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,9 +30,10 @@ class Budget:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
+    sensitivity: Sensitivity = Sensitivity.BALANCED
     window: int = 100  # Steps that the detectors look back over.
-    repeat_threshold: int = 6  # Identical fruitless calls that halt; the other loop limits scale with it.
-    failure_cap: int = 7  # Times the same failure may come back before its tool is halted.
+    repeat_threshold: int | None = None  # Identical calls that halt. Unset, it depends on the kind of answer.
+    failure_cap: int | None = None  # Like failures in a row that halt a tool. Unset, it follows sensitivity.
     credential_failures: int = 2  # Credential or credit failures in a row that stop an upstream.
     max_quiet_steps: int = 1000  # New actions in a row that may get only a familiar acknowledgement.
     max_wait: float = 3600.0  # How long a job that is polled often may stay pending with no change.
@@ -35,9 +41,19 @@ class Limits:
     on_stuck: Decision = Decision.STOP  # Or PAUSE.
     budgets: tuple[Budget, ...] = ()
 
+    @property
+    def patience(self) -> int:
+        """The repeats of a fully answered call that halt. Every other loop limit is a multiple of it."""
+        return self.repeat_threshold - 1 if self.repeat_threshold else _PATIENCE[self.sensitivity]
 
-PRESETS = {
-    Sensitivity.PATIENT: Limits(repeat_threshold=9, failure_cap=11),
-    Sensitivity.BALANCED: Limits(),
-    Sensitivity.STRICT: Limits(repeat_threshold=4, failure_cap=5),
-}
+    @property
+    def most_failures(self) -> int:
+        return self.failure_cap or 2 * _PATIENCE[self.sensitivity] + 1
+
+
+class Terms(Struct, frozen=True):
+    """The terms on which one call is judged."""
+
+    limits: Limits = Limits()
+    inferred: bool = False  # Nobody stated the run's id, so it may span many tasks and agents.
+    exempt: bool = False

@@ -9,13 +9,13 @@ MASK = "\N{OBJECT REPLACEMENT CHARACTER}"
 
 _TIME_UNITS = (
     r"(?:[nuµm]?s|secs?|mins?|hrs?|(?:milli|micro|nano)?seconds?|minutes?|hours?"
-    r"|(?:it|[kKMG]?i?[bB]|[a-z]{3,10})/s(?:ec)?|s/[a-z]{2,6})"
+    r"|(?:[kKMG]?i?[bB]|[a-z]{2,10})/s(?:ec)?|s/[a-z]{2,6})"
 )
 _VOLATILE = re.compile(
     rf"""
     (?<![0-9A-Za-z]) (?=[A-Za-z_-]{{0,24}}+\d) (?:
         \d{{4}}[-/]\d\d[-/]\d\d[T\ _]\d\d[:-]\d\d (?:[:-]\d\d(?:[.,]\d++)?)? (?:Z|\ ?[+-]\d\d:?\d\d)?
-      | \d{{1,2}}:\d\d:\d\d (?:[.,]\d++)?
+      | (?:\d{{1,2}}:\d\d:|(?<=_)\d\d-\d\d-)\d\d (?:[.,]\d++)?
       | \d\d:\d\d<[\d:?]++                                              # a progress bar's elapsed<left
       | [0-9a-fA-F]{{8}} (?:-[0-9a-fA-F]{{4}}){{3}} -[0-9a-fA-F]{{12}}
       | 0x[0-9a-fA-F]{{6,}}+
@@ -31,17 +31,17 @@ _VOLATILE = re.compile(
 _LABELLED_ID = re.compile(
     r"""
     (?<![a-z])
-    ( (?:request|req|trace|span|correlation|transaction|ray|call|invocation)[\ _-]?id
+    ( (?:process|request|req|trace|span|correlation|transaction|ray|call|invocation)[\ _-]?id
     | incident | pid | nonce | attempt | retry | trace | ref(?:erence)? | elapsed | took | cursor )
     ["']?[\ :=\#]{1,3}["']? (?=[A-Za-z_-]{0,24}+\d) [\w.-]++
     """,
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
 _LABEL_STEMS = ("id", "nonce", "attempt", "retry", "trace", "ref", "elapsed", "took", "cursor")
-_TEMPORARY_NAME = re.compile(r"(/tmp[/.]?(?:tmp\.?)?)(?<=[p.])\w{6,10}+")
+_TEMPORARY_NAME = re.compile(r"(/tmp/(?:tmp\.?|(?:[a-z]{2,12}-){1,4}))(?:\w{8}|\w{10})(?!\w)")
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b]*+\x07?)")
 _SOURCE_POSITION = re.compile(
-    r"(?:\b[Ll]ine |\bIn ?\[|(?<=[A-Za-z]):|\bipython-input-)\d++(?::\d++)?|^[-> ]*+\d++ ", re.M
+    r"(?:\b[Ll]ine |\bIn ?\[|(?<=[A-Za-z]):|\bipython-input-)\d++(?::\d++)?|^[-> ]*+\d++ |(?<=\bid=)\S++"
 )
 _DIGIT = re.compile(r"[0-9]")
 _HEX = re.compile(r"[0-9a-f]++|[0-9A-F]++")
@@ -63,8 +63,8 @@ def mask_text(text: str) -> str:
     return _VOLATILE.sub(_replacement, text)
 
 
-def mask_source_positions(text: str) -> str:
-    """Hide line and column numbers: an error that has only moved is the same error."""
+def mask_failure(text: str) -> str:
+    """Hide line numbers and the failure's own id: an error that has only moved is the same error."""
     return _SOURCE_POSITION.sub(MASK, text)
 
 

@@ -3,9 +3,9 @@
 import heapq
 import re
 import zlib
-from collections.abc import Callable
 from enum import Enum, auto
 from functools import partial
+from typing import Protocol
 
 from msgspec import Struct
 
@@ -16,7 +16,7 @@ from headway_detectors.content import cut_into_pieces
 from headway_detectors.echoes import without_echoes
 from headway_detectors.embedding import Embedder, embed
 from headway_detectors.fingerprints import Fingerprinter
-from headway_detectors.masking import mask_source_positions
+from headway_detectors.masking import mask_failure
 from headway_detectors.outcomes import Classification, Outcome
 from headway_detectors.receipts import is_acknowledgement, without_receipt_numbers
 from headway_detectors.wording import Question, has_free_text, sketch_question
@@ -38,6 +38,10 @@ class Form(Enum):
     BRIEF = auto()
     FULL = auto()
     UNREAD = auto()
+
+
+class QuestionSketcher(Protocol):
+    def __call__(self, *, with_meaning: bool) -> Question: ...
 
 
 class Intent(Struct, frozen=True):
@@ -62,9 +66,11 @@ class Observation(Struct, frozen=True):
     pieces: list[bytes]  # Lines and records, or a sample of them.
     echo_free_pieces: list[bytes]  # The same pieces, with the call's own words masked.
     sampled: bool
-    is_conversation: bool  # Free text was answered with a short remark.
+    moved: bool  # The call states a later page or a moment.
+    has_free_text: bool  # In the call.
+    is_remark: bool  # The answer is a sentence or two of plain words.
     progress_hint: bool | None
-    sketch_question: Callable[[], Question]  # Costly, so it is left to the calls that need it.
+    sketch_question: QuestionSketcher  # Costly, so it is left to the calls that need it.
 
 
 class Observer:
@@ -119,7 +125,9 @@ class Observer:
             pieces=prints,
             echo_free_pieces=prints if echo_free is pieces else fingerprinter.of_each(echo_free),
             sampled=sampled,
-            is_conversation=bool(remark) and has_free_text(asked),
+            moved=self._arguments.paged or self._arguments.timed,
+            has_free_text=has_free_text(asked),
+            is_remark=bool(remark),
             progress_hint=result.progress_hint,
             sketch_question=partial(
                 sketch_question, self._tool, asked, remark, fingerprinter, self._embedder
@@ -133,7 +141,7 @@ class Observer:
             return []  # Whatever surrounds an empty answer, it says "nothing here".
         pieces = cut_into_pieces(payload, self._rules.ignore_fields)
         if classification.failed:
-            return [mask_source_positions(piece) for piece in pieces] or [f"failed {result.status}"]
+            return [mask_failure(piece) for piece in pieces] or [f"failed {result.status}"]
         if result.status not in (None, 200) or not pieces:
             # A range, a redirect or a HEAD says what it has to say in its headers.
             pieces += [

@@ -2,25 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from headway_detectors.halts import Halt
-from headway_detectors.limits import Limits
+from headway_detectors.limits import Limits, Terms
 from headway_detectors.observation import WIRE, Intent
 from headway_detectors.signals.base import Level, Reach, Signal
 from headway_detectors.steps import Grade, Step
 from headway_detectors.verdict import ALLOW, SEVERITY, Decision, Scope, Verdict
 
 _MOST_EVIDENCE = 12
-
-
-class Terms(Struct, frozen=True):
-    """The terms on which one call is judged."""
-
-    limits: Limits = Limits()
-    inferred: bool = False  # Nobody stated the run's id, so it may span many tasks.
-    exempt: bool = False
 
 
 def gravest(verdicts: Iterable[Verdict]) -> Verdict:
@@ -57,7 +48,7 @@ def lapsing_if_inferred(verdict: Verdict, terms: Terms, now: float) -> Verdict:
 
 def with_failed_credentials(halt: Halt, failed: Sequence[bytes], limits: Limits) -> Halt:
     """Each failure uses up a try. At the cap no credential gets another."""
-    return replace(halt, failed_credentials=tuple(failed) if len(failed) < limits.failure_cap else ())
+    return replace(halt, failed_credentials=tuple(failed) if len(failed) < limits.most_failures else ())
 
 
 def _halt(signal: Signal, verdict: Verdict, intent: Intent, terms: Terms) -> Halt:

@@ -5,29 +5,47 @@ import re
 from headway_detectors.masking import MASK
 
 _LONGEST = 300  # Characters; a longer answer has content of its own.
+_LONGEST_NOD = 80
 _CREATED = 201
 _ACKNOWLEDGING_STATUSES = frozenset({_CREATED, 204})
 
-_MADE = r"created|sent|(?:en)?queued|filed|submitted|posted|added|inserted|scheduled|booked|placed|opened|recorded"
-_DONE = r"ok(?:ay)?|true|none|null|done|ack\w*|accepted|success\w*|saved|stored|written|\w{3,12}ed"
-_RECEIPT = re.compile(rf"\b(?:{_MADE})\b|(?:\b|_)(?:id|ref|receipt|confirmation|ticket)=", re.I)
-_ACKNOWLEDGEMENT = re.compile(rf"\b(?:{_MADE}|{_DONE})\b", re.I)
-_COUNT_OR_NUMBER = re.compile(
-    r"(?P<count>\d++ ?(?:of|/) ?\d++|\d++ ?%|\b(?:remaining|left|waiting|pending|progress)\W{1,2}\d++"
-    r"|\d++ (?:remaining|left|to go))|(?<![\w-])[\w-]*?\d[\w-]*+"
+_MADE = (
+    r"created|sent|(?:en)?queued|filed|submitted|posted|added|inserted|scheduled|booked|placed|opened"
+    r"|recorded|raised|logged|issued|registered|delivered|published|accepted|saved"
 )
+_DONE = r"ok(?:ay)?|true|none|null|done|ack\w*|success\w*|written|[a-z]{3,12}ed"
+_MAKING = re.compile(rf"\b(?:{_MADE})\b", re.IGNORECASE)
+_CONFIRMING = re.compile(rf"\b(?:{_MADE}|{_DONE})\b", re.IGNORECASE)
+_SILENCE = re.compile(r"(?:\s|</?\w++>|(?<=>)0(?=<))*+")  # Nothing, or tags around nothing but a zero status.
+_DATA = re.compile(r"[0-9/\\(\[]|\w\.\w")
+_ID_FIELD = re.compile(
+    r"((?:\b|_|(?<=[a-z])(?=Id))(?i:id|ref|reference|receipt|confirmation|ticket|number|no)(?:=|: ))[^\s,]++"
+)
+# Not a count: those are followed by what they count, or by their total, or are the value of a field.
+_SERIAL_NUMBER = re.compile(
+    r"(?<![\w-])[A-Za-z]{1,8}+[-_]?\d[\w-]*+"
+    r"|(?<![\w=/.-])(?<!of )\d++(?![%/]| ?(?:of|/) ?\d| (?:[a-z]++(?<=[^au]s)|left|more))"
+)
+_NUMBER = re.compile(r"[0-9]++")
 
 
 def is_acknowledgement(answer: str, status: int | None) -> bool:
-    if not answer or status in _ACKNOWLEDGING_STATUSES:
+    if status in _ACKNOWLEDGING_STATUSES or _SILENCE.fullmatch(answer):
         return True
-    return len(answer) <= _LONGEST and answer.count("\n") < 2 and bool(_ACKNOWLEDGEMENT.search(answer))
+    if len(answer) > _LONGEST or answer.count("\n") > 1:
+        return False
+    # In any language, a few words with no number or path in them are a nod rather than data.
+    is_nod = len(answer) <= _LONGEST_NOD and "\n" not in answer and not _DATA.search(answer)
+    return is_nod or bool(_CONFIRMING.search(answer))
 
 
 def without_receipt_numbers(answer: str, status: int | None) -> str:
     """Mask what numbers a receipt, since filing one thing twice gets two numbers. Counts of work stay."""
-    if len(answer) > _LONGEST * (8 if status == _CREATED else 1):
+    if status == _CREATED:
+        return _NUMBER.sub(MASK, answer)
+    if len(answer) > _LONGEST or answer.count("\n") > 2:
         return answer
-    if status != _CREATED and (answer.count("\n") > 2 or not _RECEIPT.search(answer)):
+    if not (_MAKING.search(answer) or answer.count("=") <= 2 or "=True" in answer):
         return answer
-    return _COUNT_OR_NUMBER.sub(lambda found: found["count"] or MASK, answer)
+    answer = _ID_FIELD.sub(rf"\1{MASK}", answer)
+    return _SERIAL_NUMBER.sub(MASK, answer) if _MAKING.search(answer) else answer

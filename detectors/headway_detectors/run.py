@@ -82,7 +82,9 @@ class RunState(Struct, array_like=True):
             self.refusals = entry.refusals
 
     def _append(self, entry: Entry, step: Step) -> None:
-        lane = self.lanes[entry.lane] = self.lanes.pop(entry.lane, None) or Lane()
+        lane = self.lane(entry.lane)
+        self.lanes.pop(entry.lane, None)  # To the end, so that the longest idle is dropped first.
+        self.lanes[entry.lane] = lane
         if len(self.lanes) > _MOST_LANES:
             del self.lanes[next(iter(self.lanes))]
         lane.append(step, entry.window)

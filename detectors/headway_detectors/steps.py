@@ -1,4 +1,4 @@
-"""A judged step, and the window of them that a lane keeps. Both are stored: new fields go last, with defaults."""
+"""A judged step, and the lane that keeps a window of them. They are stored: new fields go last."""
 
 from enum import StrEnum
 
@@ -25,6 +25,7 @@ class Grade(StrEnum):
     STALE = "stale"  # A different call, and nothing new.
 
 
+FRESH = frozenset({Grade.QUIET, Grade.WAIT, Grade.HASTY})  # Something may have changed unseen.
 FRUITLESS = frozenset({Grade.REPEAT, Grade.REWORDED, Grade.STALE})
 
 
@@ -42,6 +43,7 @@ class Step(Struct, frozen=True, array_like=True, gc=False):
     classification: Classification
     grade: Grade
     waste: float = 0.0  # From 0 to 1: how strongly a fruitless step suggests a loop.
+    weak: bool = False  # Its waste can hasten a halt but never make one.
     wording: Wording | None = None
 
     def same_tool(self, other: "Step") -> bool:
@@ -66,8 +68,9 @@ class Lane(Struct, array_like=True):
     attempt_size: int = 0
     attempt_answered: float = 0.0
     progress_attempt: int = 0  # The latest attempt that brought progress.
-    quiet_steps: int = 0  # Since then.
-    wait: Wait | None = None  # Since then.
+    success_attempt: int = 0  # The latest whose progress was not a new failure.
+    quiet_steps: int = 0  # Since the last progress.
+    wait: Wait | None = None  # Since the last progress.
 
     def attempt_of(self, started: float) -> int:
         """Measured against the attempt's first answer alone, so that overlapping calls never chain."""
@@ -90,6 +93,8 @@ class Lane(Struct, array_like=True):
         self.count += 1
         if step.grade is Grade.PROGRESS:
             self.progress_attempt, self.quiet_steps = step.attempt, 0
+            if not step.classification.failed:
+                self.success_attempt = step.attempt
         elif step.grade is Grade.QUIET:
             self.quiet_steps += 1
         # A wide fan-out must not push the attempts before it out of the window.

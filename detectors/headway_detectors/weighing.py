@@ -4,20 +4,20 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from headway_detectors.likeness import (
+    got_a_like_answer,
+    is_close_in_meaning,
+    is_next_of_a_list,
+    only_adds_words,
+    reuses_its_words,
+)
+from headway_detectors.limits import Terms
 from headway_detectors.observation import Form, Observation
 from headway_detectors.outcomes import Cause, Outcome
 from headway_detectors.pacing import is_fair_poll, is_fair_retry, transient_failures
-from headway_detectors.steps import FRUITLESS, Grade, Lane, Step
+from headway_detectors.steps import FRESH, Grade, Lane, Step
+from headway_detectors.waste import streak_of, waste_of_a_repeat, waste_of_a_second_look, waste_of_a_variant
 from headway_detectors.wording import Question, Wording
-
-_FULL = 1.0
-# An action that may work unseen, such as a key press, or a look after a long pause. With the default
-# threshold this weight halts an exact loop at its tenth call, the latest that Headway promises.
-_DOUBTFUL = 0.56
-_SECOND_LOOK = 0.25  # Going back to something once is ordinary, as after the agent's context is compacted.
-_LONG_PAUSE = 60.0
-_FRESH_STEPS_THAT_END_A_STREAK = 3
-_FRESH = frozenset({Grade.QUIET, Grade.WAIT, Grade.HASTY})
 
 
 class Weighing(Struct, frozen=True):
@@ -25,39 +25,29 @@ class Weighing(Struct, frozen=True):
     waste: float = 0.0
     wording: Wording | None = None
     learned: Sequence[bytes] = ()  # Fingerprints to remember besides the result's own.
+    weak: bool = False
 
 
-def streak_of(steps: Sequence[Step], progress_attempt: int) -> list[Step]:
-    """The fruitless steps since the last progress, oldest first.
-
-    A few new actions or waits end it too, or the odd duplicate in a long batch would add up to a halt.
-    """
-    streak, fresh = [], 0
-    for step in reversed(steps):
-        fresh += step.grade in _FRESH
-        if step.attempt <= progress_attempt or fresh == _FRESH_STEPS_THAT_END_A_STREAK:
-            break
-        if step.grade in FRUITLESS:
-            streak.append(step)
-    return streak[::-1]
-
-
-def weigh(lane: Lane, observation: Observation) -> Weighing:
+def weigh(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
     classification = observation.classification
     if observation.progress_hint:
         return Weighing(Grade.PROGRESS)
     if classification.transient:
-        return Weighing(_retry_grade(lane, observation))
+        return Weighing(_grade_retry(lane, observation))
     is_repeat = observation.exchange in lane.seen
     if not is_repeat and observation.progress_hint is None and _has_news(lane, observation):
-        return _weigh_news(lane, observation)
+        return _weigh_news(lane, observation, terms)
     if classification.outcome is Outcome.PENDING:
-        return Weighing(_poll_grade(lane, observation))
+        return Weighing(_grade_poll(lane, observation))
     if is_repeat:
-        return _weigh_repeat(lane, observation)
+        return _weigh_repeat(lane, observation, terms)
     if observation.progress_hint is False:
-        return Weighing(Grade.STALE, _FULL)
-    return _weigh_familiar(lane, observation)
+        return Weighing(Grade.STALE, waste_of_a_variant(observation, terms.limits))
+    if observation.form is Form.UNREAD or observation.sampled:
+        return Weighing(Grade.QUIET)  # What was not read may have been new.
+    if observation.intent.question in lane.seen:
+        return _weigh_old_question(lane, observation, terms)
+    return _weigh_new_question(lane, observation, terms)
 
 
 def _has_news(lane: Lane, observation: Observation) -> bool:
@@ -69,112 +59,106 @@ def _has_news(lane: Lane, observation: Observation) -> bool:
     return observation.intent.call in seen
 
 
-def _weigh_news(lane: Lane, observation: Observation) -> Weighing:
-    if not observation.is_conversation:
+def _weigh_news(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
+    """New words are progress, unless both sides of a conversation only say again what they have said."""
+    if not observation.has_free_text or observation.form is Form.UNREAD:
         return Weighing(Grade.PROGRESS)
-    question = observation.sketch_question()
-    wording, learned = question.wording, [question.subject, *question.names]
-    is_paraphrase = (
-        wording is not None
-        and observation.intent.question not in lane.seen
-        and _grade_question(lane, observation, question) is Grade.REWORDED
-        and any(
-            wording.means_the_same(earlier) and wording.got_the_same_answer(earlier)
-            for earlier in _earlier_wordings(lane, observation)
-        )
-    )
-    return (
-        Weighing(Grade.REWORDED, _FULL, wording, learned)
-        if is_paraphrase
-        else Weighing(Grade.PROGRESS, 0.0, wording, learned)
-    )
+    question, grade = observation.sketch_question(with_meaning=observation.is_remark), Grade.PROGRESS
+    if observation.is_remark and (wording := question.wording) and not _names_something_new(lane, question):
+        earlier = _earlier_wordings(lane, observation, wording)
+        if is_close_in_meaning(wording, earlier) and got_a_like_answer(wording, earlier):
+            grade = _grade_rewording(wording, earlier, is_answer=True)
+    return _weighed(grade, question, observation, terms)
 
 
-def _retry_grade(lane: Lane, observation: Observation) -> Grade:
+def _grade_retry(lane: Lane, observation: Observation) -> Grade:
     intent = observation.intent
     attempt = lane.attempt_of(intent.started)
-    failures = [
-        step
-        for step in transient_failures(lane.steps, intent.upstream, intent.tool)
-        if step.attempt < attempt
-    ]
+    series = transient_failures(lane.steps, intent.upstream, intent.tool)
+    failures = [step for step in series if step.attempt < attempt]
     return Grade.WAIT if not failures or is_fair_retry(failures, intent) else Grade.HASTY
 
 
-def _poll_grade(lane: Lane, observation: Observation) -> Grade:
+def _grade_poll(lane: Lane, observation: Observation) -> Grade:
     previous = _previous_same_call(lane, observation)
     if previous is None and observation.intent.question not in lane.seen:
         return Grade.QUIET
     return Grade.WAIT if previous is None or is_fair_poll(previous, observation.intent) else Grade.HASTY
 
 
-def _weigh_repeat(lane: Lane, observation: Observation) -> Weighing:
+def _weigh_repeat(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
     previous = _previous_same_call(lane, observation)
-    if previous and any(step.grade in _FRESH and step.attempt > previous.attempt for step in lane.steps):
+    if previous and any(step.grade in FRESH and step.attempt > previous.attempt for step in lane.steps):
         return Weighing(Grade.CHECK)
-    after_long_pause = previous is not None and observation.intent.started - previous.ended >= _LONG_PAUSE
-    doubtful = observation.form is Form.ACKNOWLEDGEMENT or (
-        after_long_pause and not observation.classification.failed
-    )
-    return Weighing(
-        Grade.REPEAT, min(_waste_of_asking_again(lane, observation), _DOUBTFUL if doubtful else _FULL)
-    )
+    if _is_second_look(lane, observation):
+        return Weighing(Grade.REPEAT, waste_of_a_second_look(terms.limits), weak=True)
+    pause = observation.intent.started - previous.ended if previous else 0.0
+    return Weighing(Grade.REPEAT, waste_of_a_repeat(observation, pause, terms.limits, shared=terms.inferred))
 
 
-def _weigh_familiar(lane: Lane, observation: Observation) -> Weighing:
-    """A call that the lane has not seen, with an answer that it has."""
+def _weigh_old_question(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
+    """Only the page, a time or a comment has changed, and the answer holds nothing new."""
+    if observation.moved and observation.form in (Form.ACKNOWLEDGEMENT, Form.RECEIPT):
+        return Weighing(Grade.QUIET)  # Such as the next part of an upload.
+    if _is_second_look(lane, observation):
+        return Weighing(Grade.STALE, waste_of_a_second_look(terms.limits), weak=True)
+    return Weighing(Grade.STALE, waste_of_a_variant(observation, terms.limits))
+
+
+def _weigh_new_question(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
+    """The answer is familiar, so all depends on whether the question is really another."""
     form, classification = observation.form, observation.classification
-    if form in (Form.ACKNOWLEDGEMENT, Form.RECEIPT, Form.UNREAD) or observation.sampled:
-        return Weighing(Grade.QUIET)
-    if observation.intent.question in lane.seen:
-        return Weighing(Grade.STALE, _waste_of_asking_again(lane, observation))
-    question = observation.sketch_question()
-    learned = [question.subject, *question.names]
-    grade = _grade_question(lane, observation, question)
-    if classification.failed and classification.cause is not Cause.RESOURCE and grade is not Grade.REWORDED:
-        return Weighing(Grade.STALE, _SECOND_LOOK, question.wording, learned)
-    if grade is Grade.PROGRESS and form is Form.FULL:
-        grade = Grade.QUIET
-    return Weighing(grade, _FULL if grade is Grade.REWORDED else 0.0, question.wording, learned)
+    is_action = form in (Form.ACKNOWLEDGEMENT, Form.RECEIPT)
+    question = observation.sketch_question(with_meaning=not is_action)
+    # A short answer to a distinct question is news even if it was heard before; a long one hardly is.
+    grade = Grade.PROGRESS if form in (Form.NOTHING, Form.BRIEF) else Grade.QUIET
+    if wording := question.wording:
+        earlier = _earlier_wordings(lane, observation, wording)
+        if only_adds_words(wording, earlier):
+            grade = Grade.REWORDED
+        elif is_close_in_meaning(wording, earlier) and not _names_something_new(lane, question):
+            grade = _grade_rewording(wording, earlier, is_answer=form is Form.BRIEF)
+    if grade is Grade.REWORDED or classification.cause in (None, Cause.RESOURCE, Cause.CHALLENGE):
+        return _weighed(grade, question, observation, terms)
+    if question.subject in lane.seen:
+        return _weighed(Grade.STALE, question, observation, terms)
+    # An old failure about a new subject may be one bad record in a batch; the failure cap counts those.
+    return Weighing(Grade.STALE, waste_of_a_second_look(terms.limits), wording, question.names, weak=True)
 
 
-def _grade_question(lane: Lane, observation: Observation, question: Question) -> Grade:
-    """Progress for a distinct question, quiet for what may be the next item of a list, else reworded."""
-    wording = question.wording
-    if wording is None or any(name not in lane.seen for name in (question.subject, *question.names)):
-        return Grade.PROGRESS
-    earlier = _earlier_wordings(lane, observation)
-    if not any(map(wording.means_the_same, earlier)):
-        return Grade.PROGRESS
-    if any(map(wording.slot_filled_since, earlier[-2:])):
+def _weighed(grade: Grade, question: Question, observation: Observation, terms: Terms) -> Weighing:
+    waste = waste_of_a_variant(observation, terms.limits) if grade in (Grade.REWORDED, Grade.STALE) else 0.0
+    return Weighing(grade, waste, question.wording, question.names)
+
+
+def _grade_rewording(wording: Wording, earlier: Sequence[Wording], *, is_answer: bool) -> Grade:
+    """Texts that get a real, brief answer, as from a labelling tool, may just share a topic."""
+    if is_next_of_a_list(wording, earlier) or (is_answer and not reuses_its_words(wording, earlier)):
         return Grade.QUIET
-    used = {word for other in earlier for word in other.word_list()}
-    return (
-        Grade.QUIET if any(wording.slot_filled_since(other) - used for other in earlier) else Grade.REWORDED
-    )
+    return Grade.REWORDED
 
 
-def _earlier_wordings(lane: Lane, observation: Observation) -> list[Wording]:
-    intent = observation.intent
+def _names_something_new(lane: Lane, question: Question) -> bool:
+    return any(name not in lane.seen for name in question.names)
+
+
+def _earlier_wordings(lane: Lane, observation: Observation, wording: Wording) -> list[Wording]:
+    call = observation.intent.call
     return [
         step.wording
         for step in lane.steps
-        if step.wording and step.upstream == intent.upstream and step.tool == intent.tool
+        if step.wording and step.wording.subject == wording.subject and step.call != call
     ]
 
 
 def _previous_same_call(lane: Lane, observation: Observation) -> Step | None:
-    intent = observation.intent
-    attempt = lane.attempt_of(intent.started)
-    return next(
-        (step for step in reversed(lane.steps) if step.call == intent.call and step.attempt < attempt), None
-    )
+    call, attempt = observation.intent.call, lane.attempt_of(observation.intent.started)
+    return next((step for step in reversed(lane.steps) if step.call == call and step.attempt < attempt), None)
 
 
-def _waste_of_asking_again(lane: Lane, observation: Observation) -> float:
-    question = observation.intent.question
-    just_asked = bool(lane.steps) and lane.steps[-1].question == question
-    again = just_asked or any(
-        step.question == question for step in streak_of(lane.steps, lane.progress_attempt)
-    )
-    return _FULL if again else _SECOND_LOOK
+def _is_second_look(lane: Lane, observation: Observation) -> bool:
+    """Whether the agent has been elsewhere since it asked this, and has not yet asked it again in vain."""
+    question, attempt = observation.intent.question, lane.attempt_of(observation.intent.started)
+    just_before = [step for step in lane.steps[-1:] if step.attempt < attempt]
+    recent = (*just_before, *streak_of(lane.steps, lane.progress_attempt))
+    return not any(step.question == question and step.attempt < attempt for step in recent)

@@ -13,9 +13,10 @@ from msgspec.structs import replace
 
 from headway_detectors.calls import Result
 from headway_detectors.fingerprints import Fingerprinter
+from headway_detectors.limits import Terms
 from headway_detectors.observation import Observation, Observer
 from headway_detectors.outcomes import Classification, Outcome, Transport
-from headway_detectors.policy import Terms, gravest
+from headway_detectors.policy import gravest
 from headway_detectors.run import RunState
 from headway_detectors.states import Event
 from headway_detectors.verdict import ALLOW, Verdict
@@ -158,7 +159,7 @@ class Engine:
     async def _judge_reported(
         self, run: RunId, profile: str | None, reading: Reading, fingerprinter: Fingerprinter, now: float
     ) -> Verdict:
-        verdicts = []
+        verdicts: list[Verdict] = []
         for step in reading.steps:
             policy = self._policies.for_call(profile, reading.request.upstream, [step.call.tool])
             started = now - _JUST_BEFORE if step.parallel else now

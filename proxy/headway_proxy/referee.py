@@ -6,8 +6,9 @@ from msgspec import Struct
 
 from headway_detectors.admission import admission_verdict, record_refusal
 from headway_detectors.judge import judge_step
+from headway_detectors.limits import Terms
 from headway_detectors.observation import Intent, Observation
-from headway_detectors.policy import Terms, gravest
+from headway_detectors.policy import gravest
 from headway_detectors.run import Entry, RunState
 from headway_detectors.signals.budget import check_steps
 from headway_detectors.states import Event

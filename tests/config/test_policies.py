@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headway_detectors.classify import ToolRules
-from headway_detectors.limits import PRESETS, Budget, Limits, Sensitivity
+from headway_detectors.limits import Budget, Limits, Sensitivity
 from headway_detectors.verdict import Decision, Scope
 from headway_proxy.config import Config, Mode, Policies
 
@@ -43,7 +43,9 @@ def test_with_no_settings_the_judge_has_its_own_defaults():
     assert (policy.exempt, policy.tool_name, policy.trusted) == (False, None, False)
 
 
-@pytest.mark.parametrize("key", sorted({field.name for field in fields(Limits)} - {"budgets", "on_stuck"}))
+@pytest.mark.parametrize(
+    "key", sorted({field.name for field in fields(Limits)} - {"budgets", "on_stuck", "sensitivity"})
+)
 def test_every_limit_of_the_judge_can_be_set(key):
     policies = Policies(Config.model_validate({"limits": {key: 37}}))
     assert getattr(policies.for_call(None, "any", []).limits, key) == 37
@@ -52,7 +54,12 @@ def test_every_limit_of_the_judge_can_be_set(key):
 def test_each_level_overrides_only_the_keys_it_sets(load):
     policy = Policies(load(LAYERED)).for_call("night", "crm", ["POST /emails"])
     assert replace(policy.limits, budgets=()) == replace(
-        PRESETS[Sensitivity.STRICT], failure_cap=3, max_wait=120, cool_down=180, window=70, on_stuck="pause"
+        Limits(sensitivity=Sensitivity.STRICT),
+        failure_cap=3,
+        max_wait=120,
+        cool_down=180,
+        window=70,
+        on_stuck="pause",
     )
     assert policy.limits.on_stuck is Decision.PAUSE
     assert (policy.mode, policy.tool_name, policy.trusted) == (Mode.OBSERVE, "email", True)

@@ -70,7 +70,7 @@ def test_defaults_yaml_changes_nothing(load):
 
 @pytest.mark.parametrize("key", [field.name for field in fields(Limits) if field.name != "budgets"])
 def test_defaults_yaml_gives_the_judges_own_limits(load, key):
-    assert getattr(load(UNCOMMENTED_DEFAULTS).limits, key) == getattr(Limits(), key)
+    assert getattr(load(DEFAULTS).limits, key) == getattr(Limits(), key)
 
 
 def test_defaults_yaml_shows_every_setting_at_its_default(load):

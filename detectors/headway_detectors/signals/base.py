@@ -8,6 +8,7 @@ from msgspec import Struct
 from headway_detectors.limits import Limits
 from headway_detectors.steps import Step, Wait
 from headway_detectors.verdict import Reason
+from headway_detectors.waste import STALL
 
 _WARN_AT = 0.4
 _TELL_AT = 0.6
@@ -34,6 +35,7 @@ class Window(Struct, frozen=True):
     step: Step  # The one being judged.
     steps: Sequence[Step]  # Oldest first, ending with `step`.
     streak: Sequence[Step]  # The fruitless ones since the last progress.
+    stall: Sequence[Step]  # Those since the last progress that was not a failure.
     quiet_steps: int
     wait: Wait | None
     limits: Limits
@@ -52,21 +54,28 @@ class Signal(Struct, frozen=True):
 Detector = Callable[[Window], Signal | None]
 
 
-def level_for(amount: float, limit: float) -> Level | None:
-    """Tell early and halt late. An amount grows by at most one an attempt, so telling comes before halting."""
+def level_for(amount: float, limit: float, stride: float = 1.0) -> Level | None:
+    """Tell early and halt late. `stride` is what the next attempt could add, so that none halts untold."""
     amount += _ROUNDING
     if amount >= limit:
         return Level.HALT
-    if amount >= min(_TELL_AT * limit, limit - 1):
+    if amount >= min(_TELL_AT * limit, limit - stride):
         return Level.TELL
     return Level.WARN if amount >= _WARN_AT * limit else None
+
+
+def level_of_waste(steps: Sequence[Step], latest: Step) -> Level | None:
+    """Weak evidence, such as a second look at many things, hastens a halt but never makes one."""
+    strong = _waste_of(step for step in steps if not step.weak)
+    weak = min(_waste_of(steps) - strong, STALL / 2)
+    return level_for(strong + weak, STALL, stride=latest.waste) if attempts_in(steps) > 1 else None
 
 
 def attempts_in(steps: Iterable[Step]) -> int:
     return len({step.attempt for step in steps})
 
 
-def waste_of(steps: Iterable[Step]) -> float:
+def _waste_of(steps: Iterable[Step]) -> float:
     """Parallel calls are one attempt, which wastes as much as the worst of them."""
     by_attempt: dict[int, float] = {}
     for step in steps:

@@ -25,7 +25,7 @@ def detect_dead_credential(window: Window) -> Signal | None:
         if other.tool == step.tool:
             of_tool.append(other)
     # One operation may lack a scope that the others have, so several must fail more often to prove anything.
-    if attempts_in(of_upstream) >= max(limits.failure_cap, limits.credential_failures):
+    if attempts_in(of_upstream) >= max(limits.most_failures, limits.credential_failures):
         who, failures, level = "The upstream", of_upstream, Level.HALT
     else:
         who, failures = step.tool, of_tool

@@ -1,6 +1,6 @@
 """A sequence of calls goes round, and every answer is the one it had before."""
 
-from headway_detectors.signals.base import Signal, Window, attempts_in, level_for, times
+from headway_detectors.signals.base import Signal, Window, level_of_waste, times
 from headway_detectors.steps import Grade
 from headway_detectors.verdict import Reason
 
@@ -13,8 +13,7 @@ def detect_cycle(window: Window) -> Signal | None:
     if period < 2:
         return None
     lapping = window.streak[-length:]
-    # The lap that brought the answers is not in the streak, and one more lap alone proves nothing.
-    level = level_for(attempts_in(lapping), window.limits.repeat_threshold - 1 + period)
+    level = level_of_waste(lapping, window.step)
     if level is None:
         return None
     return Signal(

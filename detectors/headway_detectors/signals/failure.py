@@ -21,7 +21,7 @@ def detect_failure_cap(window: Window) -> Signal | None:
                 break
             failures.append(other)
     count = attempts_in(failures)
-    level = level_for(count - 1, window.limits.failure_cap - 1) if count > 1 else None
+    level = level_for(count - 1, window.limits.most_failures - 1) if count > 1 else None
     if level is None:
         return None
     detail = f"{step.tool} failed in the same way {times(count)} in a row."
@@ -40,7 +40,7 @@ def detect_unmoved_failure(window: Window) -> Signal | None:
                 break
             failures.append(other)
     count = attempts_in(failures)
-    level = level_for(count, _SLACK_FOR_WORK_BETWEEN * window.limits.failure_cap)
+    level = level_for(count, window.limits.most_failures + _SLACK_FOR_WORK_BETWEEN)
     if level is None:
         return None
     detail = f"The same call to {step.tool} failed in the same way {times(count)}."

@@ -20,7 +20,7 @@ def detect_hammering(window: Window) -> Signal | None:
         # A fair retry makes up for a hasty one, since jittered back-off gives some of each.
         haste = haste + 1 if failure.grade is Grade.HASTY else max(haste - 1, 0)
     asked = step.classification.wait
-    level = level_for(haste, window.limits.failure_cap - 1) if haste else None
+    level = level_for(haste, window.limits.most_failures - 1) if haste else None
     if level is None:
         return None
     one_tool = all(failure.same_tool(step) for failure in failures)

@@ -5,7 +5,7 @@ from headway_detectors.signals.hammering import LONGEST_PAUSE
 from headway_detectors.steps import Grade
 from headway_detectors.verdict import Reason
 
-_SLACK_FOR_POLLS = 2  # Polling too soon is ruder than it is useless: one of the polls will find the job done.
+_SLACK_FOR_POLLS = 4  # Polling too soon is ruder than it is useless: one of the polls will find the job done.
 _BUSY_PAUSE = 5.0
 _SHORTEST_BUSY_WAIT = 0.1  # Seconds a poll; a slower poller that ignores no request is told, never paused.
 _POLLS_OF_AN_ENDLESS_WAIT = 100  # A job that is looked at seldom costs little, however long it takes.
@@ -22,8 +22,8 @@ def detect_impatient_polling(window: Window) -> Signal | None:
                 break
             polls.append(other)
     count, asked = attempts_in(polls), step.classification.wait
-    slack = _SLACK_FOR_POLLS if asked else _SLACK_FOR_POLLS**2
-    level = level_for(count, slack * window.limits.repeat_threshold)
+    slack = _SLACK_FOR_POLLS if asked else 2 * _SLACK_FOR_POLLS
+    level = level_for(count, slack * window.limits.patience)
     if level is None:
         return None
     if not asked and step.started - polls[-1].started >= _SHORTEST_BUSY_WAIT * count:

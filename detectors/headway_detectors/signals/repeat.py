@@ -1,22 +1,22 @@
 """The same call keeps getting the same answer."""
 
-from headway_detectors.signals.base import Level, Signal, Window, attempts_in, level_for, times, waste_of
+from headway_detectors.signals.base import Level, Signal, Window, attempts_in, level_for, times
 from headway_detectors.steps import Grade
 from headway_detectors.verdict import Reason
 
 
 def detect_repeat(window: Window) -> Signal | None:
-    step = window.step
-    if step.grade is not Grade.REPEAT:
+    step, patience = window.step, window.limits.patience
+    if step.grade is not Grade.REPEAT or step.weak:
         return None
     repeats = [other for other in window.streak if other.call == step.call and other.result == step.result]
-    count, limit = attempts_in(repeats), window.limits.repeat_threshold - 1
-    level = level_for(count, limit) if count else None
+    count = attempts_in(repeats)
+    level = level_for(count, 1 / step.waste)
+    # However doubtful the repeats, the agent hears of them early; only the halt waits.
+    if count >= patience - 1 > 0 and not window.limits.repeat_threshold:
+        level = max(level or Level.WARN, Level.TELL if count >= patience else Level.WARN)
     if level is None:
         return None
-    # A first repeat may have been weighed as a mere second look; the later ones show what it was.
-    if level is Level.HALT and max(waste_of(repeats), count * step.waste) < limit:
-        level = Level.TELL
     return Signal(
         Reason.REPEAT,
         level,

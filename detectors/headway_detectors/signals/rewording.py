@@ -1,6 +1,6 @@
 """One question is asked in ever new words, and nothing new comes back."""
 
-from headway_detectors.signals.base import Signal, Window, attempts_in, level_for, times
+from headway_detectors.signals.base import Signal, Window, attempts_in, level_of_waste, times
 from headway_detectors.steps import Grade
 from headway_detectors.verdict import Reason
 
@@ -11,7 +11,7 @@ def detect_rewording(window: Window) -> Signal | None:
         return None
     reworded = [other for other in window.streak if other.grade is Grade.REWORDED and other.same_tool(step)]
     count = attempts_in(reworded)
-    level = level_for(count, window.limits.repeat_threshold)
+    level = level_of_waste(reworded, step)
     if level is None:
         return None
     return Signal(

@@ -1,29 +1,20 @@
 """The calls differ, and none of them teaches the agent anything."""
 
-from headway_detectors.signals.base import Signal, Window, level_for, waste_of
+from headway_detectors.signals.base import Signal, Window, level_for, level_of_waste
 from headway_detectors.steps import FRUITLESS, Grade
 from headway_detectors.verdict import Reason
 
-_SLACK = 4 / 3  # Mixed evidence is weaker than an exact repeat, so more of it is needed.
-_WEAK = 0.5
-
 
 def detect_stall(window: Window) -> Signal | None:
-    if window.step.grade not in FRUITLESS:
+    if window.step.grade not in FRUITLESS or (level := level_of_waste(window.stall, window.step)) is None:
         return None
-    limit = _SLACK * window.limits.repeat_threshold
-    strong = waste_of(step for step in window.streak if step.waste > _WEAK)
-    # Weak evidence, such as a second look at many things, hastens a halt but never makes one.
-    weak = min(waste_of(window.streak) - strong, limit / 2)
-    level = level_for(strong + weak, limit)
-    if level is None:
-        return None
+    calls = window.step.number - window.stall[0].number + 1
     return Signal(
         Reason.STALL,
         level,
-        f"{len(window.streak)} calls since the last progress brought nothing new.",
+        f"{len(window.stall)} of the last {max(calls, len(window.stall))} calls brought nothing new.",
         "You have seen all of this already. Decide from what you have, or try a different approach.",
-        window.streak,
+        window.stall,
     )
 
 
@@ -32,7 +23,7 @@ def detect_endless_batch(window: Window) -> Signal | None:
         return None
     # Squared, so that an honest batch hears nothing until it is near the cap.
     limit = window.limits.max_quiet_steps
-    level = level_for(window.quiet_steps**2 / limit, limit)
+    level = level_for(window.quiet_steps**2, limit**2, stride=2 * limit)
     if level is None:
         return None
     return Signal(

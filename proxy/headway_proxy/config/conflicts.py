@@ -30,8 +30,12 @@ def window_conflicts(stacks: Iterable[list[Layer]]) -> dict[KeyPath, str]:
     conflicts: dict[KeyPath, str] = {}
     for stack in stacks:
         limits = merge_limits([settings for _, settings in stack])
-        for key in sorted(_COUNTED_IN_WINDOW, key=lambda key: -getattr(limits, key)):
-            threshold = getattr(limits, key)
+        thresholds = {
+            "repeat_threshold": limits.patience + 1,
+            "failure_cap": limits.most_failures,
+            "credential_failures": limits.credential_failures,
+        }
+        for key, threshold in sorted(thresholds.items(), key=lambda item: -item[1]):
             if threshold <= limits.window:
                 break
             involved = ("window", key) if _setters(stack, key) else ("sensitivity", "window")

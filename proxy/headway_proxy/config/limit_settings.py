@@ -1,17 +1,15 @@
 """A `limits` section, and how several of them combine into what the judge reads."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from headway_detectors.limits import PRESETS, Budget, Limits, Sensitivity
+from headway_detectors.limits import Budget, Limits, Sensitivity
 from headway_detectors.verdict import Decision, Scope
 from headway_proxy.config.fields import AnyCase, Duration, OrOff, Section, WholeNumber
 
 BUDGET_KEYS = ("max_steps", "max_run_time", "max_time_without_progress")
-DEFAULT_SENSITIVITY = Sensitivity.BALANCED
 
 AtLeastOne = Annotated[int, Field(ge=1), WholeNumber]
 AtLeastTwo = Annotated[int, Field(ge=2), WholeNumber]
@@ -21,11 +19,11 @@ class LimitSettings(Section):
     """Limits. A key that is left out keeps its value from the level above."""
 
     sensitivity: Annotated[Sensitivity, AnyCase] | None = None
-    """The preset that gives every limit not set by its own key."""
+    """How soon a loop or a repeated failure halts, unless the two keys below say."""
     window: Annotated[int, Field(ge=10, le=1000), WholeNumber] | None = None
     """Steps that the detectors look back over."""
     repeat_threshold: AtLeastTwo | None = None
-    """Identical fruitless calls that halt. The other loop limits scale with it."""
+    """Identical calls that halt, whatever their answer. The other loop limits scale with it."""
     failure_cap: AtLeastTwo | None = None
     """Times the same failure may come back before its tool is halted."""
     credential_failures: AtLeastOne | None = None
@@ -60,8 +58,7 @@ def merge_limits(layers: Sequence[LimitSettings]) -> Limits:
         chosen |= layer.model_dump(exclude_none=True, exclude=set(BUDGET_KEYS))
     if "on_stuck" in chosen:
         chosen["on_stuck"] = Decision(chosen["on_stuck"])
-    preset = PRESETS[chosen.pop("sensitivity", DEFAULT_SENSITIVITY)]
-    return replace(preset, **chosen)
+    return Limits(**chosen)
 
 
 def merge_budget(scope: Scope, counter: str, *layers: LimitSettings) -> tuple[Budget, ...]:

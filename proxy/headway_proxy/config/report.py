@@ -7,7 +7,7 @@ from pydantic import SecretStr
 
 from headway_detectors.limits import Limits
 from headway_proxy.config.addresses import hide_password
-from headway_proxy.config.limit_settings import BUDGET_KEYS, DEFAULT_SENSITIVITY, LimitSettings, merge_limits
+from headway_proxy.config.limit_settings import BUDGET_KEYS, LimitSettings, merge_limits
 from headway_proxy.config.model import Config, Profile, Tool, Upstream
 from headway_proxy.config.units import format_duration, format_size
 
@@ -21,7 +21,7 @@ def describe_config(config: Config) -> str:
     for name, profile in config.profiles.items():
         lines += ["", f"Profile {name}", *_profile_lines(config, name, profile)]
     for name, upstream in config.upstreams.items():
-        lines += ["", f"Upstream {name}", *_upstream_lines(config, upstream)]
+        lines += ["", f"Upstream {name}", *_upstream_lines(upstream)]
     if not config.upstreams:
         lines += ["", "No upstreams yet. Add one with --upstream NAME=URL, or under 'upstreams' in a file."]
     return "\n".join(lines)
@@ -40,10 +40,10 @@ def _global_lines(config: Config) -> Iterator[str]:
     for key, value in config.runs:
         yield _row(f"runs.{key}", value)
     yield "\nLimits"
-    yield _row("sensitivity", config.limits.sensitivity or DEFAULT_SENSITIVITY)
     limits = merge_limits([config.limits])
+    derived = {"repeat_threshold": "by the kind of answer", "failure_cap": limits.most_failures}
     for key in _LIMIT_KEYS:
-        yield _row(key, getattr(limits, key))
+        yield _row(key, getattr(limits, key) or derived.get(key))
     for key in BUDGET_KEYS:
         yield _row(key, getattr(config.limits, key))
 
@@ -51,17 +51,17 @@ def _global_lines(config: Config) -> Iterator[str]:
 def _profile_lines(config: Config, name: str, profile: Profile) -> Iterator[str]:
     yield _row("runs", ", ".join(profile.runs) or f"those that send Headway-Profile: {name}")
     yield _row("mode", profile.mode or config.mode)
-    yield from _changed_limits([config.limits], profile.limits, depth=1)
+    yield from _changed_limits(profile.limits, depth=1)
 
 
-def _upstream_lines(config: Config, upstream: Upstream) -> Iterator[str]:
+def _upstream_lines(upstream: Upstream) -> Iterator[str]:
     for key in ("url", "protocol", "timeout", "connect_timeout", "trusted", "exempt"):
         yield _row(key, getattr(upstream, key))
-    yield from _changed_limits([config.limits], upstream.limits, depth=1)
+    yield from _changed_limits(upstream.limits, depth=1)
     for pattern, tool in upstream.tools.items():
         yield f"  Tool {pattern}"
         yield from _rule_lines(tool)
-        yield from _changed_limits([config.limits, upstream.limits], tool.limits, depth=2)
+        yield from _changed_limits(tool.limits, depth=2)
 
 
 def _rule_lines(tool: Tool) -> Iterator[str]:
@@ -72,14 +72,8 @@ def _rule_lines(tool: Tool) -> Iterator[str]:
         yield _row("ignore_fields", ", ".join(tool.ignore_fields), depth=2)
 
 
-def _changed_limits(above: list[LimitSettings], own: LimitSettings, depth: int) -> Iterator[str]:
-    before, after = merge_limits(above), merge_limits([*above, own])
-    if own.sensitivity:
-        yield _row("sensitivity", own.sensitivity, depth)
-    for key in _LIMIT_KEYS:
-        if key in own.model_fields_set or getattr(before, key) != getattr(after, key):
-            yield _row(key, getattr(after, key), depth)
-    for key in BUDGET_KEYS:
+def _changed_limits(own: LimitSettings, depth: int) -> Iterator[str]:
+    for key in (*_LIMIT_KEYS, *BUDGET_KEYS):
         if key in own.model_fields_set:
             yield _row(key, getattr(own, key), depth)
 

@@ -47,7 +47,8 @@ class Rest:
         verdict = refusal.verdict
         title = f"{_SUBJECTS[verdict.scope or Scope.RUN]} {_VERBS[verdict.decision]} by Headway"
         headers = [*refusal.headers, ("x-should-retry", "false"), ("Cache-Control", "no-store")]
-        resume = f"A person can resume the run: POST /api/runs/{quote(refusal.run_id, safe='')}/resume on the admin port."
+        address = f"/api/runs/{quote(refusal.run_id, safe='')}/resume"
+        resume = f"A person can resume the run: POST {address} on the admin port."
         members: dict[str, object] = {
             "run": refusal.run_id,
             "decision": verdict.decision,

@@ -11,9 +11,9 @@ from headway_detectors.admission import admission_verdict
 from headway_detectors.calls import Call, Result
 from headway_detectors.fingerprints import Fingerprinter
 from headway_detectors.judge import judge_step
+from headway_detectors.limits import Terms
 from headway_detectors.observation import WIRE, Observer
 from headway_detectors.outcomes import Classification
-from headway_detectors.policy import Terms
 from headway_detectors.run import RunState
 from headway_detectors.steering import note_user_message
 from headway_detectors.steps import Grade
