@@ -1,0 +1,51 @@
+"""Fixtures for any test that needs a running proxy or a real Redis."""
+
+import pytest
+from redis import Redis
+
+from tests.harness import rigged
+from tests.redis_server import RedisServer
+
+
+@pytest.fixture(scope="session")
+def redis_server(tmp_path_factory):
+    """Shared by all tests. One that stops or freezes Redis must start its own."""
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture
+def redis(redis_server):
+    """A client of the shared server, which starts empty."""
+    with Redis.from_url(redis_server.url) as client:
+        client.flushall()
+        yield client
+
+
+@pytest.fixture
+def redis_url(redis_server, redis):
+    return redis_server.url
+
+
+@pytest.fixture(params=["memory", "redis"])
+def store_url(request):
+    return request.getfixturevalue("redis_url") if request.param == "redis" else "memory"
+
+
+@pytest.fixture
+async def rig():
+    async with rigged() as made:
+        yield made
+
+
+@pytest.fixture
+async def redis_rig(redis_url):
+    async with rigged(redis_url) as made:
+        yield made
+
+
+@pytest.fixture
+async def each_rig(store_url):
+    """Runs the test once on each store."""
+    async with rigged(store_url) as made:
+        yield made
