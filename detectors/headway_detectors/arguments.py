@@ -1,7 +1,6 @@
 """Read a call's arguments: what exactly was sent, and what was being asked."""
 
 import re
-from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from msgspec import Struct
@@ -21,6 +20,12 @@ _MOMENT = re.compile(
 )
 _POSITION = re.compile(r"[^\s\d]*+\d\S*+|\S{12,}+|")  # A number, a range or a cursor; not a page's title.
 _FIRST_PAGE = frozenset({"", "0", "1"})
+_SHORTEST_MOMENT = 10
+
+# Bound once, since looking up a member of an enum is slow.
+_CONTENT, _THROWAWAY, _ASIDE = ArgumentField.CONTENT, ArgumentField.THROWAWAY, ArgumentField.ASIDE
+_POSITION_FIELD, _REMARK = ArgumentField.POSITION, ArgumentField.REMARK
+_Value = tuple[str, ArgumentField, str]  # Its path, what its name says of it, and its text.
 
 
 class Arguments(Struct, frozen=True):
@@ -32,46 +37,44 @@ class Arguments(Struct, frozen=True):
 
 
 def read_arguments(arguments: object, ignored: frozenset[str], now: float) -> Arguments:
-    sent, asked, remarks, values = [], [], [], []
+    found: list[_Value] = []
+    _flatten(arguments, "", _CONTENT, ignored, found, 0)
+    sent, asked, remarks = [], [], []
     paged = timed = False
-    for path, field, value in _named_values(arguments, ignored):
-        values.append(value)
-        moment = _moment(value) if value[:1] in "12" else None
-        if field is ArgumentField.THROWAWAY or (field is ArgumentField.SENT_AT and moment):
+    for path, field, value in found:
+        moment = _moment(value) if len(value) >= _SHORTEST_MOMENT and value[0] in "12" else None
+        if field is _THROWAWAY or (moment and field is ArgumentField.SENT_AT):
             continue
         sent.append(f"{path}={value}")
         if moment:
             timed = True
             asked.append((path, f"now{round((moment - now) / _SLIDE):+}"))
-        elif field is ArgumentField.POSITION and _POSITION.fullmatch(value):
+        elif field is _POSITION_FIELD and _POSITION.fullmatch(value):
             paged = paged or value not in _FIRST_PAGE
-        elif field is ArgumentField.REMARK and " " in value:
+        elif field is _REMARK and " " in value:
             remarks.append((path, value))
-        elif field is not ArgumentField.ASIDE:
+        elif field is not _ASIDE:
             unpaged = _POSITION_IN_URL.sub("", value) if "/" in value else value
             paged = paged or unpaged != value
             asked.append((path, _without_comments(unpaged) if " " in unpaged else unpaged))
     if remarks and not any(" " in value for _, value in asked):
         asked += remarks
-    return Arguments("\0".join(sorted(sent)), sorted(asked), values, paged, timed)
+    return Arguments("\0".join(sorted(sent)), sorted(asked), [value for _, _, value in found], paged, timed)
 
 
-def _named_values(arguments: object, ignored: frozenset[str]) -> Iterator[tuple[str, ArgumentField, str]]:
-    waiting: list[tuple[str, ArgumentField, object, int]] = [("", ArgumentField.CONTENT, arguments, 0)]
-    for count, (path, field, value, depth) in enumerate(waiting):
-        opened = depth < _DEEPEST and count < _MOST_VALUES
-        if isinstance(value, str):
-            yield path, field, value
-        elif opened and isinstance(value, dict):
-            waiting.extend(
-                (f"{path}.{name}", argument_field(name), member, depth + 1)
-                for name, member in value.items()
-                if name not in ignored
-            )
-        elif opened and isinstance(value, list) and len(value) < _MOST_VALUES:
-            waiting.extend((f"{path}.{index}", field, item, depth + 1) for index, item in enumerate(value))
-        elif value is not None:
-            yield path, field, str(value)
+def _flatten(
+    value: object, path: str, field: ArgumentField, ignored: frozenset[str], found: list[_Value], depth: int
+) -> None:
+    opened = depth < _DEEPEST and len(found) < _MOST_VALUES
+    if opened and isinstance(value, dict):
+        for name, member in value.items():
+            if name not in ignored:
+                _flatten(member, f"{path}.{name}", argument_field(name), ignored, found, depth + 1)
+    elif opened and isinstance(value, list) and len(value) < _MOST_VALUES:
+        for index, item in enumerate(value):
+            _flatten(item, f"{path}.{index}", field, ignored, found, depth + 1)
+    elif value is not None:
+        found.append((path, field, str(value)))
 
 
 def _without_comments(text: str) -> str:

@@ -1,6 +1,7 @@
 """Cut a result into pieces, its lines and records, that can be recognised when they come again."""
 
 import re
+from functools import lru_cache
 from hashlib import blake2s
 
 from headway_detectors.classify import Payload
@@ -10,10 +11,16 @@ from headway_detectors.masking import MASK, mask_text, steady
 _DEEPEST = 32
 _LONG_LINE = 160
 _FEWEST_ROWS = 3  # Fewer lines than this are a message, not a listing.
+_WIDEST_SCHEMA, _LONGEST_KEY = 64, 32  # Beyond these, an object's keys are data.
+_EARLIEST_TIMESTAMP = 10**9
+_CONTAINERS, _NUMBERS = (dict, list), (int, float)
+
+_KEEP, _MASK, _HIDE = "keep", "mask", "hide"
+_Plan = list[tuple[str, str]]
 
 _RANK = re.compile(r"\d{1,6}(?:[.)] |\t|: | ?\|)\s*+")
 _RECORD_BREAK = re.compile(r"(?<=[)}\]]), ?|(?<=>)(?=<)|(?<=[.。]) ")
-_ENCODED_DATA = re.compile(r"[\w+/=-]{128,}+")
+_ENCODED_DATA = re.compile(r"[\w+/=-]++")
 _WORD_CHARACTER = re.compile(r"\w")
 
 
@@ -75,8 +82,8 @@ class _Cutter:
             self.pieces.append(f"{name}={value}")
 
     def _add_list(self, name: str, items: list[object], depth: int) -> None:
-        is_row = any(isinstance(item, int | float) for item in items[:8])
-        if is_row and not any(isinstance(item, dict | list) for item in items):
+        kinds = set(map(type, items))
+        if kinds.isdisjoint(_CONTAINERS) and not kinds.isdisjoint(_NUMBERS):  # A row, whose order matters.
             row = " ".join(map(str, items))
             self.pieces.append(f"{name}={mask_text(row) if self._masked else row}")
             return
@@ -86,28 +93,50 @@ class _Cutter:
     def _add_record(self, name: str, record: dict[str, object], depth: int, listed: bool) -> None:
         """One piece for the plain fields together, so that familiar values in a new combination are news."""
         fields = []
-        for key, value in record.items():
-            kind = result_field(key)
-            if kind is ResultField.DIAGNOSTICS or key in self._ignored:
-                continue
-            if isinstance(value, dict | list):
+        for key, treatment in _treatments(tuple(record), self._ignored, self._masked, listed):
+            value = record[key]
+            if isinstance(value, _CONTAINERS):
                 self.add_value(key, value, depth + 1, listed=listed)
-            elif kind is ResultField.VOLATILE and value and (self._masked or not listed):
-                fields.append(key)
-            elif isinstance(value, str) and "\n" in value:
-                self.add_lines(value)
-            elif not self._masked or kind is ResultField.EXACT or (listed and kind is ResultField.IDENTITY):
-                fields.append(f"{key}={value}")
+            elif treatment is _HIDE and value:
+                fields.append(f"{key}={MASK}")
+            elif isinstance(value, str):
+                if "\n" in value:
+                    self.add_lines(value)
+                elif treatment is _KEEP or (len(value) > _LONG_LINE and _ENCODED_DATA.fullmatch(value)):
+                    fields.append(f"{key}={value}")
+                else:
+                    fields.append(f"{key}={mask_text(value)}")
             else:
-                fields.append(f"{key}={_masked_scalar(value)}")
+                fields.append(f"{key}={value if treatment is _KEEP else _masked_number(value)}")
         if fields:
-            fields.sort()
             self.pieces.append(f"{name}: {' '.join(fields)}")
 
 
-def _masked_scalar(value: object) -> object:
-    if isinstance(value, str):
-        return value if _ENCODED_DATA.fullmatch(value) else mask_text(value)
-    if isinstance(value, int | float) and value > 1e9:
+def _treatments(keys: tuple[str, ...], ignored: frozenset[str], masked: bool, listed: bool) -> _Plan:
+    is_a_schema = len(keys) <= _WIDEST_SCHEMA and len("".join(keys)) <= _WIDEST_SCHEMA * _LONGEST_KEY
+    return (_plan_once if is_a_schema else _plan)(keys, ignored, masked, listed)
+
+
+def _plan(keys: tuple[str, ...], ignored: frozenset[str], masked: bool, listed: bool) -> _Plan:
+    """What to do with each field of a record, in an order that does not depend on the server's."""
+    plan = []
+    for key in sorted(keys):
+        kind = result_field(key)
+        if kind is ResultField.DIAGNOSTICS or key in ignored:
+            continue
+        if kind is ResultField.VOLATILE and (masked or not listed):
+            plan.append((key, _HIDE))
+        elif not masked or kind is ResultField.EXACT or (listed and kind is ResultField.IDENTITY):
+            plan.append((key, _KEEP))
+        else:
+            plan.append((key, _MASK))
+    return plan
+
+
+_plan_once = lru_cache(maxsize=1024)(_plan)  # An API's records come in few shapes.
+
+
+def _masked_number(value: object) -> object:
+    if isinstance(value, _NUMBERS) and value > _EARLIEST_TIMESTAMP:
         return mask_text(str(value))
     return steady(value) if isinstance(value, float) else value

@@ -11,43 +11,44 @@ _MOST_VALUES = 16
 _SHORTEST_TEXT = 4  # Shorter values turn up inside other words by chance.
 _LONGEST_TEXT = 2000
 _LONGEST_FILE = 20_000
+_LONGEST_HEADING = 160
 _MESSAGE_PIECES = 3  # A result of more pieces has a body, and only its first and last can be headings.
 _NUMBER = re.compile(r"[0-9]++")
 
 
 def without_echoes(pieces: list[str], arguments: Arguments) -> list[str]:
-    """The pieces in the same order, with echoes masked."""
-    values = arguments.values[:_MOST_VALUES]
-    texts, numbers = _echoable(values)
-    if own_lines := {
-        line for value in values if "\n" in value for line in cut_into_lines(value[:_LONGEST_FILE])
-    }:
-        pieces = [MASK if piece in own_lines else piece for piece in pieces]
-    whole = "\n".join(pieces)
-    echoed = [text for text in texts if text in whole]
-    if not pieces or not (echoed or numbers or arguments.paged):
-        return pieces
-    for text in sorted(echoed, key=len, reverse=True):
-        whole = whole.replace(text, MASK)
-    plain = whole.split("\n")
-    if len(plain) != len(pieces):
-        return pieces
-    has_body = len(plain) > _MESSAGE_PIECES
-    for index in (0, -1) if has_body else range(len(plain)):
-        if has_body and arguments.paged:
-            plain[index] = mask_numbers(plain[index])  # Such as "lines 21-40 of 48".
-        elif numbers:
-            plain[index] = _NUMBER.sub(lambda found: MASK if found[0] in numbers else found[0], plain[index])
-    return plain
-
-
-def _echoable(values: list[str]) -> tuple[list[str], set[str]]:
-    texts, numbers = [], set()
-    for value in values:
+    """The pieces in the same order, with echoes masked. If there are none, the very same list."""
+    plain, whole, numbers = pieces, "\n".join(pieces), set()
+    for value in sorted(arguments.values[:_MOST_VALUES], key=len, reverse=True):
         if value.isdigit():
             numbers.add(value)
-        elif _SHORTEST_TEXT <= len(value) <= _LONGEST_TEXT and "\n" not in value:
-            texts.append(" ".join(mask_text(value).split()))
-            if " " in value:
-                texts += [quote_plus(value, errors="replace"), quote(value, errors="replace")]
-    return [text for text in texts if len(text) >= _SHORTEST_TEXT], numbers
+        elif "\n" in value:
+            own_lines = set(cut_into_lines(value[:_LONGEST_FILE]))
+            plain = [MASK if piece in own_lines else piece for piece in plain]
+        elif _SHORTEST_TEXT <= len(value) <= _LONGEST_TEXT:
+            for echo in _spellings(value, whole):
+                if len(echo) >= _SHORTEST_TEXT and echo in whole:
+                    plain = [piece.replace(echo, MASK) for piece in plain]
+    if plain and (numbers or arguments.paged):
+        plain = _without_numbers(list(plain), numbers, paged=arguments.paged)
+    return pieces if plain == pieces else plain
+
+
+def _spellings(value: str, within: str) -> list[str]:
+    spellings = [" ".join(mask_text(value).split())]
+    if " " in value and ("+" in within or "%20" in within):
+        spellings += [quote_plus(value, errors="replace"), quote(value, errors="replace")]
+    return spellings
+
+
+def _without_numbers(pieces: list[str], numbers: set[str], *, paged: bool) -> list[str]:
+    has_body = len(pieces) > _MESSAGE_PIECES
+    for index in (0, -1) if has_body else range(len(pieces)):
+        piece = pieces[index]
+        if has_body and len(piece) > _LONGEST_HEADING:
+            continue
+        if has_body and paged:
+            pieces[index] = mask_numbers(piece)  # Such as "lines 21-40 of 48".
+        elif not numbers.isdisjoint(_NUMBER.findall(piece)):
+            pieces[index] = _NUMBER.sub(lambda found: MASK if found[0] in numbers else found[0], piece)
+    return pieces

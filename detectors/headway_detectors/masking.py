@@ -43,7 +43,6 @@ _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b]*+\x07?)
 _SOURCE_POSITION = re.compile(
     r"(?:\b[Ll]ine |\bIn ?\[|(?<=[A-Za-z]):|\bipython-input-)\d++(?::\d++)?|^[-> ]*+\d++ |(?<=\bid=)\S++"
 )
-_DIGIT = re.compile(r"[0-9]")
 _HEX = re.compile(r"[0-9a-f]++|[0-9A-F]++")
 _DIGIT_RUN = re.compile(r"[0-9]++")
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+")
@@ -55,12 +54,18 @@ def mask_text(text: str) -> str:
         text = _TERMINAL_CODE.sub("", text)
     if "/tmp" in text:
         text = _TEMPORARY_NAME.sub(rf"\1{MASK}", text)
-    if not _DIGIT.search(text):
+    if not _has_digit(text):
         return text
     lowered = text.lower()
     if any(stem in lowered for stem in _LABEL_STEMS):
         text = _LABELLED_ID.sub(rf"\1 {MASK}", text)
     return _VOLATILE.sub(_replacement, text)
+
+
+def _has_digit(text: str) -> bool:
+    # Several times faster than a pattern, and most text has none.
+    encoded = text.encode("ascii", "ignore")
+    return len(encoded.translate(None, b"0123456789")) < len(encoded)
 
 
 def mask_failure(text: str) -> str:

@@ -4,8 +4,6 @@ import heapq
 import re
 import zlib
 from enum import Enum, auto
-from functools import partial
-from typing import Protocol
 
 from msgspec import Struct
 
@@ -16,16 +14,18 @@ from headway_detectors.content import cut_into_pieces
 from headway_detectors.echoes import without_echoes
 from headway_detectors.embedding import Embedder, embed
 from headway_detectors.fingerprints import Fingerprinter
-from headway_detectors.masking import mask_failure
+from headway_detectors.masking import MASK, mask_failure
 from headway_detectors.outcomes import Classification, Outcome
 from headway_detectors.receipts import is_acknowledgement, without_receipt_numbers
-from headway_detectors.wording import Question, has_free_text, sketch_question
+from headway_detectors.wording import Question
 
 WIRE = "wire"  # The lane of the calls that Headway relays itself. Any other lane is a conversation.
 
 _MOST_PIECES = 256
 _BRIEF = 120  # Characters.
+_SHORT = 400
 _FEWEST_ROWS = 3
+_TELLING_HEADERS = ("content-range", "location", "etag")
 _REMARK = re.compile(r"[^\d\n{}\[\]<>=_/|]{12,240}")
 
 
@@ -38,10 +38,6 @@ class Form(Enum):
     BRIEF = auto()
     FULL = auto()
     UNREAD = auto()
-
-
-class QuestionSketcher(Protocol):
-    def __call__(self, *, with_meaning: bool) -> Question: ...
 
 
 class Intent(Struct, frozen=True):
@@ -67,10 +63,9 @@ class Observation(Struct, frozen=True):
     echo_free_pieces: list[bytes]  # The same pieces, with the call's own words masked.
     sampled: bool
     moved: bool  # The call states a later page or a moment.
-    has_free_text: bool  # In the call.
-    is_remark: bool  # The answer is a sentence or two of plain words.
+    is_short: bool  # The answer is.
     progress_hint: bool | None
-    sketch_question: QuestionSketcher  # Costly, so it is left to the calls that need it.
+    question: Question
 
 
 class Observer:
@@ -106,15 +101,18 @@ class Observer:
         pieces = self._pieces(result, payload, classification)
         echo_free = without_echoes(pieces, self._arguments)
         form, gist = self._form_and_gist(result, classification, "\n".join(sorted(echo_free)))
-        if self._arguments.paged and not classification.failed and form is Form.FULL:
-            pieces, echo_free = self._page_pieces(payload, pieces, echo_free)
+        if self._arguments.paged and not classification.failed and _has_masked_rows(pieces):
+            # On a later page, rows that differ only in their times and ids are different rows.
+            pieces = cut_into_pieces(payload, self._rules.ignore_fields, masked=False)
+            echo_free = without_echoes(pieces, self._arguments)
         sampled = len(pieces) > _MOST_PIECES
         if sampled:
             pieces = echo_free = heapq.nsmallest(_MOST_PIECES, set(echo_free), key=_sampling_order)
-        fingerprinter, asked = self._fingerprinter, self._arguments.asked
+        fingerprinter = self._fingerprinter
         prints = fingerprinter.of_each(pieces)
         result_print = fingerprinter.of(f"{classification.outcome}\0{gist}")
-        remark = _remark(payload) if form is not Form.NOTHING and not classification.failed else ""
+        is_short = len(gist) <= _SHORT and form is not Form.UNREAD
+        remark = _remark(payload) if is_short and pieces and not classification.failed else ""
         return Observation(
             intent=self.intent,
             ended=ended,
@@ -126,12 +124,9 @@ class Observer:
             echo_free_pieces=prints if echo_free is pieces else fingerprinter.of_each(echo_free),
             sampled=sampled,
             moved=self._arguments.paged or self._arguments.timed,
-            has_free_text=has_free_text(asked),
-            is_remark=bool(remark),
+            is_short=is_short,
             progress_hint=result.progress_hint,
-            sketch_question=partial(
-                sketch_question, self._tool, asked, remark, fingerprinter, self._embedder
-            ),
+            question=Question(self._tool, self._arguments.asked, remark, fingerprinter, self._embedder),
         )
 
     def _pieces(self, result: Result, payload: Payload, classification: Classification) -> list[str]:
@@ -162,17 +157,9 @@ class Observer:
                 return Form.ACKNOWLEDGEMENT, gist
         return Form.BRIEF if len(gist) <= _BRIEF and "\n" not in gist else Form.FULL, gist
 
-    def _page_pieces(
-        self, payload: Payload, pieces: list[str], echo_free: list[str]
-    ) -> tuple[list[str], list[str]]:
-        """On a later page, rows that differ only in their times and ids are different rows."""
-        rows = cut_into_pieces(payload, self._rules.ignore_fields, masked=False)
-        if len(rows) <= len(pieces) and len(set(rows)) - len(set(pieces)) < _FEWEST_ROWS - 1:
-            return pieces, echo_free
-        return rows, without_echoes(rows, self._arguments)
 
-
-_TELLING_HEADERS = ("content-range", "location", "etag")
+def _has_masked_rows(pieces: list[str]) -> bool:
+    return sum(MASK in piece for piece in pieces) >= _FEWEST_ROWS
 
 
 def _sampling_order(piece: str) -> tuple[int, str]:

@@ -19,6 +19,8 @@ from headway_detectors.steps import FRESH, Grade, Lane, Step
 from headway_detectors.waste import streak_of, waste_of_a_repeat, waste_of_a_second_look, waste_of_a_variant
 from headway_detectors.wording import Question, Wording
 
+_ACTIONS = (Form.ACKNOWLEDGEMENT, Form.RECEIPT)
+
 
 class Weighing(Struct, frozen=True):
     grade: Grade
@@ -61,14 +63,20 @@ def _has_news(lane: Lane, observation: Observation) -> bool:
 
 def _weigh_news(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
     """New words are progress, unless both sides of a conversation only say again what they have said."""
-    if not observation.has_free_text or observation.form is Form.UNREAD:
+    question = observation.question
+    if not observation.is_short:
         return Weighing(Grade.PROGRESS)
-    question, grade = observation.sketch_question(with_meaning=observation.is_remark), Grade.PROGRESS
-    if observation.is_remark and (wording := question.wording) and not _names_something_new(lane, question):
+    # The wording is kept, so that the very next variation of the call can be recognised.
+    wording, grade = question.wording(with_meaning=question.got_a_remark), Grade.PROGRESS
+    if wording and question.got_a_remark and not _names_something_new(lane, question):
         earlier = _earlier_wordings(lane, observation, wording)
         if is_close_in_meaning(wording, earlier) and got_a_like_answer(wording, earlier):
-            grade = _grade_rewording(wording, earlier, is_answer=True)
-    return _weighed(grade, question, observation, terms)
+            grade = (
+                Grade.REWORDED
+                if _is_a_reply(lane, question)
+                else _grade_rewording(wording, earlier, is_answer=True)
+            )
+    return _weighed(grade, wording, observation, terms)
 
 
 def _grade_retry(lane: Lane, observation: Observation) -> Grade:
@@ -98,7 +106,7 @@ def _weigh_repeat(lane: Lane, observation: Observation, terms: Terms) -> Weighin
 
 def _weigh_old_question(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
     """Only the page, a time or a comment has changed, and the answer holds nothing new."""
-    if observation.moved and observation.form in (Form.ACKNOWLEDGEMENT, Form.RECEIPT):
+    if observation.moved and observation.form in _ACTIONS:
         return Weighing(Grade.QUIET)  # Such as the next part of an upload.
     if _is_second_look(lane, observation):
         return Weighing(Grade.STALE, waste_of_a_second_look(terms.limits), weak=True)
@@ -107,28 +115,37 @@ def _weigh_old_question(lane: Lane, observation: Observation, terms: Terms) -> W
 
 def _weigh_new_question(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
     """The answer is familiar, so all depends on whether the question is really another."""
-    form, classification = observation.form, observation.classification
-    is_action = form in (Form.ACKNOWLEDGEMENT, Form.RECEIPT)
-    question = observation.sketch_question(with_meaning=not is_action)
+    question, form = observation.question, observation.form
+    is_reply = _is_a_reply(lane, question)
+    wording = question.wording(with_meaning=is_reply or form not in _ACTIONS)
     # A short answer to a distinct question is news even if it was heard before; a long one hardly is.
     grade = Grade.PROGRESS if form in (Form.NOTHING, Form.BRIEF) else Grade.QUIET
-    if wording := question.wording:
+    if wording:
         earlier = _earlier_wordings(lane, observation, wording)
         if only_adds_words(wording, earlier):
             grade = Grade.REWORDED
         elif is_close_in_meaning(wording, earlier) and not _names_something_new(lane, question):
-            grade = _grade_rewording(wording, earlier, is_answer=form is Form.BRIEF)
-    if grade is Grade.REWORDED or classification.cause in (None, Cause.RESOURCE, Cause.CHALLENGE):
-        return _weighed(grade, question, observation, terms)
+            grade = (
+                Grade.REWORDED
+                if is_reply
+                else _grade_rewording(wording, earlier, is_answer=form is Form.BRIEF)
+            )
+    if grade is Grade.REWORDED or observation.classification.cause in (None, Cause.RESOURCE, Cause.CHALLENGE):
+        return _weighed(grade, wording, observation, terms)
     if question.subject in lane.seen:
-        return _weighed(Grade.STALE, question, observation, terms)
+        return _weighed(Grade.STALE, wording, observation, terms)
     # An old failure about a new subject may be one bad record in a batch; the failure cap counts those.
     return Weighing(Grade.STALE, waste_of_a_second_look(terms.limits), wording, question.names, weak=True)
 
 
-def _weighed(grade: Grade, question: Question, observation: Observation, terms: Terms) -> Weighing:
+def _weighed(grade: Grade, wording: Wording | None, observation: Observation, terms: Terms) -> Weighing:
     waste = waste_of_a_variant(observation, terms.limits) if grade in (Grade.REWORDED, Grade.STALE) else 0.0
-    return Weighing(grade, waste, question.wording, question.names)
+    return Weighing(grade, waste, wording, [*observation.question.names, *observation.question.said()])
+
+
+def _is_a_reply(lane: Lane, question: Question) -> bool:
+    """Whether the call passes on an earlier answer and gets a remark back, as when two agents talk."""
+    return question.got_a_remark and any(phrase in lane.seen for phrase in question.heard())
 
 
 def _grade_rewording(wording: Wording, earlier: Sequence[Wording], *, is_answer: bool) -> Grade:

@@ -1,6 +1,7 @@
 """Sketch a question, so that a new one can be told from an old one in new words."""
 
 import re
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -30,41 +31,67 @@ class Wording(Struct, frozen=True, array_like=True, gc=False):
         return [self.words[at : at + _WORD_BYTES] for at in range(0, len(self.words), _WORD_BYTES)]
 
 
-class Question(Struct, frozen=True):
-    subject: bytes
-    names: list[bytes]  # Fingerprints of the subject, and of the numbers and identifiers in the free text.
-    wording: Wording | None  # None without free text.
+class Question:
+    """Sketches of what a call asks. They are costly, so each is worked out only if the judge wants it."""
 
+    def __init__(
+        self,
+        tool: str,
+        asked: list[tuple[str, str]],
+        remark: str,
+        fingerprinter: Fingerprinter,
+        embedder: Embedder,
+    ) -> None:
+        """`remark` is the answer, if that is a sentence or two of plain words."""
+        self._tool, self._asked, self._remark = tool, asked, remark
+        self._fingerprinter, self._embedder = fingerprinter, embedder
 
-def has_free_text(asked: list[tuple[str, str]]) -> bool:
-    return any(_PHRASE.search(value) for _, value in asked)
+    @property
+    def got_a_remark(self) -> bool:
+        return bool(self._remark)
 
+    @cached_property
+    def subject(self) -> bytes:
+        fixed = [f"{path}={value}" for path, value in self._asked if value not in self._phrases]
+        return self._fingerprinter.of("\0".join(["subject", self._tool, *fixed]))
 
-def sketch_question(
-    tool: str,
-    asked: list[tuple[str, str]],
-    remark: str,
-    fingerprinter: Fingerprinter,
-    embedder: Embedder,
-    *,
-    with_meaning: bool,
-) -> Question:
-    text = " ".join(value for _, value in asked if _PHRASE.search(value))
-    fixed = [f"{path}={value}" for path, value in asked if not _PHRASE.search(value)]
-    subject = fingerprinter.of("\0".join(["subject", tool, *fixed]))
-    if not text:
-        return Question(subject, [subject], None)
-    words = _WORD.findall(_OPTION.sub("", text))
-    names = [f"name\0{word}" for word in dict.fromkeys(words) if _NAME.search(word)]
-    if len(names) > _MOST_NAMES:
-        names[_MOST_NAMES:] = ["".join(names[_MOST_NAMES:])]
-    if len(words) > _MOST_WORDS:
-        words = list(dict.fromkeys(words))  # A command that grows by copying itself is still short this way.
-    listed = fingerprinter.of_each(word.lower() for word in words) if len(words) <= _MOST_WORDS else []
-    wording = Wording(
-        subject=subject,
-        words=b"".join(word[:_WORD_BYTES] for word in listed),
-        meaning=fingerprinter.conceal(embedder(text)) if with_meaning else b"",
-        answer_meaning=fingerprinter.conceal(embedder(remark)) if with_meaning and remark else b"",
-    )
-    return Question(subject, [subject, *fingerprinter.of_each(names)], wording)
+    @cached_property
+    def names(self) -> list[bytes]:
+        """Fingerprints of the subject, and of the numbers and identifiers in the free text."""
+        names = [f"name\0{word}" for word in dict.fromkeys(self._words) if _NAME.search(word)]
+        if len(names) > _MOST_NAMES:
+            names[_MOST_NAMES:] = ["".join(names[_MOST_NAMES:])]
+        return [self.subject, *self._fingerprinter.of_each(names)]
+
+    def said(self) -> list[bytes]:
+        """A fingerprint of the remark, to be found among what a later call has `heard`."""
+        return self._fingerprinter.of_each(
+            [f"said\0{' '.join(self._remark.split())}"] if self._remark else []
+        )
+
+    def heard(self) -> list[bytes]:
+        return self._fingerprinter.of_each(f"said\0{phrase}" for phrase in self._phrases)
+
+    def wording(self, *, with_meaning: bool) -> Wording | None:
+        if not self._phrases:
+            return None
+        # A command that grows by copying itself stays short if each word is taken once.
+        words = self._words if len(self._words) <= _MOST_WORDS else list(dict.fromkeys(self._words))
+        listed = self._fingerprinter.of_each(map(str.lower, words)) if len(words) <= _MOST_WORDS else []
+        return Wording(
+            subject=self.subject,
+            words=b"".join(word[:_WORD_BYTES] for word in listed),
+            meaning=self._meaning(" ".join(self._phrases)) if with_meaning else b"",
+            answer_meaning=self._meaning(self._remark) if with_meaning and self._remark else b"",
+        )
+
+    def _meaning(self, text: str) -> bytes:
+        return self._fingerprinter.conceal(self._embedder(text))
+
+    @cached_property
+    def _phrases(self) -> list[str]:
+        return [value for _, value in self._asked if _PHRASE.search(value)]
+
+    @cached_property
+    def _words(self) -> list[str]:
+        return _WORD.findall(_OPTION.sub("", " ".join(self._phrases)))

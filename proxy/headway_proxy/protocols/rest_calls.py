@@ -3,7 +3,7 @@
 import hashlib
 import re
 from functools import lru_cache
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import unquote
 
 import msgspec
 
@@ -34,7 +34,7 @@ _PLUMBING_HEADER = re.compile(
 def read_call(request: Request, limit: int) -> tuple[Call, list[str]]:
     """The call, and the names by which the configuration may know its tool."""
     headers = request.headers
-    template, path_values = _template(request.path)
+    template, path_values = (_template_once if len(request.path) < _LONGEST_NAME else _template)(request.path)
     arguments: dict[str, object] = {"route": f"{request.method}:{template}", "path": path_values}
     if request.query:
         arguments["query"] = _form(request.query)
@@ -66,9 +66,17 @@ def _template(path: str) -> tuple[str, list[object]]:
     return "/".join(segments) or "/", values
 
 
-def _form(encoded: str) -> list[dict[str, str]]:
-    pairs = parse_qsl(encoded, keep_blank_values=True, errors="surrogateescape")
-    return [{name: value} for name, value in sorted(pairs)]
+_template_once = lru_cache(maxsize=1024)(_template)
+
+
+def _form(encoded: str) -> dict[str, object]:
+    fields: dict[str, object] = {}
+    for pair in encoded.replace("+", " ").split("&"):
+        name, _, value = pair.partition("=")
+        if "%" in pair:
+            name, value = unquote(name, errors="surrogateescape"), unquote(value, errors="surrogateescape")
+        fields[name] = value if name not in fields else f"{fields[name]}\0{value}"
+    return fields
 
 
 @lru_cache(maxsize=1024)
