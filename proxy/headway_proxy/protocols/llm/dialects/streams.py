@@ -1,0 +1,179 @@
+"""What the dialects' stream readers share: forwarding, holding the last event, and the ending."""
+
+from abc import ABC, abstractmethod
+from typing import Protocol as Interface
+
+from msgspec.structs import replace
+
+from headway_detectors.outcomes import Transport
+from headway_proxy.protocols.base import Advice
+from headway_proxy.protocols.event_streams import Event, EventSplitter
+from headway_proxy.protocols.llm.base import Completion, Edits, Ending, Message, UnreadableError, Usage
+from headway_proxy.protocols.llm.dialects.answers import ending_of
+from headway_proxy.protocols.llm.dialects.repetition import RepetitionWatch
+from headway_proxy.protocols.llm.dialects.values import Object, decoded, encoded
+
+_CHARACTERS_PER_TOKEN = 4
+_ENTRY_BYTES = 256  # Charged for each call or block, so that endless empty ones fill the limit too.
+
+
+class Splitter(Interface):
+    def feed(self, chunk: bytes) -> list[Event]: ...
+
+    def rest(self) -> bytes: ...
+
+
+def media_type(content_type: str) -> str:
+    return content_type.partition(";")[0].strip().lower()
+
+
+def is_event_stream(content_type: str) -> bool:
+    return media_type(content_type) == "text/event-stream"
+
+
+class CompletionStream(ABC):
+    """Its answer is what the model said, also where the client is given something else."""
+
+    def __init__(self, edits: Edits, limit: int) -> None:
+        self.rewrites = edits.wrap_up
+        self.answered = False
+        self.ends_early = False
+        self._edits = edits
+        self._splitter: Splitter = EventSplitter(limit)
+        self._room = limit
+        self._held = bytearray()
+        self._unended = b""
+        self._stated: Ending | None = None  # Set once the provider has said how the answer ended.
+        self._error = b""
+        self._id = ""
+        self._model = ""
+        self._usage: Usage | None = None
+        self._text = bytearray()
+        self._characters = 0
+        self._degenerate = False
+        self._skipped_last = False
+        self._text_watch = RepetitionWatch()
+        self._reasoning_watch = RepetitionWatch()
+        self._arguments_watch = RepetitionWatch(whitespace_only=True)
+
+    def feed(self, chunk: bytes) -> bytes:
+        forwarded = b""
+        for event in self._splitter.feed(chunk):
+            if self.answered:
+                if not self.ends_early:
+                    self._held += event.raw
+                continue
+            passed = self._pass(event)
+            if self.answered:
+                self._held += passed
+                continue
+            forwarded += passed
+            if self._degenerate and self._edits.end_degenerate and self._stated is None:
+                self.answered = self.ends_early = True
+        return forwarded
+
+    def answer(self, fault: Transport | None) -> Completion:
+        if not self.answered:
+            self._read_unended_event()
+        try:
+            message = self._message()
+        except UnreadableError:
+            message = Completion(Ending.EMPTY).message
+        ending = self._ending(message, fault)
+        return Completion(
+            ending,
+            message,
+            id="" if self.ends_early else self._id,
+            model=self._model,
+            usage=self._usage_so_far() if ending is Ending.DEGENERATE else self._usage,
+            error=self._error,
+            fault=fault if ending is Ending.BROKEN else None,
+        )
+
+    def release(self, advice: Advice | None) -> bytes:
+        """A model hears advice in the next request, so none is written here."""
+        if self.ends_early or (self._edits.wrap_up and self._skipped_last and self._stated is None):
+            try:
+                return self._closing()
+            except UnreadableError:
+                return b""
+        return bytes(self._held) + self._unended + self._splitter.rest()
+
+    def _pass(self, event: Event) -> bytes:
+        self._skipped_last = not event.whole
+        if not event.whole:
+            return b"" if self._edits.wrap_up else event.raw  # It may hold a call.
+        try:
+            return self._take(event, self._data(event))
+        except UnreadableError:
+            return event.raw
+
+    def _data(self, event: Event) -> bytes:
+        # Nearly every event ends with its only data line, which is several times cheaper to find like this.
+        before, found, data = event.raw.partition(b"data: ")
+        data = data.rstrip()
+        if found and (not before or before[-1] == 10) and b"data" not in before and 10 not in data:
+            return data if 13 not in data else event.data
+        return event.data
+
+    def _take(self, event: Event, data: bytes) -> bytes:
+        payload = decoded(data) if data else None
+        return self._read(event, payload) if isinstance(payload, dict) else event.raw
+
+    def _read_unended_event(self) -> None:
+        """Some servers leave out the last blank line."""
+        if (rest := self._splitter.rest()).strip() and not self._skipped_last:
+            self._unended = self._pass(Event(rest))
+        elif not (self._skipped_last and self._edits.wrap_up):
+            self._unended = rest
+
+    def _ending(self, message: Message, fault: Transport | None) -> Ending:
+        if self._error:
+            return Ending.FAILED
+        if self._degenerate:
+            return Ending.DEGENERATE
+        if self._stated is not None:
+            return ending_of(message, self._stated)
+        # The last event may have been there, and too long to read.
+        return Ending.FINISHED if self._skipped_last and fault is None else Ending.BROKEN
+
+    def _usage_so_far(self) -> Usage:
+        usage = self._usage or Usage()
+        if self._stated is not None and usage.output_tokens:
+            return usage
+        return replace(
+            usage, output_tokens=max(usage.output_tokens, self._characters // _CHARACTERS_PER_TOKEN)
+        )
+
+    def _fail(self, error: object) -> None:
+        self._error = encoded({"error": error})
+        self._stated, self.answered = Ending.FAILED, True
+
+    def _hear_text(self, text: str) -> None:
+        self._hear(text, self._text_watch, self._text)
+
+    def _hear(self, text: str, watch: RepetitionWatch, kept: bytearray | None = None) -> None:
+        self._characters += len(text)
+        if watch.feed(text):
+            self._degenerate = True
+        if kept is not None and self._room > 0:
+            data = text.encode()
+            self._room -= len(data)
+            kept += data
+
+    def _has_room_for(self, size: int) -> bool:
+        if self._room <= 0:
+            return False
+        self._room -= size + _ENTRY_BYTES
+        return True
+
+    @abstractmethod
+    def _read(self, event: Event, payload: Object) -> bytes:
+        """Take note of an event, and give what the client gets for it."""
+
+    @abstractmethod
+    def _message(self) -> Message: ...
+
+    @abstractmethod
+    def _closing(self) -> bytes:
+        """Events that end the stream here: as cut off by length, or in a wrap-up with a plain stop."""

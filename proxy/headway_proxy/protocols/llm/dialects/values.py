@@ -1,0 +1,123 @@
+"""Read JSON whose shape nobody promised, and edit it without touching the bytes around the edit."""
+
+import json
+import re
+from collections.abc import Callable
+from hashlib import blake2s
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw
+
+from headway_proxy.protocols.llm.base import UnreadableError
+
+Object = dict[str, Any]
+T = TypeVar("T")
+
+# Escaped backslashes and whole pairs are matched only so that they are stepped over.
+_ESCAPES = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|\\(ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
+# JavaScript clients cut strings in the middle of a surrogate pair, and msgspec refuses the half even when
+# it only skips it. This byte, which UTF-8 never has, stands for the half's backslash until `encoded`.
+_MASK = b"\xff"
+_MASKED = re.compile(_MASK + rb"u\w{4}")
+_MOST_TOKENS = 10**12
+
+_decode = msgspec.json.Decoder().decode
+_decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode_items = msgspec.json.Decoder(list[Raw]).decode
+
+
+def scanned(decode: Callable[[bytes], T], data: bytes) -> T:
+    """Decode into a type that leaves its large parts as `Raw`."""
+    try:
+        try:
+            return decode(data)
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError:
+            return decode(_masked(data))
+    except (ValueError, RecursionError):
+        raise UnreadableError("the body is not JSON of the shape that this API documents") from None
+
+
+def decoded(data: bytes | Raw) -> Any:
+    """Half a surrogate pair and bytes that are not UTF-8 read as U+FFFD."""
+    try:
+        return _decode(data)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        return json.loads(_MASKED.sub(rb"\\ufffd", _masked(bytes(data))).decode("utf-8", "replace"))
+    except (ValueError, RecursionError):
+        raise UnreadableError("the body is not JSON, or is nested too deeply") from None
+
+
+def encoded(value: object) -> bytes:
+    try:
+        return msgspec.json.encode(value).replace(_MASK, b"\\")
+    except (ValueError, RecursionError):
+        raise UnreadableError("the body cannot be written back as JSON") from None
+
+
+def _masked(data: bytes) -> bytes:
+    return _ESCAPES.sub(lambda escape: _MASK + escape[1] if escape[1] else escape[0], data)
+
+
+def members(data: bytes | Raw | None) -> Object:
+    """An object's members as `Raw`, to be edited and `encoded`. Any other value has none."""
+    data = bytes(data or b"")
+    return scanned(_decode_members, data) if data.lstrip().startswith(b"{") else {}
+
+
+def items(data: Raw | None) -> list[Any]:
+    """The same for an array."""
+    return scanned(_decode_items, bytes(data)) if data and starts_with(data, b"[") else []
+
+
+def starts_with(data: Raw | None, opening: bytes) -> bool:
+    return data is not None and memoryview(data)[: len(opening)] == opening
+
+
+def extended(string: Raw, text: str) -> Raw:
+    return Raw(bytes(string)[:-1] + encoded(text)[1:])
+
+
+def as_object(value: object) -> Object:
+    return value if isinstance(value, dict) else {}
+
+
+def as_objects(value: object) -> list[Object]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def as_count(value: object) -> int:
+    return int(value) if isinstance(value, int | float) and 0 < value < _MOST_TOKENS else 0
+
+
+def written(value: object) -> str:
+    """Text as it is, and any other value as JSON."""
+    if value is None or isinstance(value, str):
+        return value or ""
+    return encoded(value).decode()
+
+
+def without(value: Object, *names: str) -> Object:
+    return {name: member for name, member in value.items() if name not in names}
+
+
+def parsed_arguments(value: object) -> object:
+    if not isinstance(value, str):
+        return {} if value is None else value
+    try:
+        return decoded(value.encode()) if value.strip() else {}
+    except UnreadableError:
+        return value
+
+
+def attachment(content: object) -> str:
+    """What stands for an image or a file: equal for equal bytes, and short."""
+    return f"[attachment {blake2s(written(content).encode(), digest_size=8).hexdigest()}]"
