@@ -222,3 +222,7 @@ async def eventually(probe: Callable[[], Awaitable[object]]):
         while not (result := await probe()):  # noqa: ASYNC110
             await asyncio.sleep(0.01)
     return result
+
+
+def bearer(token: str) -> dict[str, str]:
+    return {"Authorization": f"Bearer {token}"}

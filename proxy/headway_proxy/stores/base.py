@@ -47,7 +47,9 @@ class Store(Protocol):
     async def commit(self, run_id: str, propose: Proposal) -> Entry | None:
         """Append what `propose` makes of the latest state. It is asked again if another writer came first.
 
-        Returns None if it proposed nothing, or a step that the run already holds.
+        Returns None if it proposed nothing, or a step that the run already holds; the run is then neither
+        created nor renewed. That answer costs no round trip, so it is only as fresh as this process's last
+        exchange about the run: `admit` or `read` first.
         """
 
     async def read(self, run_id: str) -> RunState | None:

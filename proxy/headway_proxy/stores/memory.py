@@ -56,20 +56,19 @@ class MemoryStore:
         return Admission(run.state, True, counts)
 
     async def commit(self, run_id: str, propose: Proposal) -> Entry | None:
-        run = self._renewed(run_id)
+        run = self._held(run_id) or _Run()
         entry = propose(run.state)
         if entry is None or run.state.holds(entry):
             return None
-        if entry.halts is not None:
-            self._running.runs.pop(run_id, None)
-            self._halted.runs.pop(run_id, None)
-            self._shelve(self._halted if is_halted_for_good(run.state, entry) else self._running, run_id, run)
+        is_halted = is_halted_for_good(run.state, entry)
+        (self._running if is_halted else self._halted).runs.pop(run_id, None)
+        self._shelve(self._halted if is_halted else self._running, run_id, run)
         run.state.apply(entry)
         return entry
 
     async def read(self, run_id: str) -> RunState | None:
-        run = self._running.runs.get(run_id) or self._halted.runs.get(run_id)
-        return run.state if run and run.expires > self._clock() else None
+        run = self._held(run_id)
+        return run.state if run else None
 
     async def secret(self) -> bytes:
         return self._secret
@@ -79,6 +78,10 @@ class MemoryStore:
 
     async def close(self) -> None:
         """It holds nothing but memory."""
+
+    def _held(self, run_id: str) -> _Run | None:
+        run = self._running.runs.get(run_id) or self._halted.runs.get(run_id)
+        return run if run and run.expires > self._clock() else None
 
     def _renewed(self, run_id: str) -> _Run:
         now = self._clock()

@@ -45,7 +45,15 @@ class _Copy:
         tag = hashlib.sha256(run_id.encode("utf-8", "surrogatepass")).hexdigest()[:32]
         self.key = f"headway:run:{{{tag}}}"
         self.lock = asyncio.Lock()  # Spares this proxy's own calls from conflicting with each other.
+        self.forget()
+
+    def forget(self) -> None:
         self.state, self.epoch, self.entries = RunState(), b"", 0
+        self.last_entry_hash = _hash_of(b"")
+
+    def append(self, entry: Entry, stored: bytes) -> None:
+        self.state.apply(entry)
+        self.entries, self.last_entry_hash = self.entries + 1, _hash_of(stored)
 
     def catch_up(self, news: Sequence[Any]) -> None:
         epoch, entries, starts_over, snapshot, missed = news
@@ -58,6 +66,12 @@ class _Copy:
         for entry in decoded:
             self.state.apply(entry)
         self.epoch, self.entries = epoch, entries
+        if missed or starts_over:
+            self.last_entry_hash = _hash_of(missed[-1] if missed else b"")
+
+
+def _hash_of(stored: bytes) -> bytes:
+    return hashlib.sha1(stored, usedforsecurity=False).hexdigest().encode()  # The one hash that scripts have.
 
 
 class RedisStore:
@@ -88,6 +102,8 @@ class RedisStore:
     async def commit(self, run_id: str, propose: Proposal) -> Entry | None:
         copy = self._copy(run_id)
         async with copy.lock:
+            if not copy.epoch:  # Never fetched, or evicted: a proposal of nothing would go unchecked.
+                await self._refresh(copy)
             for _ in range(_MOST_CONFLICTS):
                 state = copy.state
                 entry = propose(state)
@@ -96,10 +112,10 @@ class RedisStore:
                 lifetime = self._expiry.halted if is_halted_for_good(state, entry) else self._expiry.idle
                 has_halts = bool(state.halts if entry.halts is None else entry.halts)
                 snapshot = _encode(state) if copy.entries and copy.entries % _SNAPSHOT_EVERY == 0 else b""
-                news = await self._run(self._commit, copy, lifetime, _encode(entry), int(has_halts), snapshot)
+                stored = _encode(entry)
+                news = await self._run(self._commit, copy, lifetime, stored, int(has_halts), snapshot)
                 if not news:
-                    state.apply(entry)
-                    copy.entries += 1
+                    copy.append(entry, stored)
                     return entry
                 copy.catch_up(news)
         raise StoreError(f"other proxies wrote to the run first {_MOST_CONFLICTS} times in a row")
@@ -107,11 +123,8 @@ class RedisStore:
     async def read(self, run_id: str) -> RunState | None:
         copy = self._copy(run_id)
         async with copy.lock:
-            news = await self._run(self._read, copy, self._expiry.idle)
-            if not news:
-                return None
-            copy.catch_up(news)
-        return copy.state
+            await self._refresh(copy)
+        return copy.state if copy.epoch else None
 
     async def secret(self) -> bytes:
         if time.monotonic() >= self._secret_renewal:
@@ -124,6 +137,12 @@ class RedisStore:
 
     async def close(self) -> None:
         await self._redis.aclose()
+
+    async def _refresh(self, copy: _Copy) -> None:
+        if news := await self._run(self._read, copy, self._expiry.idle):
+            copy.catch_up(news)
+        else:
+            copy.forget()
 
     async def _renew_secret(self) -> bytes:
         # It outlives every run that was keyed with it, and is put back if Redis has lost it.
@@ -150,7 +169,8 @@ class RedisStore:
         return copy
 
     async def _run(self, script: AsyncScript, copy: _Copy, lifetime: float, *rest: bytes | str | int) -> Any:
-        opening = (FORMAT, copy.epoch, copy.entries, secrets.token_bytes(8), max(int(lifetime * 1000), 1))
+        mark = copy.epoch + copy.last_entry_hash
+        opening = (FORMAT, mark, copy.entries, secrets.token_bytes(8), max(int(lifetime * 1000), 1))
         return await self._guarded(lambda: script([copy.key], (*opening, *rest)))
 
     async def _guarded(self, command: Callable[[], Awaitable[Any]]) -> Any:

@@ -1,0 +1,61 @@
+"""Every release must open a run that the first one stored. Never regenerate `format_1.json`.
+
+It is the Redis hash of a run named `job`, in base64: a snapshot of 32 entries, and the 6 that follow it.
+"""
+
+import json
+from base64 import b64decode
+from pathlib import Path
+
+import pytest
+
+from headway_detectors.outcomes import Cause
+
+STORED = json.loads(Path(__file__).with_name("format_1.json").read_text())
+
+
+@pytest.fixture
+def stored(redis):
+    redis.hset(STORED["key"], mapping={name: b64decode(value) for name, value in STORED["fields"].items()})
+
+
+@pytest.fixture
+async def proxy(stored, redis_rig):
+    redis_rig.clock.now = STORED["now"]
+    return await redis_rig.start({"limits": {"max_steps": 36}})
+
+
+async def test_its_steps_and_halts_are_reported(proxy):
+    state = await proxy.state()
+    assert (state["state"], state["steps"], state["started_at"]) == ("paused", 36, 1_800_000_005)
+    assert [(halt["reason"], halt["scope"], halt["evidence"], halt["until"]) for halt in state["halts"]] == [
+        ("permanent-failure", "upstream", [4, 5], None),
+        ("throttle-ignored", "calls", [33, 34, 35], 1_800_000_763),
+        ("operator", "run", [], None),
+    ]
+    assert [step["step"] for step in state["window"]] == list(range(1, 37))
+    assert [(step["tool"], step["outcome"], step["grade"]) for step in state["window"][2::31]] == [
+        ("api GET /search", "empty", "reworded"),
+        ("api GET /quotes", "rejected", "hasty"),
+    ]
+
+
+async def test_what_only_the_judge_reads_is_there_too(stored, shared):
+    state = await shared.open().read("job")
+    lane = state.lanes["wire"]
+    reworded, refused, throttled = lane.steps[2], lane.steps[3], lane.steps[33]
+    assert len(reworded.wording.word_list()) == len(["how", "are", "cancelled", "flights", "refunded"])
+    assert reworded.wording.meaning
+    assert reworded.call in lane.seen
+    assert (throttled.classification.cause, throttled.classification.wait) == (Cause.THROTTLE, 600)
+    assert set(state.halts[0].failed_credentials) == {refused.credential}
+    assert state.halts[1].tools == ("api GET /quotes",)
+    assert (lane.count, state.refusals.count) == (36, 1)
+
+
+async def test_it_is_still_halted_and_can_go_on_with_its_counts(proxy):
+    assert (await proxy.call()).status == 423
+    await proxy.order("resume")
+    first, second = [await proxy.call(*proxy.rig.news()) for _ in range(2)]
+    assert (first["Step"], first["Scope"]) == ("37", None)
+    assert second.halt == ("stop", "step-budget", "upstream")
