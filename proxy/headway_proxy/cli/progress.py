@@ -42,7 +42,7 @@ class Progress(ExitStack):
         if time.monotonic() < self._due:
             return
         self._due = time.monotonic() + (_EVERY_ON_A_TERMINAL if self._on_terminal else _EVERY_IN_A_LOG)
-        line = f"{runs} runs judged"
+        line = f"Runs judged: {runs}"
         with suppress(OSError, ValueError):  # A pipe has no position.
             if self._file and self._total:
                 line += f", {(self._opened - self._current + self._file.tell()) / self._total:.0%} read"

@@ -1,6 +1,8 @@
 """`headway replay`."""
 
+import io
 import json
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -38,6 +40,8 @@ def replay(config: "Config", as_json: bool, files: Sequence[str]) -> None:
     from headway_proxy.replay.judging import Replayer, summarise
     from headway_proxy.replay.reading import BadLine, read_runs
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Its encoding may lack a character of a run's id.
     replayer, totals = Replayer(config), Counter[str]()
     with Progress(files) as progress:
         for path in files:
@@ -68,7 +72,7 @@ def _timeline(run: "RecordedRun", steps: Sequence["JudgedStep"], summary: "Summa
             step_line(step.number, step.tool, f"{outcome:<10} {step.grade or '':<8}", decision, detail)
         )
     if summary.halt_after is None:
-        return "\n".join([*lines, f"  Finished all {len(run.steps)} calls.\n"])
+        return "\n".join([*lines, "  Finished without a halt.\n"])
     return "\n".join(
         [*lines, f"  Halted after call {summary.halt_after} of {len(run.steps)}: {summary.reason}.\n"]
     )

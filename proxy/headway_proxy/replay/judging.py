@@ -65,7 +65,7 @@ class Replayer:
                 return
             used.update(budget.counter for budget in policy.limits.budgets)
             counts = [used[budget.counter] for budget in policy.limits.budgets]
-            observation = observer.observe(_result(step), started + CALL_DURATION)
+            observation = observer.observe(recorded_result(step), started + CALL_DURATION)
             entry = judge_step(state, observation, terms, fingerprinter.of(str(number)), number, counts)
             state.apply(entry)
             grade = entry.step.grade if entry.step else None
@@ -106,13 +106,9 @@ def summarise(run_id: str | int, steps: Sequence[JudgedStep]) -> Summary:
     )
 
 
-def _result(step: RecordedStep) -> Result:
-    text = (
-        step.result
-        if isinstance(step.result, str)
-        else ""
-        if step.result is None
-        else json.dumps(step.result)
-    )
+def recorded_result(step: RecordedStep) -> Result:
+    text = "" if step.result is None else step.result
+    if not isinstance(text, str):
+        text = json.dumps(text, ensure_ascii=False)
     headers = {name.lower(): str(value) for name, value in (step.headers or {}).items()}
     return Result(text, step.status, headers, step.is_error)

@@ -1,10 +1,8 @@
 """Read replay files: JSON Lines, plain or gzipped, one run a line."""
 
-import codecs
 import gzip
 import io
 import json
-import math
 import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO, cast
@@ -13,6 +11,8 @@ import msgspec
 from msgspec import Struct
 
 _GZIP_MARK = b"\x1f\x8b"
+_LATEST = 1e11  # Seconds. It admits a Unix time, but not one in milliseconds.
+_ONE_A_LINE = {"[": "jq -c '.[]'", "{": "jq -c ."}  # By the first line of an indented value.
 
 
 class RecordedStep(Struct, frozen=True):
@@ -38,11 +38,20 @@ class BadLine(Struct, frozen=True):
 
 def read_runs(file: BinaryIO) -> Iterator[RecordedRun | BadLine]:
     """Each line's run, or what is wrong with the line. Gzip and the encoding are told from the bytes."""
-    number = 0
+    number, is_empty, is_indented = 0, True, False
     try:
         for number, line in enumerate(_lines(file), start=1):
-            if line.strip():
+            bare = line.lstrip("\ufeff").strip()
+            # An indented value is one mistake, not one a line.
+            if not bare or (is_indented and (line[0].isspace() or bare in ("]", "}"))):
+                continue
+            is_empty, is_indented = False, bare in _ONE_A_LINE
+            if is_indented:
+                yield BadLine(number, f"indented JSON; put one run on each line, as {_ONE_A_LINE[bare]} does")
+            else:
                 yield _parse(line.lstrip("\ufeff"), number)
+        if is_empty:
+            yield BadLine(1, "the file is empty")
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         yield BadLine(number + 1, f"the gzip data is cut short or damaged from here on ({error})")
     except UnicodeError as error:
@@ -52,10 +61,9 @@ def read_runs(file: BinaryIO) -> Iterator[RecordedRun | BadLine]:
 def _lines(file: BinaryIO) -> Iterator[str]:
     stream = io.BufferedReader(cast(io.RawIOBase, file))
     if stream.peek(2).startswith(_GZIP_MARK):
-        stream = io.BufferedReader(cast(io.RawIOBase, gzip.GzipFile(fileobj=stream)))
-    if stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return io.TextIOWrapper(stream, "utf-16")
-    return io.TextIOWrapper(stream, "utf-8", errors="surrogateescape")
+        # With no buffer around it, which would lose the whole lines before a cut.
+        stream = cast("io.BufferedReader[io.RawIOBase]", gzip.GzipFile(fileobj=stream))
+    return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), errors="surrogateescape")
 
 
 def _parse(line: str, number: int) -> RecordedRun | BadLine:
@@ -76,6 +84,6 @@ def _parse(line: str, number: int) -> RecordedRun | BadLine:
     except (ValueError, RecursionError) as error:
         return BadLine(number, str(error))
     for index, step in enumerate(run.steps):
-        if step.at is not None and not math.isfinite(step.at):
-            return BadLine(number, f"Expected a finite number of seconds - at `$.steps[{index}].at`")
+        if step.at is not None and not abs(step.at) < _LATEST:
+            return BadLine(number, f"Expected seconds since the run began - at `$.steps[{index}].at`")
     return run
