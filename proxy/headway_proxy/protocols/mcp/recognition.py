@@ -1,0 +1,48 @@
+"""Tell MCP from other traffic, other JSON-RPC APIs included, with no memory of earlier requests."""
+
+import re
+
+from headway_proxy.messages import Request
+from headway_proxy.protocols.mcp.jsonrpc import Message, object_at
+
+_OWN_HEADERS = ("Mcp-Protocol-Version", "Mcp-Session-Id", "Mcp-Method")
+_OWN_METHOD = re.compile(
+    r"(?:tools|prompts|resources|resources/templates)/list|resources/(?:un)?subscribe|prompts/get"
+    r"|completion/complete|logging/setLevel|server/discover|subscriptions/listen"
+    r"|notifications/(?:initialized|cancelled|progress|roots/list_changed)"
+)
+# Other APIs have methods of these names too, but not with this parameter.
+_OWN_PARAMETER = {"initialize": "protocolVersion", "tools/call": "name", "resources/read": "uri"}
+_DISCOVERY = re.compile(r"/\.well-known/(?:oauth-protected-resource|oauth-authorization-server|openid-conf)")
+_SESSION_IN_QUERY = re.compile(r"(?:^|&)session_?id=", re.IGNORECASE)
+
+
+def has_own_headers(request: Request) -> bool:
+    return any(name in request.headers for name in _OWN_HEADERS)
+
+
+def is_discovery(request: Request) -> bool:
+    return request.method == "GET" and _DISCOVERY.search(request.path) is not None
+
+
+def accepts_both_replies(request: Request) -> bool:
+    """As every Streamable HTTP client must."""
+    accepted = request.headers.get("Accept", "")
+    return "text/event-stream" in accepted and "application/json" in accepted
+
+
+def is_answered_elsewhere(request: Request) -> bool:
+    """In the older HTTP+SSE transport, the client would never read our answer to its POST."""
+    return _SESSION_IN_QUERY.search(request.query) is not None and not accepts_both_replies(request)
+
+
+def is_own_message(message: Message, request: Request) -> bool:
+    """Before 2025-06-18, a client with no session sends no MCP header, so the message has to show it."""
+    if message.get("jsonrpc") != "2.0":
+        return False
+    method = message.get("method")
+    if not isinstance(method, str) or method == "ping":
+        return accepts_both_replies(request) or is_answered_elsewhere(request)
+    if method in _OWN_PARAMETER:
+        return isinstance(object_at(message, "params").get(_OWN_PARAMETER[method]), str)
+    return _OWN_METHOD.fullmatch(method) is not None
