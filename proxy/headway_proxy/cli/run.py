@@ -1,0 +1,78 @@
+"""`headway run`."""
+
+import os
+import secrets
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from headway_proxy.cli.loop import run_to_the_end
+from headway_proxy.cli.options import proxy_options
+
+if TYPE_CHECKING:
+    from headway_proxy.config import Config
+
+
+def _run_id(_context: click.Context, _option: click.Parameter, name: str | None) -> str:
+    from headway_proxy.frontends.addresses import has_dot_segment
+    from headway_proxy.run_ids import LONGEST_RUN_ID
+
+    if name is None:
+        return f"run-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
+    if not 0 < len(name) <= LONGEST_RUN_ID or not name.isprintable():
+        raise click.BadParameter(f"a run id has 1 to {LONGEST_RUN_ID} printable characters")
+    if has_dot_segment(f"/{name}"):
+        raise click.BadParameter("a run id goes in a URL's path, so it cannot have . or .. as a segment")
+    return name
+
+
+def _grace(_context: click.Context, _option: click.Parameter, text: str) -> float | None:
+    from headway_proxy.config import parse_duration
+
+    try:
+        return None if text.lower() == "off" else parse_duration(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+# Options end at the command's name, so that its own flags need no `--` before them.
+@click.command(context_settings={"allow_interspersed_args": False})
+@proxy_options
+@click.option("--run", "run_id", metavar="ID", callback=_run_id, help="The run's id. A fresh one by default.")
+@click.option(
+    "--report",
+    "report_path",
+    metavar="FILE",
+    type=click.Path(path_type=Path, dir_okay=False, readable=False),
+    help="Where to save the report as JSON. By default, in your state directory.",
+)
+@click.option(
+    "--grace",
+    metavar="DURATION",
+    default="1m",
+    show_default=True,
+    callback=_grace,
+    help="End the command if it sends nothing but refused calls for this long after a stop. Or 'off'.",
+)
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(
+    config: "Config", run_id: str, report_path: Path | None, grace: float | None, command: tuple[str, ...]
+) -> None:
+    """Guard one agent, with no change to its code.
+
+    \b
+    headway run -- python agent.py
+    headway run -- claude -p "Fix the failing test"
+
+    Exits with the command's status, or with 122 if Headway stopped the run.
+    """
+    from headway_proxy.launch.signals import Signals
+
+    signals = Signals()  # Before numpy is imported, because its threads inherit the signal mask.
+
+    from headway_proxy.launch.session import Job, guard
+
+    job = Job(command, dict(os.environ), run_id, report_path, grace)
+    raise click.exceptions.Exit(run_to_the_end(guard(config, job, signals)))

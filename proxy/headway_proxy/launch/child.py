@@ -1,0 +1,131 @@
+"""The command's process."""
+
+import asyncio
+import errno
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from headway_proxy.launch.signals import Signals, is_in_foreground
+
+_SECONDS_TO_CLEAN_UP = 10.0
+
+
+class StartError(Exception):
+    def __init__(self, program: str, cause: OSError) -> None:
+        is_missing = cause.errno in (errno.ENOENT, errno.ENOTDIR)
+        why = cause.strerror
+        if is_missing:
+            why = "its interpreter was not found" if shutil.which(program) else "command not found"
+        super().__init__(f"Cannot run {program!r}: {why}.")
+        self.status = 127 if is_missing else 126
+
+
+class Child:
+    def __init__(self, command: Sequence[str], environ: Mapping[str, str], signals: Signals) -> None:
+        self._restore_terminal = _terminal_restorer()
+        try:
+            with signals.unblocked():
+                self._process = _spawn(command, environ)
+        except OSError as error:
+            raise StartError(command[0], error) from error
+        signals.pass_to(self._forward)
+        # Negative if a signal ended it.
+        self.ended = asyncio.get_running_loop().run_in_executor(None, self._process.wait)
+
+    def follow_suspension(self) -> None:
+        """A full-screen program reads Ctrl-Z itself and may stop alone, but the shell waits for Headway."""
+        if sys.platform == "linux":
+            with suppress(ChildProcessError):
+                if os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WNOHANG) and is_in_foreground():
+                    os.kill(os.getpid(), signal.SIGTSTP)
+
+    async def end(self, patience: float) -> None:
+        """End the command and all that it started: the agent is often not the first process."""
+        family = _family_of({self._process.pid})
+        _send(family, signal.SIGTERM)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(min(max(patience, 1.0), _SECONDS_TO_CLEAN_UP)):
+                await asyncio.shield(self.ended)
+                while family := family & _parents().keys():  # noqa: ASYNC110
+                    await asyncio.sleep(0.05)
+        if not self.ended.done():
+            self._process.kill()
+        _send(_family_of(family) & _parents().keys(), getattr(signal, "SIGKILL", signal.SIGTERM))
+        await self.ended
+        self._restore_terminal()
+
+    def _forward(self, number: int, has_arrived: bool) -> None:
+        if not has_arrived:
+            with suppress(OSError):
+                self._process.send_signal(number)
+
+
+def _spawn(command: Sequence[str], environ: Mapping[str, str]) -> "subprocess.Popen[bytes]":
+    if not command[0]:
+        raise FileNotFoundError(errno.ENOENT, "")
+    if sys.platform == "win32":  # Where a bare name finds no .cmd file.
+        command = [shutil.which(command[0]) or command[0], *command[1:]]
+    try:
+        # Headway's own descriptors close on exec. Those it was given, as by `<(...)`, are the command's.
+        return subprocess.Popen(command, env=environ, close_fds=False)
+    except OSError as error:
+        path = shutil.which(command[0])
+        if error.errno != errno.ENOEXEC or path is None or not _is_text(Path(path)):
+            raise
+        return _spawn(["/bin/sh", path, *command[1:]], environ)  # A script with no #! line.
+
+
+def _is_text(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b"\0" not in file.readline(256)
+
+
+def _send(processes: set[int], number: int) -> None:
+    for process in processes:
+        with suppress(OSError):
+            os.kill(process, number)
+
+
+def _family_of(roots: set[int]) -> set[int]:
+    parents, family = _parents(), set(roots)
+    while born := {process for process, parent in parents.items() if parent in family} - family:
+        family |= born
+    return family
+
+
+def _parents() -> dict[int, int]:
+    """The parent of each living process."""
+    rows: list[Sequence[bytes]] = []
+    if sys.platform == "linux":  # A slim container has no `ps`.
+        for path in Path("/proc").iterdir():
+            with suppress(OSError):
+                if path.name.isdigit():
+                    state, parent, *_ = (path / "stat").read_bytes().rpartition(b")")[2].split()
+                    rows.append((path.name.encode(), parent, state))
+    elif sys.platform != "win32":
+        with suppress(OSError):
+            listing = subprocess.run(["ps", "-A", "-o", "pid=,ppid=,state="], capture_output=True).stdout
+            rows = [line.split() for line in listing.splitlines()]
+    return {int(process): int(parent) for process, parent, state in rows if not state.startswith(b"Z")}
+
+
+def _terminal_restorer() -> Callable[[], None]:
+    """A program that is killed leaves the terminal in raw mode."""
+    if sys.platform == "win32" or not os.isatty(0):
+        return lambda: None
+    import termios
+
+    modes = termios.tcgetattr(0)
+
+    def restore() -> None:
+        with suppress(termios.error):
+            if is_in_foreground():
+                termios.tcsetattr(0, termios.TCSANOW, modes)
+
+    return restore

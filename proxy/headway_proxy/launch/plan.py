@@ -1,0 +1,76 @@
+"""What the proxy and the command are each started with."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from headway_proxy.config import Address, Config
+from headway_proxy.launch.claude_code import ClaudeCode
+from headway_proxy.launch.codex import Codex
+from headway_proxy.launch.outbound import bypass_proxies, proxy_warnings
+from headway_proxy.launch.providers import OPENAI_BASE_URL, route_providers
+from headway_proxy.launch.routes import Mount, Route, Routes
+
+# The token would let the agent lift its own halt, and the ports are taken.
+_WITHHELD = ("HEADWAY_ADMIN_TOKEN", "HEADWAY_ADMIN", "HEADWAY_LISTEN")
+_FOR_EVER = 3650 * 86400.0
+
+
+class Plan:
+    def __init__(self, config: Config, command: Sequence[str], environ: Mapping[str, str]) -> None:
+        self._command, self._environ = command, environ
+        routes = Routes(config.upstreams)
+        program = Path(command[0]).stem.lower()
+        self._routed = route_providers(
+            routes, environ, None if program in ("codex", "claude") else Path(".env")
+        )
+        self._adapter: Codex | ClaudeCode | None = None
+        if program == "codex":
+            self._adapter = Codex.plan(command, environ, routes, self._routed.get(OPENAI_BASE_URL))
+        elif program == "claude":
+            self._adapter = ClaudeCode.plan(command, environ, routes)
+        self._routed |= _upstream_variables(routes)
+        self._is_anthropic_direct = not any(name.startswith("anthropic") for name in routes.gateways)
+        self.config = _for_one_command(config).model_copy(update={"upstreams": routes.upstreams})
+        self.gateways = routes.gateways
+        self.warnings = routes.warnings + proxy_warnings(routes.upstreams, environ)
+
+    def command(self, mount: Mount, scratch: Callable[[], Path]) -> list[str]:
+        """`scratch` makes a private folder that lasts as long as the command."""
+        return self._adapter.command(self._command, mount, scratch) if self._adapter else list(self._command)
+
+    def environment(self, mount: Mount) -> dict[str, str]:
+        environ = {name: value for name, value in self._environ.items() if name not in _WITHHELD}
+        environ |= {name: mount.url(route) for name, route in self._routed.items()}
+        environ |= {"HEADWAY_URL": mount.proxy_url, "HEADWAY_RUN": mount.run_id}
+        if self._is_anthropic_direct:
+            # Some releases of Claude Code assume that whatever is behind a custom URL lacks tool search.
+            environ.setdefault("ENABLE_TOOL_SEARCH", "true")
+        return environ | bypass_proxies(urlsplit(mount.proxy_url).hostname or "", environ)
+
+
+def _upstream_variables(routes: Routes) -> dict[str, Route]:
+    variables: dict[str, Route] = {}
+    for name in routes.upstreams:
+        variable = f"HEADWAY_URL_{re.sub('[.-]', '_', name).upper()}"
+        owner = variables.setdefault(variable, Route(name)).upstream
+        if owner != name:
+            routes.warnings.append(
+                f"{variable} is the upstream {owner!r}. Rename {name!r} to give it one too."
+            )
+    return variables
+
+
+def _for_one_command(config: Config) -> Config:
+    changes: dict[str, object] = {}
+    if "listen" not in config.model_fields_set:
+        changes["listen"] = Address(config.listen.host, 0)
+    if "listen" not in config.admin.model_fields_set:
+        changes["admin"] = config.admin.model_copy(update={"listen": Address(config.admin.listen.host, 0)})
+    if config.store == "memory":
+        # The store ends with the command, and no renewal would outlast a laptop's night of sleep.
+        changes["runs"] = config.runs.model_copy(
+            update={"idle_expiry": _FOR_EVER, "halted_expiry": _FOR_EVER}
+        )
+    return config.model_copy(update=changes)

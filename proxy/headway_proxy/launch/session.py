@@ -1,0 +1,127 @@
+"""One launch, from the proxy's start to the exit status."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack, ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from headway_proxy.config import Config, Mode
+from headway_proxy.launch.child import Child, StartError
+from headway_proxy.launch.console import capture_logs, say, terminal_lent
+from headway_proxy.launch.plan import Plan
+from headway_proxy.launch.report import Ending, Report, build_report, traffic
+from headway_proxy.launch.routes import Mount
+from headway_proxy.launch.saving import save_report
+from headway_proxy.launch.signals import Signals
+from headway_proxy.launch.summary import summarise
+from headway_proxy.launch.watch import Watch
+from headway_proxy.server import ListenError, Running, running
+
+STOPPED = 122
+CANNOT_LISTEN = 125  # As `env` and `timeout` say that the fault is their own.
+
+_BY_SIGNAL = 128
+_LOOK_EVERY = 0.2
+_LAST_STEP_SECONDS = 0.1  # A stream's usage is recorded just after its client has read it.
+_CLOSING_SECONDS = 3.0  # Calls still open are those of processes that the command left behind.
+
+
+@dataclass(frozen=True)
+class Job:
+    command: Sequence[str]
+    environ: Mapping[str, str]
+    run_id: str
+    report_path: Path | None
+    grace: float | None  # None if the command is never ended.
+
+
+async def guard(config: Config, job: Job, signals: Signals) -> int:
+    """Run the command behind a proxy, report, and return the status to exit with."""
+    capture_logs()
+    plan, stack = Plan(config, job.command, job.environ), AsyncExitStack()
+    try:
+        server = await stack.enter_async_context(running(plan.config))
+        if signals.kept:
+            return _BY_SIGNAL + signals.kept[0]
+        say(*_banner(plan, server, job.run_id))
+        report = await _launch(plan, server, job, signals)
+        say(*summarise(report))
+        say(*save_report(report, job.report_path, job.environ))
+        return report.exit.status
+    except ListenError as error:
+        say(str(error))
+        return CANNOT_LISTEN
+    except StartError as error:
+        say(str(error))
+        return error.status
+    finally:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CLOSING_SECONDS):
+                await stack.aclose()
+
+
+async def _launch(plan: Plan, server: Running, job: Job, signals: Signals) -> Report:
+    mount, mode = Mount(_reachable(server.url), job.run_id), _mode(plan.config, job.run_id)
+    watch = Watch(server.engine, plan.config, job.run_id)
+    await watch.look()
+    earlier, started = traffic(job.run_id, watch.state), time.time()
+    with terminal_lent(), ExitStack() as files:
+
+        def scratch() -> Path:
+            return Path(
+                files.enter_context(TemporaryDirectory(prefix="headway-", ignore_cleanup_errors=True))
+            )
+
+        child = Child(plan.command(mount, scratch), plan.environment(mount), signals)
+        terminated = await _follow(child, watch, job.grace)
+    seconds = round(time.time() - started, 3)
+    await asyncio.sleep(_LAST_STEP_SECONDS)
+    await watch.look()
+    code = child.ended.result()
+    status = code if code >= 0 else _BY_SIGNAL - code
+    stopped = terminated or (mode is Mode.ENFORCE and code >= 0 and watch.ends_on_stop)
+    return build_report(
+        job.run_id,
+        watch,
+        program=Path(job.command[0]).name.encode(errors="replace").decode(),
+        mode=mode,
+        started_at=started,
+        seconds=seconds,
+        exit=Ending(STOPPED if stopped else status, status, stopped, terminated),
+        reached=traffic(job.run_id, watch.state) != earlier,
+        warnings=plan.warnings,
+    )
+
+
+async def _follow(child: Child, watch: Watch, grace: float | None) -> bool:
+    """Wait for the command to end. True if Headway had to end it."""
+    while not (await asyncio.wait([child.ended], timeout=_LOOK_EVERY))[0]:
+        child.follow_suspension()
+        await watch.look()
+        await watch.keep_alive()
+        if grace is not None and watch.is_spinning(grace):
+            await child.end(grace)
+            return True
+    return False
+
+
+def _banner(plan: Plan, server: Running, run_id: str) -> list[str]:
+    doing = "Observing" if _mode(plan.config, run_id) is Mode.OBSERVE else "Guarding"
+    token = "" if plan.config.admin.token else f", token {server.admin_token}"
+    return [
+        f"{doing} run {run_id} (admin API {_reachable(server.admin_url)}{token}).",
+        *(f"{name} -> {url}" for name, url in plan.gateways.items()),
+        *(f"Warning: {warning}" for warning in plan.warnings),
+    ]
+
+
+def _mode(config: Config, run_id: str) -> Mode:
+    profile = config.profile_for(run_id, None)
+    return (config.profiles[profile].mode if profile else None) or config.mode
+
+
+def _reachable(url: str) -> str:
+    return url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")

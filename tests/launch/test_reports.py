@@ -1,0 +1,121 @@
+"""What `headway run` says, saves and exits with."""
+
+import json
+import shlex
+from subprocess import PIPE
+
+import pytest
+from aiohttp import ClientSession
+
+from tests.launch.stage import AGENT, HEADWAY, STOPPED, next_line, python
+from tests.redis_server import RedisServer
+
+PRICES = {"gpt-4o": {"input": 100, "output": 500}}
+
+
+async def test_a_healthy_run_keeps_its_output_and_status_and_is_reported(stage):
+    ended = await stage.run(*stage.config(prices=PRICES), "--", *AGENT, "hello", "exit:7")
+    assert (ended.status, ended.out) == (7, "Here is what I have.\n")
+    assert "1 call, 1,200 tokens (1,000 in, 200 out), $0.20." in ended.err
+    assert "Nothing was halted." in ended.err
+    assert "WARNING" not in ended.err
+    assert f"Report: {stage.folder}/.local/state/headway/reports/run-" in ended.err
+    report = ended.report
+    assert (report["version"], report["calls"], report["halts"]) == (1, 1, [])
+    assert report["spend"]["cost"] == pytest.approx(0.2)
+    assert report["exit"] == {"status": 7, "command_status": 7, "stopped": False, "terminated": False}
+    assert "hello" not in json.dumps(report)
+
+
+async def test_a_wrapped_up_loop_cannot_pass_for_success(stage):
+    report = stage.folder / "new" / "report.json"
+    ended = await stage.run("--report", report, "--run", "night/1 é?", "--", *AGENT, "loop:home-made")
+    assert ended.status == STOPPED
+    assert ended.out.startswith("Stopped by Headway")
+    saved = json.loads(report.read_text())
+    (halt,) = saved["halts"]
+    assert (saved["run"], saved["exit"]["command_status"], halt["lifted"]) == ("night/1 é?", 0, False)
+    assert f"Stopped a conversation (repeat): {halt['detail']}" in ended.err
+    assert "cost unknown (no price for home-made" in ended.err
+
+
+async def test_observing_says_what_would_have_been_halted_and_changes_nothing(stage):
+    ended = await stage.run("--observe", "--", *AGENT, "loop")
+    assert (ended.status, len(stage.received)) == (0, 15)
+    assert "Would have stopped a conversation (repeat)" in ended.err
+
+
+async def test_a_stopped_conversation_is_not_the_end_if_other_work_follows(stage):
+    ended = await stage.run("--", *AGENT, "loop", "hello")
+    assert ended.status == 0
+    assert "Stopped a conversation" in ended.err
+
+
+@pytest.mark.parametrize(("tasks", "status"), [(["hello"], 0), (["hello", "more"], STOPPED)])
+async def test_a_spent_budget_is_a_stop_only_if_it_refused_something(stage, tasks, status):
+    ended = await stage.run(*stage.config(limits={"max_tokens": 1100}), "--", *AGENT, *tasks)
+    assert (ended.status, len(stage.received)) == (status, 1)
+
+
+async def test_an_agent_that_ignores_its_stop_is_ended_even_under_a_wrapper(stage):
+    # The agent holds the pipes, so this returns only once it is gone.
+    ended = await stage.run("--grace", "0.5s", "--", "sh", "-c", f"{shlex.join(AGENT)} spin; true")
+    assert ended.status == STOPPED
+    assert "asked to end" in ended.out
+    assert "so Headway ended it" in ended.err
+    assert ended.report["exit"]["terminated"]
+
+
+async def test_a_stopped_agent_that_is_quiet_may_finish_and_an_operator_can_resume_it(stage):
+    process = await stage.start("--run", "job", "--grace", "0", *AGENT, "loop", "wait", "hello", stdin=PIPE)
+    *_, admin_url, _, token = (await next_line(process.stderr)).removesuffix(").").replace(",", "").split()
+    await next_line(process.stdout)
+    async with ClientSession(headers={"Authorization": f"Bearer {token}"}) as client:
+        assert (await client.post(f"{admin_url}/api/runs/job/resume")).status == 200
+    ended = await stage.finish(process, b"\n")
+    assert ended.status == 0
+    assert all(halt["lifted"] for halt in ended.report["halts"])
+
+
+async def test_a_run_outlives_its_idle_expiry(stage, store_url):
+    config = stage.config(store=store_url, runs={"idle_expiry": "1.5s"})
+    ended = await stage.run(*config, "--", *AGENT, "hello", "sleep:2", "more")
+    assert (ended.report["calls"], ended.report["spend"]["tokens"]) == (2, 2400)
+
+
+async def test_calls_of_an_earlier_launch_do_not_hide_that_none_came(stage, redis_url):
+    await stage.run("--store", redis_url, "--run", "job", "--", *AGENT, "hello")
+    ended = await stage.run("--store", redis_url, "--run", "job", "--", "true")
+    assert "NO CALL CAME THROUGH" in ended.err
+    assert (ended.status, ended.report["reached"], ended.report["calls"]) == (0, False, 1)
+    assert len(list(stage.folder.glob(".local/state/headway/reports/job.*.json"))) == 2
+
+
+async def test_a_store_that_dies_costs_neither_the_status_nor_the_report(stage):
+    with RedisServer(stage.folder) as redis:
+        process = await stage.start("--store", redis.url, "--", *AGENT, "hello", "wait", "exit:3", stdin=PIPE)
+        await next_line(process.stdout)
+    ended = await stage.finish(process, b"\n")
+    assert (ended.status, ended.report["complete"]) == (3, False)
+    assert "could not be read from the store" in ended.err
+    assert "NO CALL" not in ended.err
+
+
+async def test_a_report_that_cannot_be_saved_falls_back_and_never_costs_the_status(stage):
+    (stage.folder / "file").touch()
+    arguments = ("--report", "file/report.json", "--", *python("exit(9)"))
+    ended = await stage.run(*arguments)
+    assert "cannot save the report to file/report.json" in ended.err
+    assert ended.status == ended.report["exit"]["status"] == 9
+    ended = await stage.run(*arguments, env={"XDG_STATE_HOME": str(stage.folder / "file")})
+    assert ended.status == 9
+    assert "the report was not saved" in ended.err
+
+
+async def test_a_nested_run_counts_in_the_outer_one_too(stage):
+    inner = [HEADWAY, "run", "--report", "inner.json", "--", *AGENT, "hello"]
+    ended = await stage.run("--", *inner)
+    reports = [ended.report, json.loads((stage.folder / "inner.json").read_text())]
+    assert [report["spend"]["tokens"] for report in reports] == [1200, 1200]
+    assert reports[0]["run"] != reports[1]["run"]
+    assert [request.path for request in stage.received] == ["/v1/chat/completions"]
