@@ -15,6 +15,7 @@ mode: enforce # Or observe: judge and report, change nothing.
 on_error: open # When the store or the judge fails, calls flow. With closed, they are refused.
 summaries: brief # A one-line summary of each result is stored. Or off.
 inspect_limit: 1MB # How much of a body is read. All of it is relayed.
+conversation_limit: 64MB # The same for an LLM call, which must be read whole to be judged.
 
 runs:
   idle_expiry: 1h # A run is forgotten after this long without a call.
@@ -35,11 +36,22 @@ limits:
   max_wait: 1h # How long a job that is polled often may stay pending with no change.
   cool_down: 5m # When a halt lapses if the run's id was inferred.
   on_stuck: stop # Or pause: wait for a person.
+  wrap_up: true # A stopped conversation gets one last turn, without tools, to say what it has.
+  mark_failures: false # Tell the model that a failure inside a success, or a cut result, is not evidence.
 
   # Budgets are off unless set.
   max_steps: null
   max_run_time: null
   max_time_without_progress: null
+  max_tokens: null # In and out, cached ones too.
+  max_cost: null # US dollars.
+
+prices: # US dollars for a million tokens. These outrank the built-in prices.
+  # "my-model-*": # The first glob that matches the model's name wins.
+  #   input: 0.5 # Required.
+  #   output: 2 # Required.
+  #   cache_read: null # These two are the input price, unless set.
+  #   cache_write: null
 
 profiles:
   # example:
@@ -51,7 +63,7 @@ upstreams:
   # short: https://api.example.com
   # example:
   #   url: https://api.example.com # Required. It may have a path prefix.
-  #   protocol: auto # Recognised from the traffic. Or rest.
+  #   protocol: auto # Recognised from the traffic. Or rest, mcp or llm.
   #   timeout: 10m # How long the upstream may stay silent.
   #   connect_timeout: 10s
   #   trusted: false # Whether its Headway-Hint-* headers are believed.

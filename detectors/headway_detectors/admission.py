@@ -1,13 +1,14 @@
 """Decide whether a call may be sent, and keep count of those that were refused."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from headway_detectors.halts import Halt
 from headway_detectors.limits import Terms
-from headway_detectors.observation import Intent
+from headway_detectors.observation import WIRE, Intent
 from headway_detectors.policy import gravest
 from headway_detectors.run import Entry, Refusals, RunState
-from headway_detectors.signals.budget import check_run_time
+from headway_detectors.signals.budget import check_run_time, check_spend, check_steps
+from headway_detectors.spend import Spend, total
 from headway_detectors.steering import status_under
 from headway_detectors.verdict import Decision, Reason, Scope, Verdict
 
@@ -28,11 +29,24 @@ def standing_verdict(halts: Sequence[Halt], intent: Intent, terms: Terms, now: f
 
 def admission_verdict(state: RunState, intent: Intent, terms: Terms) -> Verdict:
     """A verdict that halts if the call must be refused. Step budgets are reserved apart, in the store."""
-    now = intent.started
+    now, budgets = intent.started, terms.limits.budgets
     verdict = standing_verdict(state.halts, intent, terms, now)
-    if verdict.halts or state.started_at is None:
+    if verdict.halts or state.started_at is None or not budgets:
         return verdict
-    return gravest(check_run_time(budget, now - state.started_at) for budget in terms.limits.budgets)
+    elapsed = now - state.started_at
+    verdicts = [check_run_time(budget, elapsed) for budget in budgets]
+    if intent.lane != WIRE:
+        verdicts += [check_steps(budget, state.told_steps) for budget in budgets if budget.scope is Scope.RUN]
+        verdicts.append(spend_verdict(state.spend, intent.upstream, terms))
+    return gravest(verdicts)
+
+
+def spend_verdict(spend: Mapping[str, Spend], upstream: str, terms: Terms) -> Verdict:
+    """`spend` is by upstream."""
+    return gravest(
+        check_spend(budget, total(spend) if budget.scope is Scope.RUN else spend.get(upstream, Spend()))
+        for budget in terms.limits.budgets
+    )
 
 
 def record_refusal(state: RunState, intent: Intent, verdict: Verdict, terms: Terms) -> Entry:
@@ -59,8 +73,7 @@ def record_refusal(state: RunState, intent: Intent, verdict: Verdict, terms: Ter
 
 def with_budget_halt(halts: tuple[Halt, ...], verdict: Verdict, intent: Intent) -> tuple[Halt, ...]:
     """The halts, with one for this verdict if it is a spent budget that none of them stands for yet."""
-    is_budget = verdict.reason in (Reason.STEP_BUDGET, Reason.TIME_BUDGET, Reason.PROGRESS_BUDGET)
-    if not (is_budget and verdict.halts):
+    if not (verdict.halts and Halt(verdict).is_budget):
         return halts
     if any(halt.verdict.reason == verdict.reason and halt.refuses(intent) for halt in halts):
         return halts

@@ -3,9 +3,11 @@
 from msgspec import Struct
 
 from headway_detectors.observation import Intent
-from headway_detectors.verdict import Reason, Scope, Verdict
+from headway_detectors.verdict import Decision, Reason, Scope, Verdict
 
-_BINDING_REASONS = frozenset({Reason.OPERATOR, Reason.STEP_BUDGET, Reason.TIME_BUDGET})
+_SPENT = frozenset({Reason.STEP_BUDGET, Reason.TIME_BUDGET, Reason.TOKEN_BUDGET, Reason.COST_BUDGET})
+_BINDING_REASONS = _SPENT | {Reason.OPERATOR}
+_BUDGET_REASONS = _SPENT | {Reason.PROGRESS_BUDGET}
 
 
 class Halt(Struct, frozen=True, array_like=True, gc=False):
@@ -20,6 +22,16 @@ class Halt(Struct, frozen=True, array_like=True, gc=False):
     def is_binding(self) -> bool:
         """Whether it holds for exempt calls too, and after a user's message."""
         return self.verdict.reason in _BINDING_REASONS
+
+    @property
+    def is_budget(self) -> bool:
+        return self.verdict.reason in _BUDGET_REASONS
+
+    def stops_conversation(self, lane: str) -> bool:
+        """Whether it is a loop's stop that covers this conversation: one that a wrap-up turn may follow."""
+        verdict = self.verdict
+        covers = verdict.scope is Scope.RUN or (verdict.scope is Scope.CONVERSATION and self.lane == lane)
+        return covers and verdict.decision is Decision.STOP and not (self.is_binding or self.is_budget)
 
     def has_lapsed(self, now: float) -> bool:
         return self.verdict.until is not None and now >= self.verdict.until

@@ -26,6 +26,8 @@ class Budget:
     max_steps: int | None = None
     max_run_time: float | None = None
     max_time_without_progress: float | None = None
+    max_tokens: int | None = None
+    max_cost: float | None = None  # US dollars.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -39,6 +41,8 @@ class Limits:
     max_wait: float = 3600.0  # How long a job that is polled often may stay pending with no change.
     cool_down: float = 300.0  # When a halt lapses if the run's id was inferred.
     on_stuck: Decision = Decision.STOP  # Or PAUSE.
+    wrap_up: bool = True  # Whether a stopped conversation gets one last turn without tools.
+    mark_failures: bool = False  # Whether the model is told that a failed or cut result is not evidence.
     budgets: tuple[Budget, ...] = ()
 
     @property

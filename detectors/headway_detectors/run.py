@@ -11,11 +11,14 @@ from msgspec import Struct, field
 from headway_detectors.halts import Halt
 from headway_detectors.memory import Memory
 from headway_detectors.observation import WIRE
+from headway_detectors.spend import Spend
 from headway_detectors.states import Status
 from headway_detectors.steps import Grade, Lane, Step
+from headway_detectors.threads import Note, Thread
 from headway_detectors.verdict import ALLOW, Verdict
 
 _MOST_LANES = 32
+_MOST_THREADS = 64
 _ID_GENERATION = 256
 
 
@@ -39,19 +42,35 @@ class Entry(Struct, frozen=True, array_like=True):
     status: Status | None = None  # None here and below means unchanged.
     halts: tuple[Halt, ...] | None = None
     refusals: Refusals | None = None
+    thread: Thread | None = None  # That of the lane, as are the notes.
+    notes: tuple[Note, ...] | None = None
+    spend: dict[str, Spend] | None = None  # To add, by upstream.
+    advised: bool = False  # The run's waiting advice has been passed to a model.
+    dropped_lanes: Sequence[str] = ()
+    afresh: bool = False  # A new run has come by this id.
 
 
 class RunState(Struct, array_like=True):
     status: Status = Status.RUNNING
     halts: tuple[Halt, ...] = ()
     verdict: Verdict = ALLOW  # The latest.
-    steps: int = 0
+    wire_steps: int = 0
     started_at: float | None = None
     progress_at: float = 0.0
     updated_at: float = 0.0
     refusals: Refusals = Refusals()
     lanes: dict[str, Lane] = {}
     step_ids: Memory = field(default_factory=lambda: Memory(_ID_GENERATION))
+    told_steps: int = 0  # Those of all its conversations.
+    threads: dict[str, Thread] = {}  # By lane, as are the notes.
+    notes: dict[str, tuple[Note, ...]] = {}
+    spend: dict[str, Spend] = {}  # By upstream.
+    advice: Verdict | None = None  # On a call on the wire, waiting for the run's next LLM request.
+
+    @property
+    def steps(self) -> int:
+        """A call may be seen both on the wire and in a conversation, so the two counts are never added."""
+        return max(self.wire_steps, self.told_steps)
 
     def lane(self, name: str) -> Lane:
         """The named lane, or a blank one that is not yet part of the run."""
@@ -62,6 +81,8 @@ class RunState(Struct, array_like=True):
         return bool(entry.step_id) and entry.step_id in self.step_ids
 
     def apply(self, entry: Entry) -> None:
+        if entry.afresh:
+            self._forget_all()
         if self.started_at is None:
             self.started_at = self.progress_at = entry.step.started if entry.step else entry.at
         self.updated_at, self.verdict = max(self.updated_at, entry.at), entry.verdict
@@ -70,16 +91,42 @@ class RunState(Struct, array_like=True):
         if entry.progressed:
             self.progress_at = entry.at
         if entry.step_id:
-            self.steps += 1
+            self.wire_steps += entry.lane == WIRE
+            self.told_steps += entry.lane != WIRE
             self.step_ids.add((entry.step_id,))
         if entry.step:
             self._append(entry, entry.step)
-        if entry.status is not None:
-            self.status = entry.status
-        if entry.halts is not None:
-            self.halts = entry.halts
-        if entry.refusals is not None:
-            self.refusals = entry.refusals
+        self.status = entry.status or self.status
+        self.halts = self.halts if entry.halts is None else entry.halts
+        self.refusals = entry.refusals or self.refusals
+        if entry.lane != WIRE:
+            self._apply_to_conversation(entry)
+        elif entry.step or entry.cleared_lanes:
+            self.advice = entry.verdict if entry.step and entry.verdict.advice else None
+
+    def _forget_all(self) -> None:
+        blank = RunState()
+        for name in self.__struct_fields__:
+            setattr(self, name, getattr(blank, name))
+
+    def _apply_to_conversation(self, entry: Entry) -> None:
+        for upstream, spend in (entry.spend or {}).items():
+            self.spend[upstream] = self.spend.get(upstream, Spend()) + spend
+        for name in entry.dropped_lanes:
+            self.lanes.pop(name, None)
+        if entry.advised or WIRE in entry.cleared_lanes:
+            self.advice = None
+        if entry.notes is not None:
+            self.notes[entry.lane] = entry.notes
+        if entry.thread is None:
+            return
+        self.threads.pop(entry.lane, None)
+        self.threads[entry.lane] = entry.thread
+        if len(self.threads) > _MOST_THREADS:
+            # A conversation that loses its notes loses its cached prefix, so those go last.
+            idle = min(list(self.threads)[:-1], key=lambda name: bool(self.notes.get(name)))
+            del self.threads[idle]
+            self.notes.pop(idle, None)
 
     def _append(self, entry: Entry, step: Step) -> None:
         lane = self.lane(entry.lane)

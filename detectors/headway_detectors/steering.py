@@ -22,7 +22,7 @@ def steer(state: RunState, event: Event, now: float) -> Entry:
     lanes = list(state.lanes)
     match event:
         case Event.PROGRESS:
-            return Entry(now, _standing(state.halts), cleared_lanes=lanes, progressed=True)
+            return Entry(now, latest_verdict(state.halts), cleared_lanes=lanes, progressed=True)
         case Event.RESUME:
             status = move(state.status, event)
             return Entry(
@@ -44,7 +44,7 @@ def note_user_message(state: RunState, lane: str, now: float) -> Entry:
     halts = tuple(
         halt for halt in state.halts if halt.verdict.scope is not Scope.CONVERSATION or halt.lane != lane
     )
-    return Entry(now, _standing(halts), cleared_lanes=[lane], progressed=True, halts=halts)
+    return Entry(now, latest_verdict(halts), cleared_lanes=[lane], progressed=True, halts=halts)
 
 
 def pass_time(state: RunState, now: float, new_task_after: float | None = None) -> Entry | None:
@@ -61,7 +61,7 @@ def pass_time(state: RunState, now: float, new_task_after: float | None = None) 
     halts = tuple(halt for halt in state.halts if not halt.has_lapsed(now))
     return Entry(
         now,
-        _standing(halts),
+        latest_verdict(halts),
         cleared_lanes=list(state.lanes),
         progressed=is_new_task or any(halt.verdict.reason == Reason.PROGRESS_BUDGET for halt in lapsed),
         status=status_under(move(state.status, Event.LAPSE), halts),
@@ -70,5 +70,5 @@ def pass_time(state: RunState, now: float, new_task_after: float | None = None) 
     )
 
 
-def _standing(halts: Sequence[Halt]) -> Verdict:
+def latest_verdict(halts: Sequence[Halt]) -> Verdict:
     return halts[-1].verdict if halts else ALLOW

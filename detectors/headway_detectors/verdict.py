@@ -37,6 +37,10 @@ class Reason(StrEnum):
     STEP_BUDGET = "step-budget"
     TIME_BUDGET = "time-budget"
     PROGRESS_BUDGET = "progress-budget"
+    TOKEN_BUDGET = "token-budget"
+    COST_BUDGET = "cost-budget"
+    UNCOUNTED_SPEND = "uncounted-spend"
+    DEGENERATE_OUTPUT = "degenerate-output"
     REFUSALS_IGNORED = "refusals-ignored"
     OPERATOR = "operator"
 

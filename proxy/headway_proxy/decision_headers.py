@@ -5,6 +5,7 @@ import re
 from urllib.parse import quote
 
 from headway_detectors.outcomes import Classification
+from headway_detectors.spend import Spend
 from headway_detectors.verdict import Decision, Verdict
 from headway_proxy.build import build_name
 
@@ -20,13 +21,27 @@ def header_text(text: str) -> str:
     return _UNSAFE.sub(lambda found: quote(found[0], errors="replace"), text)
 
 
-def call_headers(run_id: str, tool: str, *, observing: bool) -> Headers:
+def call_headers(run_id: str, tool: str, step: int, *, observing: bool) -> Headers:
     headers = [
         ("Headway-Run", header_text(run_id)),
         ("Headway-Tool", header_text(tool)),
+        ("Headway-Step", str(step)),
         ("Headway-Build", build_name()),
     ]
     return [*headers, ("Headway-Mode", "observe")] if observing else headers
+
+
+def unjudged_headers(run_id: str | None, why: str) -> Headers:
+    headers = [("Headway-Unjudged", why), ("Headway-Build", build_name())]
+    return [*headers, ("Headway-Run", header_text(run_id))] if run_id else headers
+
+
+def spend_headers(spend: Spend) -> Headers:
+    headers = [("Headway-Tokens", str(spend.tokens))]
+    if spend.unpriced:
+        headers.append(("Headway-Unpriced", header_text(", ".join(spend.unpriced))))
+    # A run of unpriced models alone has an unknown cost, not one of zero.
+    return [*headers, ("Headway-Cost", f"{spend.cost:.6f}")] if spend.cost or not spend.unpriced else headers
 
 
 def verdict_headers(verdict: Verdict) -> Headers:

@@ -1,15 +1,26 @@
 """A run as its agent and its operators see it."""
 
 from headway_detectors.run import RunState
+from headway_detectors.spend import total
 from headway_detectors.steps import Step
 from headway_detectors.verdict import Verdict
 
 
 def describe_run(run_id: str, state: RunState) -> dict[str, object]:
+    spend = total(state.spend)
     return {
         "run": run_id,
         "state": state.status,
         "steps": state.steps,
+        "calls": state.wire_steps + spend.calls,
+        "spend": {
+            "input_tokens": spend.input_tokens,
+            "output_tokens": spend.output_tokens,
+            "tokens": spend.tokens,
+            "cost": round(spend.cost, 6),
+            "unpriced_models": spend.unpriced,
+            "calls_without_usage": spend.unmetered,
+        },
         "started_at": state.started_at,
         "progress_at": state.progress_at,
         **_describe_verdict(state.verdict),

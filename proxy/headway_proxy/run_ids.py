@@ -22,7 +22,8 @@ class InvalidRunIdError(ValueError):
 
 class Origin(Enum):
     STATED = auto()
-    SESSION = auto()  # An id that the client sends for its own ends, or the conversation.
+    SESSION = auto()  # An id that the client sends for its own ends.
+    CONVERSATION = auto()  # How an LLM conversation began.
     CALLER = auto()  # Nothing but who is calling, which may be several agents.
 
 
@@ -31,14 +32,17 @@ class RunId(Struct, frozen=True):
     origin: Origin
 
 
-def stated_run_id(request: Request) -> RunId | None:
+def stated_run_id(request: Request, in_body: str | None = None) -> RunId | None:
     name = request.run_id
     if name is None:
         name = request.headers.get("Headway-Run")
     if not name and (member := _BAGGAGE_MEMBER.search(",".join(request.headers.getall("baggage", ())))):
         name = unquote(member[1])
-    if not name:
-        return None
+    name = name or in_body
+    return checked_run_id(name) if name else None
+
+
+def checked_run_id(name: str) -> RunId:
     if len(name) > LONGEST_RUN_ID:
         raise InvalidRunIdError(
             f"The run id has {len(name)} characters; the most allowed is {LONGEST_RUN_ID}."
@@ -57,8 +61,10 @@ def inferred_run_id(
     if not session and (trace := _TRACE.match(headers.get("traceparent", ""))):
         return RunId(f"trace-{trace[1]}", Origin.SESSION)
     # Hashed, since a session id can be as good as a password and run ids are logged.
-    if session := session or headers.get("Mcp-Session-Id") or conversation:
+    if session := session or headers.get("Mcp-Session-Id"):
         return RunId(f"session-{_digest(session, secret)}", Origin.SESSION)
+    if conversation:
+        return RunId(f"conversation-{_digest(conversation, secret)}", Origin.CONVERSATION)
     return RunId(f"caller-{_digest(caller, secret)}", Origin.CALLER)
 
 

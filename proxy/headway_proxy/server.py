@@ -18,6 +18,8 @@ from headway_proxy.engine import Engine
 from headway_proxy.frontends.replies import to_response
 from headway_proxy.frontends.reverse import ReverseProxy
 from headway_proxy.protocols.base import Protocol
+from headway_proxy.protocols.llm.pricing import Pricing
+from headway_proxy.protocols.mcp import Mcp
 from headway_proxy.stores.base import Clock, Expiry, Store
 from headway_proxy.stores.memory import MemoryStore
 
@@ -37,6 +39,7 @@ class Running:
     url: str
     admin_url: str
     admin_token: str
+    engine: Engine
 
 
 @asynccontextmanager
@@ -47,7 +50,9 @@ async def running(
     async with AsyncExitStack() as stack:
         store = _open_store(config, clock)
         stack.push_async_callback(store.close)
-        engine = Engine(config, store, clock, protocols)
+        warming = asyncio.create_task(asyncio.to_thread(Pricing(config.prices).load))
+        stack.push_async_callback(asyncio.wait, [warming])
+        engine = Engine(config, store, clock, [*protocols, Mcp(config.inspect_limit)])
         endpoints = AgentEndpoints(
             engine, store, lambda: proxy.draining, needs_store=config.on_error == "closed"
         )
@@ -59,7 +64,7 @@ async def running(
         stack.push_async_callback(proxy.close, _DRAIN_SECONDS)
         token = config.admin.token.get_secret_value() if config.admin.token else secrets.token_urlsafe(24)
         admin_address = await _start_admin(stack, config, AdminEndpoints(engine, token))
-        yield Running(_url(*address), _url(*admin_address), token)
+        yield Running(_url(*address), _url(*admin_address), token, engine)
 
 
 def _open_store(config: Config, clock: Clock) -> Store:

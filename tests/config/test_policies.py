@@ -47,8 +47,10 @@ def test_with_no_settings_the_judge_has_its_own_defaults():
     "key", sorted({field.name for field in fields(Limits)} - {"budgets", "on_stuck", "sensitivity"})
 )
 def test_every_limit_of_the_judge_can_be_set(key):
-    policies = Policies(Config.model_validate({"limits": {key: 37}}))
-    assert getattr(policies.for_call(None, "any", []).limits, key) == 37
+    default = getattr(Limits(), key)
+    value = not default if isinstance(default, bool) else 37
+    policies = Policies(Config.model_validate({"limits": {key: value}}))
+    assert getattr(policies.for_call(None, "any", []).limits, key) == value
 
 
 def test_each_level_overrides_only_the_keys_it_sets(load):

@@ -71,6 +71,16 @@ def _size(value: object) -> int:
     return size
 
 
+def _dollars(value: object) -> float:
+    if type(value) is float and 0 <= value < math.inf:
+        return value
+    text = _as_text(value, "US dollars, such as 2.50")
+    amount = re.fullmatch(r"\$? ?([0-9]{1,12}(?:\.[0-9]{1,12})?|\.[0-9]{1,12}) ?(?:USD|usd|\$)?", text)
+    if amount is None:
+        raise ValueError("expected US dollars with a decimal point and no separators, such as 2.50")
+    return float(amount[1])
+
+
 def _address(value: object) -> Address:
     if isinstance(value, Address):
         return value
@@ -115,6 +125,9 @@ Size = Annotated[
     int,
     BeforeValidator(_size),
     _accepts(number="integer", pattern=r"^[0-9_.]+\s*([kKmMgG][A-Za-z]+|[bB][a-z]*)?$"),
+]
+Dollars = Annotated[
+    float, BeforeValidator(_dollars), _accepts(number="number", pattern=r"^\$? ?[0-9.]+ ?(USD|usd|\$)?$")
 ]
 ListenAddress = Annotated[
     Address,

@@ -7,9 +7,9 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from headway_detectors.limits import Budget, Limits, Sensitivity
 from headway_detectors.verdict import Decision, Scope
-from headway_proxy.config.fields import AnyCase, Duration, OrOff, Section, WholeNumber
+from headway_proxy.config.fields import AnyCase, Dollars, Duration, OrOff, Section, WholeNumber
 
-BUDGET_KEYS = ("max_steps", "max_run_time", "max_time_without_progress")
+BUDGET_KEYS = ("max_steps", "max_run_time", "max_time_without_progress", "max_tokens", "max_cost")
 
 AtLeastOne = Annotated[int, Field(ge=1), WholeNumber]
 AtLeastTwo = Annotated[int, Field(ge=2), WholeNumber]
@@ -36,12 +36,20 @@ class LimitSettings(Section):
     """When a halt lapses if the run's id was inferred."""
     on_stuck: Annotated[Literal["stop", "pause"], AnyCase] | None = None
     """Whether a stuck run is stopped, or paused for a person to look at."""
+    wrap_up: bool | None = None
+    """Whether a stopped conversation gets one last turn, without tools, to say what it has."""
+    mark_failures: bool | None = None
+    """Tell the model that a result which failed inside a success, or was cut short, is not evidence."""
     max_steps: Annotated[AtLeastOne | None, OrOff] = None
     """Budget of calls."""
     max_run_time: Annotated[Duration | None, OrOff] = None
     """Budget of time."""
     max_time_without_progress: Annotated[Duration | None, OrOff] = None
     """Budget of time since the last progress."""
+    max_tokens: Annotated[AtLeastOne | None, OrOff] = None
+    """Budget of LLM tokens, in and out, cached ones too."""
+    max_cost: Annotated[Annotated[Dollars, Field(gt=0)] | None, OrOff] = None
+    """Budget of US dollars spent on LLM calls."""
 
     @field_validator("*")
     @classmethod

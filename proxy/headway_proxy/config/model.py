@@ -14,6 +14,7 @@ from headway_proxy.config.errors import UnknownProfileError
 from headway_proxy.config.expressions import check_expression
 from headway_proxy.config.fields import (
     AnyCase,
+    Dollars,
     Duration,
     EmptyMapping,
     ListenAddress,
@@ -86,7 +87,7 @@ class Upstream(Section):
 
     url: Annotated[Text, AfterValidator(check_upstream_url)]
     """An http or https URL, with an optional path prefix."""
-    protocol: Annotated[Literal["auto", "rest"], AnyCase] = "auto"
+    protocol: Annotated[Literal["auto", "rest", "mcp", "llm"], AnyCase] = "auto"
     """With auto, the protocol is recognised from the traffic."""
     timeout: Duration = 600.0
     """How long the upstream may stay silent."""
@@ -103,6 +104,17 @@ class Upstream(Section):
     @classmethod
     def spelled_out(cls, value: object) -> object:
         return {"url": value} if isinstance(value, str) else super().spelled_out(value)
+
+
+class Price(Section):
+    """What a model costs, in US dollars for a million tokens."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    """The input price, unless set."""
+    cache_write: Dollars | None = None
+    """The input price, unless set."""
 
 
 class Profile(Section):
@@ -137,6 +149,10 @@ class Config(Section):
     """Whether a one-line summary of each result is stored."""
     inspect_limit: Size = 1_000_000
     """How much of a body is read. All of it is relayed."""
+    conversation_limit: Size = 64_000_000
+    """The same for the request and the answer of an LLM call, which must be read whole to be judged."""
+    prices: Annotated[Mapping[Text, Price], EmptyMapping] = {}
+    """Prices by glob over model names. The first match wins, and outranks the built-in prices."""
     runs: Runs = Runs()
     limits: LimitSettings = LimitSettings()
     profiles: Annotated[Mapping[ProfileName, Profile], EmptyMapping] = {}

@@ -37,15 +37,21 @@ def _global_lines(config: Config) -> Iterator[str]:
     for key in ("mode", "on_error", "summaries"):
         yield _row(key, getattr(config, key))
     yield _row("inspect_limit", format_size(config.inspect_limit))
+    yield _row("conversation_limit", format_size(config.conversation_limit))
     for key, value in config.runs:
         yield _row(f"runs.{key}", value)
     yield "\nLimits"
     limits = merge_limits([config.limits])
     derived = {"repeat_threshold": "by the kind of answer", "failure_cap": limits.most_failures}
     for key in _LIMIT_KEYS:
-        yield _row(key, getattr(limits, key) or derived.get(key))
+        value = getattr(limits, key)
+        yield _row(key, derived[key] if value is None else value)
     for key in BUDGET_KEYS:
         yield _row(key, getattr(config.limits, key))
+    if config.prices:
+        yield "\nPrices, in US dollars for a million tokens"
+    for model, price in config.prices.items():
+        yield _row(model, ", ".join(f"{kind} {amount:g}" for kind, amount in price if amount is not None))
 
 
 def _profile_lines(config: Config, name: str, profile: Profile) -> Iterator[str]:
@@ -88,5 +94,5 @@ def _row(key: str, value: object, depth: int = 1) -> str:
     elif isinstance(value, bool):
         value = str(value).lower()
     elif isinstance(value, float):
-        value = format_duration(value)
-    return f"{'  ' * depth + key:<{_VALUE_COLUMN}}{value}"
+        value = f"${value:g}" if key == "max_cost" else format_duration(value)
+    return f"{'  ' * depth + key:<{_VALUE_COLUMN - 1}} {value}"

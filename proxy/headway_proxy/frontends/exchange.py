@@ -7,7 +7,8 @@ from msgspec import structs
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from headway_detectors.outcomes import Transport
-from headway_proxy.engine import Engine, Forward
+from headway_proxy.engine import Engine
+from headway_proxy.forwarding import Forward
 from headway_proxy.frontends import websocket
 from headway_proxy.frontends.addresses import Address
 from headway_proxy.frontends.bodies import BodyCopy, unfinished_body
@@ -20,12 +21,14 @@ from headway_proxy.frontends.rewriting import AddressRewriter, has_addresses, pr
 from headway_proxy.frontends.uploads import Upload
 from headway_proxy.frontends.upstream import UpstreamClient
 from headway_proxy.messages import Annotation, Body, Response
+from headway_proxy.taps import StreamCutError, Tap
 
 _NO_HEADERS: CIMultiDictProxy[str] = CIMultiDictProxy(CIMultiDict())
+_NEVER_BLOCKS = 16 * 1024  # Into an empty buffer, so such a write needs no timer.
 
 
 class Exchange:
-    """Every way out of `run` passes through `_report`, which tells the engine exactly once."""
+    """Every way out of `run` tells the engine exactly once: through `_report`, or through a tap."""
 
     __slots__ = ("_address", "_answer", "_copy", "_engine", "_forward", "_limit", "_request", "_upstream")
 
@@ -58,7 +61,9 @@ class Exchange:
             content = answer.content
             if content.at_eof():
                 return await self._deliver(answer, b"")
-            hold = hold_seconds(answer.headers, self._limit)
+            if tap := self._tap(answer):
+                return await self._stream_through(tap, answer)
+            hold = hold_seconds(answer.headers, self._limit, until_whole=self._forward.rewrites_answer)
             if hold and content.is_eof() and content.total_bytes <= self._limit:
                 return await self._deliver(answer, content.read_nowait())
             return await self._hold_or_stream(answer, hold)
@@ -107,8 +112,7 @@ class Exchange:
         try:
             await response.start(self._request)
             while copy.length != length and not download.finished:
-                async with asyncio.timeout(self._upstream.silence):  # For a client that stops reading.
-                    await response.write(chunk)
+                await self._write(response, chunk)
                 chunk = await download.read()
             # The last bytes wait for the verdict, so that the client's next call meets it.
             await self._report(Response(answer.status, answer.headers, copy.body()))
@@ -126,6 +130,52 @@ class Exchange:
             if not isinstance(error, ConnectionError | TimeoutError):
                 raise
         return response
+
+    def _tap(self, answer: ClientResponse) -> Tap | None:
+        tap = (
+            self._engine.tap(self._forward, Response(answer.status, answer.headers)) if self._engine else None
+        )
+        if tap:
+            self._engine = None
+        return tap
+
+    async def _stream_through(self, tap: Tap, answer: ClientResponse) -> web.StreamResponse:
+        download, headers = Download(answer, 0), self._headers_for_client(answer)
+        headers.extend(self._forward.headers)
+        if tap.decodes:
+            forget_body(headers)
+        if tap.may_change_bytes or declared_length(answer.headers) is None:
+            headers.popall("Content-Length", None)
+        response = VerbatimResponse(answer.status, answer.reason, headers)
+        try:
+            await response.start(self._request)
+            while not download.finished and not tap.ended:
+                if passed := await tap.pass_on(await download.read()):
+                    await self._write(response, passed)
+            self._hang_up()
+            await response.write_eof(await tap.finish())
+        except BaseException as error:
+            self._hang_up()
+            fault = error.fault.transport if isinstance(error, FaultError) else Transport.TIMEOUT
+            try:
+                held = await tap.finish(fault)
+                if held and isinstance(error, FaultError):
+                    await self._write(response, held)
+            except (StreamCutError, ConnectionError, TimeoutError):
+                pass  # It is being cut anyway.
+            finally:
+                response.cut(self._request)
+            if not isinstance(error, FaultError | StreamCutError | ConnectionError | TimeoutError):
+                raise
+        return response
+
+    async def _write(self, response: VerbatimResponse, chunk: bytes) -> None:
+        transport = self._request.transport
+        if transport and not transport.get_write_buffer_size() and len(chunk) < _NEVER_BLOCKS:
+            await response.write(chunk)
+            return
+        async with asyncio.timeout(self._upstream.silence):  # For a client that stops reading.
+            await response.write(chunk)
 
     async def _switch_protocols(self, answer: ClientResponse, *, asked: bool) -> web.StreamResponse:
         if not asked or not websocket.names_upgrade(answer.headers):  # RFC 9110 7.8

@@ -9,6 +9,7 @@ from headway_proxy.frontends.headers import declared_length
 HOLD_SECONDS = 0.25
 # A body of known length is no live stream, so waiting for it delays nothing that the client could use.
 HOLD_SECONDS_FOR_KNOWN_LENGTH = 1.0
+_LONGEST_HOLD = 3600.0
 
 _STREAM_TYPE = re.compile(
     r"audio/|video/|text/event-stream|multipart/x-mixed-replace"
@@ -17,10 +18,12 @@ _STREAM_TYPE = re.compile(
 )
 
 
-def hold_seconds(headers: MultiMapping[str], limit: int) -> float:
+def hold_seconds(headers: MultiMapping[str], limit: int, *, until_whole: bool = False) -> float:
     """Zero if the answer must flow at once."""
     if _STREAM_TYPE.match(headers.get("Content-Type", "").lower()):
         return 0
+    if until_whole:
+        return _LONGEST_HOLD
     if headers.get("X-Accel-Buffering", "").lower() == "no":
         return 0
     length = declared_length(headers)

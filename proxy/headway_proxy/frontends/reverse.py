@@ -11,7 +11,8 @@ from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 
 from headway_proxy.config import Config
-from headway_proxy.engine import Engine, Forward
+from headway_proxy.engine import Engine
+from headway_proxy.forwarding import Forward
 from headway_proxy.frontends import rejections, websocket
 from headway_proxy.frontends.addresses import OWN_PREFIX, Address, has_dot_segment, parse_address
 from headway_proxy.frontends.bodies import unfinished_body
@@ -26,7 +27,6 @@ from headway_proxy.messages import Body, Reply, Request
 MAX_CALLS = 2048
 # How long calls that were cut off at shutdown get to record their steps.
 _RECORDING_SECONDS = 2.0
-_NO_BODY = Body()
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
@@ -126,19 +126,17 @@ class ReverseProxy:
         if isinstance(address, Reply):
             return address
         upstream = self._upstreams[address.upstream]
-        content = request.content
+        content, limit = request.content, self._limit
         try:
-            if content.is_eof() and content.exception() is None:
+            if content.is_eof() and content.exception() is None and content.total_bytes <= limit:
                 start = content.read_nowait()
             else:
-                start = await read_start(request, self._limit, upstream.silence)
+                limit = self._engine.request_limit(address.upstream, address.path)
+                start = await read_start(request, limit, upstream.silence)
         except FaultError as error:
             return error.fault.reply(address.upstream)
 
-        if len(start) > self._limit:
-            body = unfinished_body(start[: self._limit])
-        else:
-            body = Body(start) if start else _NO_BODY
+        body = unfinished_body(start[:limit]) if len(start) > limit else Body(start)
         call = Request(
             address.upstream,
             request.method,
@@ -150,7 +148,7 @@ class ReverseProxy:
             request.remote or "",
         )
         upgrading = "Upgrade" in request.headers and websocket.is_handshake(request)
-        forward = await (self._engine.admit_unjudged(call) if upgrading else self._engine.before(call))
+        forward = await self._engine.before(call)
         if isinstance(forward, Reply):
             return forward
 
@@ -159,9 +157,9 @@ class ReverseProxy:
         if upgrading:
             websocket.add_upgrade(headers)
         payload = _frame_body(request, start, call, forward, headers, upstream.silence)
-        exchange = Exchange(
-            request, address, upstream, forward, None if upgrading else self._engine, self._limit
-        )
+        # Halts and budgets apply to a handshake, but what follows it is never read.
+        judge = None if upgrading else self._engine
+        exchange = Exchange(request, address, upstream, forward, judge, forward.body_limit or self._limit)
         return await exchange.run(_target(address, call, forward.request), headers, payload)
 
     def _address_of(self, request: web.BaseRequest) -> Address | Reply:

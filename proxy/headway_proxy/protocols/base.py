@@ -1,61 +1,109 @@
-"""The seam between the engine and a protocol."""
+"""The seam between the engine and a protocol in which each response is one step, such as REST or MCP."""
 
 from collections.abc import Sequence
+from enum import StrEnum
 from typing import Protocol as Interface
+from typing import TypeVar
 
 from msgspec import Struct
 
 from headway_detectors.calls import Call, Result
-from headway_detectors.observation import WIRE
-from headway_detectors.verdict import Verdict
+from headway_detectors.outcomes import Classification, Outcome, Transport
+from headway_detectors.verdict import Decision, Verdict
+from headway_proxy.decision_headers import classification_headers, verdict_headers
 from headway_proxy.messages import Annotation, HeaderList, Reply, Request, Response
 
+Answer_co = TypeVar("Answer_co", covariant=True)
 
-class ReportedStep(Struct, frozen=True):
-    """A finished call that a request tells of, as a conversation does of its tool calls."""
-
-    id: str  # The same each time the step is reported, so that it is judged once.
-    call: Call
-    result: Result
-    parallel: bool = False  # Made together with the step before it.
-    after_user_message: bool = False
+_NOT_SENT = classification_headers(Classification(Transport.NOT_SENT, Outcome.REJECTED))
 
 
 class Reading(Struct, frozen=True):
-    """What a protocol found in a request."""
+    """The call that a protocol found in a request."""
 
     request: Request
-    call: Call  # The request itself, as a call.
+    call: Call
     names: Sequence[str]  # What the configuration's tool patterns are matched against.
-    lane: str = WIRE
-    steps: Sequence[ReportedStep] = ()  # Judged before the request is forwarded.
-    carries_steps_only: bool = False  # The request counts against budgets, but is itself no step of a loop.
-    session: str | None = None  # An id that the client sent in the body.
-    conversation: str | None = None  # Tells this conversation from others, for want of any id.
+    run_id: str | None = None  # Stated in the body. One in the address or the headers outranks it.
+    session: str | None = None  # An id that the client sent in the body for its own ends.
     parsed: object = None  # For the protocol's own use.
+
+
+class Unjudged(StrEnum):
+    """Why a request passes untouched. The values are public: they appear in `Headway-Unjudged`."""
+
+    NOT_A_CALL = "not-a-call"  # A handshake, a listing, a notification.
+    UNREADABLE = "unreadable"
+    TOO_LARGE = "too-large"
 
 
 class Refusal(Struct, frozen=True):
     run_id: str
     verdict: Verdict
     seconds_left: float | None  # Of a timed pause.
-    is_first: bool  # This request itself brought the halt.
     headers: HeaderList  # The decision headers.
+
+    @classmethod
+    def of(cls, run_id: str, verdict: Verdict, labels: HeaderList, now: float) -> "Refusal":
+        is_timed = verdict.decision is Decision.PAUSE and verdict.until is not None
+        seconds_left = (verdict.until or now) - now if is_timed else None
+        return cls(run_id, verdict, seconds_left, [*verdict_headers(verdict), *_NOT_SENT, *labels])
+
+
+class Advice(Struct, frozen=True):
+    """What the model should hear along with a result. Neither text ever quotes a call or a result."""
+
+    note: str = ""  # What repeated, and what to do instead.
+    doubt: str = ""  # Why this result is not evidence.
+
+    @property
+    def text(self) -> str:
+        return f"[Headway] {' '.join(filter(None, (self.doubt, self.note)))}"
+
+
+class StreamReader(Interface[Answer_co]):
+    """Reads a streamed answer as it passes. It is fed plain bytes, whatever the content encoding.
+
+    The engine feeds it until it has `answered` or the stream ends, then calls `answer` and `release` once
+    each, and passes the rest of the stream on unread. What it gives for a compressed stream is used only if
+    it `rewrites`; otherwise the client gets the compressed bytes as they came.
+    """
+
+    @property
+    def rewrites(self) -> bool:
+        """It is known from the start that the client must get other bytes than the upstream sends."""
+
+    @property
+    def answered(self) -> bool:
+        """The last of the answer has been read, and is held back until there is a verdict on it."""
+
+    @property
+    def ends_early(self) -> bool:
+        """What `release` gives ends the stream, and the upstream's work is to be cancelled."""
+
+    def feed(self, chunk: bytes) -> bytes:
+        """The bytes that may go to the client now."""
+
+    def answer(self, fault: Transport | None) -> Answer_co:
+        """`fault` is set if the stream broke or the client left."""
+
+    def release(self, advice: Advice | None) -> bytes:
+        """All that was held back, with the advice written in."""
 
 
 class Protocol(Interface):
     name: str
 
-    def read_request(self, request: Request) -> Reading | None:
-        """None if the request is not in this protocol."""
+    def read_request(self, request: Request, *, declared: bool) -> Reading | Unjudged | None:
+        """None if the request is not in this protocol. `declared`: its upstream is set to this protocol."""
 
-    def read_response(self, reading: Reading, response: Response) -> Result: ...
+    def read_response(self, reading: Reading, response: Response) -> Result | None:
+        """None if the response is no step, as a sign-in challenge or a request for more input is not."""
 
-    def advise_in_request(self, reading: Reading, verdict: Verdict) -> Request:
-        """The request to forward, given the verdict on the steps that it reported."""
+    def read_stream(self, reading: Reading, head: Response) -> StreamReader[Result | None] | None:
+        """For a body that is not held back. With None, `read_response` gets a bounded copy at its end."""
 
-    def advise_in_response(self, reading: Reading, response: Response, verdict: Verdict) -> Annotation:
-        """What to add to a response whose verdict carries advice."""
+    def advise(self, reading: Reading, response: Response, advice: Advice) -> Annotation:
+        """What to add to a response that was read whole."""
 
-    def refuse(self, reading: Reading, refusal: Refusal) -> Reply | Request:
-        """An answer in the caller's protocol, or a last request to forward in place of the refused one."""
+    def refuse(self, reading: Reading, refusal: Refusal) -> Reply: ...

@@ -16,6 +16,8 @@ else:
 _ANY_HEADER = 32 + zlib.MAX_WBITS
 _MOST_LAYERS = 3
 
+Decompress = Callable[[bytes, int], bytes]
+
 
 def decoded(body: Body, content_encoding: str, limit: int) -> Body:
     """What cannot be decoded whole within `limit` bytes comes back marked as unread."""
@@ -34,6 +36,46 @@ def decoded(body: Body, content_encoding: str, limit: int) -> Body:
     if whole or body.unread_checksum is not None:
         return Body(data[:limit], body.unread_checksum)
     return Body(data[:limit], f"{len(body.data)}:{zlib.crc32(body.data)}")
+
+
+class StreamDecoder:
+    """Decodes a body chunk by chunk. A chunk that is corrupt, or grows past the limit, raises."""
+
+    def __init__(self, decompress: Decompress, limit: int) -> None:
+        self._decompress, self._limit = decompress, limit
+
+    @classmethod
+    def for_encoding(cls, content_encoding: str, limit: int) -> "StreamDecoder | None":
+        """None if there is nothing to decode. Raises `LookupError` for what it cannot decode."""
+        coding = content_encoding.strip().lower()
+        return None if coding in ("", "identity") else cls(_STREAM_DECODERS[coding](), limit)
+
+    def decode(self, chunk: bytes) -> bytes:
+        plain = self._decompress(chunk, self._limit) if chunk else b""
+        if len(plain) >= self._limit:
+            raise ValueError("one chunk of a stream decodes to more than the limit")
+        return plain
+
+
+def _brotli_stream() -> Decompress:
+    decoder = brotli.Decompressor()
+    return lambda chunk, limit: bytes(decoder.process(chunk, output_buffer_limit=limit))
+
+
+def _zstd_stream() -> Decompress:
+    decoder = zstd.ZstdDecompressor()
+
+    def decompress(chunk: bytes, limit: int) -> bytes:
+        nonlocal decoder
+        plain = bytearray()
+        while chunk and len(plain) < limit:  # A stream may be many frames.
+            plain += decoder.decompress(chunk, limit)
+            chunk = decoder.unused_data
+            if decoder.eof:
+                decoder = zstd.ZstdDecompressor()
+        return bytes(plain)
+
+    return decompress
 
 
 def _inflate(data: bytes, limit: int, window_bits: int = _ANY_HEADER) -> tuple[bytes, bool]:
@@ -66,4 +108,9 @@ _DECODERS: dict[str, Callable[[bytes, int], tuple[bytes, bool]]] = {
     "deflate": _inflate_any,
     "br": _unbrotli,
     "zstd": _unzstd,
+}
+_STREAM_DECODERS: dict[str, Callable[[], Decompress]] = {
+    **dict.fromkeys(("gzip", "x-gzip", "deflate"), lambda: zlib.decompressobj(_ANY_HEADER).decompress),
+    "br": _brotli_stream,
+    "zstd": _zstd_stream,
 }

@@ -1,0 +1,59 @@
+"""What is remembered of a conversation between its requests. It is stored: new fields go last."""
+
+from msgspec import Struct
+
+from headway_detectors.verdict import ALLOW, Verdict
+
+
+class Tip(Struct, frozen=True, array_like=True, gc=False):
+    """The latest turn that has been read, by which the conversation's next request is recognised."""
+
+    key: bytes = b""  # Of what the model said.
+    index: int = -1  # Where it stood in the history.
+    dropped: int = 0  # Messages that have left the history before it.
+    previous_key: bytes = b""
+    call_id: bytes = b""
+    is_unique: bool = False  # Its call id tells it from the same call in another conversation.
+
+
+class Awaited(Struct, frozen=True, array_like=True, gc=False):
+    """A call whose result will come alone, because the provider keeps the history."""
+
+    id: bytes
+    tool: str
+    call: bytes
+    question: bytes
+
+
+class Chain(Struct, frozen=True, array_like=True, gc=False):
+    """Where a conversation stands whose history the provider keeps."""
+
+    completion: bytes = b""  # What its next request will name as the one that it goes on from.
+    request: bytes = b""  # The latest, to know it when it is sent again.
+    awaited: tuple[Awaited, ...] = ()
+
+
+class Note(Struct, frozen=True, array_like=True, gc=False):
+    """A note that the client never saw, and that must be put back into each later request."""
+
+    index: int
+    anchor: bytes  # Of the message that it follows.
+    text: str
+    is_wrap_up: bool = False
+
+
+class Thread(Struct, frozen=True, array_like=True, gc=False):
+    opening: bytes = b""
+    tip: Tip = Tip()
+    chain: Chain = Chain()
+    verdict: Verdict = ALLOW  # On the latest turn; a retry gets it again.
+    advice: Verdict = ALLOW  # On the latest answer, waiting for the next request.
+    answered: bool = False  # The latest request was.
+    after_calls: bool = False  # The latest turn called tools.
+    heard: tuple[bytes, ...] = ()  # The latest user messages.
+    lifts: int = 0  # Halts that a message has lifted with no progress since.
+    lifted_at: int = 0  # The lane's attempt at the latest of them.
+    cautioned_at: int = 0  # The attempt at which the model was told to leave a tool alone.
+    wrap_ups: int = 0  # Tries at the last turn, under the present halt.
+    wrapped_up: bool = False
+    degenerate: int = 0  # Answers in a row that were.

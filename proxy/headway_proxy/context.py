@@ -1,0 +1,82 @@
+"""The run that a request belongs to, with the settings that follow from it."""
+
+import socket
+from collections.abc import Sequence
+from dataclasses import replace as with_settings
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from headway_detectors.calls import Result
+from headway_detectors.fingerprints import Fingerprinter
+from headway_detectors.limits import Terms
+from headway_detectors.observation import Observation, Observer
+from headway_proxy.config import CallPolicy, Config, Policies
+from headway_proxy.messages import Request
+from headway_proxy.protocols.credentials import find_credential
+from headway_proxy.run_ids import Origin, RunId, inferred_run_id, stated_run_id
+from headway_proxy.stores.base import Store
+
+
+class RunContext(Struct, frozen=True):
+    name: str
+    origin: Origin
+    prints: Fingerprinter
+    profile: str | None
+    policies: Policies
+    keeps_summaries: bool
+
+    def policy(self, upstream: str, names: Sequence[str]) -> CallPolicy:
+        return self.policies.for_call(self.profile, upstream, names)
+
+    def terms(self, policy: CallPolicy) -> Terms:
+        limits = policy.limits
+        if self.origin is Origin.CALLER and limits.budgets:
+            # The id stands for every agent of one caller, for ever, so a lifetime budget would stop them all.
+            budgets = (
+                with_settings(budget, max_steps=None, max_run_time=None, max_tokens=None, max_cost=None)
+                for budget in limits.budgets
+            )
+            limits = with_settings(limits, budgets=tuple(budgets))
+        return Terms(limits, self.origin is not Origin.STATED, policy.exempt)
+
+    def observe(self, observer: Observer, result: Result, now: float) -> Observation:
+        observation = observer.observe(result, now)
+        if self.keeps_summaries:
+            return observation
+        return replace(observation, classification=replace(observation.classification, summary=""))
+
+
+class RunFinder:
+    def __init__(self, config: Config, store: Store) -> None:
+        self._config, self._store, self._policies = config, store, Policies(config)
+        self._secret = config.secret.get_secret_value().encode() if config.secret else b""
+        self._identity = f"{socket.gethostname()} {config.listen}"
+
+    async def find(
+        self,
+        request: Request,
+        *,
+        stated: str | None = None,
+        session: str | None = None,
+        conversation: str | None = None,
+    ) -> RunContext:
+        """The keyword arguments are what a protocol found in the body."""
+        run = stated_run_id(request, stated)
+        secret = self._secret or await self._store.secret()
+        if run is None:
+            credential = find_credential(request)
+            run = inferred_run_id(
+                request,
+                session=session,
+                conversation=conversation and f"{credential}\0{conversation}",
+                caller=f"{self._identity} {request.caller} {credential}",
+                secret=secret,
+            )
+        return await self.named(run, request.headers.get("Headway-Profile"))
+
+    async def named(self, run: RunId, asked_profile: str | None = None) -> RunContext:
+        prints = Fingerprinter(self._secret or await self._store.secret(), run.name)
+        profile = self._config.profile_for(run.name, asked_profile)
+        keeps_summaries = self._config.summaries != "off"
+        return RunContext(run.name, run.origin, prints, profile, self._policies, keeps_summaries)

@@ -1,0 +1,1 @@
+"""Following LLM conversations from request to request, in any API."""

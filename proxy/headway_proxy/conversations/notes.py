@@ -1,0 +1,61 @@
+"""Notes to the model. The client never sees one, so each is put back, unchanged, into every later request."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from headway_detectors.fingerprints import Fingerprinter
+from headway_detectors.run import RunState
+from headway_detectors.threads import Note
+from headway_proxy.conversations.placing import Place
+from headway_proxy.protocols.llm.base import Role
+from headway_proxy.protocols.llm.history import History
+
+_MOST_NOTES = 128  # Past this none is added, since dropping an old one would change the cached prefix.
+
+
+def carried_notes(state: RunState, place: Place, history: History, prints: Fingerprinter) -> tuple[Note, ...]:
+    """The earlier notes whose messages are still in the history, at the indexes that those now have."""
+    if place.is_known:
+        earlier: Sequence[Note] = state.notes.get(place.lane, ())
+    else:  # It may be a fork of a conversation that had notes.
+        kin = [lane for lane, thread in state.threads.items() if thread.opening == place.thread.opening]
+        earlier = list(dict.fromkeys(note for lane in kin for note in state.notes.get(lane, ())))
+    carried = []
+    for note in earlier:
+        for index in dict.fromkeys((note.index - place.shift, note.index)):
+            if 0 <= index < len(history.prompt) and _anchor(history, index, prints) == note.anchor:
+                carried.append(replace(note, index=index))
+                break
+    return tuple(carried)
+
+
+def with_note(
+    notes: tuple[Note, ...], text: str, history: History, prints: Fingerprinter, *, is_wrap_up: bool = False
+) -> tuple[Note, ...]:
+    """The notes, with one more after the latest user message."""
+    index = history.last_user_index
+    if not text or index is None or (len(notes) >= _MOST_NOTES and not is_wrap_up):
+        return notes
+    note = Note(index, _anchor(history, index, prints), text, is_wrap_up)
+    return notes if note in notes else (*notes, note)
+
+
+def without_unanswered_wrap_up(notes: tuple[Note, ...], history: History) -> tuple[Note, ...]:
+    """A resumed run may send the stopped request again, and its model must not hear that tools are off."""
+    return tuple(note for note in notes if not (note.is_wrap_up and note.index == history.last_user_index))
+
+
+def texts_by_index(notes: Sequence[Note]) -> dict[int, str]:
+    texts: dict[int, list[str]] = {}
+    for note in notes:
+        texts.setdefault(note.index, []).append(note.text)
+    return {index: f"[Headway] {' '.join(parts)}" for index, parts in sorted(texts.items())}
+
+
+def _anchor(history: History, index: int, prints: Fingerprinter) -> bytes:
+    message = history.message(index)
+    if message.role is not Role.USER:
+        return b""
+    # By id where there is one, because clients clear the text of old results.
+    return prints.of("\0".join(result.id or result.text for result in message.results) or message.text)

@@ -1,0 +1,39 @@
+"""What the engine gives a front end for a request that may be sent on."""
+
+from typing import Any
+from typing import Protocol as Interface
+
+from msgspec import Struct
+
+from headway_detectors.outcomes import Outcome
+from headway_detectors.verdict import Verdict
+from headway_proxy.decision_headers import Headers, verdict_headers
+from headway_proxy.messages import Annotation, Request, Response
+from headway_proxy.protocols.base import Advice, StreamReader
+
+
+class Pending(Interface):
+    """An admitted call. Its answer is judged once: whole, or by the reader of its stream."""
+
+    async def judge(self, response: Response) -> Annotation: ...
+
+    def read_stream(self, head: Response) -> StreamReader[Any] | None: ...
+
+    async def judge_stream(self, answer: Any) -> Advice | None:
+        """`answer` is what the stream's reader gave."""
+
+
+class Forward(Struct, frozen=True):
+    """Leave to send a request on."""
+
+    request: Request
+    verdict: Verdict  # At admission.
+    labels: Headers  # Headers that hold whatever the answer is.
+    pending: Pending | None = None  # None if the call goes unjudged.
+    body_limit: int | None = None  # How much of the answer is read, in place of `inspect_limit`.
+    rewrites_answer: bool = False  # So an answer that is no stream must be held until it is whole.
+
+    @property
+    def headers(self) -> Headers:
+        """For a response whose headers must go out before its body is read."""
+        return [*verdict_headers(self.verdict), ("Headway-Outcome", Outcome.UNKNOWN), *self.labels]

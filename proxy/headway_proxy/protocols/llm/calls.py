@@ -1,0 +1,118 @@
+"""Recognise a request to an LLM API, and rewrite one."""
+
+import re
+
+from msgspec import Struct
+from msgspec.structs import replace
+from multidict import CIMultiDict
+
+from headway_proxy.messages import Body, Reply, Request
+from headway_proxy.problems import problem_reply
+from headway_proxy.protocols.base import Unjudged
+from headway_proxy.protocols.encodings import decoded
+from headway_proxy.protocols.llm.base import Dialect, Edits, UnreadableError
+from headway_proxy.protocols.llm.dialects import DIALECTS, is_side_call
+from headway_proxy.protocols.llm.history import History
+
+_SIGNATURE_HEADERS = (
+    "Signature",
+    "Signature-Input",
+    "Content-Digest",
+    "Digest",
+    "Content-MD5",
+    "X-Signature",
+)
+_SIGNING_SCHEMES = ("aws4-", "signature ", "hmac", "oauth ")
+# Routes that an ordinary API may have too. There, only the body can show that it is an LLM's.
+_COMMON_ENDINGS = ("/messages", "/responses")
+_CLIENT_HEADERS = ("anthropic-version", "x-stainless-lang")
+_NOT_IN_A_NAME = re.compile(r"[^\w.:/@-]", re.ASCII)
+_LONGEST_NAME = 64
+
+
+def readable_name(name: str) -> str:
+    """The name of a tool or a model is someone else's text, and appears in notes and headers."""
+    return _NOT_IN_A_NAME.sub("_", name[:_LONGEST_NAME])
+
+
+class ModelCall(Struct, frozen=True):
+    """A request for a completion."""
+
+    request: Request
+    dialect: Dialect
+    history: History | Unjudged  # Or why it could not be read.
+
+    @property
+    def model(self) -> str:
+        return self.history.prompt.model if isinstance(self.history, History) else ""
+
+    @property
+    def tool(self) -> str:
+        return f"{self.request.upstream} {self.dialect.name} {readable_name(self.model)}".rstrip()
+
+    @property
+    def names(self) -> list[str]:
+        """What the configuration's tool patterns are matched against."""
+        return [self.dialect.name, f"POST {self.request.path}"]
+
+    @property
+    def stored_conversation(self) -> str | None:
+        """The provider's name for the conversation, if each request gives that and no answer's id."""
+        continues = self.history.prompt.continues if isinstance(self.history, History) else None
+        return continues if continues and continues.startswith("conv") else None
+
+    @property
+    def is_signed(self) -> bool:
+        headers = self.request.headers
+        scheme = headers.get("Authorization", "").lower()
+        return scheme.startswith(_SIGNING_SCHEMES) or any(name in headers for name in _SIGNATURE_HEADERS)
+
+    def edited(self, edits: Edits) -> Request:
+        if isinstance(self.history, Unjudged) or not (edits.notes or edits.wrap_up or edits.ask_usage):
+            return self.request
+        headers = CIMultiDict(self.request.headers)
+        headers.popall("Content-Encoding", None)
+        return replace(self.request, headers=headers, body=Body(self.history.prompt.rewritten(edits)))
+
+
+class Llm:
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+
+    def serves(self, path: str) -> bool:
+        return any(dialect.serves(path) for dialect in DIALECTS)
+
+    def read_request(self, request: Request, *, declared: bool) -> ModelCall | Unjudged | Reply | None:
+        """None if it is not for an LLM API. `declared`: its upstream is set to be one."""
+        path = request.path
+        if request.method == "POST":
+            for dialect in DIALECTS:
+                if dialect.serves(path):
+                    history = self._read_history(request, dialect)
+                    if isinstance(history, History) or declared or _is_surely_an_llm(request):
+                        return ModelCall(request, dialect, history)
+        elif "Upgrade" in request.headers and path.endswith("/responses" if declared else "/v1/responses"):
+            return _declined_upgrade()
+        return Unjudged.NOT_A_CALL if declared or is_side_call(request.method, path) else None
+
+    def _read_history(self, request: Request, dialect: Dialect) -> History | Unjudged:
+        if request.body.unread_checksum is not None:
+            return Unjudged.TOO_LARGE
+        body = decoded(request.body, request.headers.get("Content-Encoding", ""), self._limit)
+        if body.unread_checksum is not None:
+            return Unjudged.TOO_LARGE if len(body.data) >= self._limit else Unjudged.UNREADABLE
+        try:
+            return History(dialect.read_prompt(request.path, body.data))
+        except UnreadableError:
+            return Unjudged.UNREADABLE
+
+
+def _is_surely_an_llm(request: Request) -> bool:
+    has_an_sdk_header = any(name in request.headers for name in _CLIENT_HEADERS)
+    return has_an_sdk_header or not request.path.rstrip("/").endswith(_COMMON_ENDINGS)
+
+
+def _declined_upgrade() -> Reply:
+    """Clients that prefer WebSocket fall back to HTTP on this status."""
+    detail = "Headway cannot judge a conversation over WebSocket. Send it as plain HTTP requests."
+    return problem_reply(426, "websocket-declined", detail, proxy_error="http_request_denied")

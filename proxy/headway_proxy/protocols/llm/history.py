@@ -1,0 +1,128 @@
+"""A conversation's history as turns, read from its end and only as far back as is asked."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+
+from msgspec import Struct
+
+from headway_proxy.protocols.llm.base import Message, Prompt, Role, ToolCall, ToolResult, UnreadableError
+
+_MOST_TURNS = 100
+_LONGEST_OPENING = 16  # Messages.
+_LONGEST_REPLY = 256
+_SILENCE = Message(Role.SYSTEM)
+
+
+class Turn(Struct, frozen=True):
+    """What the model said, and what came back to it."""
+
+    index: int  # Of the model's first message.
+    said: Message
+    heard: Message
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether the model left nothing for the client to run."""
+        return len(self.said.calls) <= len(self.said.results) and not self.heard.results
+
+    def exchanges(self) -> list[tuple[ToolCall, ToolResult]]:
+        """Each call that has a result. Where ids are missing or shared, they pair by name and order."""
+        waiting: dict[str, list[ToolResult]] = {}
+        for result in reversed((*self.said.results, *self.heard.results)):
+            waiting.setdefault(result.id or result.name, []).append(result)
+        pairs = []
+        for call in self.said.calls:
+            if results := waiting.get(call.id) or waiting.get(call.name) or waiting.get(""):
+                pairs.append((call, results.pop()))
+        return pairs
+
+
+def identity_of(said: Message) -> str:
+    """What stays the same when a client stores a reply and sends it back."""
+    if not said.calls:
+        return said.text.strip()
+    return json.dumps([(call.id, call.name, call.arguments) for call in said.calls], sort_keys=True)
+
+
+class History:
+    def __init__(self, prompt: Prompt) -> None:
+        self.prompt = prompt
+        self._messages: dict[int, Message] = {}
+        self._turns: list[Turn] = []
+        self._unread = self._read_turns()
+
+    def message(self, index: int) -> Message:
+        if index not in self._messages:
+            try:
+                self._messages[index] = self.prompt.message(index)
+            except UnreadableError:
+                self._messages[index] = _SILENCE  # One odd message need not hide the rest.
+        return self._messages[index]
+
+    def turn(self, age: int) -> Turn | None:
+        """Age 0 is the latest turn that has been answered."""
+        while len(self._turns) <= age < _MOST_TURNS and (turn := next(self._unread, None)):
+            self._turns.append(turn)
+        return self._turns[age] if age < len(self._turns) else None
+
+    def turns(self) -> Iterator[Turn]:
+        """Latest first."""
+        age = 0
+        while turn := self.turn(age):
+            yield turn
+            age += 1
+
+    @cached_property
+    def last_user_index(self) -> int | None:
+        indexes = reversed(range(len(self.prompt)))
+        return next((index for index in indexes if self.message(index).role is Role.USER), None)
+
+    @cached_property
+    def opening(self) -> Message:
+        """What the user said before the model's first reply. System prompts change, so none is in it."""
+        return self._merged(Role.USER, range(self._first_reply_index))
+
+    def first_reply(self) -> Message | None:
+        """None for an opening request."""
+        if self.turn(0) is None:
+            return None
+        start = end = self._first_reply_index
+        while end < min(len(self.prompt), start + _LONGEST_REPLY) and self.message(end).role is not Role.USER:
+            end += 1
+        return self._merged(Role.MODEL, range(start, end))
+
+    @cached_property
+    def _first_reply_index(self) -> int:
+        indexes = range(min(len(self.prompt), _LONGEST_OPENING))
+        return next((index for index in indexes if self.message(index).role is Role.MODEL), len(indexes))
+
+    def _read_turns(self) -> Iterator[Turn]:
+        end = 0 if self.last_user_index is None else self.last_user_index + 1  # Past any prefilled reply.
+        while end:
+            middle = self._back_over(Role.USER, end)
+            start = self._back_over(Role.MODEL, middle)
+            if start == middle:
+                return
+            said, heard = range(start, middle), range(middle, end)
+            yield Turn(start, self._merged(Role.MODEL, said), self._merged(Role.USER, heard))
+            end = start
+
+    def _back_over(self, role: Role, end: int) -> int:
+        """Where the messages of this role that come just before `end` begin, with system messages between."""
+        start = index = end
+        while index and (found := self.message(index - 1).role) in (role, Role.SYSTEM):
+            index -= 1
+            start = index if found is role else start
+        return start
+
+    def _merged(self, role: Role, indexes: Iterable[int]) -> Message:
+        parts: Sequence[Message] = [part for part in map(self.message, indexes) if part.role is role]
+        if len(parts) == 1:
+            return parts[0]
+        return Message(
+            role,
+            "\n".join(part.text for part in parts if part.text),
+            [call for part in parts for call in part.calls],
+            [result for part in parts for result in part.results],
+        )

@@ -1,0 +1,108 @@
+"""The order of things for a call that is itself a step, as one over REST or MCP is."""
+
+import asyncio
+import itertools
+import secrets
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from headway_detectors.calls import Result
+from headway_detectors.limits import Terms
+from headway_detectors.observation import Observation, Observer
+from headway_detectors.verdict import Verdict
+from headway_proxy.advice import doubt_about, note_for
+from headway_proxy.config import CallPolicy, Mode
+from headway_proxy.context import RunContext, RunFinder
+from headway_proxy.decision_headers import call_headers, classification_headers, verdict_headers
+from headway_proxy.forwarding import Forward
+from headway_proxy.hints import with_hints
+from headway_proxy.messages import Annotation, Reply, Response
+from headway_proxy.protocols.base import Advice, Protocol, Reading, Refusal, StreamReader
+from headway_proxy.referee import Referee, Ticket
+from headway_proxy.stores.base import Clock
+
+READ_IN_PLACE = 64 * 1024  # A larger result is read in a thread, so that other calls go on meanwhile.
+
+
+class Wire:
+    def __init__(self, runs: RunFinder, referee: Referee, clock: Clock) -> None:
+        self._runs, self.referee, self.clock = runs, referee, clock
+        self._call_ids = (
+            f"{prefix}{number}" for prefix in [secrets.token_hex(8)] for number in itertools.count()
+        )
+
+    async def admit(self, protocol: Protocol, reading: Reading) -> Forward | Reply:
+        now, request = self.clock(), reading.request
+        run = await self._runs.find(request, stated=reading.run_id, session=reading.session)
+        policy = run.policy(request.upstream, reading.names)
+        terms, enforce = run.terms(policy), policy.mode is Mode.ENFORCE
+        call = replace(reading.call, tool=policy.tool_name) if policy.tool_name else reading.call
+        observer = Observer(call, run.prints, now, rules=policy.rules)
+        ticket = await self.referee.admit(run.name, observer.intent, terms, enforce=enforce)
+        labels = call_headers(run.name, call.tool, ticket.number, observing=not enforce)
+        if enforce and ticket.verdict.halts:
+            return protocol.refuse(reading, Refusal.of(run.name, ticket.verdict, labels, now))
+        step_id = run.prints.of(next(self._call_ids))
+        pending = _WireCall(self, run, protocol, reading, policy, terms, observer, step_id, ticket, labels)
+        return Forward(request, ticket.verdict, labels, pending)
+
+
+class _WireCall(Struct, frozen=True):
+    wire: Wire
+    run: RunContext
+    protocol: Protocol
+    reading: Reading
+    policy: CallPolicy
+    terms: Terms
+    observer: Observer
+    step_id: bytes
+    ticket: Ticket
+    labels: list[tuple[str, str]]
+
+    async def judge(self, response: Response) -> Annotation:
+        now = self.wire.clock()
+
+        def observe() -> tuple[Result, Observation] | None:
+            result = self.protocol.read_response(self.reading, response)
+            return None if result is None else (result, self._observe(result, now))
+
+        observed = await asyncio.to_thread(observe) if is_large(response) else observe()
+        if observed is None:
+            return Annotation(Forward(self.reading.request, self.ticket.verdict, self.labels).headers)
+        verdict, advice = await self._conclude(*observed)
+        headers = verdict_headers(verdict) + classification_headers(observed[1].classification) + self.labels
+        if advice is None:
+            return Annotation(headers)
+        advised = self.protocol.advise(self.reading, response, advice)
+        return Annotation([*headers, *advised.headers], advised.body)
+
+    def read_stream(self, head: Response) -> StreamReader[Result | None] | None:
+        return self.protocol.read_stream(self.reading, head)
+
+    async def judge_stream(self, answer: Result | None) -> Advice | None:
+        if answer is None:
+            return None
+        now = self.wire.clock()
+        if len(answer.body) > READ_IN_PLACE:
+            return (await self._conclude(answer, await asyncio.to_thread(self._observe, answer, now)))[1]
+        return (await self._conclude(answer, self._observe(answer, now)))[1]
+
+    def _observe(self, result: Result, now: float) -> Observation:
+        return self.run.observe(self.observer, with_hints(result) if self.policy.trusted else result, now)
+
+    async def _conclude(self, result: Result, observation: Observation) -> tuple[Verdict, Advice | None]:
+        enforce = self.policy.mode is Mode.ENFORCE
+        verdict = await self.wire.referee.judge(
+            self.run.name, observation, self.terms, self.step_id, self.ticket, enforce=enforce
+        )
+        limits = self.terms.limits
+        if not enforce or not (verdict.advice or limits.mark_failures):
+            return verdict, None
+        doubt = doubt_about("This result", observation.classification, limits, flagged=result.is_error)
+        return verdict, Advice(note_for(verdict), doubt) if verdict.advice or doubt else None
+
+
+def is_large(response: Response) -> bool:
+    # Text shrinks about tenfold when it is compressed.
+    return len(response.body.data) * (10 if "Content-Encoding" in response.headers else 1) > READ_IN_PLACE
