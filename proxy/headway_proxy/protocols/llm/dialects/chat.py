@@ -7,10 +7,11 @@ from msgspec import Raw, Struct
 
 from headway_proxy.protocols.base import StreamReader
 from headway_proxy.protocols.llm.base import Completion, Edits, Ending, Message, Prompt, UnreadableError
-from headway_proxy.protocols.llm.dialects.answers import opened, whole_ending
+from headway_proxy.protocols.llm.dialects.answers import opened, whole_completion
 from headway_proxy.protocols.llm.dialects.chat_messages import (
     CALL_FIELDS,
     chat_usage,
+    choice_error,
     read_message,
     read_reply,
     reported_error,
@@ -18,13 +19,12 @@ from headway_proxy.protocols.llm.dialects.chat_messages import (
 )
 from headway_proxy.protocols.llm.dialects.chat_stream import ChatStream
 from headway_proxy.protocols.llm.dialects.openai_parts import content_text, requires_call, requires_json
-from headway_proxy.protocols.llm.dialects.prompts import LazyPrompt, require_roles, with_openai_note
+from headway_proxy.protocols.llm.dialects.prompts import NULL, LazyPrompt, require_roles, with_openai_note
 from headway_proxy.protocols.llm.dialects.streams import is_event_stream
 from headway_proxy.protocols.llm.dialects.values import (
     Object,
     as_object,
     as_objects,
-    as_text,
     decoded,
     encoded,
     scanned,
@@ -43,7 +43,7 @@ class _Request(Struct):
     functions: list[Raw] | None = None
     tool_choice: object = None
     function_call: object = None
-    response_format: Raw = Raw(b"null")
+    response_format: Raw = NULL
 
 
 _decode_request = msgspec.json.Decoder(_Request).decode
@@ -94,17 +94,13 @@ class OpenAIChat:
         answer = _read_answer(body)
         choice = next(iter(as_objects(answer.get("choices"))), {})
         reply = as_object(choice.get("message"))
-        message = read_reply(reply)
         stated = stated_ending(choice.get("finish_reason"), refused=bool(reply.get("refusal")))
-        error = reported_error(answer) or choice.get("error")
-        if error or stated is Ending.FAILED:
-            stated, error = Ending.FAILED, error or {"finish_reason": "error"}
-        return Completion(
-            whole_ending(message, stated),
-            message,
-            model=as_text(answer.get("model")),
+        return whole_completion(
+            read_reply(reply),
+            stated,
+            model=answer.get("model"),
             usage=chat_usage(answer),
-            error=encoded({"error": error}) if error else b"",
+            error=reported_error(answer) or (stated is Ending.FAILED and choice_error(choice)),
         )
 
     def wrapped_up(self, body: bytes) -> bytes:

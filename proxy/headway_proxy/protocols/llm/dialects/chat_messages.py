@@ -56,3 +56,7 @@ def chat_usage(answer: Object) -> Usage | None:
 
 def reported_error(answer: Object) -> object:
     return answer.get("error") or (answer if answer.get("object") == "error" else None)
+
+
+def choice_error(choice: Object) -> object:
+    return choice.get("error") or {"finish_reason": choice.get("finish_reason")}

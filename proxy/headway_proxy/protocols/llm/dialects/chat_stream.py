@@ -8,6 +8,7 @@ from headway_proxy.protocols.llm.dialects.answers import opened
 from headway_proxy.protocols.llm.dialects.chat_messages import (
     CALL_FIELDS,
     chat_usage,
+    choice_error,
     reported_error,
     stated_ending,
 )
@@ -84,7 +85,7 @@ class ChatStream(CompletionStream):
         if reason := choice.get("finish_reason"):
             self._stated = stated_ending(reason, refused=self._refused)
             if self._stated is Ending.FAILED:
-                self._fail(choice.get("error") or {"finish_reason": reason})
+                self._fail(choice_error(choice))
 
     def _read_rest(self, delta: Object) -> None:
         if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):

@@ -17,6 +17,7 @@ from headway_proxy.protocols.llm.dialects.values import (
     starts_with,
 )
 
+NULL = Raw(b"null")
 SILENCE = Message(Role.MODEL)
 
 

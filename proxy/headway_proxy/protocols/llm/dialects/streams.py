@@ -85,7 +85,7 @@ class CompletionStream(ABC):
             message,
             id="" if self.ends_early else self._id,
             model=self._model,
-            usage=self._usage_so_far() if ending is Ending.DEGENERATE else self._usage,
+            usage=self._usage_so_far() if ending is Ending.DEGENERATE else self._reported_usage(),
             error=self._error,
             fault=fault if ending is Ending.BROKEN else None,
         )
@@ -137,8 +137,11 @@ class CompletionStream(ABC):
         # The last event may have been there, and too long to read.
         return Ending.FINISHED if self._skipped_last and fault is None else Ending.BROKEN
 
+    def _reported_usage(self) -> Usage | None:
+        return self._usage
+
     def _usage_so_far(self) -> Usage:
-        usage = self._usage or Usage()
+        usage = self._reported_usage() or Usage()
         if self._stated is not None and usage.output_tokens:
             return usage
         return replace(

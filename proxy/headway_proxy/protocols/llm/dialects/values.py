@@ -121,3 +121,13 @@ def parsed_arguments(value: object) -> object:
 def attachment(content: object) -> str:
     """What stands for an image or a file: equal for equal bytes, and short."""
     return f"[attachment {blake2s(written(content).encode(), digest_size=8).hexdigest()}]"
+
+
+def pruned(value: object, names: frozenset[str] = frozenset(), depth: int = 8) -> object:
+    """Without those members, and without nulls, which SDKs add when they send a reply back."""
+    if depth and isinstance(value, list):
+        return [pruned(item, names, depth - 1) for item in value]
+    if depth and isinstance(value, dict):
+        kept = (name for name in sorted(value) if name not in names and value[name] is not None)
+        return {name: pruned(value[name], names, depth - 1) for name in kept}
+    return value

@@ -1,0 +1,145 @@
+"""The OpenAI Responses API."""
+
+from itertools import takewhile
+
+import msgspec
+from msgspec import Raw, Struct
+
+from headway_proxy.protocols.base import StreamReader
+from headway_proxy.protocols.llm.base import Completion, Edits, Message, Prompt, UnreadableError
+from headway_proxy.protocols.llm.dialects.answers import opened, whole_completion
+from headway_proxy.protocols.llm.dialects.openai_parts import content_text, requires_call, requires_json
+from headway_proxy.protocols.llm.dialects.prompts import NULL, LazyPrompt, with_openai_note
+from headway_proxy.protocols.llm.dialects.responses_items import (
+    MESSAGE_ID,
+    completed,
+    message_item,
+    read_item,
+    read_output,
+    reported_error,
+    responses_usage,
+    stated_ending,
+)
+from headway_proxy.protocols.llm.dialects.responses_stream import ResponsesStream
+from headway_proxy.protocols.llm.dialects.streams import is_event_stream
+from headway_proxy.protocols.llm.dialects.values import (
+    Object,
+    as_object,
+    as_objects,
+    as_text,
+    decoded,
+    encoded,
+    members,
+    scanned,
+    starts_with,
+)
+
+
+class _Request(Struct):
+    model: str | None = None
+    input: list[Raw] | None = None
+    instructions: Raw = NULL
+    previous_response_id: str | None = None
+    conversation: object = None
+    prompt: Raw = NULL
+    tools: list[Raw] | None = None
+    tool_choice: object = None
+    text: Raw = NULL
+
+
+# `str` cannot share a field with `list[Raw]`, because a string may hold what msgspec refuses to decode.
+class _TextRequest(_Request):
+    input: Raw = NULL  # type: ignore[assignment]
+
+
+_decode_request = msgspec.json.Decoder(_Request).decode
+_decode_text_request = msgspec.json.Decoder(_TextRequest).decode
+
+
+def _read_request(body: bytes) -> tuple[_Request, list[Raw]]:
+    try:
+        request = scanned(_decode_request, body)
+    except UnreadableError:
+        text_request = scanned(_decode_text_request, body)
+        if not starts_with(text_request.input, b'"'):
+            raise
+        return text_request, [Raw(b'{"role":"user","content":%b}' % bytes(text_request.input))]
+    return request, request.input or []
+
+
+class ResponsesPrompt(LazyPrompt):
+    history_field = "input"
+
+    def __init__(self, body: bytes) -> None:
+        request, history = _read_request(body)
+        self._request = request
+        super().__init__(body, history)
+        conversation = as_text(request.conversation) or as_text(as_object(request.conversation).get("id"))
+        self.continues = request.previous_response_id or conversation or None
+        is_stored = as_text(as_object(decoded(request.prompt)).get("id")).startswith("pmpt_")
+        has_items = bool(history) and not members(history[-1]).keys().isdisjoint(("role", "type", "id"))
+        if not (is_stored or request.previous_response_id or (request.model and (has_items or conversation))):
+            raise UnreadableError("the body names no model, or holds no input")
+        self.model = request.model or ""
+        self.has_tools = bool(request.tools)
+        self.needs_structure = requires_call(request.tool_choice) or requires_json(
+            as_object(decoded(request.text)).get("format")
+        )
+
+    @property
+    def instructions(self) -> str:
+        return content_text(decoded(self._request.instructions))
+
+    def _read(self, item: Object) -> Message:
+        return read_item(item)
+
+    def _noted(self, index: int, note: str) -> list[object]:
+        return with_openai_note(self._history[index], note, "input_text")
+
+    def _switch_tools_off(self, request: Object) -> None:
+        request["tool_choice"] = "none"
+
+
+class OpenAIResponses:
+    name = "openai-responses"
+
+    def serves(self, path: str) -> bool:
+        return path.rstrip("/").endswith("/responses")
+
+    def read_prompt(self, path: str, body: bytes) -> Prompt:
+        return ResponsesPrompt(body)
+
+    def read_completion(self, body: bytes) -> Completion:
+        response = _read_response(body)
+        output = as_objects(response.get("output"))
+        return whole_completion(
+            read_output(output),
+            stated_ending(response, output),
+            model=response.get("model"),
+            usage=responses_usage(response),
+            error=reported_error(response),
+            completion_id=as_text(response.get("id")),
+        )
+
+    def wrapped_up(self, body: bytes) -> bytes:
+        response = _read_response(body)
+        if reported_error(response):
+            return body
+        output = as_objects(response["output"])
+        leading = takewhile(lambda item: item.get("type") != "message", output)
+        reasoning = [item for item in leading if item.get("type") == "reasoning"]
+        first = next((item for item in output if item.get("type") == "message"), {})
+        message = message_item(first.get("id") or MESSAGE_ID, opened(read_output(output).text), "completed")
+        return encoded(completed(response, [*reasoning, message]))
+
+    def read_stream(self, content_type: str, edits: Edits, limit: int) -> StreamReader[Completion] | None:
+        return ResponsesStream(edits, limit) if is_event_stream(content_type) else None
+
+
+def _read_response(body: bytes) -> Object:
+    response = as_object(decoded(body))
+    if not (isinstance(response.get("output"), list) or reported_error(response)):
+        raise UnreadableError("the answer has neither output nor an error")
+    if response.get("status") in ("queued", "in_progress"):
+        raise UnreadableError("the response is being made in the background")
+    return response

@@ -1,0 +1,102 @@
+"""Write the events of a Responses stream that Headway ends or wraps up."""
+
+from headway_proxy.protocols.event_streams import event_bytes
+from headway_proxy.protocols.llm.dialects.answers import opened
+from headway_proxy.protocols.llm.dialects.responses_items import (
+    MESSAGE_ID,
+    completed,
+    message_item,
+    text_part,
+)
+from headway_proxy.protocols.llm.dialects.values import Object, as_count, as_object, as_text, encoded
+
+TEXT_DELTAS = frozenset({"response.output_text.delta", "response.refusal.delta"})
+ITEM_ADDED = "response.output_item.added"
+ITEM_DONE = "response.output_item.done"
+_MOST_REASONING_ITEMS = 64
+
+
+def numbered(events: list[Object], first: int) -> bytes:
+    return b"".join(
+        event_bytes(encoded(event | {"sequence_number": number}), _name(event))
+        for number, event in enumerate(events, first)
+    )
+
+
+def _name(event: Object) -> str:
+    name = as_text(event.get("type"))
+    return name if name.isprintable() else ""
+
+
+def message_done(index: int, item_id: object, text: str, status: str) -> list[Object]:
+    place = _place(index, item_id)
+    return [
+        {"type": "response.output_text.done", **place, "text": text, "logprobs": []},
+        {"type": "response.content_part.done", **place, "part": text_part(text)},
+        {"type": ITEM_DONE, "output_index": index, "item": message_item(item_id, text, status)},
+    ]
+
+
+def _place(index: int, item_id: object) -> Object:
+    return {"item_id": item_id, "output_index": index, "content_index": 0}
+
+
+class WrapUpEvents:
+    """Leaves the leading reasoning and one message with all the text, since clients show only the last."""
+
+    def __init__(self) -> None:
+        self._reasoning: list[Object] = []
+        self._places: dict[int, int] = {}
+        self._message_id: object = None
+        self._opened = False
+        self._sent = 0
+
+    def passed(self, event: Object) -> bytes:
+        """What the client gets for an event that is not the last."""
+        if as_text(event.get("type")) in TEXT_DELTAS:
+            text = as_text(event.get("delta"))
+            return self._written(self._saying(text)) if text else b""
+        if "output_index" not in event:
+            return self._written([event])
+        index, item = as_count(event["output_index"]), as_object(event.get("item"))
+        if event.get("type") == ITEM_ADDED and self._message_id is None:
+            if item.get("type") == "message":
+                self._message_id = item.get("id")
+            elif item.get("type") == "reasoning" and len(self._reasoning) < _MOST_REASONING_ITEMS:
+                self._places[index] = len(self._reasoning)
+                self._reasoning.append(item)
+        if index not in self._places:
+            return b""
+        if item:
+            self._reasoning[self._places[index]] = item
+        return self._written([event | {"output_index": self._places[index]}])
+
+    def ending(self, response: Object, text: str) -> bytes:
+        events = [] if self._opened else self._saying(text)
+        events += message_done(len(self._reasoning), self._message_id, opened(text), "completed")
+        output = [*self._reasoning, events[-1]["item"]]
+        return self._written(
+            [*events, {"type": "response.completed", "response": completed(response, output)}]
+        )
+
+    def _saying(self, text: str) -> list[Object]:
+        self._message_id = self._message_id or MESSAGE_ID
+        index = len(self._reasoning)
+        place = _place(index, self._message_id)
+        delta = {"type": "response.output_text.delta", **place, "delta": text, "logprobs": []}
+        if self._opened:
+            return [delta]
+        self._opened = True
+        return [
+            {
+                "type": ITEM_ADDED,
+                "output_index": index,
+                "item": message_item(self._message_id, None, "in_progress"),
+            },
+            {"type": "response.content_part.added", **place, "part": text_part("")},
+            delta | {"delta": opened(text)},
+        ]
+
+    def _written(self, events: list[Object]) -> bytes:
+        first, self._sent = self._sent, self._sent + len(events)
+        return numbered(events, first)
