@@ -1,0 +1,112 @@
+"""`headway mcp`."""
+
+import logging
+import os
+from typing import TYPE_CHECKING
+
+import click
+
+from headway_proxy.cli.loop import run_to_the_end
+from headway_proxy.cli.options import proxy_options
+
+if TYPE_CHECKING:
+    from headway_proxy.config import Config
+
+# A server that runs commands would show these to the agent, which could then lift its own halt.
+_PRIVATE_VARIABLES = ("HEADWAY_ADMIN_TOKEN", "HEADWAY_SECRET", "HEADWAY_STORE")
+_NO_URL = "http://stdio.invalid"
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@proxy_options
+@click.option(
+    "--name",
+    default="mcp",
+    show_default=True,
+    metavar="NAME",
+    help="The server's name as an upstream, in tool names and in the configuration.",
+)
+@click.option(
+    "--run",
+    "run_id",
+    envvar="HEADWAY_RUN",
+    metavar="ID",
+    help="The run that every call belongs to. Also HEADWAY_RUN.",
+)
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def mcp(config: "Config", name: str, run_id: str | None, command: tuple[str, ...]) -> None:
+    """Guard a stdio MCP server.
+
+    Give this to the MCP client in place of the server's own command. It exits with the server's status.
+
+    \b
+    headway mcp --name files -- python file_server.py
+    """
+    from headway_proxy.frontends.stdio_server import StartError
+    from headway_proxy.server import ListenError
+
+    _check(name, run_id)
+    logging.basicConfig(format="%(asctime)s headway %(levelname)s %(message)s", level=logging.WARNING)
+    logging.getLogger("headway").setLevel(logging.INFO)
+    try:
+        status = run_to_the_end(_guard(_for_stdio(config, name), name, run_id or None, command))
+    except ListenError as error:
+        raise click.ClickException(str(error)) from error
+    except StartError as error:
+        click.echo(f"Error: {error}", err=True)
+        status = error.status
+    raise click.exceptions.Exit(status)
+
+
+def _check(name: str, run_id: str | None) -> None:
+    from multidict import CIMultiDict
+    from pydantic import TypeAdapter, ValidationError
+
+    from headway_proxy.config.names import UpstreamName
+    from headway_proxy.messages import Request
+    from headway_proxy.run_ids import InvalidRunIdError, stated_run_id
+
+    try:
+        TypeAdapter(UpstreamName).validate_python(name)
+        stated_run_id(Request(name, "POST", "", "", CIMultiDict(), run_id=run_id))
+    except ValidationError as error:
+        cause = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise click.BadParameter(cause, param_hint="--name") from error
+    except InvalidRunIdError as error:
+        raise click.BadParameter(str(error), param_hint="--run or HEADWAY_RUN") from error
+
+
+def _for_stdio(config: "Config", name: str) -> "Config":
+    """A client starts several servers at once, so each takes free ports unless it was given some."""
+    from headway_proxy.config import Address
+    from headway_proxy.config.addresses import LOOPBACK
+    from headway_proxy.config.model import Upstream
+
+    free = {"listen": Address(LOOPBACK, 0)}
+    upstream = config.upstreams.get(name) or Upstream(url=_NO_URL)
+    changes: dict[str, object] = {
+        "upstreams": {**config.upstreams, name: upstream.model_copy(update={"protocol": "mcp"})}
+    }
+    if "listen" not in config.model_fields_set:
+        changes |= free
+    if "listen" not in config.admin.model_fields_set:
+        changes["admin"] = config.admin.model_copy(update=free)
+    return config.model_copy(update=changes)
+
+
+async def _guard(config: "Config", name: str, run_id: str | None, command: tuple[str, ...]) -> int:
+    from headway_proxy.frontends.stdio import StdioRelay
+    from headway_proxy.frontends.stdio_server import serve_through, take_standard_streams
+    from headway_proxy.server import running
+
+    from_client, to_client = take_standard_streams()
+    environment = {key: value for key, value in os.environ.items() if key not in _PRIVATE_VARIABLES}
+    async with running(config) as server:
+        token = "" if config.admin.token else f", with the token {server.admin_token}"
+        click.echo(
+            f"Headway is guarding {name} (mode {config.mode}), with its endpoints on {server.url}."
+            f" The admin API is on {server.admin_url}{token}",
+            err=True,
+        )
+        relay = StdioRelay(server.engine, name, run_id, config.inspect_limit, to_client)
+        return await serve_through(relay, from_client, command, environment)
