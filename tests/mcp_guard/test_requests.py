@@ -1,0 +1,116 @@
+"""Which requests are MCP, which of those are calls, and whose they are."""
+
+import gzip
+import json
+
+import pytest
+
+from tests.harness import Answer
+from tests.mcp_guard.wire import NOTHING, call, message, post, response
+
+SESSION = {"Mcp-Session-Id": "abc"}
+NOT_CALLS = [
+    message("initialize", protocolVersion="2025-03-26"),
+    message("server/discover"),
+    message("ping"),
+    message("tools/list"),
+    message("prompts/get", name="recommend"),
+    message("notifications/initialized", None),
+    message("notifications/cancelled", None, requestId=1),
+    message("notifications/progress", None, progressToken=1, progress=1),
+    response({"action": "accept"}),
+    call(requestState="opaque", inputResponses={}),
+    [message("tools/list"), message("ping", 2)],
+]
+
+
+async def stopped(rig, api=None, **settings):
+    proxy = await rig.start(api, **settings)
+    await post(proxy, call())
+    await proxy.order("stop")
+    assert (await post(proxy, call())).refused
+    return proxy
+
+
+async def test_only_calls_are_refused_in_a_stopped_run(rig):
+    proxy = await stopped(rig)
+    seen = [await post(proxy, sent) for sent in NOT_CALLS]
+    seen.append(await post(proxy, message("tasks/get", taskId="a"), headers=SESSION))
+    seen += [
+        await proxy.call("/mcp", Answer(NOTHING), method=it, headers=SESSION) for it in ("GET", "DELETE")
+    ]
+    seen.append(await proxy.call("/.well-known/oauth-protected-resource/mcp", Answer(NOTHING)))
+    assert [(each["Unjudged"], each.json()) for each in seen] == [("not-a-call", NOTHING)] * len(seen)
+
+
+async def test_a_declared_upstream_is_never_read_as_rest(rig):
+    proxy = await stopped(rig, {"protocol": "mcp"})
+    seen = [await proxy.call("/mcp"), await proxy.call("/token", data=b"grant_type=refresh_token")]
+    assert [(each.status, bool(each["Unjudged"])) for each in seen] == [(200, True)] * 2
+
+
+async def test_what_cannot_be_read_passes_unchanged_and_says_so(rig):
+    proxy = await stopped(rig, inspect_limit=10_000)
+    for sent, why in [
+        (b'{"jsonrpc": "2.0", "method": "tools/call", ', "unreadable"),
+        (json.dumps(message("tools/call", name=7)).encode(), "unreadable"),
+        (json.dumps([call(), call(number=2)]).encode(), "unreadable"),
+        (json.dumps(call(arguments={"text": "a" * 20_000})).encode(), "too-large"),
+    ]:
+        assert (await post(proxy, sent, headers=SESSION))["Unjudged"] == why
+        assert rig.upstream.received[-1].body == sent
+
+
+async def test_a_call_of_the_sse_transport_is_not_refused_where_nobody_would_hear(rig):
+    proxy = await stopped(rig)
+    seen = await post(proxy, call(), Answer(b"", 202), target="/m?session_id=a", headers={"Accept": "*/*"})
+    assert (seen.status, seen["Unjudged"]) == (202, "unreadable")
+
+
+@pytest.mark.parametrize("method", ["eth_call", "initialize", "ping", "tasks/get", "tools/call"])
+async def test_another_json_rpc_api_stays_rest(rig, method):
+    proxy = await rig.start()
+    seen = await proxy.call("/rpc", json=message(method, rootUri="file:///"))
+    assert (seen["Tool"], seen["Step"]) == (f"api {method}", "1")
+
+
+async def test_a_compressed_call_is_read(rig):
+    sent = gzip.compress(json.dumps(call()).encode())
+    seen = await post(await rig.start(), sent, headers={"Content-Encoding": "gzip"})
+    assert (seen["Tool"], rig.upstream.received[-1].body) == ("api search", sent)
+
+
+async def test_which_run_a_call_belongs_to(rig):
+    proxy = await rig.start()
+
+    async def run_of(meta, run=None):
+        return (await post(proxy, call(_meta=meta), run=run, headers=SESSION))["Run"]
+
+    assert await run_of({"headway-run": "mine", "baggage": "headway-run=other"}) == "mine"
+    assert await run_of({"baggage": "user=7, headway-run = night%20job;kind=x"}) == "night job"
+    assert await run_of({"headway-run": "mine"}, run="job") == "job"
+    traces = [f"00-{trace * 32}-{span * 16}-01" for trace, span in ("a1", "a2", "b1", "01")]
+    first, again, second, invalid = [await run_of({"traceparent": trace}) for trace in traces]
+    assert first == again != second != invalid
+    assert invalid == await run_of({"headway-run": 7, "baggage": None}) == await run_of("no object")
+
+
+async def test_patterns_match_tool_names_and_resource_addresses(rig):
+    tools = {"sea*": {"name": "finder"}, "resources/read file:///logs/*": {"name": "logs"}}
+    proxy = await rig.start({"tools": tools})
+    sent = [call(), *(message("resources/read", uri=uri) for uri in ("file:///logs/a", "file:///b"))]
+    assert [(await post(proxy, each))["Tool"] for each in sent] == ["finder", "logs", "api resources/read"]
+
+
+async def test_a_refusal_fits_its_request(rig):
+    proxy = await stopped(rig)
+    tool = await post(proxy, call(number="a\nb"))
+    assert (tool.status, tool.json()["id"], tool.json()["result"]["isError"]) == (200, "a\nb", True)
+    for sent in (message("resources/read", 0, uri="file:///a"), call(number=0, task={"ttl": 1})):
+        seen = await post(proxy, sent)
+        assert (seen.status, seen.json()["id"], seen.json()["error"]["data"]["reason"]) == (
+            200,
+            0,
+            "operator",
+        )
+    assert len(rig.upstream.received) == 1
