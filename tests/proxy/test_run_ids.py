@@ -5,6 +5,8 @@ import pytest
 from tests.harness import bearer
 
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
+# With an MCP session's header, any other body is protocol traffic that belongs to no run.
+TOOL_CALL = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "find", "arguments": {}}}
 IN_ORDER = {
     "Headway-Run": "from-header",
     "baggage": "team=a, headway-run=from%20baggage;ttl=1",
@@ -21,12 +23,12 @@ IN_ORDER = {
 
 
 async def run_of(proxy, headers):
-    return (await proxy.call(run=None, headers=headers))["Run"]
+    return (await proxy.call(run=None, headers=headers, json=TOOL_CALL))["Run"]
 
 
 async def test_each_source_outranks_all_that_follow_it(rig):
     proxy, sources = await rig.start(), list(IN_ORDER.items())
-    assert (await proxy.call(run="from-path", headers=IN_ORDER))["Run"] == "from-path"
+    assert (await proxy.call(run="from-path", headers=IN_ORDER, json=TOOL_CALL))["Run"] == "from-path"
     alone = [await run_of(proxy, [source]) for source in sources]
     assert [await run_of(proxy, sources[first:][::-1]) for first in range(len(sources))] == alone
     assert len(set(alone)) == len(sources)
