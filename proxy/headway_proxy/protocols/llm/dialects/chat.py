@@ -19,7 +19,13 @@ from headway_proxy.protocols.llm.dialects.chat_messages import (
 )
 from headway_proxy.protocols.llm.dialects.chat_stream import ChatStream
 from headway_proxy.protocols.llm.dialects.openai_parts import content_text, requires_call, requires_json
-from headway_proxy.protocols.llm.dialects.prompts import NULL, LazyPrompt, require_roles, with_openai_note
+from headway_proxy.protocols.llm.dialects.prompts import (
+    NULL,
+    LazyPrompt,
+    require_roles,
+    with_more_content,
+    with_openai_note,
+)
 from headway_proxy.protocols.llm.dialects.streams import is_event_stream
 from headway_proxy.protocols.llm.dialects.values import (
     Object,
@@ -27,11 +33,14 @@ from headway_proxy.protocols.llm.dialects.values import (
     as_objects,
     decoded,
     encoded,
+    members,
     scanned,
     without,
 )
 
 _DEPLOYMENT = re.compile(r"/deployments/([^/]+)/chat/completions")
+# These models refuse a user message directly after a result, also when others serve them.
+_MISTRAL_FAMILY = re.compile(r"(?:mi|code|dev|magi|mini)stral|[mp]ixtral", re.IGNORECASE)
 
 
 class _Request(Struct):
@@ -72,6 +81,8 @@ class ChatPrompt(LazyPrompt):
         return read_message(item)
 
     def _noted(self, index: int, note: str) -> list[object]:
+        if _MISTRAL_FAMILY.search(self.model):
+            return [with_more_content(members(self._history[index]), note, "text")]
         return with_openai_note(self._history[index], note, "text")
 
     def _switch_tools_off(self, request: Object) -> None:

@@ -68,7 +68,7 @@ class ChatStream(CompletionStream):
         self._last_chunk = payload
         self._model = self._model or as_text(payload.get("model"))
         for choice in choices:
-            index = min(as_count(choice.get("index")), _MOST_CHOICES)
+            index = min(as_count(choice["index"]), _MOST_CHOICES) if choice.get("index") else 0
             self._finished[index] = self._finished.get(index) or bool(choice.get("finish_reason"))
             if index == 0:
                 self._read_choice(choice)

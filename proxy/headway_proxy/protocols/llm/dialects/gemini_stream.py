@@ -65,7 +65,7 @@ class GeminiStream(CompletionStream):
         return self._framed(payload) if self._edits.wrap_up else event.raw
 
     def _read_candidate(self, candidate: Object, size: int) -> None:
-        index = min(as_count(candidate.get("index")), _MOST_CANDIDATES)
+        index = min(as_count(candidate["index"]), _MOST_CANDIDATES) if candidate.get("index") else 0
         is_last = bool(finish_reason(candidate))
         self._finished[index] = is_last or self._finished.get(index, False)
         if index == 0:

@@ -14,6 +14,7 @@ from headway_proxy.protocols.llm.dialects.values import (
     extended,
     items,
     members,
+    require_unmasked,
     starts_with,
 )
 
@@ -32,6 +33,7 @@ class LazyPrompt(ABC):
     continues: str | None = None
 
     def __init__(self, body: bytes, history: list[Raw]) -> None:
+        require_unmasked(body)
         self._body = body
         self._history = history
 
@@ -100,9 +102,13 @@ def require_roles(history: list[Raw]) -> None:
 def with_openai_note(item: Raw, note: str, part_type: str) -> list[object]:
     """Some servers refuse two user messages in a row, so a user's own message takes the note in."""
     message = members(item)
-    content = message.get("content")
     if "role" not in message or decoded(message["role"]) != "user":
         return [item, {"role": "user", "content": note}]
+    return [with_more_content(message, note, part_type)]
+
+
+def with_more_content(message: Object, text: str, part_type: str) -> Object:
+    content = message.get("content")
     if content is not None and starts_with(content, b'"'):
-        return [message | {"content": extended(content, f"\n\n{note}")}]
-    return [message | {"content": [*items(content), {"type": part_type, "text": note}]}]
+        return message | {"content": extended(content, f"\n\n{text}")}
+    return message | {"content": [*items(content), {"type": part_type, "text": text}]}

@@ -47,6 +47,7 @@ class WrapUpEvents:
     def __init__(self) -> None:
         self._reasoning: list[Object] = []
         self._places: dict[int, int] = {}
+        self._unfinished: set[int] = set()
         self._message_id: object = None
         self._opened = False
         self._sent = 0
@@ -64,15 +65,22 @@ class WrapUpEvents:
                 self._message_id = item.get("id")
             elif item.get("type") == "reasoning" and len(self._reasoning) < _MOST_REASONING_ITEMS:
                 self._places[index] = len(self._reasoning)
+                self._unfinished.add(len(self._reasoning))
                 self._reasoning.append(item)
         if index not in self._places:
             return b""
-        if item:
+        if event.get("type") == ITEM_DONE:
             self._reasoning[self._places[index]] = item
+            self._unfinished.discard(self._places[index])
         return self._written([event | {"output_index": self._places[index]}])
 
     def ending(self, response: Object, text: str) -> bytes:
-        events = [] if self._opened else self._saying(text)
+        events: list[Object] = [
+            {"type": ITEM_DONE, "output_index": index, "item": self._reasoning[index]}
+            for index in sorted(self._unfinished)
+        ]
+        if not self._opened:
+            events += self._saying(text)
         events += message_done(len(self._reasoning), self._message_id, opened(text), "completed")
         output = [*self._reasoning, events[-1]["item"]]
         return self._written(

@@ -85,9 +85,9 @@ class ResponsesStream(CompletionStream):
             self._items[as_count(payload.get("output_index"))] = item
 
     def _read_response(self, response: Object, status: str | None) -> None:
-        self._response = self._response | response
-        self._id = as_text(self._response.get("id"))
-        self._model = as_text(self._response.get("model"))
+        self._response = response or self._response
+        self._id = as_text(response.get("id")) or self._id
+        self._model = as_text(response.get("model")) or self._model
         if status is None:
             return
         self.answered = True

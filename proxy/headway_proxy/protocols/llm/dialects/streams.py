@@ -13,6 +13,7 @@ from headway_proxy.protocols.llm.dialects.answers import ending_of
 from headway_proxy.protocols.llm.dialects.repetition import RepetitionWatch
 from headway_proxy.protocols.llm.dialects.values import Object, decoded, encoded
 
+_CR, _LF = b"\r\n"
 _CHARACTERS_PER_TOKEN = 4
 _ENTRY_BYTES = 256  # Charged for each call or block, so that endless empty ones fill the limit too.
 
@@ -112,8 +113,8 @@ class CompletionStream(ABC):
         # Nearly every event ends with its only data line, which is several times cheaper to find like this.
         before, found, data = event.raw.partition(b"data: ")
         data = data.rstrip()
-        if found and (not before or before[-1] == 10) and b"data" not in before and 10 not in data:
-            return data if 13 not in data else event.data
+        if found and (not before or before[-1] == _LF) and b"data" not in before and _LF not in data:
+            return data if _CR not in data else event.data
         return event.data
 
     def _take(self, event: Event, data: bytes) -> bytes:

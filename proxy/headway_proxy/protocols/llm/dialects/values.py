@@ -40,6 +40,12 @@ def scanned(decode: Callable[[bytes], T], data: bytes) -> T:
         raise UnreadableError("the body is not JSON of the shape that this API documents") from None
 
 
+def require_unmasked(body: bytes) -> None:
+    """Skipped strings are not checked to be UTF-8, and `encoded` would make a backslash of this byte."""
+    if _MASK in body:
+        raise UnreadableError("the body is not UTF-8")
+
+
 def decoded(data: bytes | Raw) -> Any:
     """Half a surrogate pair and bytes that are not UTF-8 read as U+FFFD."""
     try:
