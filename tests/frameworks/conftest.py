@@ -1,0 +1,95 @@
+"""Real agents, a real proxy and scripted services, with nothing sent beyond loopback."""
+
+import os
+import socket
+
+import agents
+import pytest
+from aiohttp.test_utils import TestServer
+
+from tests.frameworks.kits import KITS
+from tests.frameworks.services import Services
+
+_QUIET = {
+    "OPENAI_API_KEY": "key-for-tests",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "LANGSMITH_TRACING": "false",
+    "PYDANTIC_AI_NO_BANNER": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+}
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(monkeypatch):
+    """Switch uploads off. A framework would swallow a failed one, so any attempt is noted as well."""
+    for name in list(os.environ):
+        if name.startswith(("OPENAI_", "LANGCHAIN_", "LANGSMITH_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    for name, value in _QUIET.items():
+        monkeypatch.setenv(name, value)
+    agents.set_tracing_disabled(True)
+    strays, look_up, connect = [], socket.getaddrinfo, socket.socket.connect
+
+    def check(host):
+        if host not in ("127.0.0.1", b"127.0.0.1"):
+            strays.append(host)
+            raise OSError(f"{host} is not loopback")
+
+    monkeypatch.setattr(socket, "getaddrinfo", lambda host, *a, **k: check(host) or look_up(host, *a, **k))
+    monkeypatch.setattr(socket.socket, "connect", lambda own, to: check(to[0]) or connect(own, to))
+    yield
+    assert not strays
+
+
+@pytest.fixture
+async def services(rig):
+    services = Services(rig.clock)
+    async with TestServer(services.app, access_log=None) as server:
+        services.url = f"http://127.0.0.1:{server.port}"
+        yield services
+
+
+@pytest.fixture
+def limits():
+    return {}
+
+
+@pytest.fixture
+async def proxy(rig, services, limits):
+    upstreams = {name: f"{services.url}/{name}" for name in ("openai", "search")}
+    return await rig.start(upstreams=upstreams, limits=limits)
+
+
+@pytest.fixture(params=KITS)
+def framework(request):
+    return request.param
+
+
+@pytest.fixture(params=["chat", "responses"])
+def api(request):
+    return request.param
+
+
+@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
+def stream(request):
+    return request.param
+
+
+@pytest.fixture
+async def load(framework, api, stream, monkeypatch):
+    """Load the framework's example, pointed at an address."""
+    kits = []
+
+    def load(url):
+        monkeypatch.setenv("HEADWAY_URL", url)
+        kits.append(KITS[framework](api, stream))
+        return kits[-1]
+
+    yield load
+    for kit in kits:
+        await kit.example.http.aclose()
+
+
+@pytest.fixture
+def kit(load, proxy):
+    return load(proxy.url)
