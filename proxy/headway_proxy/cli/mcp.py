@@ -59,16 +59,15 @@ def mcp(config: "Config", name: str, run_id: str | None, command: tuple[str, ...
 
 
 def _check(name: str, run_id: str | None) -> None:
-    from multidict import CIMultiDict
     from pydantic import TypeAdapter, ValidationError
 
     from headway_proxy.config.names import UpstreamName
-    from headway_proxy.messages import Request
-    from headway_proxy.run_ids import InvalidRunIdError, stated_run_id
+    from headway_proxy.run_ids import InvalidRunIdError, checked_run_id
 
     try:
         TypeAdapter(UpstreamName).validate_python(name)
-        stated_run_id(Request(name, "POST", "", "", CIMultiDict(), run_id=run_id))
+        if run_id:
+            checked_run_id(run_id)
     except ValidationError as error:
         cause = error.errors()[0]["msg"].removeprefix("Value error, ")
         raise click.BadParameter(cause, param_hint="--name") from error
