@@ -16,6 +16,14 @@ on_error: open # When the store or the judge fails, calls flow. With closed, the
 summaries: brief # A one-line summary of each result is stored. Or off.
 inspect_limit: 1MB # How much of a body is read. All of it is relayed.
 conversation_limit: 64MB # The same for an LLM call, which must be read whole to be judged.
+log_format: text # Or json: every event is a line on standard error.
+tracing: false # Export OpenTelemetry spans, to where the standard OTEL_* variables say.
+plugins: [] # Installed plug-ins to use, by name.
+
+alerts:
+  webhooks: [] # Each is a URL, or {url: ..., format: generic or slack, secret: ...}.
+  delay: 2s # A finding that resolves within this time is not sent.
+  dashboard_url: null # Where people reach the admin port, for the link in each alert.
 
 runs:
   idle_expiry: 1h # A run is forgotten after this long without a call.
@@ -36,6 +44,7 @@ limits:
   max_wait: 1h # How long a job that is polled often may stay pending with no change.
   cool_down: 5m # When a halt lapses if the run's id was inferred.
   on_stuck: stop # Or pause: wait for a person.
+  hold: null # How long a call to a paused run waits for it to be resumed, before it is refused.
   wrap_up: true # A stopped conversation gets one last turn, without tools, to say what it has.
   mark_failures: false # Tell the model that a failure inside a success, or a cut result, is not evidence.
 
@@ -45,6 +54,10 @@ limits:
   max_time_without_progress: null
   max_tokens: null # In and out, cached ones too.
   max_cost: null # US dollars.
+
+# What a run must have seen before the completion gate lets it through. Each item is like
+# {tool: "search GET /logs", arguments: {service: "pay*"}, outcomes: [success, empty]}.
+evidence: []
 
 prices: # US dollars for a million tokens. These outrank the built-in prices.
   # "my-model-*": # The first glob that matches the model's name wins.
@@ -58,6 +71,7 @@ profiles:
   #   runs: [] # Globs over run ids. With none, clients pick the profile by the Headway-Profile header.
   #   mode: null # The global mode, unless set.
   #   limits: {}
+  #   evidence: [] # Required of these runs, besides the global evidence.
 
 upstreams:
   # short: https://api.example.com

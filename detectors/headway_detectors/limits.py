@@ -41,6 +41,7 @@ class Limits:
     max_wait: float = 3600.0  # How long a job that is polled often may stay pending with no change.
     cool_down: float = 300.0  # When a halt lapses if the run's id was inferred.
     on_stuck: Decision = Decision.STOP  # Or PAUSE.
+    hold: float | None = None  # How long a call to a paused run waits for it to be resumed.
     wrap_up: bool = True  # Whether a stopped conversation gets one last turn without tools.
     mark_failures: bool = False  # Whether the model is told that a failed or cut result is not evidence.
     budgets: tuple[Budget, ...] = ()

@@ -11,11 +11,12 @@ from msgspec import Struct, field
 from headway_detectors.halts import Halt
 from headway_detectors.memory import Memory
 from headway_detectors.observation import WIRE
+from headway_detectors.oversight import Intervention, Oversight, Ruling, persons_note
 from headway_detectors.spend import Spend
 from headway_detectors.states import Status
 from headway_detectors.steps import Grade, Lane, Step
 from headway_detectors.threads import Note, Thread
-from headway_detectors.verdict import ALLOW, Verdict
+from headway_detectors.verdict import ALLOW, Decision, Reason, Verdict
 
 _MOST_LANES = 32
 _MOST_THREADS = 64
@@ -48,6 +49,10 @@ class Entry(Struct, frozen=True, array_like=True):
     advised: bool = False  # The run's waiting advice has been passed to a model.
     dropped_lanes: Sequence[str] = ()
     afresh: bool = False  # A new run has come by this id.
+    observed: bool = False  # The verdict is only reported.
+    intervention: Intervention | None = None
+    silence: Verdict | None = None  # The run has gone silent past its progress limit.
+    alerted: int = 0  # The number of a finding that a proxy has taken on to announce.
 
 
 class RunState(Struct, array_like=True):
@@ -66,6 +71,7 @@ class RunState(Struct, array_like=True):
     notes: dict[str, tuple[Note, ...]] = {}
     spend: dict[str, Spend] = {}  # By upstream.
     advice: Verdict | None = None  # On a call on the wire, waiting for the run's next LLM request.
+    oversight: Oversight = field(default_factory=Oversight)
 
     @property
     def steps(self) -> int:
@@ -87,6 +93,7 @@ class RunState(Struct, array_like=True):
             self.started_at = self.progress_at = entry.step.started if entry.step else entry.at
         self.updated_at, self.verdict = max(self.updated_at, entry.at), entry.verdict
         for name in entry.cleared_lanes:
+            self.oversight.keep_cleared(name, self.lane(name).steps)
             self.lane(name).clear_window()
         if entry.progressed:
             self.progress_at = entry.at
@@ -101,8 +108,32 @@ class RunState(Struct, array_like=True):
         self.refusals = entry.refusals or self.refusals
         if entry.lane != WIRE:
             self._apply_to_conversation(entry)
-        elif entry.step or entry.cleared_lanes:
+        elif (entry.step or entry.cleared_lanes) and not self._has_a_persons_note():
             self.advice = entry.verdict if entry.step and entry.verdict.advice else None
+        self._apply_to_oversight(entry)
+
+    def _has_a_persons_note(self) -> bool:
+        return self.advice is not None and self.advice.reason == Reason.OPERATOR
+
+    def _apply_to_oversight(self, entry: Entry) -> None:
+        oversight, verdict = self.oversight, entry.verdict
+        if entry.step_id or entry.spend:
+            oversight.observed = entry.observed
+        if entry.step and verdict.decision is not Decision.ALLOW:
+            oversight.keep_ruling(Ruling(entry.lane, entry.step.number, verdict))
+        if entry.advised and entry.lane == WIRE:
+            oversight.note_for_wire = ""
+        if entry.intervention:
+            oversight.record(entry.intervention)
+            if note := entry.intervention.note:
+                self.advice = persons_note(note)
+        if entry.alerted:
+            oversight.mark_alerted(entry.alerted)
+        was_silent = oversight.silence is not None
+        if entry.silence or entry.step_id or entry.spend or entry.intervention:
+            oversight.silence = entry.silence
+        if entry.halts is not None or entry.silence or was_silent:
+            oversight.update_findings([halt.verdict for halt in self.halts], entry.at)
 
     def _forget_all(self) -> None:
         blank = RunState()

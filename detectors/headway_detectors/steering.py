@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from headway_detectors.halts import Halt
+from headway_detectors.oversight import Intervention
 from headway_detectors.run import Entry, Refusals, RunState
 from headway_detectors.states import Event, Status, move
 from headway_detectors.verdict import ALLOW, Decision, Reason, Scope, Verdict
@@ -18,7 +21,11 @@ def status_under(status: Status, halts: Sequence[Halt]) -> Status:
     return status
 
 
-def steer(state: RunState, event: Event, now: float) -> Entry:
+def steer(state: RunState, intervention: Intervention) -> Entry:
+    return replace(_moved(state, intervention.event, intervention.at), intervention=intervention)
+
+
+def _moved(state: RunState, event: Event, now: float) -> Entry:
     lanes = list(state.lanes)
     match event:
         case Event.PROGRESS:
@@ -67,6 +74,7 @@ def pass_time(state: RunState, now: float, new_task_after: float | None = None) 
         status=status_under(move(state.status, Event.LAPSE), halts),
         halts=halts,
         refusals=Refusals(),
+        intervention=Intervention(now, Event.LAPSE, "The pause ran out.") if lapsed else None,
     )
 
 

@@ -42,6 +42,7 @@ class Reason(StrEnum):
     UNCOUNTED_SPEND = "uncounted-spend"
     DEGENERATE_OUTPUT = "degenerate-output"
     REFUSALS_IGNORED = "refusals-ignored"
+    SILENCE = "silence"
     OPERATOR = "operator"
 
 

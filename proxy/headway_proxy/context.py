@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace as with_settings
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
-from headway_detectors.calls import Result
+from headway_detectors.calls import Call, Result
 from headway_detectors.fingerprints import Fingerprinter
 from headway_detectors.limits import Terms
 from headway_detectors.observation import Observation, Observer
@@ -18,6 +18,14 @@ from headway_proxy.run_ids import Origin, RunId, inferred_run_id, stated_run_id
 from headway_proxy.stores.base import Store
 
 
+class Sighting(Observation, frozen=True):
+    """An observation beside the content that it was made from. It lasts only until its event is consumed."""
+
+    call: Call
+    answer: Result
+    run: "RunContext"
+
+
 class RunContext(Struct, frozen=True):
     name: str
     origin: Origin
@@ -25,6 +33,7 @@ class RunContext(Struct, frozen=True):
     profile: str | None
     policies: Policies
     keeps_summaries: bool
+    trace: str | None = None  # The request's `traceparent`.
 
     def policy(self, upstream: str, names: Sequence[str]) -> CallPolicy:
         return self.policies.for_call(self.profile, upstream, names)
@@ -40,11 +49,11 @@ class RunContext(Struct, frozen=True):
             limits = with_settings(limits, budgets=tuple(budgets))
         return Terms(limits, self.origin is not Origin.STATED, policy.exempt)
 
-    def observe(self, observer: Observer, result: Result, now: float) -> Observation:
-        observation = observer.observe(result, now)
+    def observe(self, observer: Observer, result: Result, now: float) -> Sighting:
+        seen = Sighting(*astuple(observer.observe(result, now)), observer._call, result, self)  # type: ignore[call-arg]
         if self.keeps_summaries:
-            return observation
-        return replace(observation, classification=replace(observation.classification, summary=""))
+            return seen
+        return replace(seen, classification=replace(seen.classification, summary=""))
 
 
 class RunFinder:
@@ -73,10 +82,14 @@ class RunFinder:
                 caller=f"{self._identity} {request.caller} {credential}",
                 secret=secret,
             )
-        return await self.named(run, request.headers.get("Headway-Profile"))
+        return await self.named(
+            run, request.headers.get("Headway-Profile"), request.headers.get("traceparent")
+        )
 
-    async def named(self, run: RunId, asked_profile: str | None = None) -> RunContext:
+    async def named(
+        self, run: RunId, asked_profile: str | None = None, trace: str | None = None
+    ) -> RunContext:
         prints = Fingerprinter(self._secret or await self._store.secret(), run.name)
         profile = self._config.profile_for(run.name, asked_profile)
         keeps_summaries = self._config.summaries != "off"
-        return RunContext(run.name, run.origin, prints, profile, self._policies, keeps_summaries)
+        return RunContext(run.name, run.origin, prints, profile, self._policies, keeps_summaries, trace)

@@ -1,9 +1,9 @@
 """Where a front end hands over each request and its answer. The engine knows no wire format and no store."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 
+from headway_detectors.oversight import Grant, Intervention
 from headway_detectors.run import RunState
 from headway_detectors.states import Event
 from headway_detectors.verdict import ALLOW
@@ -12,6 +12,7 @@ from headway_proxy.context import RunFinder
 from headway_proxy.conversations.turns import Turns
 from headway_proxy.decision_headers import unjudged_headers
 from headway_proxy.degradation import Degradation
+from headway_proxy.events.bus import EventBus
 from headway_proxy.forwarding import Forward
 from headway_proxy.messages import Annotation, Reply, Request, Response
 from headway_proxy.problems import problem_reply
@@ -23,6 +24,7 @@ from headway_proxy.referee import Referee
 from headway_proxy.run_ids import InvalidRunIdError, stated_run_id
 from headway_proxy.stores.base import Clock, Store
 from headway_proxy.taps import Tap
+from headway_proxy.waiting_room import Refused, WaitingRoom
 from headway_proxy.wire import Wire, is_large
 
 __all__ = ["Engine", "Forward"]
@@ -30,15 +32,16 @@ __all__ = ["Engine", "Forward"]
 
 class Engine:
     def __init__(
-        self, config: Config, store: Store, clock: Clock = time.time, protocols: Sequence[Protocol] = ()
+        self, config: Config, store: Store, bus: EventBus, clock: Clock, protocols: Sequence[Protocol] = ()
     ) -> None:
         """`protocols` are asked in turn about each request; one that none of them knows is plain HTTP."""
         self._config, self._store, self._clock = config, store, clock
         self._protocols, self._rest = protocols, Rest(config.inspect_limit)
         self._llm = Llm(config.conversation_limit)
-        runs, self._referee = RunFinder(config, store), Referee(store)
-        self._wire = Wire(runs, self._referee, clock)
-        self._turns = Turns(config, runs, self._referee, clock)
+        self.runs, self.referee = RunFinder(config, store), Referee(store, bus)
+        self.waiting_room = WaitingRoom(self.referee, clock)
+        self._wire = Wire(self.runs, self.referee, clock)
+        self._turns = Turns(config, self.runs, self.referee, clock)
         self._degradation = Degradation(fail_closed=config.on_error == "closed")
 
     def request_limit(self, upstream: str, path: str) -> int:
@@ -49,7 +52,10 @@ class Engine:
 
     async def before(self, request: Request) -> Forward | Reply:
         try:
-            return await self._admit(request)
+            answer = await self._admit(request)
+            if isinstance(answer, Refused) and await self.waiting_room.wait_out(answer):
+                answer = await self._admit(request)
+            return answer.reply if isinstance(answer, Refused) else answer
         except (InvalidRunIdError, UnknownProfileError) as error:
             code = "invalid-run-id" if isinstance(error, InvalidRunIdError) else "unknown-profile"
             return problem_reply(400, code, str(error), proxy_error="http_request_error")
@@ -86,13 +92,16 @@ class Engine:
             return None
         return Tap(reader, pending, decoder, self._degradation.headers_for)
 
-    async def signal(self, run_id: str, event: Event) -> RunState | None:
-        return await self._referee.signal(run_id, event, self._clock())
+    async def signal(
+        self, run_id: str, event: Event, cause: str = "", note: str = "", grant: Grant | None = None
+    ) -> RunState | None:
+        """None for a run that the store does not know."""
+        return await self.referee.signal(run_id, Intervention(self._clock(), event, cause, note, grant))
 
     async def read(self, run_id: str) -> RunState | None:
-        return await self._referee.read(run_id, self._clock())
+        return await self.referee.read(run_id, self._clock())
 
-    async def _admit(self, request: Request) -> Forward | Reply:
+    async def _admit(self, request: Request) -> Forward | Refused | Reply:
         declared = self._config.upstreams[request.upstream].protocol
         if declared in ("auto", "llm"):
             found = self._llm.read_request(request, declared=declared == "llm")

@@ -1,4 +1,4 @@
-"""The judge applied to stored runs: each method is one or two exchanges with the store."""
+"""The judge applied to stored runs. Every change to a run is committed here, and published as an event."""
 
 from collections.abc import Sequence
 
@@ -9,16 +9,20 @@ from headway_detectors.admission import admission_verdict, record_refusal
 from headway_detectors.judge import judge_step
 from headway_detectors.limits import Terms
 from headway_detectors.observation import Intent, Observation
+from headway_detectors.oversight import Finding, Intervention
 from headway_detectors.policy import gravest
 from headway_detectors.run import Entry, RunState
 from headway_detectors.signals.budget import check_steps
-from headway_detectors.states import Event
+from headway_detectors.spend import total
+from headway_detectors.states import Status
 from headway_detectors.steering import pass_time, steer
 from headway_detectors.verdict import ALLOW, Verdict
-from headway_proxy.events import StepEvent, log_step
+from headway_proxy.events.bus import EventBus
+from headway_proxy.events.record import Kind, RunEvent
 from headway_proxy.stores.base import Admission, Proposal, Quota, Store
 
-_STEP_NUMBERS = Quota("steps")
+_STEP_NUMBERS = (Quota("steps"),)
+_FINAL = (Status.STOPPED, Status.COMPLETED)
 
 
 class Ticket(Struct, frozen=True):
@@ -27,25 +31,25 @@ class Ticket(Struct, frozen=True):
     verdict: Verdict
     number: int = 0  # Of the step; when the call is refused, of the last that was sent.
     used: Sequence[int] = ()  # Steps counted against each budget.
+    note: str = ""  # A person's, for the model.
 
 
 class Referee:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, bus: EventBus) -> None:
+        self._store, self._bus = store, bus
 
     async def admit(self, run_id: str, intent: Intent, terms: Terms, *, enforce: bool) -> Ticket:
         """Unless enforcing, the call is counted as sent whatever the verdict."""
-        quotas = [_STEP_NUMBERS, *_quotas(terms, "", enforce=enforce)]
-        verdict, admission = await self._admit(run_id, intent, terms, quotas, enforce=enforce)
-        return Ticket(verdict, admission.counts[0], admission.counts[1:])
+        verdict, admission = await self._admit(run_id, intent, terms, _STEP_NUMBERS, "", enforce=enforce)
+        counts = admission.counts
+        return Ticket(verdict, counts[0], counts[1:], admission.state.oversight.note_for_wire)
 
     async def admit_turn(
         self, run_id: str, intent: Intent, terms: Terms, *, enforce: bool, counted: bool
     ) -> tuple[Verdict, RunState]:
         """For a request to a model. They are counted apart from the wire's calls, which they bring about."""
-        quotas = _quotas(terms, "turns:", enforce=enforce) if counted else []
         verdict, admission = await self._admit(
-            run_id, intent, replace(terms, inferred=False), quotas, enforce=enforce
+            run_id, intent, replace(terms, inferred=False), (), "turns:" if counted else None, enforce=enforce
         )
         return verdict, admission.state
 
@@ -60,53 +64,128 @@ class Referee:
         enforce: bool,
     ) -> Verdict:
         def propose(state: RunState) -> Entry:
-            return judge_step(state, observation, terms, step_id, ticket.number, ticket.used)
+            granted = state.oversight.grant.applied_to(terms)
+            entry = judge_step(state, observation, granted, step_id, ticket.number, ticket.used)
+            return replace(entry, advised=True) if ticket.note else entry
 
         entry = await self.commit(run_id, propose, observation, enforced=enforce)
         return entry.verdict if entry else ALLOW
 
-    async def commit(
-        self, run_id: str, propose: Proposal, observation: Observation | None = None, *, enforced: bool = True
-    ) -> Entry | None:
-        entry = await self._store.commit(run_id, propose)
-        if entry and observation:
-            number, tool = entry.step.number if entry.step else 0, observation.intent.tool
-            log_step(StepEvent(run_id, number, tool, observation.classification, entry.verdict, enforced))
-        return entry
-
-    async def signal(self, run_id: str, event: Event, now: float) -> RunState | None:
+    async def signal(self, run_id: str, intervention: Intervention) -> RunState | None:
         """None for a run that the store does not know."""
-        if await self.read(run_id, now) is None:
+        if await self.read(run_id, intervention.at) is None:
             return None
-        await self._store.commit(run_id, lambda state: steer(state, event, now))
+        await self.commit(run_id, lambda state: steer(state, intervention))
         return await self._store.read(run_id)
 
     async def read(self, run_id: str, now: float) -> RunState | None:
         state = await self._store.read(run_id)
         if state is not None and state.halts:
-            await self._store.commit(run_id, lambda latest: pass_time(latest, now))
+            await self.commit(run_id, lambda latest: pass_time(latest, now))
         return state
 
+    async def commit(
+        self,
+        run_id: str,
+        propose: Proposal,
+        observation: Observation | None = None,
+        *,
+        enforced: bool = True,
+        refused: Intent | None = None,
+    ) -> Entry | None:
+        before: tuple[RunState, Status, tuple[Finding, ...]]
+
+        def watched(state: RunState) -> Entry | None:
+            nonlocal before
+            before, entry = (state, state.status, state.oversight.findings), propose(state)
+            return entry if enforced or entry is None else replace(entry, observed=True)
+
+        entry = await self._store.commit(run_id, watched)
+        if entry and (event := _event_of(run_id, entry, *before, observation, refused)):
+            self._bus.publish(event)
+        return entry
+
     async def _admit(
-        self, run_id: str, intent: Intent, terms: Terms, quotas: Sequence[Quota], *, enforce: bool
+        self,
+        run_id: str,
+        intent: Intent,
+        terms: Terms,
+        tallies: Sequence[Quota],
+        prefix: str | None,
+        *,
+        enforce: bool,
     ) -> tuple[Verdict, Admission]:
-        admission = await self._store.admit(run_id, quotas, despite_halts=not enforce)
+        """`prefix` opens the names of the budgets' counters. With None, the call uses no budget."""
+
+        def quotas() -> Sequence[Quota]:
+            if prefix is None or not (budgets := terms.limits.budgets):
+                return tallies
+            return [
+                *tallies,
+                *(Quota(prefix + one.counter, one.max_steps if enforce else None) for one in budgets),
+            ]
+
+        admission = await self._store.admit(run_id, quotas(), despite_halts=not enforce)
+        terms = admission.state.oversight.grant.applied_to(terms)
         if admission.state.halts or terms.inferred:
             new_task_after = terms.limits.cool_down if terms.inferred else None
-            await self._store.commit(run_id, lambda state: pass_time(state, intent.started, new_task_after))
+            await self.commit(run_id, lambda state: pass_time(state, intent.started, new_task_after))
         verdict = admission_verdict(admission.state, intent, terms)
         if not verdict.halts and not admission.reserved:
-            admission = await self._store.admit(run_id, quotas, despite_halts=True)
+            admission = await self._store.admit(run_id, quotas(), despite_halts=True)
             if not admission.reserved:
-                budgets = terms.limits.budgets
-                verdict = gravest(map(check_steps, budgets, admission.counts[-len(budgets) :]))
+                verdict = gravest(map(check_steps, terms.limits.budgets, admission.counts[len(tallies) :]))
         if verdict.halts and enforce:
-            entry = await self._store.commit(
-                run_id, lambda state: record_refusal(state, intent, verdict, terms)
+            entry = await self.commit(
+                run_id, lambda state: record_refusal(state, intent, verdict, terms), refused=intent
             )
             return entry.verdict if entry else verdict, admission
         return verdict, admission
 
 
-def _quotas(terms: Terms, prefix: str, *, enforce: bool) -> list[Quota]:
-    return [Quota(prefix + one.counter, one.max_steps if enforce else None) for one in terms.limits.budgets]
+def _event_of(
+    run_id: str,
+    entry: Entry,
+    state: RunState,
+    former_status: Status,
+    former_findings: tuple[Finding, ...],
+    observation: Observation | None,
+    refused: Intent | None,
+) -> RunEvent | None:
+    """`state` has the entry applied. None for an entry that only keeps the books."""
+    findings = state.oversight.findings
+    raised: Sequence[Finding] = ()
+    resolved: Sequence[Finding] = ()
+    if findings is not former_findings:
+        raised, resolved = _missing_from(former_findings, findings), _missing_from(findings, former_findings)
+    if refused:
+        kind = Kind.REFUSAL
+    elif entry.step_id:
+        kind = Kind.STEP
+    elif entry.spend:
+        kind = Kind.COMPLETION
+    elif entry.intervention or entry.progressed or raised or resolved:
+        kind = Kind.SIGNAL
+    else:
+        return None
+    return RunEvent(
+        kind,
+        run_id,
+        entry,
+        state.status,
+        state.steps,
+        total(state.spend),
+        entry.at if state.started_at is None else state.started_at,
+        state.oversight.observed,
+        findings,
+        raised,
+        resolved,
+        state.status is not former_status and state.status in _FINAL,
+        observation.intent if observation else refused,
+        observation,
+    )
+
+
+def _missing_from(known: Sequence[Finding], findings: Sequence[Finding]) -> list[Finding]:
+    numbers = {finding.number for finding in known}
+    return [finding for finding in findings if finding.number not in numbers]

@@ -5,21 +5,24 @@ import errno
 import logging
 import secrets
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from aiohttp import web
 
 from headway_detectors.embedding import load_embedder
+from headway_proxy.admin.app import build_admin_app
+from headway_proxy.agent_api.endpoints import AgentEndpoints
 from headway_proxy.config import Address, Config
-from headway_proxy.endpoints import AdminEndpoints, AgentEndpoints
 from headway_proxy.engine import Engine
-from headway_proxy.frontends.replies import to_response
+from headway_proxy.events.bus import EventBus
+from headway_proxy.events.outputs import start_outputs
 from headway_proxy.frontends.reverse import ReverseProxy
 from headway_proxy.protocols.base import Protocol
 from headway_proxy.protocols.llm.pricing import Pricing
 from headway_proxy.protocols.mcp import Mcp
+from headway_proxy.services import Services
 from headway_proxy.stores.base import Clock, Expiry, Store
 from headway_proxy.stores.memory import MemoryStore
 
@@ -44,26 +47,35 @@ class Running:
 
 @asynccontextmanager
 async def running(
-    config: Config, *, clock: Clock = time.time, protocols: Sequence[Protocol] = ()
+    config: Config,
+    *,
+    clock: Clock = time.time,
+    protocols: Sequence[Protocol] = (),
+    extras: Sequence[Callable[[Services], Awaitable[None]]] = (),
 ) -> AsyncIterator[Running]:
+    """`extras` are started before the first call, such as a command's own outputs and admin routes."""
     await asyncio.to_thread(load_embedder)
     async with AsyncExitStack() as stack:
-        store = _open_store(config, clock)
+        store, bus = _open_store(config, clock), EventBus()
         stack.push_async_callback(store.close)
         warming = asyncio.create_task(asyncio.to_thread(Pricing(config.prices).load))
         stack.push_async_callback(asyncio.wait, [warming])
-        engine = Engine(config, store, clock, [*protocols, Mcp(config.inspect_limit)])
-        endpoints = AgentEndpoints(
-            engine, store, lambda: proxy.draining, needs_store=config.on_error == "closed"
-        )
-        proxy: ReverseProxy = ReverseProxy(config, engine, endpoints)
+        engine = Engine(config, store, bus, clock, [*protocols, Mcp(config.inspect_limit)])
+        services = Services(config, clock, store, bus, engine, stack)
+        for start in (start_outputs, *extras):
+            await start(services)
+        token = config.admin.token.get_secret_value() if config.admin.token else secrets.token_urlsafe(24)
+        admin_app = await build_admin_app(services, token)
+        stack.callback(bus.flush)
+
+        proxy: ReverseProxy = ReverseProxy(config, engine, AgentEndpoints(services, lambda: proxy.draining))
         try:
             address = await proxy.start()
         except OSError as error:
             raise ListenError(config.listen, "--listen", error) from error
         stack.push_async_callback(proxy.close, _DRAIN_SECONDS)
-        token = config.admin.token.get_secret_value() if config.admin.token else secrets.token_urlsafe(24)
-        admin_address = await _start_admin(stack, config, AdminEndpoints(engine, token))
+        stack.callback(engine.waiting_room.close)
+        admin_address = await _start_admin(stack, config, admin_app)
         yield Running(_url(*address), _url(*admin_address), token, engine)
 
 
@@ -81,11 +93,9 @@ def _open_store(config: Config, clock: Clock) -> Store:
     return RedisStore(config.store, expiry, config.runs.max_in_memory)
 
 
-async def _start_admin(stack: AsyncExitStack, config: Config, endpoints: AdminEndpoints) -> tuple[str, int]:
-    async def handle(request: web.BaseRequest) -> web.StreamResponse:
-        return to_response(await endpoints(request))
-
-    runner = web.ServerRunner(web.Server(handle, access_log=None))
+async def _start_admin(stack: AsyncExitStack, config: Config, app: web.Application) -> tuple[str, int]:
+    # Its event streams never end by themselves, so they get no time to drain.
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
     address = config.admin.listen

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from headway_detectors.calls import Result
 from headway_detectors.limits import Terms
 from headway_detectors.observation import Observation, Observer
+from headway_detectors.oversight import persons_note
 from headway_detectors.verdict import Verdict
 from headway_proxy.advice import doubt_about, note_for
 from headway_proxy.config import CallPolicy, Mode
@@ -17,10 +18,11 @@ from headway_proxy.context import RunContext, RunFinder
 from headway_proxy.decision_headers import call_headers, classification_headers, verdict_headers
 from headway_proxy.forwarding import Forward
 from headway_proxy.hints import with_hints
-from headway_proxy.messages import Annotation, Reply, Response
+from headway_proxy.messages import Annotation, Response
 from headway_proxy.protocols.base import Advice, Protocol, Reading, Refusal, StreamReader
 from headway_proxy.referee import Referee, Ticket
 from headway_proxy.stores.base import Clock
+from headway_proxy.waiting_room import Refused
 
 READ_IN_PLACE = 64 * 1024  # A larger result is read in a thread, so that other calls go on meanwhile.
 
@@ -32,7 +34,7 @@ class Wire:
             f"{prefix}{number}" for prefix in [secrets.token_hex(8)] for number in itertools.count()
         )
 
-    async def admit(self, protocol: Protocol, reading: Reading) -> Forward | Reply:
+    async def admit(self, protocol: Protocol, reading: Reading) -> Forward | Refused:
         now, request = self.clock(), reading.request
         run = await self._runs.find(request, stated=reading.run_id, session=reading.session)
         policy = run.policy(request.upstream, reading.names)
@@ -42,7 +44,8 @@ class Wire:
         ticket = await self.referee.admit(run.name, observer.intent, terms, enforce=enforce)
         labels = call_headers(run.name, call.tool, ticket.number, observing=not enforce)
         if enforce and ticket.verdict.halts:
-            return protocol.refuse(reading, Refusal.of(run.name, ticket.verdict, labels, now))
+            reply = protocol.refuse(reading, Refusal.of(run.name, ticket.verdict, labels, now))
+            return Refused(reply, run.name, ticket.verdict, terms.limits.hold)
         step_id = run.prints.of(next(self._call_ids))
         pending = _WireCall(self, run, protocol, reading, policy, terms, observer, step_id, ticket, labels)
         return Forward(request, ticket.verdict, labels, pending)
@@ -97,10 +100,12 @@ class _WireCall(Struct, frozen=True):
             self.run.name, observation, self.terms, self.step_id, self.ticket, enforce=enforce
         )
         limits = self.terms.limits
-        if not enforce or not (verdict.advice or limits.mark_failures):
+        if not enforce or not (verdict.advice or limits.mark_failures or self.ticket.note):
             return verdict, None
+        notes = (verdict, persons_note(self.ticket.note))
+        note = " ".join(filter(None, map(note_for, notes)))
         doubt = doubt_about("This result", observation.classification, limits, flagged=result.is_error)
-        return verdict, Advice(note_for(verdict), doubt) if verdict.advice or doubt else None
+        return verdict, Advice(note, doubt) if note or doubt else None
 
 
 def is_large(response: Response) -> bool:

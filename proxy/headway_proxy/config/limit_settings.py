@@ -10,6 +10,7 @@ from headway_detectors.verdict import Decision, Scope
 from headway_proxy.config.fields import AnyCase, Dollars, Duration, OrOff, Section, WholeNumber
 
 BUDGET_KEYS = ("max_steps", "max_run_time", "max_time_without_progress", "max_tokens", "max_cost")
+KEYS_WITH_OFF = (*BUDGET_KEYS, "hold")
 
 AtLeastOne = Annotated[int, Field(ge=1), WholeNumber]
 AtLeastTwo = Annotated[int, Field(ge=2), WholeNumber]
@@ -36,6 +37,8 @@ class LimitSettings(Section):
     """When a halt lapses if the run's id was inferred."""
     on_stuck: Annotated[Literal["stop", "pause"], AnyCase] | None = None
     """Whether a stuck run is stopped, or paused for a person to look at."""
+    hold: Annotated[Duration | None, OrOff] = None
+    """How long a call to a paused run waits for it to be resumed, before it is refused."""
     wrap_up: bool | None = None
     """Whether a stopped conversation gets one last turn, without tools, to say what it has."""
     mark_failures: bool | None = None
@@ -54,8 +57,8 @@ class LimitSettings(Section):
     @field_validator("*")
     @classmethod
     def _refuse_null(cls, value: object, info: ValidationInfo) -> object:
-        if value is None and info.field_name not in BUDGET_KEYS:
-            raise ValueError("only a budget can be switched off; give a value, or remove the key")
+        if value is None and info.field_name not in KEYS_WITH_OFF:
+            raise ValueError("only a budget or a hold can be switched off; give a value, or remove the key")
         return value
 
 
@@ -63,7 +66,7 @@ def merge_limits(layers: Sequence[LimitSettings]) -> Limits:
     """Return the limits, without budgets, once each layer has overridden those before it."""
     chosen: dict[str, Any] = {}
     for layer in layers:
-        chosen |= layer.model_dump(exclude_none=True, exclude=set(BUDGET_KEYS))
+        chosen |= layer.model_dump(exclude_unset=True, exclude=set(BUDGET_KEYS))
     if "on_stuck" in chosen:
         chosen["on_stuck"] = Decision(chosen["on_stuck"])
     return Limits(**chosen)

@@ -9,8 +9,10 @@ from pydantic import AfterValidator, Field, model_validator
 
 from headway_detectors.classify import ToolRules
 from headway_proxy.config.addresses import LOOPBACK, Address, check_store, check_upstream_url
+from headway_proxy.config.alerts import Alerts
 from headway_proxy.config.conflicts import Layer, port_conflicts, raise_conflicts, window_conflicts
 from headway_proxy.config.errors import UnknownProfileError
+from headway_proxy.config.evidence import Evidence
 from headway_proxy.config.expressions import check_expression
 from headway_proxy.config.fields import (
     AnyCase,
@@ -125,6 +127,8 @@ class Profile(Section):
     mode: Annotated[Mode, AnyCase] | None = None
     """Replaces the global mode."""
     limits: LimitSettings = LimitSettings()
+    evidence: tuple[Evidence, ...] = ()
+    """Required of these runs, besides the global evidence."""
 
     @cached_property
     def run_globs(self) -> tuple[Glob, ...]:
@@ -153,8 +157,17 @@ class Config(Section):
     """The same for the request and the answer of an LLM call, which must be read whole to be judged."""
     prices: Annotated[Mapping[Text, Price], EmptyMapping] = {}
     """Prices by glob over model names. The first match wins, and outranks the built-in prices."""
+    log_format: Annotated[Literal["text", "json"], AnyCase] = "text"
+    """With json, every event is a line on standard error."""
+    tracing: bool = False
+    """Export OpenTelemetry spans, to where the standard OTEL_* variables say."""
+    plugins: Texts = ()
+    """Installed plug-ins to use, by name."""
+    alerts: Alerts = Alerts()
     runs: Runs = Runs()
     limits: LimitSettings = LimitSettings()
+    evidence: tuple[Evidence, ...] = ()
+    """What every run must have seen before the completion gate lets it through."""
     profiles: Annotated[Mapping[ProfileName, Profile], EmptyMapping] = {}
     """Modes and limits for some runs, by name."""
     upstreams: Annotated[Mapping[UpstreamName, Upstream], EmptyMapping] = {}

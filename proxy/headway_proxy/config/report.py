@@ -34,7 +34,7 @@ def _global_lines(config: Config) -> Iterator[str]:
     yield _row("admin.token", _presence(config.admin.token))
     yield _row("store", hide_password(config.store))
     yield _row("secret", _presence(config.secret))
-    for key in ("mode", "on_error", "summaries"):
+    for key in ("mode", "on_error", "summaries", "log_format", "tracing"):
         yield _row(key, getattr(config, key))
     yield _row("inspect_limit", format_size(config.inspect_limit))
     yield _row("conversation_limit", format_size(config.conversation_limit))
@@ -45,7 +45,7 @@ def _global_lines(config: Config) -> Iterator[str]:
     derived = {"repeat_threshold": "by the kind of answer", "failure_cap": limits.most_failures}
     for key in _LIMIT_KEYS:
         value = getattr(limits, key)
-        yield _row(key, derived[key] if value is None else value)
+        yield _row(key, derived.get(key) if value is None else value)
     for key in BUDGET_KEYS:
         yield _row(key, getattr(config.limits, key))
     if config.prices:

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from headway_proxy.config.limit_settings import BUDGET_KEYS, LimitSettings
+from headway_proxy.config.limit_settings import KEYS_WITH_OFF, LimitSettings
 from headway_proxy.config.model import Config
 from headway_proxy.config.names import NAME_PATTERN
 
@@ -53,7 +53,7 @@ def _widen(key: str, setting: Schema) -> Schema:
     text_forms = {
         "digits": "integer" in kinds and "string" not in kinds,
         "yesOrNo": "boolean" in kinds,
-        "off": key in BUDGET_KEYS,
+        "off": key in KEYS_WITH_OFF,
         "variable": True,
     }
     if key in ("token", "secret"):
@@ -62,7 +62,7 @@ def _widen(key: str, setting: Schema) -> Schema:
         forms = [{"type": "string", "pattern": "^https?://[^/?#@]+(/[^?#]*)?$"}]
     elif key == "store":
         forms = [{"type": "string", "pattern": "^(memory$|rediss?://|unix://)"}]
-    elif key in LimitSettings.model_fields and key not in BUDGET_KEYS:
+    elif key in LimitSettings.model_fields and key not in KEYS_WITH_OFF:
         forms.remove({"type": "null"})
     elif key == "summaries":
         forms.append({"const": False})

@@ -1,6 +1,5 @@
 """Headway's own HTTP endpoints: the agent's, under `/_headway/`, and the operator's, on the admin port."""
 
-import hmac
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from urllib.parse import unquote
@@ -12,7 +11,8 @@ from headway_proxy.engine import Engine
 from headway_proxy.messages import HeaderList, Reply
 from headway_proxy.problems import json_reply, problem_reply
 from headway_proxy.reports import describe_run
-from headway_proxy.stores.base import Store, StoreError
+from headway_proxy.services import Services
+from headway_proxy.stores.base import StoreError
 
 # Nothing that an agent can reach lifts a halt.
 _AGENT_EVENTS = {"progress": Event.PROGRESS}
@@ -21,11 +21,9 @@ _READING = ("GET", "HEAD")
 
 
 class AgentEndpoints:
-    def __init__(
-        self, engine: Engine, store: Store, is_draining: Callable[[], bool], *, needs_store: bool
-    ) -> None:
-        self._engine, self._store = engine, store
-        self._is_draining, self._needs_store = is_draining, needs_store
+    def __init__(self, services: Services, is_draining: Callable[[], bool]) -> None:
+        self._engine, self._store = services.engine, services.store
+        self._is_draining, self._needs_store = is_draining, services.config.on_error == "closed"
 
     async def __call__(self, request: web.BaseRequest) -> Reply:
         match _segments(request)[1:]:
@@ -48,25 +46,6 @@ class AgentEndpoints:
             # A proxy that fails open still relays, so it must stay in its load balancer.
             return json_reply({"status": "degraded"}, 503 if self._needs_store else 200)
         return json_reply({"status": "ok"})
-
-
-class AdminEndpoints:
-    def __init__(self, engine: Engine, token: str) -> None:
-        self._engine, self._token = engine, token.encode()
-
-    async def __call__(self, request: web.BaseRequest) -> Reply:
-        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not hmac.compare_digest(
-            token.encode("utf-8", "replace"), self._token
-        ):
-            detail = "Send the admin token as 'Authorization: Bearer <token>'."
-            return _problem(401, "unauthorized", detail, [("WWW-Authenticate", "Bearer")])
-        match _segments(request):
-            case ["api", "runs", run_id, *action]:
-                return await _run_endpoint(self._engine, request.method, run_id, action, _OPERATOR_EVENTS)
-        return _problem(
-            404, "not-found", "The admin API has /api/runs/<run>, and /pause, /resume, /stop below it."
-        )
 
 
 async def _run_endpoint(

@@ -1,0 +1,1 @@
+"""The admin port: the API and the dashboard, behind a token."""

@@ -1,0 +1,38 @@
+"""The record that logs, metrics, traces, alerts, recordings and the dashboard all consume."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+
+from msgspec import Struct
+
+from headway_detectors.observation import Intent, Observation
+from headway_detectors.oversight import Finding
+from headway_detectors.run import Entry
+from headway_detectors.spend import Spend
+from headway_detectors.states import Status
+
+
+class Kind(StrEnum):
+    STEP = "step"  # A call was answered, or a conversation told of one.
+    COMPLETION = "completion"  # A model answered, or failed to.
+    REFUSAL = "refusal"
+    SIGNAL = "signal"  # A person, the application or time changed the run.
+
+
+class RunEvent(Struct, frozen=True):
+    """One change to a run, published by the proxy that made it, and the run as it then stood."""
+
+    kind: Kind
+    run_id: str
+    entry: Entry
+    status: Status
+    steps: int
+    spend: Spend
+    started_at: float
+    observed: bool  # The run's verdicts are only reported.
+    findings: Sequence[Finding]  # All that stand.
+    raised: Sequence[Finding] = ()
+    resolved: Sequence[Finding] = ()
+    is_final: bool = False  # It stopped or completed the run.
+    intent: Intent | None = None  # Of a step or a refused call.
+    observation: Observation | None = None  # A `Sighting` holds content, which no output may keep unasked.

@@ -1,0 +1,49 @@
+"""Keep a call to a paused run waiting, so that its agent carries on by itself once a person approves."""
+
+import asyncio
+from contextlib import suppress
+
+from msgspec import Struct
+
+from headway_detectors.verdict import Decision, Verdict
+from headway_proxy.messages import Reply
+from headway_proxy.referee import Referee
+from headway_proxy.stores.base import Clock
+
+_LOOK_EVERY = 0.25  # Seconds. The resume may come through another proxy, so only the store can tell of it.
+
+
+class Refused(Struct, frozen=True):
+    reply: Reply
+    run_id: str
+    verdict: Verdict
+    hold: float | None  # Seconds that the call may wait for a pause to end.
+
+
+class WaitingRoom:
+    def __init__(self, referee: Referee, clock: Clock) -> None:
+        self._referee, self._clock = referee, clock
+        self._closed = asyncio.Event()
+
+    def close(self) -> None:
+        """Refuse the calls that are waiting, as the proxy shuts down."""
+        self._closed.set()
+
+    async def wait_out(self, refused: Refused) -> bool:
+        """Whether the pause ended, or the run was stopped, while the call could still be held."""
+        verdict = refused.verdict
+        if refused.hold is None or verdict.decision is not Decision.PAUSE:
+            return False
+        deadline = self._clock() + refused.hold
+        if verdict.until is not None and verdict.until > deadline:
+            return False
+        while (now := self._clock()) < deadline and not self._closed.is_set():
+            state = await self._referee.read(refused.run_id, now)
+            standing = [halt.verdict for halt in state.halts] if state else []
+            if verdict not in standing or any(
+                other.decision is Decision.STOP for other in standing[standing.index(verdict) :]
+            ):
+                return True
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._closed.wait(), min(_LOOK_EVERY, deadline - now))
+        return False
