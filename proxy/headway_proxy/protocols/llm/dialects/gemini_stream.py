@@ -52,9 +52,9 @@ class GeminiStream(CompletionStream):
             self._fail(error)
             return event.raw
         self._model = self._model or as_text(member(payload, "modelVersion"))
-        if member(payload, "usageMetadata"):
+        if payload.get("usageMetadata") or payload.get("usage_metadata"):
             self._counted = payload
-        if is_blocked(payload):
+        if not payload.get("candidates") and is_blocked(payload):
             self._stated, self.answered = Ending.REFUSED, True
             payload = unblocked(payload)
         for candidate in as_objects(payload.get("candidates")):
@@ -66,7 +66,8 @@ class GeminiStream(CompletionStream):
 
     def _read_candidate(self, candidate: Object, size: int) -> None:
         index = min(as_count(candidate["index"]), _MOST_CANDIDATES) if candidate.get("index") else 0
-        is_last = bool(finish_reason(candidate))
+        may_be_last = "finishReason" in candidate or "finish_reason" in candidate
+        is_last = may_be_last and bool(finish_reason(candidate))
         self._finished[index] = is_last or self._finished.get(index, False)
         if index == 0:
             self._read_parts(parts_of(candidate), size)

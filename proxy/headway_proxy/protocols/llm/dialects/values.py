@@ -93,7 +93,11 @@ def as_object(value: object) -> Object:
 
 
 def as_objects(value: object) -> list[Object]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+    if not isinstance(value, list):
+        return []
+    if len(value) == 1 and isinstance(value[0], dict):  # As in nearly every event of a stream.
+        return value
+    return [item for item in value if isinstance(item, dict)]
 
 
 def as_text(value: object) -> str:
