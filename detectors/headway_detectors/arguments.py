@@ -5,26 +5,26 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
+from headway_detectors.asides import announcements, without_asides, without_positions
 from headway_detectors.fields import ArgumentField, argument_field
 
 _DEEPEST = 32
 _MOST_VALUES = 512  # Past this the rest is taken as one opaque value.
 _SLIDE = 900  # Seconds: times that keep this close to the same distance from now are one sliding window.
 
-_COMMENT = re.compile(r"(?:^|(?<=\s))(?:#|//)(?: [^\n]*+|$)|/\* [^*]*+\*/", re.M)
-_SQL_COMMENT = re.compile(r"(?:^|(?<=\s))-- [^\n]*+", re.M)
-_SQL = re.compile(r"(?:^|[\n\"'])\s{0,8}(?:select|with|show|explain|describe)\s", re.I)
-_POSITION_IN_URL = re.compile(r"[?&/](?:page|offset|skip|cursor)[=/][\w%-]++", re.I)
 _MOMENT = re.compile(
     r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d[\d:.+Z-]{0,20}|(?:1[5-9]|2[01])\d{8}(?:\.\d++|(?:\d{3}){0,3})"
 )
-_POSITION = re.compile(r"[^\s\d]*+\d\S*+|\S{12,}+|")  # A number, a range or a cursor; not a page's title.
+# A number, a range or a cursor; not a page's title, nor a spreadsheet's cell.
+_POSITION = re.compile(r"(?!(?:\S*!)?[A-Z]{1,2}\d{1,6}(?::|$))(?:[^\s\d]*+\d\S*+|\S{12,}+|)")
+_LINE_NUMBER = re.compile(r"(?!(?:19|20)\d\d$)\d{1,4}")  # Not a year.
+_SPAN = re.compile(r"(?:now-|-)?\d{1,4}[smhdw]")
 _FIRST_PAGE = frozenset({"", "0", "1"})
 _SHORTEST_MOMENT = 10
 
 # Bound once, since looking up a member of an enum is slow.
 _CONTENT, _THROWAWAY, _ASIDE = ArgumentField.CONTENT, ArgumentField.THROWAWAY, ArgumentField.ASIDE
-_POSITION_FIELD, _REMARK = ArgumentField.POSITION, ArgumentField.REMARK
+_POSITION_FIELD, _BOUND, _REMARK = ArgumentField.POSITION, ArgumentField.BOUND, ArgumentField.REMARK
 _Value = tuple[str, ArgumentField, str]  # Its path, what its name says of it, and its text.
 
 
@@ -39,7 +39,8 @@ class Arguments(Struct, frozen=True):
 def read_arguments(arguments: object, ignored: frozenset[str], now: float) -> Arguments:
     found: list[_Value] = []
     _flatten(arguments, "", _CONTENT, ignored, found, 0)
-    sent, asked, remarks = [], [], []
+    sent, asked, remarks, spans = [], [], [], []
+    values = [value for _, _, value in found]
     paged = timed = False
     for path, field, value in found:
         moment = _moment(value) if len(value) >= _SHORTEST_MOMENT and value[0] in "12" else None
@@ -49,17 +50,22 @@ def read_arguments(arguments: object, ignored: frozenset[str], now: float) -> Ar
         if moment:
             timed = True
             asked.append((path, f"now{round((moment - now) / _SLIDE):+}"))
-        elif field is _POSITION_FIELD and _POSITION.fullmatch(value):
+        elif field is not _CONTENT and _is_position(field, value):
             paged = paged or value not in _FIRST_PAGE
         elif field is _REMARK and " " in value:
             remarks.append((path, value))
+        elif field is not _ASIDE and value[-2:-1].isdigit() and _SPAN.fullmatch(value):
+            spans.append((path, value))
         elif field is not _ASIDE:
-            unpaged = _POSITION_IN_URL.sub("", value) if "/" in value else value
+            unpaged = without_positions(value)
             paged = paged or unpaged != value
-            asked.append((path, _without_comments(unpaged) if " " in unpaged else unpaged))
+            asked.append((path, without_asides(unpaged)))
+            values += announcements(value)
+    if len(spans) > 1:
+        asked += spans  # Two mark out a period of their own; one only says how far to look back.
     if remarks and not any(" " in value for _, value in asked):
         asked += remarks
-    return Arguments("\0".join(sorted(sent)), sorted(asked), [value for _, _, value in found], paged, timed)
+    return Arguments("\0".join(sorted(sent)), sorted(asked), values, paged, timed or bool(spans))
 
 
 def _flatten(
@@ -77,11 +83,10 @@ def _flatten(
         found.append((path, field, str(value)))
 
 
-def _without_comments(text: str) -> str:
-    bare = _COMMENT.sub("", text) if "#" in text or "/" in text else text
-    if "-- " in bare and _SQL.search(bare):
-        bare = _SQL_COMMENT.sub("", bare)
-    return " ".join(bare.split()) or text
+def _is_position(field: ArgumentField, value: str) -> bool:
+    if field is _POSITION_FIELD:
+        return _POSITION.fullmatch(value) is not None
+    return field is _BOUND and _LINE_NUMBER.fullmatch(value) is not None
 
 
 def _moment(value: str) -> float | None:

@@ -15,10 +15,15 @@ _WIDEST_SCHEMA, _LONGEST_KEY = 64, 32  # Beyond these, an object's keys are data
 _EARLIEST_TIMESTAMP = 10**9
 _CONTAINERS, _NUMBERS = (dict, list), (int, float)
 
-_KEEP, _MASK, _HIDE = "keep", "mask", "hide"
+_HIT_FIELDS = frozenset(
+    {"title", "url", "text", "snippet", "content", "doc", "document", "source", "_source"}
+)
+
+_KEEP, _MASK, _HIDE, _HIDE_FRACTION = "keep", "mask", "hide", "hide a fraction"
 _Plan = list[tuple[str, str]]
 
-_RANK = re.compile(r"\d{1,6}(?:[.)] |\t|: | ?\|)\s*+")
+_RANK = re.compile(r"(?:\d{1,6}(?:[.)] |\t|: | ?\|)|\[\d{1,3}\] )\s*+")
+_SCORE = re.compile(r"\(0\.\d++\)|(?:[Ss]core|[Ss]imilarity|[Rr]elevance)[:= ]{1,2}\d\.\d++")
 _RECORD_BREAK = re.compile(r"(?<=[)}\]]), ?|(?<=>)(?=<)|(?<=[.。]) ")
 _ENCODED_DATA = re.compile(r"[\w+/=-]++")
 _WORD_CHARACTER = re.compile(r"\w")
@@ -62,10 +67,13 @@ class _Cutter:
             line = whole_line.rstrip().rpartition("\r")[2].lstrip()
             if is_listing and MASK in line and not _WORD_CHARACTER.search(line):
                 line = originals[index].strip()  # In a list of bare ids, the ids are the content.
-            elif self._masked and line[:1].isdigit() and (rank := _RANK.match(line)):
+            elif self._masked and line[:1] in "[0123456789" and (rank := _RANK.match(line)):
                 line = line[rank.end() :]
+                line = _SCORE.sub(MASK, line) if is_listing and "." in line else line
             if len(line) > _LONG_LINE:
                 self.pieces.extend(part.strip("[]") for part in _RECORD_BREAK.split(line))
+            elif line.startswith(("[(", "[{")):
+                self.pieces.append(" ".join(sorted(_RECORD_BREAK.split(line.strip("[]")))))
             elif line:
                 self.pieces.append(" ".join(line.split()))
 
@@ -97,7 +105,7 @@ class _Cutter:
             value = record[key]
             if isinstance(value, _CONTAINERS):
                 self.add_value(key, value, depth + 1, listed=listed)
-            elif treatment is _HIDE and value:
+            elif (treatment is _HIDE and value) or (treatment is _HIDE_FRACTION and _is_fraction(value)):
                 fields.append(f"{key}={MASK}")
             elif isinstance(value, str):
                 if "\n" in value:
@@ -120,12 +128,17 @@ def _treatments(keys: tuple[str, ...], ignored: frozenset[str], masked: bool, li
 def _plan(keys: tuple[str, ...], ignored: frozenset[str], masked: bool, listed: bool) -> _Plan:
     """What to do with each field of a record, in an order that does not depend on the server's."""
     plan = []
+    is_hit = listed and not _HIT_FIELDS.isdisjoint(keys)
     for key in sorted(keys):
         kind = result_field(key)
         if kind is ResultField.DIAGNOSTICS or key in ignored:
             continue
-        if kind is ResultField.VOLATILE and (masked or not listed):
+        if (kind is ResultField.VOLATILE and (masked or not listed)) or (
+            kind is ResultField.RANKING and is_hit
+        ):
             plan.append((key, _HIDE))
+        elif kind is ResultField.RANKING and listed:
+            plan.append((key, _HIDE_FRACTION))
         elif not masked or kind is ResultField.EXACT or (listed and kind is ResultField.IDENTITY):
             plan.append((key, _KEEP))
         else:
@@ -134,6 +147,10 @@ def _plan(keys: tuple[str, ...], ignored: frozenset[str], masked: bool, listed: 
 
 
 _plan_once = lru_cache(maxsize=1024)(_plan)  # An API's records come in few shapes.
+
+
+def _is_fraction(value: object) -> bool:
+    return isinstance(value, float) and 0 < value < 1
 
 
 def _masked_number(value: object) -> object:

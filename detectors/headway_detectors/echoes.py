@@ -13,6 +13,7 @@ _LONGEST_TEXT = 2000
 _LONGEST_FILE = 20_000
 _LONGEST_HEADING = 160
 _MESSAGE_PIECES = 3  # A result of more pieces has a body, and only its first and last can be headings.
+_QUOTATION = re.compile(r"""['"`](.{8,})['"`]""")
 _NUMBER = re.compile(r"[0-9]++")
 
 
@@ -31,6 +32,19 @@ def without_echoes(pieces: list[str], arguments: Arguments) -> list[str]:
                     plain = [piece.replace(echo, MASK) for piece in plain]
     if plain and (numbers or arguments.paged):
         plain = _without_numbers(list(plain), numbers, paged=arguments.paged)
+    return pieces if plain == pieces else plain
+
+
+def without_quotations(pieces: list[str], arguments: Arguments) -> list[str]:
+    """Mask a stretch of the call that a failure quotes, as parsers do. One quoted name is a finding."""
+    sent = " ".join(mask_text(" ".join(arguments.values[:_MOST_VALUES])[:_LONGEST_FILE]).split())
+
+    def masked(piece: str) -> str:
+        found = _QUOTATION.search(piece) if len(piece) <= _LONGEST_TEXT else None
+        quoted = found[1] if found else ""
+        return piece.replace(quoted, MASK) if " " in quoted and quoted in sent else piece
+
+    plain = [*map(masked, pieces[:_MESSAGE_PIECES]), *pieces[_MESSAGE_PIECES:]]
     return pieces if plain == pieces else plain
 
 

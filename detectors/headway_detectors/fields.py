@@ -14,6 +14,7 @@ class ResultField(Enum):
     VOLATILE = auto()  # Differs from one answer to the next whatever the answer says.
     DIAGNOSTICS = auto()  # The same, and so is all that is nested in it.
     IDENTITY = auto()  # Tells one record from another, even if it looks random.
+    RANKING = auto()  # How well a listed hit matches, which moves with the wording of the question.
     EXACT = auto()  # A number whose small changes are news.
 
 
@@ -21,6 +22,7 @@ class ArgumentField(Enum):
     CONTENT = auto()
     THROWAWAY = auto()  # Makes no difference to the call.
     POSITION = auto()  # Which part of the answer is wanted.
+    BOUND = auto()  # A position if it holds a small number.
     ASIDE = auto()  # How much is wanted, or the agent's own commentary: not what is asked.
     REMARK = auto()  # An aside if other free text says what is asked; otherwise it is the question.
     SENT_AT = auto()  # Throwaway if it holds a moment.
@@ -29,16 +31,22 @@ class ArgumentField(Enum):
 _RESULT_FIELDS = {
     ResultField.DIAGNOSTICS: r"""
         timings? | (query|execution|exec)_stat(istic)?s | response_metadata | rate_?limits? | tracing
+      | debug(_info)? | telemetry | perf | resource_usage | rusage
     """,
     ResultField.VOLATILE: r"""
         (.*_)?(request|req|trace|span|correlation|invocation|execution|call|ray|query|search|response)_?id
-      | trace(parent)? | p?pid | nonce | etag | rid | resource_version | (spill|artifact)_.*
+      | (run|exec|chunk)_?id | req | served_by | trace(parent)? | p?pid
+      | nonce | etag | rid | resource_version | (spill|artifact)_.*
+      | execution_count | (requests|calls|credits|quota)_(remaining|left|used)
+      | (cpu|wall|run|user|sys|real|total)_?time(_.*)? | (max_)?rss(_.*)? | (peak_)?mem(ory)?_([km]b|bytes)
+      | seconds | secs | ms | (idle|waited|wall)(_.*)? | .*_ago | (seconds|secs)_since_.*
       | (.*_)?(cursor|(page|next|continuation|scroll|sync)_(token|id))
       | .*_at | (.*_)?(timestamp|ts) | now | (server|current|response|query|exec|execution|processing)_time
       | (.*_)?(elapsed|took|latency|uptime|duration)(_.*)? | .*_(ms|millis|us|ns) | age(_s|_seconds)?
       | attempts? | retry_count | polls? | poll_count
     """,
     ResultField.IDENTITY: r"(.*_)?(id|uuid|guid|uid|key|sha|hash|digest|name|path|url|arn)",
+    ResultField.RANKING: r"(.*_)?(score|similarity|relevance|distance|rank) | position",
     ResultField.EXACT: r"(.*_)?(progress|percent|pct|fraction|lat|latitude|lon|lng|longitude|x|y|z)(_.*)?",
 }
 _ARGUMENT_FIELDS = {
@@ -52,8 +60,10 @@ _ARGUMENT_FIELDS = {
       | (start|end)_(line|index|at) | (line|byte)_(start|end|offset) | (from|to|first|last)_line
       | (next|continuation)_(page_)?token | starting_after | scroll_id
     """,
+    ArgumentField.BOUND: r"start | end | from | to | begin | first | last",
     ArgumentField.ASIDE: r"""
-        limit | (top_)?k | (max|num|n)_(results|items|lines|tokens) | per_page | page_size | timeout(_.*)?
+        line_count | (max|num|n)_(bytes|chars|rows)
+      | limit | (top_)?k | (max|num|n)_(results|items|lines|tokens) | per_page | page_size | timeout(_.*)?
       | thoughts? | reason(ing)? | rationale | explanation | justification | purpose
     """,
     ArgumentField.REMARK: r"comment | note | description",

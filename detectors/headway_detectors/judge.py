@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from headway_detectors.admission import standing_verdict, with_budget_halt
 from headway_detectors.halts import Halt
 from headway_detectors.limits import Limits, Terms
@@ -9,7 +11,7 @@ from headway_detectors.observation import Observation
 from headway_detectors.outcomes import Cause
 from headway_detectors.policy import decide, gravest, lapsing_if_inferred, with_failed_credentials
 from headway_detectors.run import Entry, Refusals, RunState
-from headway_detectors.signals.base import Detector, Window
+from headway_detectors.signals.base import Detector, Signal, Window, told_first
 from headway_detectors.signals.budget import check_progress, check_run_time, check_steps
 from headway_detectors.signals.credentials import detect_dead_credential
 from headway_detectors.signals.cycle import detect_cycle
@@ -22,7 +24,7 @@ from headway_detectors.signals.stall import detect_endless_batch, detect_stall
 from headway_detectors.states import Event, move
 from headway_detectors.steering import status_under
 from headway_detectors.steps import Grade, Lane, Step
-from headway_detectors.verdict import ALLOW, Reason, Verdict
+from headway_detectors.verdict import ALLOW, Decision, Reason, Verdict
 from headway_detectors.waste import stall_of, streak_of
 from headway_detectors.weighing import weigh
 
@@ -57,9 +59,10 @@ def judge_step(
     verdict = standing_verdict(halts, intent, terms, now) if halts else ALLOW
     if step and not verdict.halts:
         window = _window(lane, step, terms.limits)
-        signals = [signal for detect in DETECTORS if (signal := detect(window))] if window else []
+        signals = _signals(window) if window else []
         if signals:
             verdict, halt = decide(signals, intent, terms, now)
+            step = replace(step, told=verdict.decision is Decision.REPLAN)
             halts = (*halts, halt) if halt else halts
     if terms.limits.budgets:
         spending = _check_budgets(state, observation, step, terms, used)
@@ -116,6 +119,10 @@ def _window(lane: Lane, step: Step, limits: Limits) -> Window | None:
     quiet_steps = lane.quiet_steps + (step.grade is Grade.QUIET)
     streak, stall = streak_of(steps, lane.progress_attempt), stall_of(steps, lane.success_attempt)
     return Window(step, steps, streak, stall, quiet_steps, lane.wait_after(step), limits)
+
+
+def _signals(window: Window) -> list[Signal]:
+    return [told_first(signal, window) for detect in DETECTORS if (signal := detect(window))]
 
 
 def _after_a_new_credential(

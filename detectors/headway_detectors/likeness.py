@@ -1,5 +1,6 @@
 """How a question's wording stands to earlier ones. Each function takes those oldest first."""
 
+from collections import Counter
 from collections.abc import Sequence
 from statistics import median
 
@@ -30,8 +31,8 @@ def reuses_its_words(wording: Wording, earlier: Sequence[Wording]) -> bool:
 
 def only_adds_words(wording: Wording, earlier: Sequence[Wording]) -> bool:
     """Whether it keeps every word of a recent question, and so is about the same things."""
-    words = set(wording.word_list())
-    return any(other.words and words.issuperset(other.word_list()) for other in earlier[-_RECENT:])
+    words = Counter(wording.word_list())
+    return any(other.words and words >= Counter(other.word_list()) for other in earlier[-_RECENT:])
 
 
 def got_a_like_answer(wording: Wording, earlier: Sequence[Wording]) -> bool:

@@ -4,23 +4,26 @@ Every pattern starts at the edge of a word and is possessive or bounded, so mask
 """
 
 import re
+from itertools import groupby
 
 MASK = "\N{OBJECT REPLACEMENT CHARACTER}"
 
 _TIME_UNITS = (
     r"(?:[nuµm]?s|secs?|mins?|hrs?|(?:milli|micro|nano)?seconds?|minutes?|hours?"
-    r"|(?:[kKMG]?i?[bB]|[a-z]{2,10})/s(?:ec)?|s/[a-z]{2,6})"
+    r"|(?:[kKMG]?i?[bB]|[a-z]{2,10})/s(?:ec)?|s/[a-z]{2,6}"
+    r"|[Ss]e[kg]und[eo][ns]?|secondes?|мс|сек|毫秒|ミリ秒|秒|밀리초|초)"
 )
 _VOLATILE = re.compile(
     rf"""
     (?<![0-9A-Za-z]) (?=[A-Za-z_-]{{0,24}}+\d) (?:
         \d{{4}}[-/]\d\d[-/]\d\d[T\ _]\d\d[:-]\d\d (?:[:-]\d\d(?:[.,]\d++)?)? (?:Z|\ ?[+-]\d\d:?\d\d)?
       | (?:\d{{1,2}}:\d\d:|(?<=_)\d\d-\d\d-)\d\d (?:[.,]\d++)?
+      | \d\d?[時时시]\ ?\d\d?[分분]\ ?\d\d?[秒초]
       | \d\d:\d\d<[\d:?]++                                              # a progress bar's elapsed<left
       | [0-9a-fA-F]{{8}} (?:-[0-9a-fA-F]{{4}}){{3}} -[0-9a-fA-F]{{12}}
       | 0x[0-9a-fA-F]{{6,}}+
       | (?:1[5-9]|2[01])\d{{8}} (?:\.\d++|(?:\d{{3}}){{1,3}})?          # seconds to nanoseconds since 1970
-      | (?:\d{{1,4}}[dhm]\ ?){{0,3}} \d++(?:\.\d++)? \ ?{_TIME_UNITS}
+      | (?:\d{{1,4}}[dhm]\ ?){{0,3}} \d++(?:\.\d++)? \ ?{_TIME_UNITS} (?!\ (?:remaining|left|to\ go))
       | (?:\d{{1,4}}[dh]){{1,2}}\d{{1,2}}[hm]
       | (?P<float>(?<!\.)\d++\.\d{{3,}}+(?:[eE][-+]?\d{{1,3}})?(?!\.\d))
       | (?P<word>(?=[A-Za-z]*+\d)(?=\d*+[A-Za-z])[0-9A-Za-z]{{6,}}+)
@@ -31,19 +34,41 @@ _VOLATILE = re.compile(
 _LABELLED_ID = re.compile(
     r"""
     (?<![a-z])
-    ( (?:process|request|req|trace|span|correlation|transaction|ray|call|invocation)[\ _-]?id
-    | incident | pid | nonce | attempt | retry | trace | ref(?:erence)? | elapsed | took | cursor )
+    ( (?:process|request|req|trace|span|correlation|transaction|ray|call|invocation|chunk|session|run)
+      [\ _-]?id
+    | incident | pid | nonce | attempt | retry | trace | ref(?:erence)? | elapsed | took | cursor | rss )
     ["']?[\ :=\#]{1,3}["']? (?=[A-Za-z_-]{0,24}+\d) [\w.-]++
     """,
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
-_LABEL_STEMS = ("id", "nonce", "attempt", "retry", "trace", "ref", "elapsed", "took", "cursor")
+_LABEL_STEMS = ("id", "nonce", "attempt", "retry", "trace", "ref", "elapsed", "took", "cursor", "rss")
+_STAMP = re.compile(
+    r"""
+      (?<=as\ of\ )\d\d?:\d\d(?![:\d])(?:\ ?[AP]M)? | (?<=Out\[)\d++ | (?<=About\ )[\d,.]++(?=\ results)
+    | (?<=nonce=")[^"\s]{8,96}+ | (?:(?<=token"\ value=")|(?<=token"\ content="))[^"\s]{8,128}+
+    """,
+    re.VERBOSE,
+)
+_STAMP_STEMS = ("as of", "Out[", "About ", 'nonce="', 'token" ')
+# A harness that keeps a large result aside gives it a new label each time.
+_SPILL_LABEL = re.compile(
+    r"((?:too (?:large|long|big)|truncated|spilled|full (?:output|result))[^\n]{0,60}?\b(?:to|at|in|as):? )"
+    r"(?=[^\s\d]{1,120}+\d)\S++",
+    re.IGNORECASE,
+)
+_SPILL_STEMS = ("too ", "truncated", "spilled", "full ")
+_ASCII_DIGITS = {zero + n: ord("0") + n for zero in (0x660, 0x6F0, 0x966, 0xE50, 0xFF10) for n in range(10)}
+_OTHER_DIGIT = re.compile(f"[{''.join(map(chr, _ASCII_DIGITS))}]")
 _TEMPORARY_NAME = re.compile(r"(/tmp/(?:tmp\.?|(?:[a-z]{2,12}-){1,4}))(?:\w{8}|\w{10})(?!\w)")
+_FRAME_LINE = re.compile(r'(?<=", )line \d++(?=, in )')  # A stack trace may be part of any output.
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b]*+\x07?)")
 _SOURCE_POSITION = re.compile(
-    r"(?:\b[Ll]ine |\bIn ?\[|(?<=[A-Za-z]):|\bipython-input-)\d++(?::\d++)?|^[-> ]*+\d++ |(?<=\bid=)\S++"
+    r"(?:\b[Ll]ine |\bIn ?\[|\bipython-input-|/proc/|/task/)\d++(?::\d++)?|^[-> ]*+\d++ |(?<=\bid=)\S++"
+    r"|(?<=[A-Za-z]):(?P<line>\d{1,9}+)(?::\d++)?"
 )
+_NEIGHBOURHOOD = 50  # Lines. An edit nudges an error; a checker that reports one far away has moved on.
 _HEX = re.compile(r"[0-9a-f]++|[0-9A-F]++")
+_CODE = re.compile(r"[A-Fa-f]{1,3}[0-9]++")  # Such as the order number A12345.
 _DIGIT_RUN = re.compile(r"[0-9]++")
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+")
 _LONGEST_ID = 96  # A longer run of letters and digits is encoded data.
@@ -52,12 +77,20 @@ _LONGEST_ID = 96  # A longer run of letters and digits is encoded data.
 def mask_text(text: str) -> str:
     if "\x1b" in text:
         text = _TERMINAL_CODE.sub("", text)
+    if '", line ' in text:
+        text = _FRAME_LINE.sub(MASK, text)
     if "/tmp" in text:
         text = _TEMPORARY_NAME.sub(rf"\1{MASK}", text)
+    if not text.isascii() and _OTHER_DIGIT.search(text):
+        text = text.translate(_ASCII_DIGITS)
     if not _has_digit(text):
         return text
+    if any(map(text.__contains__, _STAMP_STEMS)):
+        text = _STAMP.sub(MASK, text)
     lowered = text.lower()
-    if any(stem in lowered for stem in _LABEL_STEMS):
+    if any(map(lowered.__contains__, _SPILL_STEMS)):
+        text = _SPILL_LABEL.sub(rf"\1{MASK}", text)
+    if any(map(lowered.__contains__, _LABEL_STEMS)):
         text = _LABELLED_ID.sub(rf"\1 {MASK}", text)
     return _VOLATILE.sub(_replacement, text)
 
@@ -70,7 +103,17 @@ def _has_digit(text: str) -> bool:
 
 def mask_failure(text: str) -> str:
     """Hide line numbers and the failure's own id: an error that has only moved is the same error."""
-    return _SOURCE_POSITION.sub(MASK, text)
+    text = _SOURCE_POSITION.sub(_neighbourhood, text)
+    return " ".join(map(without_copied_steps, text.split(" "))) if "/" in text else text
+
+
+def without_copied_steps(path: str) -> str:
+    """`a/a/a/b` as `a/b`: a path that grows by copying itself leads nowhere new."""
+    return "/".join(step for step, _ in groupby(path.split("/"))) if "/" in path else path
+
+
+def _neighbourhood(position: re.Match[str]) -> str:
+    return f"{MASK}{int(position['line']) // _NEIGHBOURHOOD}" if position["line"] else MASK
 
 
 def mask_numbers(text: str) -> str:
@@ -88,7 +131,7 @@ def looks_random(word: str) -> bool:
         return False
     digit_runs = len(_DIGIT_RUN.findall(word))
     if _HEX.fullmatch(word):
-        return digit_runs > 1 or len(word) >= 8
+        return len(word) >= 8 or not _CODE.fullmatch(word)
     return len(word) >= 12 and (digit_runs > 1 or not (word[1:].islower() or word.isupper()))
 
 

@@ -11,12 +11,13 @@ from headway_detectors.arguments import read_arguments
 from headway_detectors.calls import Call, Result
 from headway_detectors.classify import NO_RULES, Payload, ToolRules, classify, read_payload
 from headway_detectors.content import cut_into_pieces
-from headway_detectors.echoes import without_echoes
+from headway_detectors.echoes import without_echoes, without_quotations
 from headway_detectors.embedding import Embedder, embed
 from headway_detectors.fingerprints import Fingerprinter
 from headway_detectors.masking import MASK, mask_failure
 from headway_detectors.outcomes import Classification, Outcome
 from headway_detectors.receipts import is_acknowledgement, without_receipt_numbers
+from headway_detectors.tone import Tone
 from headway_detectors.wording import Question
 
 WIRE = "wire"  # The lane of the calls that Headway relays itself. Any other lane is a conversation.
@@ -66,6 +67,7 @@ class Observation(Struct, frozen=True):
     is_short: bool  # The answer is.
     progress_hint: bool | None
     question: Question
+    tone: Tone
 
 
 class Observer:
@@ -100,7 +102,10 @@ class Observer:
         classification = classify(self._call, result, payload, self._rules, ended)
         pieces = self._pieces(result, payload, classification)
         echo_free = without_echoes(pieces, self._arguments)
-        form, gist = self._form_and_gist(result, classification, "\n".join(sorted(echo_free)))
+        echoed = echo_free is not pieces
+        if classification.failed:
+            echo_free = without_quotations(echo_free, self._arguments)
+        form, gist = self._form_and_gist(result, classification, "\n".join(sorted(echo_free)), echoed)
         if self._arguments.paged and not classification.failed and _has_masked_rows(pieces):
             # On a later page, rows that differ only in their times and ids are different rows.
             pieces = cut_into_pieces(payload, self._rules.ignore_fields, masked=False)
@@ -127,6 +132,7 @@ class Observer:
             is_short=is_short,
             progress_hint=result.progress_hint,
             question=Question(self._tool, self._arguments.asked, remark, fingerprinter, self._embedder),
+            tone=Tone(gist, echoed),
         )
 
     def _pieces(self, result: Result, payload: Payload, classification: Classification) -> list[str]:
@@ -144,13 +150,17 @@ class Observer:
             ]
         return pieces
 
-    def _form_and_gist(self, result: Result, classification: Classification, gist: str) -> tuple[Form, str]:
+    def _form_and_gist(
+        self, result: Result, classification: Classification, gist: str, echoed: bool
+    ) -> tuple[Form, str]:
         if result.unread_checksum is not None and not classification.failed:
             return Form.UNREAD, gist
         if classification.outcome is Outcome.EMPTY:
             return Form.NOTHING, gist
         if not self._call.read_only and not classification.failed:
-            receipt = without_receipt_numbers(gist, result.status) if self._arguments.sent else gist
+            receipt = gist
+            if self._arguments.sent:
+                receipt = without_receipt_numbers(gist, result.status, self._arguments.values, echoed=echoed)
             if receipt != gist:
                 return Form.RECEIPT, receipt
             if is_acknowledgement(gist, result.status):

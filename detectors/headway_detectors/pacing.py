@@ -8,6 +8,7 @@ from headway_detectors.steps import Step
 
 _TOLERANCE = 0.9  # Timers fire a little early.
 _FAIR_POLL = 1.0  # Seconds between polls of a job whose server names no interval.
+_PATIENT_POLL = 15.0  # Seconds between calls that look like polls although no job was recognised.
 _FAIR_RETRY = 10.0  # Seconds between retries in an outage, for an agent that does not back off.
 _SHORTEST_BACKOFF = 0.05  # Below this, one pause being longer than another is noise.
 _GROWTH = 1.4  # Just under the smallest factor in common use.
@@ -35,6 +36,11 @@ def transient_failures(steps: Sequence[Step], upstream: str, tool: str) -> list[
 
 def is_fair_poll(previous: Step, intent: Intent) -> bool:
     return intent.started - previous.ended >= _TOLERANCE * (previous.classification.wait or _FAIR_POLL)
+
+
+def is_patient_poll(previous: Step, intent: Intent) -> bool:
+    """Measured from start to start, since the wait may be part of the call."""
+    return intent.started - previous.started >= _TOLERANCE * _PATIENT_POLL
 
 
 def is_fair_retry(failures: Sequence[Step], intent: Intent) -> bool:

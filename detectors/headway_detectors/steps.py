@@ -42,9 +42,10 @@ class Step(Struct, frozen=True, array_like=True, gc=False):
     ended: float
     classification: Classification
     grade: Grade
-    waste: float = 0.0  # From 0 to 1: how strongly a fruitless step suggests a loop.
+    waste: float = 0.0  # From 0 to 1: how strongly the step suggests a loop.
     weak: bool = False  # Its waste can hasten a halt but never make one.
     wording: Wording | None = None
+    told: bool = False  # Its verdict asked the agent to change course.
 
     def same_tool(self, other: "Step") -> bool:
         return self.tool == other.tool and self.upstream == other.upstream

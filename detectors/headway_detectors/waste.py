@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from headway_detectors.limits import Limits
 from headway_detectors.observation import Form, Observation
-from headway_detectors.steps import FRESH, FRUITLESS, Grade, Step
+from headway_detectors.steps import FRESH, Grade, Step
 
 STALL = 4 / 3  # Waste spread over several calls is weaker evidence than waste on one, so more is allowed.
 
@@ -13,6 +13,7 @@ _FAILURE = 3 / 4  # Trying again is a fair reply to a failure, since some are fl
 _VARIANT = 2 / 3  # The agent did change something.
 _DOUBTFUL = 3 / 7  # An empty answer may be a wait, and a bare acknowledgement a key that is pressed again.
 _PATIENT = 1 / 3  # After a long pause. By default it halts at the tenth call, the latest that is promised.
+_GUESS = 1 / 2  # A new failure straight after another: it teaches something, but so does every wrong guess.
 _SECOND_LOOK = 1 / 4  # Going back to something once is ordinary, as after the agent's context is compacted.
 
 _LONG_PAUSE = 30.0
@@ -39,12 +40,21 @@ def waste_of_a_variant(observation: Observation, limits: Limits) -> float:
     return _VARIANT / limits.patience
 
 
+def waste_of_an_idle_change(limits: Limits) -> float:
+    """A variant that worked and got the very answer of the call before is as good as a repeat."""
+    return 1 / limits.patience
+
+
+def waste_of_a_guess(limits: Limits) -> float:
+    return _GUESS / limits.patience
+
+
 def waste_of_a_second_look(limits: Limits) -> float:
     return _SECOND_LOOK / limits.patience
 
 
 def streak_of(steps: Sequence[Step], progress_attempt: int) -> list[Step]:
-    """The fruitless steps since the last progress, oldest first.
+    """The wasteful steps since the last progress, oldest first.
 
     A few new actions or waits end it too, or the odd duplicate in a long batch would add up to a halt.
     """
@@ -53,7 +63,7 @@ def streak_of(steps: Sequence[Step], progress_attempt: int) -> list[Step]:
         fresh += step.grade in FRESH
         if step.attempt <= progress_attempt or fresh == _FRESH_STEPS_THAT_END_A_STREAK:
             break
-        if step.grade in FRUITLESS:
+        if step.waste:
             streak.append(step)
     return streak[::-1]
 

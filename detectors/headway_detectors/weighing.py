@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from headway_detectors.likeness import (
     got_a_like_answer,
@@ -14,12 +15,21 @@ from headway_detectors.likeness import (
 from headway_detectors.limits import Terms
 from headway_detectors.observation import Form, Observation
 from headway_detectors.outcomes import Cause, Outcome
-from headway_detectors.pacing import is_fair_poll, is_fair_retry, transient_failures
-from headway_detectors.steps import FRESH, Grade, Lane, Step
-from headway_detectors.waste import streak_of, waste_of_a_repeat, waste_of_a_second_look, waste_of_a_variant
+from headway_detectors.pacing import is_fair_poll, is_fair_retry, is_patient_poll, transient_failures
+from headway_detectors.steps import FRESH, FRUITLESS, Grade, Lane, Step
+from headway_detectors.waste import (
+    streak_of,
+    waste_of_a_guess,
+    waste_of_a_repeat,
+    waste_of_a_second_look,
+    waste_of_a_variant,
+    waste_of_an_idle_change,
+)
 from headway_detectors.wording import Question, Wording
 
 _ACTIONS = (Form.ACKNOWLEDGEMENT, Form.RECEIPT)
+_VARIANTS = (Grade.REWORDED, Grade.STALE)
+_JUST_ASKED = 3  # Steps.
 
 
 class Weighing(Struct, frozen=True):
@@ -31,6 +41,30 @@ class Weighing(Struct, frozen=True):
 
 
 def weigh(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
+    """The grade rests on all that the lane has seen; the attempt just before can add to the waste."""
+    weighing = _weigh_alone(lane, observation, terms)
+    if not lane.steps or lane.steps[-1].attempt == lane.attempt_of(observation.intent.started):
+        return weighing
+    if weighing.grade is Grade.PROGRESS and _is_another_guess(lane.steps[-1], observation):
+        return replace(weighing, waste=waste_of_a_guess(terms.limits), weak=True)
+    if weighing.grade in _VARIANTS and not weighing.weak and _changed_nothing(lane.steps[-1], observation):
+        return replace(weighing, waste=waste_of_an_idle_change(terms.limits))
+    return weighing
+
+
+def _is_another_guess(before: Step, observation: Observation) -> bool:
+    return (
+        observation.classification.failed and before.classification.failed and not observation.progress_hint
+    )
+
+
+def _changed_nothing(before: Step, observation: Observation) -> bool:
+    """Failures and empty answers are left out: successful runs often try several variants on those."""
+    answered = not observation.classification.failed and observation.form is not Form.NOTHING
+    return answered and before.result == observation.result
+
+
+def _weigh_alone(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
     classification = observation.classification
     if observation.progress_hint:
         return Weighing(Grade.PROGRESS)
@@ -58,7 +92,7 @@ def _has_news(lane: Lane, observation: Observation) -> bool:
         if piece not in seen and echo_free not in seen:
             return True
     # The same call with another answer: something is gone from it, or lies outside the sample.
-    return observation.intent.call in seen
+    return observation.intent.call in seen and not _is_a_reply(lane, observation.question)
 
 
 def _weigh_news(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
@@ -96,12 +130,22 @@ def _grade_poll(lane: Lane, observation: Observation) -> Grade:
 
 def _weigh_repeat(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
     previous = _previous_same_call(lane, observation)
+    if previous and _is_waiting(previous, observation):
+        return Weighing(Grade.WAIT)
+    if _is_a_reply(lane, observation.question):
+        return Weighing(Grade.REPEAT, waste_of_a_variant(observation, terms.limits))
     if previous and any(step.grade in FRESH and step.attempt > previous.attempt for step in lane.steps):
-        return Weighing(Grade.CHECK)
+        return Weighing(Grade.CHECK, waste_of_a_second_look(terms.limits), weak=True)
     if _is_second_look(lane, observation):
         return Weighing(Grade.REPEAT, waste_of_a_second_look(terms.limits), weak=True)
     pause = observation.intent.started - previous.ended if previous else 0.0
     return Weighing(Grade.REPEAT, waste_of_a_repeat(observation, pause, terms.limits, shared=terms.inferred))
+
+
+def _is_waiting(previous: Step, observation: Observation) -> bool:
+    if observation.classification.failed or not is_patient_poll(previous, observation.intent):
+        return False
+    return observation.tone.sounds_unfinished
 
 
 def _weigh_old_question(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
@@ -122,24 +166,22 @@ def _weigh_new_question(lane: Lane, observation: Observation, terms: Terms) -> W
     grade = Grade.PROGRESS if form in (Form.NOTHING, Form.BRIEF) else Grade.QUIET
     if wording:
         earlier = _earlier_wordings(lane, observation, wording)
-        if only_adds_words(wording, earlier):
+        if only_adds_words(wording, earlier) or (is_reply and earlier):
             grade = Grade.REWORDED
         elif is_close_in_meaning(wording, earlier) and not _names_something_new(lane, question):
-            grade = (
-                Grade.REWORDED
-                if is_reply
-                else _grade_rewording(wording, earlier, is_answer=form is Form.BRIEF)
-            )
+            grade = _grade_rewording(wording, earlier, is_answer=form is Form.BRIEF)
     if grade is Grade.REWORDED or observation.classification.cause in (None, Cause.RESOURCE, Cause.CHALLENGE):
         return _weighed(grade, wording, observation, terms)
     if question.subject in lane.seen:
         return _weighed(Grade.STALE, wording, observation, terms)
+    if observation.tone.denies_its_subject:
+        return _weighed(Grade.PROGRESS, wording, observation, terms)
     # An old failure about a new subject may be one bad record in a batch; the failure cap counts those.
     return Weighing(Grade.STALE, waste_of_a_second_look(terms.limits), wording, question.names, weak=True)
 
 
 def _weighed(grade: Grade, wording: Wording | None, observation: Observation, terms: Terms) -> Weighing:
-    waste = waste_of_a_variant(observation, terms.limits) if grade in (Grade.REWORDED, Grade.STALE) else 0.0
+    waste = waste_of_a_variant(observation, terms.limits) if grade in _VARIANTS else 0.0
     return Weighing(grade, waste, wording, [*observation.question.names, *observation.question.said()])
 
 
@@ -176,6 +218,7 @@ def _previous_same_call(lane: Lane, observation: Observation) -> Step | None:
 def _is_second_look(lane: Lane, observation: Observation) -> bool:
     """Whether the agent has been elsewhere since it asked this, and has not yet asked it again in vain."""
     question, attempt = observation.intent.question, lane.attempt_of(observation.intent.started)
-    just_before = [step for step in lane.steps[-1:] if step.attempt < attempt]
-    recent = (*just_before, *streak_of(lane.steps, lane.progress_attempt))
+    streak = [step for step in streak_of(lane.steps, lane.progress_attempt) if step.grade in FRUITLESS]
+    just_answered = [step for step in lane.steps[-_JUST_ASKED:] if step.grade is Grade.PROGRESS]
+    recent = (*lane.steps[-1:], *just_answered, *streak)
     return not any(step.question == question and step.attempt < attempt for step in recent)

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from headway_detectors.embedding import Embedder
 from headway_detectors.fingerprints import Fingerprinter
+from headway_detectors.masking import without_copied_steps
 
 _MOST_WORDS = 48
 _MOST_NAMES = 64
@@ -94,4 +95,4 @@ class Question:
 
     @cached_property
     def _words(self) -> list[str]:
-        return _WORD.findall(_OPTION.sub("", " ".join(self._phrases)))
+        return list(map(without_copied_steps, _WORD.findall(_OPTION.sub("", " ".join(self._phrases)))))

@@ -40,8 +40,12 @@ _FAILURE_OPENING = pattern(
     |connection (?:reset|refused|aborted)|upstream (?:connect error|request timeout)|no healthy upstream
     |(?:the )?(?:service|server) (?:is )?(?:temporarily |currently )?(?:unavailable|overloaded|busy)
     |bad gateway|gateway time-?out
-    |(?:your |the )?(?:api key|(?:access )?token|credits?|credit balance|prepaid \w+)
-        (?: has| is| was| are)?(?: been)? (?:expired|revoked|invalid|used up|exhausted|too low)
+    |(?:sorry, )?(?:your |the )?(?:api key|(?:access )?token|credits?|credit balance|prepaid \w+
+        |(?<=your )(?:licen[cs]e|session|subscription|trial))
+        (?: has| is| was| are)?(?: been)? (?:expired|revoked|invalid|used up|exhausted|too low|lapsed)
+    |(?:there is )?no (?:tool|action|function) (?:called|named)\b
+    |(?:(?:tool|action|function) )?\S{{1,60}} is not (?:an? )?(?:valid|known|available) (?:tool|action)
+    |(?:tool|action) \S{{1,60}} (?:does not exist|is not (?:available|registered|defined))
     |(?:错误|錯誤|エラー|오류|失败) ?[:\uff1a]|\w{{1,6}}(?:失败|失敗しました)|エラーが発生
     """,
     re.IGNORECASE,

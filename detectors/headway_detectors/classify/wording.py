@@ -19,6 +19,7 @@ DEAD_CREDENTIAL = pattern(rf"""
     |\b(?:{_DEAD}|bad)(?: or \w+)? (?:token|credentials?|auth|authentication(?: credentials)?){_CLAUSE_END}
     |{_CLAUSE_START}(?:token|credentials?|session) (?:(?:has|have|is|are|was|been) ){{0,2}}{_DEAD}
     |\bkey revoked|{_CLAUSE_START}account inactive(?:$| \|)|invalid client token id
+    |\byour account (?:has been|is|was) suspended
 """)
 NO_CREDENTIAL = pattern(rf"""
     \b(?:missing|no)(?: or \w+)? (?:{_KEY}|token|credentials|authentication|authorization)
@@ -29,18 +30,21 @@ NO_CREDENTIAL = pattern(rf"""
 # The key in question is one that the service holds for something behind it.
 THIRD_PARTY = pattern(r"\b(?:data ?source|database|webhook|connector|integration|smtp|registry|repository)\b")
 
-_SPENT = r"(?:exhausted|used up|depleted|too low|run out|exceeded|reached|insufficient)"
-_PLAN_LIMIT = r"(?:billing|spend|spending|monthly|plan'?s?)(?: \w+){0,2} (?:limit|quota|cap)"
+_SPENT = r"(?:exhausted|used up|depleted|too low|run out|exceeded|reached|insufficient|spent)"
+_PLAN_LIMIT = r"(?:billing|spend|spending|monthly|plan'?s?)(?: \w+){0,2} (?:limit|quota|cap|allowance)"
 SPENT_CREDIT = pattern(rf"""
     \b(?:insufficient|out of|not enough|no remaining|no more) (?:\w+ )?(?:credits|quota)
     |\binsufficient credit{_CLAUSE_END}
     |\b(?:credits|credit balance|(?:prepaid|your|api) (?:credit|balance))\b[^|.]{{0,30}}?\b{_SPENT}
     |\b{_PLAN_LIMIT}\b[^|.]{{0,20}}?\b{_SPENT}
     |\b{_SPENT}\b[^|.]{{0,25}}?\b{_PLAN_LIMIT}
-    |\b(?:your (?:free )?(?:subscription|trial|plan)|trial) (?:has |is )?(?:expired|ended)|billing not active
+    |\b(?:your (?:free )?(?:subscription|trial|plan|licen[cs]e)|trial) (?:has |is )?(?:expired|ended|lapsed)
+    |\bbilling (?:is |has been )?(?:not active|not enabled|disabled)
 """)
 SPENT_QUOTA = pattern(rf"""
     \bquota\b[^|.]{{0,20}}?\b{_SPENT}|\b{_SPENT}(?: \w+){{0,3}} quota|daily limit exceeded
+    |\bused (?:all|up)\b[^|.]{{0,30}}\b(?:requests|calls|searches|credits|quota|allowance)
+    |\b(?:no|0) (?:\w+ )?credits? (?:left|remaining)|\b(?:add|buy|purchase) (?:more )?credits
 """)
 UNPAID = pattern(r"payment required|\b(?:balance|credits?|quota|billing)\b")
 # Money or room that belongs to the business at hand, not to the caller's account with the service.

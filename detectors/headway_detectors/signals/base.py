@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, IntEnum, auto
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from headway_detectors.limits import Limits
 from headway_detectors.steps import Step, Wait
@@ -13,6 +14,7 @@ from headway_detectors.waste import STALL
 _WARN_AT = 0.4
 _TELL_AT = 0.6
 _ROUNDING = 1e-9
+_WEIGHED = frozenset({Reason.REPEAT, Reason.CYCLE, Reason.REWORDING, Reason.STALL})
 
 
 class Level(IntEnum):
@@ -34,7 +36,7 @@ class Reach(Enum):
 class Window(Struct, frozen=True):
     step: Step  # The one being judged.
     steps: Sequence[Step]  # Oldest first, ending with `step`.
-    streak: Sequence[Step]  # The fruitless ones since the last progress.
+    streak: Sequence[Step]  # The wasteful ones since the last progress.
     stall: Sequence[Step]  # Those since the last progress that was not a failure.
     quiet_steps: int
     wait: Wait | None
@@ -52,6 +54,15 @@ class Signal(Struct, frozen=True):
 
 
 Detector = Callable[[Window], Signal | None]
+
+
+def told_first(signal: Signal, window: Window) -> Signal:
+    """Steps differ in weight, so evidence can jump past the point of telling. The halt then waits a turn."""
+    if signal.level is not Level.HALT or signal.reason not in _WEIGHED or window.limits.repeat_threshold:
+        return signal
+    first, latest = signal.evidence[0].attempt, window.step.attempt
+    was_told = any(step.told and first <= step.attempt < latest for step in window.steps)
+    return signal if was_told else replace(signal, level=Level.TELL)
 
 
 def level_for(amount: float, limit: float, stride: float = 1.0) -> Level | None:

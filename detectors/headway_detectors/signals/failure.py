@@ -33,14 +33,17 @@ def detect_unmoved_failure(window: Window) -> Signal | None:
     step = window.step
     if not _is_lasting_failure(step):
         return None
-    failures = []
+    failures: list[Step] = []
+    informed = set()  # Reruns that came after the agent had learned something: it is looking for the cause.
     for other in reversed(window.steps):
         if other.question == step.question and not other.classification.transient:
             if other.result != step.result:
                 break
             failures.append(other)
+        elif other.grade is Grade.PROGRESS and not other.classification.failed:
+            informed.add(failures[-1].attempt)
     count = attempts_in(failures)
-    level = level_for(count, window.limits.most_failures + _SLACK_FOR_WORK_BETWEEN)
+    level = level_for(count - len(informed) / 2, window.limits.most_failures + _SLACK_FOR_WORK_BETWEEN)
     if level is None:
         return None
     detail = f"The same call to {step.tool} failed in the same way {times(count)}."

@@ -9,7 +9,11 @@ def detect_repeat(window: Window) -> Signal | None:
     step, patience = window.step, window.limits.patience
     if step.grade is not Grade.REPEAT or step.weak:
         return None
-    repeats = [other for other in window.streak if other.call == step.call and other.result == step.result]
+    repeats = [
+        other
+        for other in window.streak
+        if other.call == step.call and other.result == step.result and other.grade is not Grade.CHECK
+    ]
     count = attempts_in(repeats)
     level = level_for(count, 1 / step.waste)
     # However doubtful the repeats, the agent hears of them early; only the halt waits.
@@ -17,10 +21,12 @@ def detect_repeat(window: Window) -> Signal | None:
         level = max(level or Level.WARN, Level.TELL if count >= patience else Level.WARN)
     if level is None:
         return None
+    # The first call is among the repeats only if even it brought nothing new.
+    answers = count + (repeats[0].grade is Grade.REPEAT)
     return Signal(
         Reason.REPEAT,
         level,
-        f"The same call to {step.tool} got the same answer {times(count + 1)}.",
+        f"The same call to {step.tool} got the same answer {times(answers)}.",
         "Calling it again will not change the answer. Use what you have, or do something else.",
         repeats,
     )
