@@ -6,6 +6,7 @@ from msgspec import Struct
 
 _BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n))(?:\r\n|\n|\r)")
 _LONGEST_BLANK_LINE = 4
+_CR = ord("\r")
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -47,6 +48,9 @@ class EventSplitter:
         self._overflowed = False
 
     def feed(self, chunk: bytes) -> list[Event]:
+        if not self._buffer and chunk.find(b"\n\n") == len(chunk) - 2 > 0 and _CR not in chunk:
+            was_whole, self._overflowed = not self._overflowed, False
+            return [Event(chunk, was_whole)]  # Nearly every chunk of a live stream is one event.
         buffer, events, start = self._buffer, [], 0
         searched = max(len(buffer) - _LONGEST_BLANK_LINE, 0)
         buffer += chunk
