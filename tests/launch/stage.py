@@ -48,13 +48,14 @@ class Stage:
         }
 
     async def answer(self, request):
-        """The model calls one tool for ever if it is asked to loop, and else answers at once."""
+        """The model calls a tool for ever for the task "loop", once for "look", and else just answers."""
         self.received.append(request)
         body = await request.json() if request.can_read_body else {}
         if not request.path.endswith("/chat/completions"):
             return web.json_response({"results": []})
         message = {"role": "assistant", "content": "Here is what I have."}
-        if body["messages"][0]["content"] == "loop" and body.get("tool_choice") != "none":
+        task, is_opening = body["messages"][0]["content"], len(body["messages"]) == 1
+        if (task == "loop" or (task == "look" and is_opening)) and body.get("tool_choice") != "none":
             function = {"name": "search", "arguments": '{"q": "paris"}'}
             call = {"id": f"call_{len(self.received):024}", "type": "function", "function": function}
             message = {"role": "assistant", "content": None, "tool_calls": [call]}

@@ -45,9 +45,10 @@ async def test_observing_says_what_would_have_been_halted_and_changes_nothing(st
     assert "Would have stopped a conversation (repeat)" in ended.err
 
 
-async def test_a_stopped_conversation_is_not_the_end_if_other_work_follows(stage):
-    ended = await stage.run("--", *AGENT, "loop", "hello")
-    assert ended.status == 0
+@pytest.mark.parametrize(("then", "status"), [("look", 0), ("write a title", STOPPED)])
+async def test_a_stopped_conversation_is_the_end_unless_another_takes_a_step(stage, then, status):
+    ended = await stage.run("--", *AGENT, "loop", then)
+    assert ended.status == status
     assert "Stopped a conversation" in ended.err
 
 
@@ -69,12 +70,11 @@ async def test_an_agent_that_ignores_its_stop_is_ended_even_under_a_wrapper(stag
 async def test_a_stopped_agent_that_is_quiet_may_finish_and_an_operator_can_resume_it(stage):
     process = await stage.start("--run", "job", "--grace", "0", *AGENT, "loop", "wait", "hello", stdin=PIPE)
     *_, admin_url, _, token = (await next_line(process.stderr)).removesuffix(").").replace(",", "").split()
-    await next_line(process.stdout)
+    assert (await next_line(process.stdout)).startswith("Stopped by Headway")
     async with ClientSession(headers={"Authorization": f"Bearer {token}"}) as client:
         assert (await client.post(f"{admin_url}/api/runs/job/resume")).status == 200
     ended = await stage.finish(process, b"\n")
-    assert ended.status == 0
-    assert all(halt["lifted"] for halt in ended.report["halts"])
+    assert (ended.status, ended.report["state"], ended.report["exit"]["terminated"]) == (0, "running", False)
 
 
 async def test_a_run_outlives_its_idle_expiry(stage, store_url):

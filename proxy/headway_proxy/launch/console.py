@@ -30,7 +30,7 @@ class _Log(logging.Handler):
         lines = self.format(record).splitlines()
         if self.held is None:
             say(*lines)
-        else:
+        elif record.module != "events":  # The report tells of halts.
             self.held.append(lines)
 
 

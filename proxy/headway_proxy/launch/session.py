@@ -113,7 +113,7 @@ def _banner(plan: Plan, server: Running, run_id: str) -> list[str]:
     token = "" if plan.config.admin.token else f", token {server.admin_token}"
     return [
         f"{doing} run {run_id} (admin API {_reachable(server.admin_url)}{token}).",
-        *(f"{name} -> {url}" for name, url in plan.gateways.items()),
+        *(f"Calls for {name} go on to {url}" for name, url in plan.gateways.items()),
         *(f"Warning: {warning}" for warning in plan.warnings),
     ]
 

@@ -55,7 +55,8 @@ def _usage(spend: Usage) -> str:
 def _halt(halt: ReportedHalt, mode: Mode) -> str:
     done = _DONE[halt.decision]
     verb = f"Would have {done}" if mode is Mode.OBSERVE else done.capitalize()
-    return f"{verb} {_SCOPES[halt.scope]} ({halt.reason}{', since lifted' if halt.lifted else ''}): {halt.detail}"
+    reason = f"{halt.reason}, since lifted" if halt.lifted else halt.reason
+    return f"{verb} {_SCOPES[halt.scope]} ({reason}): {halt.detail}"
 
 
 def _count(number: int, noun: str) -> str:
