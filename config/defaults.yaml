@@ -8,6 +8,11 @@ admin:
   listen: 127.0.0.1:8788 # Where operators connect.
   token: null # The bearer token that the admin port asks for.
 
+forward:
+  listen: null # The port for HTTPS_PROXY. Forward mode is off unless this is set.
+  other_hosts: refuse # Or tunnel: what happens to a host that is no upstream's.
+  ca_folder: null # Where the local certificate authority is kept. By default, the user's state directory.
+
 store: memory # Or a redis://, rediss:// or unix:// URL, to share runs and survive restarts.
 secret: null # Keys the fingerprints. Give proxies that share a store the same one.
 

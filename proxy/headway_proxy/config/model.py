@@ -26,6 +26,7 @@ from headway_proxy.config.fields import (
     Text,
     Texts,
 )
+from headway_proxy.config.forward import Forward
 from headway_proxy.config.limit_settings import AtLeastOne, LimitSettings
 from headway_proxy.config.names import ProfileName, ToolName, ToolPatternText, UpstreamName
 from headway_proxy.config.patterns import Glob
@@ -141,6 +142,7 @@ class Config(Section):
     listen: ListenAddress = Address(LOOPBACK, 8787)
     """Where agents connect: HOST:PORT, or a port alone for loopback."""
     admin: Admin = Admin()
+    forward: Forward = Forward()
     store: Annotated[Text, AfterValidator(check_store), Field(repr=False)] = "memory"
     """Where runs are kept: memory, or a redis://, rediss:// or unix:// URL."""
     secret: Secret = None

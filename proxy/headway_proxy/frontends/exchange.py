@@ -30,8 +30,6 @@ _NEVER_BLOCKS = 16 * 1024  # Into an empty buffer, so such a write needs no time
 class Exchange:
     """Every way out of `run` tells the engine exactly once: through `_report`, or through a tap."""
 
-    __slots__ = ("_address", "_answer", "_copy", "_engine", "_forward", "_limit", "_request", "_upstream")
-
     def __init__(
         self,
         request: web.BaseRequest,
@@ -40,7 +38,10 @@ class Exchange:
         forward: Forward,
         engine: Engine | None,
         limit: int,
+        *,
+        keeps_addresses: bool,
     ) -> None:
+        self._keeps_addresses = keeps_addresses
         self._request = request
         self._address = address
         self._upstream = upstream
@@ -202,7 +203,7 @@ class Exchange:
 
     def _headers_for_client(self, answer: ClientResponse) -> CIMultiDict[str]:
         headers = end_to_end(answer.headers)
-        if not has_addresses(headers):
+        if self._keeps_addresses or not has_addresses(headers):
             return headers
         rewriter = AddressRewriter(self._upstream.base, self._address, proxy_authority(self._request))
         return rewriter.rewrite(headers)

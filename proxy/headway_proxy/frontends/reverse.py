@@ -40,8 +40,15 @@ _logger.addFilter(_is_worth_logging)
 
 class ReverseProxy:
     def __init__(
-        self, config: Config, engine: Engine, own_endpoints: Callable[[web.BaseRequest], Awaitable[Reply]]
+        self,
+        config: Config,
+        engine: Engine,
+        own_endpoints: Callable[[web.BaseRequest], Awaitable[Reply]],
+        *,
+        intercepted: bool = False,
     ) -> None:
+        """`intercepted` calls come from the forward proxy, whose clients use the upstreams' own addresses."""
+        self._intercepted = intercepted
         self.draining = False
         self._config = config
         self._engine = engine
@@ -145,7 +152,7 @@ class ReverseProxy:
             request.headers,
             body,
             address.run_id,
-            request.remote or "",
+            request.headers.get("Headway-Caller", "") if self._intercepted else request.remote or "",
         )
         upgrading = "Upgrade" in request.headers and websocket.is_handshake(request)
         forward = await self._engine.before(call)
@@ -159,7 +166,15 @@ class ReverseProxy:
         payload = _frame_body(request, start, call, forward, headers, upstream.silence)
         # Halts and budgets apply to a handshake, but what follows it is never read.
         judge = None if upgrading else self._engine
-        exchange = Exchange(request, address, upstream, forward, judge, forward.body_limit or self._limit)
+        exchange = Exchange(
+            request,
+            address,
+            upstream,
+            forward,
+            judge,
+            forward.body_limit or self._limit,
+            keeps_addresses=self._intercepted,
+        )
         return await exchange.run(_target(address, call, forward.request), headers, payload)
 
     def _address_of(self, request: web.BaseRequest) -> Address | Reply:
