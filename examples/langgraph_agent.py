@@ -22,7 +22,7 @@ from openai import APIStatusError
 
 HEADWAY = os.environ.get("HEADWAY_URL", "http://127.0.0.1:8787")
 
-model = ChatOpenAI(model="gpt-6.1-terra", base_url=f"{HEADWAY}/openai/v1")
+model = ChatOpenAI(model="gpt-6.1-terra", base_url=f"{HEADWAY}/openai/v1", use_responses_api=True)
 http = httpx.AsyncClient(base_url=HEADWAY)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import ssl
 
 import agents
 import pytest
@@ -41,6 +42,12 @@ def loopback_only(monkeypatch):
     assert not strays
 
 
+@pytest.fixture(autouse=True)
+def no_certificates(monkeypatch):
+    """Each HTTP client would read every root certificate, which takes longer than its test. None uses TLS."""
+    monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", lambda *_, **__: None)
+
+
 @pytest.fixture
 async def services(rig):
     services = Services(rig.clock)
@@ -65,9 +72,10 @@ def framework(request):
     return request.param
 
 
-@pytest.fixture(params=["chat", "responses"])
-def api(request):
-    return request.param
+@pytest.fixture
+def api(stream):
+    """Most tests meet each API once. Those that cross the two with streaming set this themselves."""
+    return "responses" if stream else "chat"
 
 
 @pytest.fixture(params=[False, True], ids=["whole", "streamed"])

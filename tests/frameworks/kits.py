@@ -12,14 +12,14 @@ from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import ToolMessage
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import Command
+from langgraph.types import Command, RetryPolicy
 from pydantic import BaseModel
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 QUESTION = "Which ferry sails to Oslo?"
-MODEL, SPARE_MODEL = "gpt-6.1-terra", "gpt-6-luna"
+MODEL, SPARE_MODEL = "main-model", "spare-model"
 DESKS = [("sales", "support"), ("support", "sales")]
 
 
@@ -95,6 +95,12 @@ class LangGraphKit(Kit):
     def persistent(self, **options):
         retry = ModelRetryMiddleware(retry_on=(Exception,), on_failure="error", initial_delay=0)
         return self.agent(layers=[retry, ModelFallbackMiddleware(self.model(SPARE_MODEL))], **options)
+
+    def restarting(self):
+        retry = RetryPolicy(retry_on=Exception, initial_interval=0, jitter=False)
+        graph = StateGraph(MessagesState, context_schema=self.example.Run)
+        graph.add_node("research", self.agent(output=Sailing), retry_policy=retry)
+        return graph.add_edge(START, "research").compile()
 
     def desks(self):
         graph = StateGraph(MessagesState, context_schema=self.example.Run)

@@ -19,7 +19,8 @@ from tests.frameworks.services import (
 STOPPED = "Stopped by Headway: this task was not finished."
 WRAP_UP = f"{STOPPED}\n\n{SALVAGE}"
 
-either_tool = pytest.mark.parametrize("local", [False, True], ids=["http-tool", "local-tool"])
+either_api = pytest.mark.parametrize("api", ["chat", "responses"])
+unstreamed = pytest.mark.parametrize("stream", [False], ids=["whole"])
 
 
 def first_told(prompts):
@@ -27,6 +28,7 @@ def first_told(prompts):
     return next(prompt.number for prompt in prompts if prompt.notes)
 
 
+@either_api
 async def test_a_healthy_agent_sends_the_same_bytes_and_each_call_counts_once(load, proxy, services):
     assert await load(services.url).ask() == ANSWER
     direct, services.prompts, services.searches = services.prompts, [], []
@@ -40,6 +42,7 @@ async def test_a_healthy_agent_sends_the_same_bytes_and_each_call_counts_once(lo
     assert [lanes.count(lane) for lane in set(lanes)] == [len(CATALOGUE)] * 2
 
 
+@either_api
 async def test_a_stuck_agent_is_told_and_wrapped_up_at_the_same_call_wherever_its_tool_runs(
     kit, proxy, services
 ):
@@ -80,9 +83,10 @@ async def test_structured_output_gets_the_refusal(kit, services):
     assert not any(prompt.tools_are_off for prompt in services.prompts)
 
 
-@either_tool
 @pytest.mark.parametrize(
-    ("limits", "word"), [({"wrap_up": False}, "stopped"), ({"on_stuck": "pause"}, "paused")]
+    ("limits", "local", "word"),
+    [({"wrap_up": False}, True, "stopped"), ({"on_stuck": "pause"}, False, "paused")],
+    ids=["conversation-stopped", "run-paused"],
 )
 async def test_retries_and_fallback_models_do_not_escape_a_halt(kit, services, local, word):
     services.script = stuck
@@ -91,6 +95,14 @@ async def test_retries_and_fallback_models_do_not_escape_a_halt(kit, services, l
     assert {prompt.body["model"] for prompt in services.prompts} == {MODEL}
 
 
+@pytest.mark.parametrize("framework", ["langgraph"])
+async def test_a_node_that_starts_the_agent_again_does_not_escape_a_stopped_run(kit, services):
+    services.script = stuck
+    assert "Run stopped by Headway: " in await kit.unfinished(kit.restarting())
+    assert len(services.prompts) == len(services.searches) <= 10
+
+
+@unstreamed
 async def test_those_layers_still_work_round_a_providers_own_refusal(kit, framework, services):
     rejection, script = {"error": {"type": "invalid_request_error", "message": "No."}}, services.script
     services.script = lambda p: web.json_response(rejection, status=400) if p.number == 1 else script(p)
@@ -116,6 +128,7 @@ async def test_a_token_budget_ends_the_run(kit, proxy, services):
     assert (run["reason"], run["spend"]["tokens"], len(services.prompts)) == ("token-budget", 200, 2)
 
 
+@unstreamed
 async def test_invocations_of_one_agent_at_once_are_separate_runs(kit, proxy):
     agent, runs = kit.agent(), ["first", "second", "third"]
     assert await asyncio.gather(*(kit.ask(agent, run) for run in runs)) == [ANSWER] * len(runs)

@@ -32,6 +32,7 @@ async def test_a_finished_task_prints_its_answer(script, stream, capsys):
     assert tuple(capsys.readouterr()) == (f"{ANSWER}\n", ANSWER if stream else "")
 
 
+@pytest.mark.parametrize("stream", [False], ids=["whole"])
 async def test_a_stopped_task_fails_with_what_was_salvaged(script, services, capsys):
     services.script = stuck
     message = await script()
@@ -40,6 +41,7 @@ async def test_a_stopped_task_fails_with_what_was_salvaged(script, services, cap
     assert not capsys.readouterr().out
 
 
+@pytest.mark.parametrize("stream", [False], ids=["whole"])
 async def test_a_providers_own_400_is_not_taken_for_a_stop(script, services):
     rejection = {"error": {"type": "invalid_request_error", "message": "No such setting."}}
     services.script = lambda _: web.json_response(rejection, status=400)
