@@ -49,15 +49,17 @@ class Running:
 async def running(
     config: Config,
     *,
-    clock: Clock = time.time,
+    clock: Clock | None = None,
     protocols: Sequence[Protocol] = (),
     extras: Sequence[Callable[[Services], Awaitable[None]]] = (),
 ) -> AsyncIterator[Running]:
     """`extras` are started before the first call, such as a command's own outputs and admin routes."""
     await asyncio.to_thread(load_embedder)
     async with AsyncExitStack() as stack:
-        store, bus = _open_store(config, clock), EventBus()
+        store, bus = _open_store(config, clock or time.time), EventBus()
         stack.push_async_callback(store.close)
+        await store.start()
+        clock = clock or store.now
         warming = asyncio.create_task(asyncio.to_thread(Pricing(config.prices).load))
         stack.push_async_callback(asyncio.wait, [warming])
         engine = Engine(config, store, bus, clock, [*protocols, Mcp(config.inspect_limit)])

@@ -41,6 +41,12 @@ def is_halted_for_good(state: RunState, entry: Entry) -> bool:
 class Store(Protocol):
     is_local: bool  # Its methods never wait, so they cannot be cancelled halfway.
 
+    async def start(self) -> None:
+        """Get ready for the first call. A store that cannot be reached goes on trying, and raises nothing."""
+
+    def now(self) -> float:
+        """The time, on which all users of this store agree whatever their own clocks say."""
+
     async def admit(self, run_id: str, quotas: Sequence[Quota], *, despite_halts: bool = False) -> Admission:
         """Count one call against all the quotas, or against none if one is spent or the run has a halt."""
 

@@ -43,6 +43,12 @@ class MemoryStore:
         self._clock = clock
         self._secret = secrets.token_bytes(32)
 
+    async def start(self) -> None:
+        """It is ready as soon as it is made."""
+
+    def now(self) -> float:
+        return self._clock()
+
     async def admit(self, run_id: str, quotas: Sequence[Quota], *, despite_halts: bool = False) -> Admission:
         run = self._renewed(run_id)
         counts = [run.counts.get(quota.counter, 0) + 1 for quota in quotas]

@@ -87,6 +87,17 @@ class RedisStore:
         self._resting_until, self._fault = 0.0, ""
         self._secret, self._secret_renewal = b"", 0.0
 
+    @property
+    def client(self) -> Redis:
+        """For what a fleet shares besides runs. No command may name keys of more than one hash tag."""
+        return self._redis
+
+    async def start(self) -> None:
+        """It connects on first use."""
+
+    def now(self) -> float:
+        return time.time()
+
     async def admit(self, run_id: str, quotas: Sequence[Quota], *, despite_halts: bool = False) -> Admission:
         copy = self._copy(run_id)
         limits = [
