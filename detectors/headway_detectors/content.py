@@ -128,7 +128,8 @@ def _treatments(keys: tuple[str, ...], ignored: frozenset[str], masked: bool, li
 def _plan(keys: tuple[str, ...], ignored: frozenset[str], masked: bool, listed: bool) -> _Plan:
     """What to do with each field of a record, in an order that does not depend on the server's."""
     plan = []
-    is_hit = listed and not _HIT_FIELDS.isdisjoint(keys)
+    is_ranked = listed and masked and len(keys) > 1
+    is_hit = is_ranked and not _HIT_FIELDS.isdisjoint(keys)
     for key in sorted(keys):
         kind = result_field(key)
         if kind is ResultField.DIAGNOSTICS or key in ignored:
@@ -137,7 +138,7 @@ def _plan(keys: tuple[str, ...], ignored: frozenset[str], masked: bool, listed: 
             kind is ResultField.RANKING and is_hit
         ):
             plan.append((key, _HIDE))
-        elif kind is ResultField.RANKING and listed:
+        elif kind is ResultField.RANKING and is_ranked:
             plan.append((key, _HIDE_FRACTION))
         elif not masked or kind is ResultField.EXACT or (listed and kind is ResultField.IDENTITY):
             plan.append((key, _KEEP))

@@ -77,22 +77,28 @@ _LONGEST_ID = 96  # A longer run of letters and digits is encoded data.
 def mask_text(text: str) -> str:
     if "\x1b" in text:
         text = _TERMINAL_CODE.sub("", text)
-    if '", line ' in text:
-        text = _FRAME_LINE.sub(MASK, text)
     if "/tmp" in text:
         text = _TEMPORARY_NAME.sub(rf"\1{MASK}", text)
     if not text.isascii() and _OTHER_DIGIT.search(text):
         text = text.translate(_ASCII_DIGITS)
     if not _has_digit(text):
         return text
-    if any(map(text.__contains__, _STAMP_STEMS)):
-        text = _STAMP.sub(MASK, text)
     lowered = text.lower()
-    if any(map(lowered.__contains__, _SPILL_STEMS)):
-        text = _SPILL_LABEL.sub(rf"\1{MASK}", text)
+    if " " in text:
+        text = _mask_in_sentences(text, lowered)
     if any(map(lowered.__contains__, _LABEL_STEMS)):
         text = _LABELLED_ID.sub(rf"\1 {MASK}", text)
     return _VOLATILE.sub(_replacement, text)
+
+
+def _mask_in_sentences(text: str, lowered: str) -> str:
+    if '", line ' in text:
+        text = _FRAME_LINE.sub(MASK, text)
+    if any(map(text.__contains__, _STAMP_STEMS)):
+        text = _STAMP.sub(MASK, text)
+    if any(map(lowered.__contains__, _SPILL_STEMS)):
+        text = _SPILL_LABEL.sub(rf"\1{MASK}", text)
+    return text
 
 
 def _has_digit(text: str) -> bool:

@@ -11,7 +11,7 @@ _FAIR_POLL = 1.0  # Seconds between polls of a job whose server names no interva
 _PATIENT_POLL = 15.0  # Seconds between calls that look like polls although no job was recognised.
 _FAIR_RETRY = 10.0  # Seconds between retries in an outage, for an agent that does not back off.
 _SHORTEST_BACKOFF = 0.05  # Below this, one pause being longer than another is noise.
-_GROWTH = 1.4  # Just under the smallest factor in common use.
+_GROWTH = 1.4  # Over the longest pause so far: just under the smallest factor in common use.
 _BACKED_OFF = 4.0  # A pause this many times the first has backed off, even if it has stopped growing.
 
 
@@ -50,4 +50,4 @@ def is_fair_retry(failures: Sequence[Step], intent: Intent) -> bool:
     earlier = [later.started - former.ended for former, later in pairwise(failures)]
     if not earlier or pause < _SHORTEST_BACKOFF:
         return False
-    return pause >= _GROWTH * earlier[-1] or pause >= _BACKED_OFF * earlier[0]
+    return pause >= _GROWTH * max(earlier) or pause >= _BACKED_OFF * earlier[0]

@@ -59,9 +59,9 @@ def _is_another_guess(before: Step, observation: Observation) -> bool:
 
 
 def _changed_nothing(before: Step, observation: Observation) -> bool:
-    """Failures and empty answers are left out: successful runs often try several variants on those."""
+    """Not failures or empty answers, on which successful runs try variants, nor pages, which may be alike."""
     answered = not observation.classification.failed and observation.form is not Form.NOTHING
-    return answered and before.result == observation.result
+    return answered and not observation.moved and before.result == observation.result
 
 
 def _weigh_alone(lane: Lane, observation: Observation, terms: Terms) -> Weighing:

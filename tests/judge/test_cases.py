@@ -10,6 +10,7 @@ from tests.judge.cases import (
     more_loops,
     reported_healthy,
     reported_loops,
+    services,
     settings,
 )
 from tests.judge.script import cases_in, judge
@@ -22,11 +23,12 @@ MODULES = (
     more_loops,
     more_healthy,
     dialects,
+    services,
     settings,
 )
 CASES = [case for module in MODULES for case in cases_in(module)]
 
-# Wrong verdicts that docs/accuracy.md owns up to. Each has a twin with the other label that looks the same.
+# Wrong verdicts that docs/accuracy.md lists. A run with the other label can look the same.
 KNOWN_MISSES = {
     "hand_offs_with_fresh_notes": "new text with a bare acknowledgement is also how editing looks",
     "create_and_delete": "each deletion names a new thing, as in a batch",

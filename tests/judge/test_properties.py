@@ -145,3 +145,15 @@ def test_a_repeat_threshold_is_the_number_of_identical_calls_that_halt(threshold
     for _ in range(25):
         s("tool", {"id": 7}, *answer)
     assert judge(s.steps, repeat_threshold=threshold).halt_after == threshold
+
+
+@quick
+@given(seeds, st.sampled_from([0.1, 0.5, 2]), st.sampled_from([1.5, 2, 3]), st.sampled_from([0, 0.5, 1]))
+def test_backing_off_is_never_halted_and_mere_jitter_is(seed, first, factor, least):
+    backing_off, jittering = Script(seed), Script(seed)
+    for n in range(20):
+        pause = min(first * factor**n, 60) * backing_off.uniform(least, 1)
+        backing_off("get", {}, "Service Unavailable", 503, wait=0.2 + pause)
+        jittering("get", {}, "Service Unavailable", 503)
+    assert judge(backing_off.steps).halt_after is None
+    assert judge(jittering.steps).halt_after <= 13

@@ -64,6 +64,7 @@ TEMPORARY = pattern(r"""
     |(?:service|server|backend|upstream|source|currently)(?: is)? (?:unavailable|busy|down)|temporar(?:y|ily)
     |(?:^|\| )unavailable(?:$| \|)|overloaded|bad gateway|no healthy upstream|upstream connect error
     |(?:under|for) maintenance|try again later|too many connections|internal (?:server )?error|deadlock
+    |socket hang up|network is unreachable|eai again
 """)
 FORBIDDEN = pattern(r"""
     forbidden|(?:access|permission|request) denied|(?:not |un)authori[sz]ed|not permitted|not accessible

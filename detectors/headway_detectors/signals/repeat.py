@@ -1,7 +1,7 @@
 """The same call keeps getting the same answer."""
 
 from headway_detectors.signals.base import Level, Signal, Window, attempts_in, level_for, times
-from headway_detectors.steps import Grade
+from headway_detectors.steps import Grade, Step
 from headway_detectors.verdict import Reason
 
 
@@ -12,7 +12,7 @@ def detect_repeat(window: Window) -> Signal | None:
     repeats = [
         other
         for other in window.streak
-        if other.call == step.call and other.result == step.result and other.grade is not Grade.CHECK
+        if other.call == step.call and other.result == step.result and _counts(other)
     ]
     count = attempts_in(repeats)
     level = level_for(count, 1 / step.waste)
@@ -30,3 +30,8 @@ def detect_repeat(window: Window) -> Signal | None:
         "Calling it again will not change the answer. Use what you have, or do something else.",
         repeats,
     )
+
+
+def _counts(step: Step) -> bool:
+    """A recheck was reasonable, and so was a first call about a new subject."""
+    return step.grade is Grade.REPEAT or not step.weak

@@ -9,10 +9,11 @@ def detect_stall(window: Window) -> Signal | None:
     if window.step.grade not in FRUITLESS or (level := level_of_waste(window.stall, window.step)) is None:
         return None
     calls = window.step.number - window.stall[0].number + 1
+    idle = sum(step.grade is not Grade.PROGRESS for step in window.stall)
     return Signal(
         Reason.STALL,
         level,
-        f"{len(window.stall)} of the last {max(calls, len(window.stall))} calls brought nothing new.",
+        f"{idle} of the last {max(calls, len(window.stall))} calls brought nothing new.",
         "You have seen all of this already. Decide from what you have, or try a different approach.",
         window.stall,
     )
