@@ -9,16 +9,19 @@ from msgspec.structs import replace
 from headway_detectors.halts import Halt
 from headway_detectors.judge import judge_step
 from headway_detectors.limits import Terms
-from headway_detectors.observation import WIRE, Observation
+from headway_detectors.observation import WIRE, Intent, Observation
 from headway_detectors.run import Entry, Refusals, RunState
 from headway_detectors.states import Event, move
 from headway_detectors.steering import latest_verdict, status_under
+from headway_detectors.steps import Lane
 from headway_detectors.threads import Thread
-from headway_detectors.verdict import Decision, Reason, Scope, Verdict
+from headway_detectors.verdict import ALLOW, Decision, Reason, Scope, Verdict
 
 _MOST_LIFTS = 3
 _MOST_DEGENERATE = 3
 _LATEST_HALT = 10  # The call by which an exact loop is promised to be halted.
+_TRIES_FOR_PACE = 10
+_FAIR_PACE = 1.0  # Seconds between tries of one request, on average.
 _ON_CAUTION = "If you try it again and it fails the same way, the conversation will be halted."
 
 
@@ -28,6 +31,11 @@ class Moment(Enum):
     LIVE = auto()  # The agent has heard every verdict before this one.
     JOINED = auto()  # The latest step of a history that is read late, so the agent was never told.
     PAST = auto()  # The agent has gone on since.
+
+
+def is_stopped(state: RunState, lane: str) -> bool:
+    """Whether a loop's stop covers the conversation."""
+    return any(halt.stops_conversation(lane) for halt in state.halts)
 
 
 def judge_told_step(
@@ -49,13 +57,28 @@ def judge_told_step(
     return replace(entry, verdict=halt.verdict, halts=(*state.halts, halt))
 
 
-def judge_provider(state: RunState, observation: Observation, terms: Terms, lanes: Sequence[str]) -> Entry:
-    """Judge a provider's refusal of a key or its outage, which is no step. An answer ends both `lanes`."""
+def judge_provider_failure(state: RunState, observation: Observation, terms: Terms) -> Entry:
+    """Judge a provider's refusal of a key or its outage, which is no step."""
     limits = replace_settings(terms.limits, budgets=())
     entry = judge_step(state, observation, replace(terms, limits=limits), b"", state.steps)
-    if observation.classification.failed:
+    if not observation.classification.transient:
         return entry
-    return Entry(entry.at, entry.verdict, entry.lane, halts=entry.halts, dropped_lanes=lanes)
+    if not _is_hammering(state.lane(entry.lane), observation):
+        return replace(entry, verdict=ALLOW, halts=None)
+    if not entry.halts:
+        return entry
+    # Only the request that hammers is paused, not a sibling that backs off or a fallback to another model.
+    verdict = replace(entry.halts[-1].verdict, scope=Scope.CALLS)
+    halt = Halt(verdict, entry.lane, questions=(observation.intent.question,))
+    return replace(entry, verdict=verdict, halts=(*state.halts, halt))
+
+
+def note_provider_recovery(state: RunState, intent: Intent, lanes: Sequence[str], now: float) -> Entry:
+    """An answer ends the failures kept in `lanes`, and the halt of a key that this one has replaced."""
+    halts = tuple(halt for halt in state.halts if not halt.lets_try(intent))
+    if halts == state.halts:
+        return Entry(now, state.verdict, intent.lane, dropped_lanes=lanes)
+    return Entry(now, latest_verdict(halts), intent.lane, halts=halts, dropped_lanes=lanes)
 
 
 def judge_degenerate_answer(state: RunState, lane: str, count: int, terms: Terms, now: float) -> Entry:
@@ -67,35 +90,42 @@ def judge_degenerate_answer(state: RunState, lane: str, count: int, terms: Terms
         f"{which} turned into one phrase, repeated over and over.",
         advice="Do not go on with that text. Answer briefly, in other words.",
     )
-    if count < _MOST_DEGENERATE or any(halt.stops_conversation(lane) for halt in state.halts):
+    if count < _MOST_DEGENERATE or is_stopped(state, lane):
         return Entry(now, verdict, lane)
     halt = _conversation_halt(replace(verdict, decision=terms.limits.on_stuck), lane, terms, now)
     return Entry(now, halt.verdict, lane, halts=(*state.halts, halt))
 
 
-def hear_person(state: RunState, name: str, thread: Thread, now: float) -> Entry | None:
+def hear_person(state: RunState, name: str, thread: Thread, now: float, moment: Moment) -> Entry | None:
     """A new user message after a finished turn is progress, and lifts a loop's stop. None if it does not.
 
     It may come from a hook or another agent, so it lifts only a few times without progress.
     """
-    lane = state.lane(name)
+    lane, thread = state.lane(name), replace(thread, cautioned_at=0)
+    if moment is Moment.PAST:  # It is older than any halt, and than the calls on the wire.
+        return Entry(now, latest_verdict(state.halts), name, cleared_lanes=[name], thread=thread)
     halts = tuple(halt for halt in state.halts if not halt.stops_conversation(name))
+    heard = Entry(
+        now, latest_verdict(halts), name, cleared_lanes=[name, WIRE], progressed=True, thread=thread
+    )
     if halts == state.halts:
-        return Entry(now, latest_verdict(halts), name, cleared_lanes=[name], progressed=True, thread=thread)
+        return heard
     lifts = 0 if lane.success_attempt > thread.lifted_at else thread.lifts
     if lifts >= _MOST_LIFTS:
         return None
-    return Entry(
-        now,
-        latest_verdict(halts),
-        name,
-        cleared_lanes=[name, WIRE],
-        progressed=True,
+    return replace(
+        heard,
         status=status_under(move(state.status, Event.RESUME), halts),
         halts=halts,
         refusals=Refusals(),
-        thread=replace(thread, lifts=lifts + 1, lifted_at=lane.attempt, cautioned_at=0, degenerate=0),
+        thread=replace(thread, lifts=lifts + 1, lifted_at=lane.attempt, degenerate=0),
     )
+
+
+def _is_hammering(lane: Lane, observation: Observation) -> bool:
+    """SDKs retry in short bursts between an agent's own waits, so only the pace of many tries can tell."""
+    tries = lane.steps[-_TRIES_FOR_PACE:]
+    return bool(tries) and observation.intent.started - tries[0].ended < _FAIR_PACE * len(tries)
 
 
 def _conversation_halt(verdict: Verdict, lane: str, terms: Terms, now: float) -> Halt:

@@ -12,7 +12,7 @@ class Tip(Struct, frozen=True, array_like=True, gc=False):
     index: int = -1  # Where it stood in the history.
     dropped: int = 0  # Messages that have left the history before it.
     previous_key: bytes = b""
-    call_id: bytes = b""
+    call_ids: tuple[bytes, ...] = ()  # Of the latest turns, since some servers use ids again.
     is_unique: bool = False  # Its call id tells it from the same call in another conversation.
 
 
@@ -28,9 +28,10 @@ class Awaited(Struct, frozen=True, array_like=True, gc=False):
 class Chain(Struct, frozen=True, array_like=True, gc=False):
     """Where a conversation stands whose history the provider keeps."""
 
-    completion: bytes = b""  # What its next request will name as the one that it goes on from.
+    link: bytes = b""  # What its next request will name as that which it goes on from.
     request: bytes = b""  # The latest, to know it when it is sent again.
     awaited: tuple[Awaited, ...] = ()
+    reply: bytes = b""  # The id of the latest answer.
 
 
 class Note(Struct, frozen=True, array_like=True, gc=False):
@@ -40,6 +41,14 @@ class Note(Struct, frozen=True, array_like=True, gc=False):
     anchor: bytes  # Of the message that it follows.
     text: str
     is_wrap_up: bool = False
+
+
+class WrapUp(Struct, frozen=True, array_like=True, gc=False):
+    """The last turn that follows a stop."""
+
+    halt: Verdict = ALLOW
+    tries: int = 0
+    is_given: bool = False  # Or on its way.
 
 
 class Thread(Struct, frozen=True, array_like=True, gc=False):
@@ -54,6 +63,6 @@ class Thread(Struct, frozen=True, array_like=True, gc=False):
     lifts: int = 0  # Halts that a message has lifted with no progress since.
     lifted_at: int = 0  # The lane's attempt at the latest of them.
     cautioned_at: int = 0  # The attempt at which the model was told to leave a tool alone.
-    wrap_ups: int = 0  # Tries at the last turn, under the present halt.
-    wrapped_up: bool = False
+    wrap_up: WrapUp = WrapUp()
     degenerate: int = 0  # Answers in a row that were.
+    rerun: int = 0  # Tells its steps from those of an earlier conversation that began in the same way.

@@ -9,13 +9,15 @@ from headway_detectors.run import RunState
 from headway_detectors.threads import Note
 from headway_proxy.conversations.placing import Place
 from headway_proxy.protocols.llm.base import Role
-from headway_proxy.protocols.llm.history import History
+from headway_proxy.protocols.llm.history import History, abridged
 
 _MOST_NOTES = 128  # Past this none is added, since dropping an old one would change the cached prefix.
 
 
 def carried_notes(state: RunState, place: Place, history: History, prints: Fingerprinter) -> tuple[Note, ...]:
     """The earlier notes whose messages are still in the history, at the indexes that those now have."""
+    if history.is_chained and place.turns:
+        return ()  # The provider has kept them, with the rest of the history.
     if place.is_known:
         earlier: Sequence[Note] = state.notes.get(place.lane, ())
     else:  # It may be a fork of a conversation that had notes.
@@ -43,7 +45,9 @@ def with_note(
 
 def without_unanswered_wrap_up(notes: tuple[Note, ...], history: History) -> tuple[Note, ...]:
     """A resumed run may send the stopped request again, and its model must not hear that tools are off."""
-    return tuple(note for note in notes if not (note.is_wrap_up and note.index == history.last_user_index))
+    latest = history.turn(0)
+    last_reply = latest.index if latest else -1
+    return tuple(note for note in notes if not (note.is_wrap_up and note.index > last_reply))
 
 
 def texts_by_index(notes: Sequence[Note]) -> dict[int, str]:
@@ -58,4 +62,5 @@ def _anchor(history: History, index: int, prints: Fingerprinter) -> bytes:
     if message.role is not Role.USER:
         return b""
     # By id where there is one, because clients clear the text of old results.
-    return prints.of("\0".join(result.id or result.text for result in message.results) or message.text)
+    results = "\0".join(result.id or abridged(result.text) for result in message.results)
+    return prints.of(results or abridged(message.text))

@@ -11,63 +11,82 @@ from msgspec.structs import replace
 
 from headway_detectors.fingerprints import Fingerprinter
 from headway_detectors.run import RunState
-from headway_detectors.threads import Thread, Tip
+from headway_detectors.threads import Awaited, Thread, Tip
 from headway_proxy.conversations.speech import heard_print
 from headway_proxy.protocols.llm.base import Message
-from headway_proxy.protocols.llm.history import History, Turn, identity_of
+from headway_proxy.protocols.llm.history import History, Turn, abridged, identity_of
 
 _RANDOM_ID = 12  # Characters. A shorter call id may be a counter, or the same in every turn.
-_OPENING_ENDS = 4096  # Characters from each end that stand for a long opening.
+_RECENT_IDS = 8
 
 
 class NewTurn(Struct, frozen=True):
     turn: Turn
     tip: Tip
-    name: str  # The same whenever this turn of this history is read, in any lane.
+    name: str  # The same whenever this turn is read, in any lane, so that it is judged once.
     # By call id: the fingerprints of calls whose arguments only another proxy saw.
-    known_calls: Mapping[str, tuple[bytes, bytes]] = {}
+    known_calls: Mapping[str, Awaited] = {}
+    has_reply: bool = True  # Not if only another proxy saw what the model wrote.
 
 
 class Place(Struct, frozen=True):
     lane: str
     thread: Thread
+    request: bytes = b""  # Equal for a request and its retries.
     turns: Sequence[NewTurn] = ()  # Oldest first.
     is_known: bool = False
+    is_opening: bool = False  # The model has not spoken yet. All requests with one opening share a lane.
     shift: int = 0  # How far the history has moved towards its start since the last request.
 
+    @property
+    def pace_lane(self) -> str:
+        """Where the provider's failures of this request are kept. Each request backs off alone."""
+        return f"pace {self.request.hex()}"
 
-def opening_text(history: History) -> str:
-    text = history.opening.text
-    return (
-        text
-        if len(text) <= 2 * _OPENING_ENDS
-        else f"{text[:_OPENING_ENDS]}{len(text)}{text[-_OPENING_ENDS:]}"
-    )
+
+UNREAD = Place("unread", Thread(), is_opening=True)
+
+
+def conversation_key(history: History, first_reply: Message) -> str:
+    """The first reply holds call ids, so two runs of one prompt stay apart."""
+    return f"{abridged(history.opening.text)}\0{abridged(identity_of(first_reply))}"
 
 
 def first_lane(state: RunState, opening: bytes, reply: Message, prints: Fingerprinter) -> str:
-    """A name for the conversation that has this reply as its latest."""
-    name = prints.of(f"{opening.hex()}\0{identity_of(reply)}").hex()
+    """A name for a new conversation that has this reply as its latest."""
+    name = _plain_name(opening, reply, prints)
     taken = state.threads.get(name)
     return name if taken is None or not taken.tip.key else f"{name}-{state.told_steps}"
 
 
 def place_in(state: RunState, history: History, prints: Fingerprinter) -> Place:
-    opening, latest = prints.of(opening_text(history)), history.turn(0)
+    opening, latest = prints.of(abridged(history.opening.text)), history.turn(0)
     if latest is None:
-        return Place("", Thread(opening, heard=(heard_print(history.opening.text, prints),)))
+        lane = f"opening-{opening.hex()}"
+        thread = state.threads.get(lane) or _blank(history, opening, prints)
+        return Place(lane, thread, opening, is_known=lane in state.threads, is_opening=True)
     keys = _Keys(history, prints)
+    request = prints.of(f"{opening.hex()} {keys.at(0).hex()} {latest.index} {abridged(latest.heard.text)}")
     if found := _grown_from(state, keys, opening) or _moved_from(state, keys):
         lane, age, index = found
         thread = state.threads[lane]
         shift = thread.tip.index - index
         tip = replace(thread.tip, index=index, dropped=thread.tip.dropped + shift)
         thread = replace(thread, opening=opening, tip=tip)
-        return Place(lane, thread, _new_turns(keys, age, thread), is_known=True, shift=shift)
-    lane = first_lane(state, opening, latest.said, prints)
-    blank = Thread(opening, heard=(heard_print(history.opening.text, prints),))
-    thread = state.threads.get(lane, blank)
-    return Place(lane, thread, _new_turns(keys, sum(1 for _ in history.turns()), thread))
+        return Place(lane, thread, request, _new_turns(keys, age, thread), is_known=True, shift=shift)
+    lane, count = first_lane(state, opening, latest.said, prints), sum(1 for _ in history.turns())
+    thread = state.threads.get(lane) or _blank(history, opening, prints)
+    if count == 1 and lane != _plain_name(opening, latest.said, prints):
+        thread = replace(thread, rerun=state.told_steps)
+    return Place(lane, thread, request, _new_turns(keys, count, thread))
+
+
+def _plain_name(opening: bytes, reply: Message, prints: Fingerprinter) -> str:
+    return prints.of(f"{opening.hex()}\0{identity_of(reply)}").hex()
+
+
+def _blank(history: History, opening: bytes, prints: Fingerprinter) -> Thread:
+    return Thread(opening, heard=(heard_print(history.opening.text, prints),))
 
 
 class _Keys:
@@ -75,37 +94,38 @@ class _Keys:
         self.history, self.prints = history, prints
         self._by_age: dict[int, bytes] = {}
 
-    def at(self, age: int) -> bytes | None:
+    def at(self, age: int) -> bytes:
+        """Empty beyond the start of the history."""
         if age not in self._by_age and (turn := self.history.turn(age)):
             self._by_age[age] = self.prints.of(identity_of(turn.said))
-        return self._by_age.get(age)
+        return self._by_age.get(age, b"")
 
 
 def _grown_from(state: RunState, keys: _Keys, opening: bytes) -> tuple[str, int, int] | None:
     """The lane whose latest turn is still where it was, with that turn's age and index."""
-    tips = {
-        (thread.tip.index, thread.tip.key): lane
-        for lane, thread in state.threads.items()
-        if thread.opening == opening and thread.tip.key
-    }
-    earliest = min(tips)[0] if tips else None
+    lanes: dict[int, list[tuple[str, Tip]]] = {}
+    for lane, thread in reversed(state.threads.items()):
+        if thread.opening == opening and thread.tip.key:
+            lanes.setdefault(thread.tip.index, []).append((lane, thread.tip))
+    earliest = min(lanes, default=len(keys.history.prompt))
     for age, turn in enumerate(keys.history.turns()):
-        if earliest is None or turn.index < earliest:
+        if turn.index < earliest:
             break
-        if lane := tips.get((turn.index, keys.at(age) or b"")):
-            return lane, age, turn.index
+        for lane, tip in lanes.get(turn.index, ()):
+            if tip.key == keys.at(age) and (tip.is_unique or keys.at(age + 1) in (b"", tip.previous_key)):
+                return lane, age, turn.index
     return None
 
 
 def _moved_from(state: RunState, keys: _Keys) -> tuple[str, int, int] | None:
     """The same after the history was trimmed or summarised. Two agents may well make the same one call."""
-    lanes: dict[bytes | None, list[str]] = {}
-    for lane, thread in state.threads.items():
-        lanes.setdefault(thread.tip.key, []).append(lane)
+    lanes: dict[bytes, list[tuple[str, Tip]]] = {}
+    for lane, thread in reversed(state.threads.items()):
+        lanes.setdefault(thread.tip.key, []).append((lane, thread.tip))
     for age, turn in enumerate(keys.history.turns() if lanes else ()):
-        for lane in reversed(lanes.get(keys.at(age), ())):
-            tip = state.threads[lane].tip
-            if tip.is_unique or tip.previous_key == keys.at(age + 1):
+        for lane, tip in lanes.get(keys.at(age), ()):
+            previous = keys.at(age + 1)
+            if tip.is_unique or (previous == tip.previous_key if previous else age > 0):
                 return lane, age, turn.index
     return None
 
@@ -115,11 +135,14 @@ def _new_turns(keys: _Keys, count: int, thread: Thread) -> list[NewTurn]:
     for age in reversed(range(count)):
         turn, key = keys.history.turn(age), keys.at(age)
         assert turn
-        assert key
-        stated_id = turn.said.calls[0].id if turn.said.calls else ""
-        call_id = keys.prints.of(stated_id) if stated_id else b""
-        varies = bool(call_id and tip.call_id) and call_id != tip.call_id
-        is_unique = varies or (len(stated_id) >= _RANDOM_ID and not tip.call_id)
-        tip = Tip(key, turn.index, tip.dropped, tip.key, call_id, is_unique)
-        turns.append(NewTurn(turn, tip, f"{thread.opening.hex()} {key.hex()} {turn.index + tip.dropped}"))
+        call = next(iter(turn.said.calls), None)
+        call_id = keys.prints.of(call.id) if call and call.id else b""
+        is_fresh = bool(call_id) and call_id not in tip.call_ids
+        is_random = is_fresh and call is not None and len(call.id) >= _RANDOM_ID and call.name not in call.id
+        is_unique = is_random or (is_fresh and bool(tip.call_ids))
+        call_ids = (*tip.call_ids[1 - _RECENT_IDS :], call_id) if call_id else tip.call_ids
+        tip = Tip(key, turn.index, tip.dropped, tip.key, call_ids, is_unique)
+        # A random id names its turn wherever it stands. Any other turn is named by where it first stood.
+        position = "" if is_random else f"{thread.opening.hex()} {thread.rerun} {turn.index + tip.dropped}"
+        turns.append(NewTurn(turn, tip, f"{key.hex()} {position}"))
     return turns

@@ -9,8 +9,7 @@ from headway_detectors.masking import mask_text
 
 REPLY_TOOL = "reply"
 
-_LONG_PROSE = 300  # Characters.
-_ENOUGH_TO_TELL = 2000
+_ENOUGH_TO_TELL = 2000  # Characters.
 _ACTION = re.compile(r"^[ \t*]*+(?:```|Action\b|<(?!think|thought|reason)[a-z][\w-]*+[ =>])", re.MULTILINE)
 # What harnesses wrap their own additions in, such as <system-reminder> or <environment_context>.
 _INSERTION = re.compile(r"\s*+<([a-z]++[_-][\w-]++)>")
@@ -26,10 +25,6 @@ def action_in(said: str) -> object | None:
             pass
     start = _ACTION.search(said)
     return said[start.start() :].strip() if start else None
-
-
-def is_long_prose(said: str) -> bool:
-    return len(said) >= _LONG_PROSE and action_in(said) is None
 
 
 def heard_print(heard: str, prints: Fingerprinter) -> bytes:

@@ -55,7 +55,7 @@ def nested(data, depth):
 def test_requests(dialect, changes, depth):
     with suppress(UnreadableError):
         prompt = dialect.read_prompt(PATH, nested(dumps(changed(CONVERSATIONS[dialect], changes)), depth))
-        texts = [prompt.instructions, prompt.model, *(prompt.message(n).text for n in range(len(prompt)))]
+        texts = [prompt.model, *(prompt.message(n).text for n in range(len(prompt)))]
         assert "\ud83d" not in "".join(texts)
         after = prompt.rewritten(Edits(dict.fromkeys(range(5), "note"), wrap_up=True, ask_usage=True))
         assert len(dialect.read_prompt(PATH, after)) >= len(prompt)

@@ -83,7 +83,6 @@ def test_a_conversation_reads_the_same_in_every_api(dialect):
         Message(Role.USER, "Sure?"),
     ]
     assert (prompt.model, prompt.has_tools, prompt.needs_structure) == ("m", True, False)
-    assert prompt.instructions == ("" if dialect is CHAT else "Be brief.")
 
 
 @pytest.mark.parametrize(

@@ -91,9 +91,6 @@ class Prompt(Interface):
     def model(self) -> str: ...
 
     @property
-    def has_tools(self) -> bool: ...
-
-    @property
     def needs_structure(self) -> bool:
         """Plain text would not do: it sets a schema or JSON mode, or requires a call."""
 
@@ -110,8 +107,8 @@ class Prompt(Interface):
         """The completion, or the stored conversation, whose history the provider puts before this one."""
 
     @property
-    def instructions(self) -> str:
-        """The system prompt, where it is not a message."""
+    def conversation(self) -> str | None:
+        """Set if what it continues is a stored conversation, whose name stays the same."""
 
     def __len__(self) -> int: ...
 

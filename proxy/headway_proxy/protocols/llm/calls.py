@@ -12,6 +12,7 @@ from headway_proxy.protocols.base import Unjudged
 from headway_proxy.protocols.encodings import decoded
 from headway_proxy.protocols.llm.base import Dialect, Edits, UnreadableError
 from headway_proxy.protocols.llm.dialects import DIALECTS, is_side_call
+from headway_proxy.protocols.llm.dialects.streams import is_event_stream
 from headway_proxy.protocols.llm.history import History
 
 _SIGNATURE_HEADERS = (
@@ -28,6 +29,7 @@ _COMMON_ENDINGS = ("/messages", "/responses")
 _CLIENT_HEADERS = ("anthropic-version", "x-stainless-lang")
 _NOT_IN_A_NAME = re.compile(r"[^\w.:/@-]", re.ASCII)
 _LONGEST_NAME = 64
+_LARGE = 64 * 1024
 
 
 def readable_name(name: str) -> str:
@@ -40,11 +42,12 @@ class ModelCall(Struct, frozen=True):
 
     request: Request
     dialect: Dialect
-    history: History | Unjudged  # Or why it could not be read.
+    history: History | None
+    unjudged: Unjudged | None = None  # Why there is no history.
 
     @property
     def model(self) -> str:
-        return self.history.prompt.model if isinstance(self.history, History) else ""
+        return self.history.prompt.model if self.history else ""
 
     @property
     def tool(self) -> str:
@@ -58,8 +61,7 @@ class ModelCall(Struct, frozen=True):
     @property
     def stored_conversation(self) -> str | None:
         """The provider's name for the conversation, if each request gives that and no answer's id."""
-        continues = self.history.prompt.continues if isinstance(self.history, History) else None
-        return continues if continues and continues.startswith("conv") else None
+        return self.history.prompt.conversation if self.history else None
 
     @property
     def is_signed(self) -> bool:
@@ -67,8 +69,16 @@ class ModelCall(Struct, frozen=True):
         scheme = headers.get("Authorization", "").lower()
         return scheme.startswith(_SIGNING_SCHEMES) or any(name in headers for name in _SIGNATURE_HEADERS)
 
+    @property
+    def is_large(self) -> bool:
+        return len(self.request.body.data) > _LARGE or "Content-Encoding" in self.request.headers
+
+    def is_streamed_as(self, content_type: str) -> bool:
+        """Gemini alone streams plain JSON, and only on a route of its own."""
+        return is_event_stream(content_type) or self.request.path.endswith("streamGenerateContent")
+
     def edited(self, edits: Edits) -> Request:
-        if isinstance(self.history, Unjudged) or not (edits.notes or edits.wrap_up or edits.ask_usage):
+        if self.history is None or not (edits.notes or edits.wrap_up or edits.ask_usage):
             return self.request
         headers = CIMultiDict(self.request.headers)
         headers.popall("Content-Encoding", None)
@@ -89,8 +99,10 @@ class Llm:
             for dialect in DIALECTS:
                 if dialect.serves(path):
                     history = self._read_history(request, dialect)
-                    if isinstance(history, History) or declared or _is_surely_an_llm(request):
+                    if isinstance(history, History):
                         return ModelCall(request, dialect, history)
+                    if declared or _is_surely_an_llm(request):
+                        return ModelCall(request, dialect, None, history)
         elif "Upgrade" in request.headers and path.endswith("/responses" if declared else "/v1/responses"):
             return _declined_upgrade()
         return Unjudged.NOT_A_CALL if declared or is_side_call(request.method, path) else None

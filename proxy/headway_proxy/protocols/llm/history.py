@@ -1,6 +1,7 @@
 """A conversation's history as turns, read from its end and only as far back as is asked."""
 
 import json
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
@@ -11,6 +12,7 @@ from headway_proxy.protocols.llm.base import Message, Prompt, Role, ToolCall, To
 _MOST_TURNS = 100
 _LONGEST_OPENING = 16  # Messages.
 _LONGEST_REPLY = 256
+_TELLING_ENDS = 4096  # Characters.
 _SILENCE = Message(Role.SYSTEM)
 
 
@@ -45,6 +47,14 @@ def identity_of(said: Message) -> str:
     return json.dumps([(call.id, call.name, call.arguments) for call in said.calls], sort_keys=True)
 
 
+def abridged(text: str) -> str:
+    """A short text that differs wherever this one does."""
+    if len(text) <= 2 * _TELLING_ENDS:
+        return text
+    checksum = zlib.crc32(text.encode("utf-8", "surrogatepass"))
+    return f"{text[:_TELLING_ENDS]}{len(text)} {checksum}{text[-_TELLING_ENDS:]}"
+
+
 class History:
     def __init__(self, prompt: Prompt) -> None:
         self.prompt = prompt
@@ -72,6 +82,15 @@ class History:
         while turn := self.turn(age):
             yield turn
             age += 1
+
+    @property
+    def is_chained(self) -> bool:
+        """Whether the provider keeps all that came before, so that even the latest reply is not here."""
+        return bool(self.prompt.continues) and self.turn(0) is None
+
+    def all_heard(self) -> Message:
+        """Everything that a chained request brings."""
+        return self._merged(Role.USER, range(len(self.prompt)))
 
     @cached_property
     def last_user_index(self) -> int | None:

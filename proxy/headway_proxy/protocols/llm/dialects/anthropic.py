@@ -34,14 +34,11 @@ from headway_proxy.protocols.llm.dialects.values import (
 
 _VERTEX = re.compile(r"/publishers/anthropic/models/(?!count-tokens:)([^/:]+):(?:streamRaw|raw)Predict$")
 _ROLES = {"user": Role.USER, "assistant": Role.MODEL, "system": Role.SYSTEM}
-# Claude Code opens its system prompt with a block that changes from request to request.
-_BILLING_BLOCK = "x-anthropic-billing-header:"
 
 
 class _Request(Struct):
     messages: list[Raw]
     model: str | None = None
-    system: Raw = NULL
     tools: list[Raw] | None = None
     mcp_servers: list[Raw] | None = None
     tool_choice: object = None
@@ -71,11 +68,6 @@ class AnthropicPrompt(LazyPrompt):
             or decoded(request.output_format)
         )
         self.session = _session(as_text(as_object(decoded(request.metadata)).get("user_id")))
-
-    @property
-    def instructions(self) -> str:
-        texts = (as_text(block.get("text")) for block in blocks_of(decoded(self._request.system)))
-        return "\n".join(text for text in texts if not text.startswith(_BILLING_BLOCK))
 
     def _read(self, item: Object) -> Message:
         role = _ROLES.get(as_text(item.get("role")))

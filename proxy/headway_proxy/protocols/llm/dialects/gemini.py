@@ -47,10 +47,8 @@ class _Request(Struct, rename="camel"):
     tools: Raw = NULL
     tool_config: Raw = NULL
     generation_config: Raw = NULL
-    system_instruction: Raw = NULL
     snake_tool_config: Raw = field(default=NULL, name="tool_config")
     snake_generation_config: Raw = field(default=NULL, name="generation_config")
-    snake_system_instruction: Raw = field(default=NULL, name="system_instruction")
 
 
 _decode_request = msgspec.json.Decoder(_Request).decode
@@ -83,11 +81,6 @@ class GeminiPrompt(LazyPrompt):
             or member(generation, "responseMimeType") not in (None, "text/plain")
             or any(member(generation, name) for name in ("responseSchema", "responseJsonSchema"))
         )
-
-    @property
-    def instructions(self) -> str:
-        content = _either(self._request.system_instruction, self._request.snake_system_instruction)
-        return read_parts(Role.SYSTEM, repeated(content.get("parts"))).text
 
     def _read(self, item: Object) -> Message:
         return read_parts(_ROLES.get(as_text(item.get("role")), Role.USER), repeated(item.get("parts")))

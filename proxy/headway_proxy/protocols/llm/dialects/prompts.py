@@ -31,15 +31,12 @@ class LazyPrompt(ABC):
     hides_usage = False
     session: str | None = None
     continues: str | None = None
+    conversation: str | None = None
 
     def __init__(self, body: bytes, history: list[Raw]) -> None:
         require_unmasked(body)
         self._body = body
         self._history = history
-
-    @property
-    def instructions(self) -> str:
-        return ""
 
     def __len__(self) -> int:
         return len(self._history)

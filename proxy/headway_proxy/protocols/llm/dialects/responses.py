@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 from headway_proxy.protocols.base import StreamReader
 from headway_proxy.protocols.llm.base import Completion, Edits, Message, Prompt, UnreadableError
 from headway_proxy.protocols.llm.dialects.answers import opened, whole_completion
-from headway_proxy.protocols.llm.dialects.openai_parts import content_text, requires_call, requires_json
+from headway_proxy.protocols.llm.dialects.openai_parts import requires_call, requires_json
 from headway_proxy.protocols.llm.dialects.prompts import NULL, LazyPrompt, with_openai_note
 from headway_proxy.protocols.llm.dialects.responses_items import (
     MESSAGE_ID,
@@ -38,7 +38,6 @@ from headway_proxy.protocols.llm.dialects.values import (
 class _Request(Struct):
     model: str | None = None
     input: list[Raw] | None = None
-    instructions: Raw = NULL
     previous_response_id: str | None = None
     conversation: object = None
     prompt: Raw = NULL
@@ -75,7 +74,8 @@ class ResponsesPrompt(LazyPrompt):
         self._request = request
         super().__init__(body, history)
         conversation = as_text(request.conversation) or as_text(as_object(request.conversation).get("id"))
-        self.continues = request.previous_response_id or conversation or None
+        self.conversation = None if request.previous_response_id else conversation or None
+        self.continues = request.previous_response_id or self.conversation
         is_stored = as_text(as_object(decoded(request.prompt)).get("id")).startswith("pmpt_")
         has_items = bool(history) and not members(history[-1]).keys().isdisjoint(("role", "type", "id"))
         if not (is_stored or request.previous_response_id or (request.model and (has_items or conversation))):
@@ -85,10 +85,6 @@ class ResponsesPrompt(LazyPrompt):
         self.needs_structure = requires_call(request.tool_choice) or requires_json(
             as_object(decoded(request.text)).get("format")
         )
-
-    @property
-    def instructions(self) -> str:
-        return content_text(decoded(self._request.instructions))
 
     def _read(self, item: Object) -> Message:
         return read_item(item)

@@ -1,0 +1,72 @@
+"""Record a model's answer: its spend, and what its conversation's next request will need."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from headway_detectors.admission import spend_verdict, with_budget_halt
+from headway_detectors.conversation import judge_degenerate_answer
+from headway_detectors.policy import gravest
+from headway_detectors.run import Entry, RunState
+from headway_detectors.spend import Spend
+from headway_detectors.steering import status_under
+from headway_detectors.threads import Awaited, Chain, Thread
+from headway_detectors.verdict import Verdict
+from headway_proxy.conversations.asking import Asking
+from headway_proxy.conversations.placing import first_lane
+from headway_proxy.conversations.steps import MOST_CALLS, observer_of
+from headway_proxy.protocols.llm.base import Completion, Ending
+
+
+class Answered(Struct, frozen=True):
+    asking: Asking
+    answer: Completion | None  # None if the provider gave none.
+    spent: Spend
+    verdict: Verdict  # At admission.
+    is_wrap_up: bool
+    at: float
+
+
+def entry_for_answer(state: RunState, answered: Answered) -> Entry:
+    asking, answer, lane = answered.asking, answered.answer, answered.asking.place.lane
+    thread = state.threads.get(lane, asking.place.thread)
+    if answer and asking.place.is_opening and not answered.is_wrap_up:
+        lane = first_lane(state, thread.opening, answer.message, asking.run.prints)
+        thread = state.threads.get(lane) or Thread(thread.opening, heard=thread.heard)
+    entry, terms = Entry(answered.at, answered.verdict, lane), asking.terms(state)
+    if answer is None:
+        if answered.is_wrap_up:
+            thread = replace(thread, wrap_up=replace(thread.wrap_up, is_given=False))
+    elif answer.ending is Ending.DEGENERATE and not terms.exempt:
+        entry = judge_degenerate_answer(state, lane, thread.degenerate + 1, terms, answered.at)
+        thread = replace(thread, answered=True, degenerate=thread.degenerate + 1, advice=entry.verdict)
+    else:
+        thread = replace(thread, answered=True, degenerate=0)
+    if answer and answer.id:
+        thread = replace(thread, chain=_chained(thread.chain, asking, answer))
+    # Most openings are all there is to their conversations, and must not crowd out those that go on.
+    is_followed = lane in state.threads or thread.chain.awaited or thread.degenerate
+    return _with_spend(state, replace(entry, thread=thread if is_followed else None), answered)
+
+
+def _chained(chain: Chain, asking: Asking, answer: Completion) -> Chain:
+    prints, stored = asking.run.prints, asking.call.stored_conversation
+    awaited = []
+    for call in answer.message.calls[:MOST_CALLS]:
+        intent = observer_of(call, asking, asking.at)[0].intent
+        awaited.append(Awaited(prints.of(call.id), intent.tool, intent.call, intent.question))
+    # A stored conversation has taken the request in, so the same one again would be a new turn.
+    request = b"" if stored else chain.request
+    return Chain(prints.of(stored or answer.id), request, tuple(awaited), prints.of(answer.id))
+
+
+def _with_spend(state: RunState, entry: Entry, answered: Answered) -> Entry:
+    asking, upstream = answered.asking, answered.asking.upstream
+    entry = replace(entry, spend={upstream: answered.spent})
+    after = {**state.spend, upstream: state.spend.get(upstream, Spend()) + answered.spent}
+    spending = spend_verdict(after, upstream, asking.terms(state))
+    if not spending.halts:
+        # Of two warnings the later has the newer figures.
+        return replace(entry, verdict=gravest((spending, entry.verdict)))
+    halts = state.halts if entry.halts is None else entry.halts
+    halts = with_budget_halt(halts, spending, asking.observer(entry.lane).intent)
+    return replace(entry, verdict=spending, halts=halts, status=status_under(state.status, halts))

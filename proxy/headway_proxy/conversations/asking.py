@@ -1,0 +1,56 @@
+"""A request to a model, with the run and the conversation that it belongs to."""
+
+from msgspec import Struct
+
+from headway_detectors.calls import Call
+from headway_detectors.limits import Terms
+from headway_detectors.observation import Observer
+from headway_detectors.run import RunState
+from headway_proxy.config import CallPolicy, Mode
+from headway_proxy.context import RunContext
+from headway_proxy.conversations.placing import Place
+from headway_proxy.protocols.credentials import find_credential
+from headway_proxy.protocols.llm.calls import ModelCall
+from headway_proxy.run_ids import Origin
+
+
+class Asking(Struct, frozen=True):
+    call: ModelCall
+    run: RunContext
+    policy: CallPolicy
+    place: Place
+    conversation: str | None  # What its run's id would be inferred from.
+    at: float
+    is_retry: bool = False  # It was sent before, and got no answer.
+
+    @property
+    def upstream(self) -> str:
+        return self.call.request.upstream
+
+    @property
+    def is_nameless(self) -> bool:
+        """An opening request with no id belongs to no run until its answer names one."""
+        return self.run.origin is Origin.CALLER
+
+    @property
+    def is_enforced(self) -> bool:
+        return self.policy.mode is Mode.ENFORCE
+
+    @property
+    def may_edit(self) -> bool:
+        return self.is_enforced and not self.call.is_signed
+
+    def terms(self, state: RunState) -> Terms:
+        return terms_in(state, self.run, self.policy)
+
+    def as_call(self) -> Call:
+        """The request itself, as the provider's failures are judged and as a halt refuses it."""
+        credential = find_credential(self.call.request)
+        return Call(self.call.tool, self.place.request.hex(), self.upstream, credential)
+
+    def observer(self, lane: str) -> Observer:
+        return Observer(self.as_call(), self.run.prints, self.at, lane=lane)
+
+
+def terms_in(state: RunState, run: RunContext, policy: CallPolicy) -> Terms:
+    return state.oversight.grant.applied_to(run.terms(policy))

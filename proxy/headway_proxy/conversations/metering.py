@@ -1,0 +1,34 @@
+"""What one request to a model has used."""
+
+import asyncio
+
+from headway_detectors.spend import Spend
+from headway_proxy.config import Config
+from headway_proxy.protocols.llm.base import Completion, Ending
+from headway_proxy.protocols.llm.calls import ModelCall, readable_name
+from headway_proxy.protocols.llm.pricing import Pricing
+
+
+class Meter:
+    def __init__(self, config: Config) -> None:
+        self._upstreams, self._pricing = config.upstreams, Pricing(config.prices)
+        self._is_loaded = False
+
+    async def prepare(self) -> None:
+        """The bundled prices are slow to read, so a proxy that sees no LLM traffic never reads them."""
+        if not self._is_loaded:
+            await asyncio.to_thread(self._pricing.load)
+            self._is_loaded = True
+
+    def spend(self, call: ModelCall, completion: Completion | None, *, was_accepted: bool) -> Spend:
+        """`was_accepted`: the provider answered with a 2xx status, so it probably charged something."""
+        if completion is None or completion.usage is None:
+            has_failed = completion is not None and completion.ending is Ending.FAILED
+            return Spend(1, unmetered=int(was_accepted and not has_failed))
+        usage, url = completion.usage, self._upstreams[call.request.upstream].url
+        names = [name for name in (completion.model, call.model) if name]
+        for name in names:
+            if (cost := self._pricing.cost(name, usage, url)) is not None:
+                return Spend(1, usage.input_tokens, usage.output_tokens, cost)
+        unpriced = readable_name(names[0]) if names else "a model with no name"
+        return Spend(1, usage.input_tokens, usage.output_tokens, unpriced=(unpriced,))

@@ -1,0 +1,116 @@
+"""The steps that one turn tells of, and how each is observed."""
+
+import asyncio
+import zlib
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from headway_detectors.calls import Call, Result
+from headway_detectors.observation import Observation, Observer
+from headway_detectors.outcomes import Cause
+from headway_detectors.steps import Lane
+from headway_detectors.threads import Awaited
+from headway_proxy.advice import doubt_about
+from headway_proxy.config import CallPolicy
+from headway_proxy.context import RunContext
+from headway_proxy.conversations.asking import Asking
+from headway_proxy.conversations.idle_talk import is_at_a_standstill, is_only_courtesy
+from headway_proxy.conversations.placing import NewTurn
+from headway_proxy.conversations.speech import REPLY_TOOL, action_in
+from headway_proxy.protocols.llm.base import ToolCall, ToolResult
+from headway_proxy.protocols.llm.calls import readable_name
+from headway_proxy.wire import READ_IN_PLACE
+
+MOST_CALLS = 256  # Of one turn.
+_LONG_PROSE = 300  # Characters.
+_JUST_BEFORE = 0.001  # Seconds. So that the calls of one turn count as one attempt.
+
+
+class ToldStep(Struct, frozen=True):
+    name: str  # Tells it from every other step of the run.
+    call: ToolCall
+    result: ToolResult
+    is_first: bool  # Of its turn.
+    known: Awaited | None = None
+    is_reply: bool = False
+    is_progress: bool | None = None  # Where the form of a reply decides it.
+
+
+class SeenStep(Struct, frozen=True):
+    observation: Observation
+    policy: CallPolicy
+    doubt: str  # Why the model should not take the result as evidence.
+
+
+def calls_in(new: NewTurn) -> list[ToldStep]:
+    return [
+        ToldStep(f"{new.name} {position}", call, result, not position, new.known_calls.get(call.id))
+        for position, (call, result) in enumerate(new.turn.exchanges()[:MOST_CALLS])
+    ]
+
+
+def reply_in(new: NewTurn, *, is_nudged: bool) -> ToldStep:
+    """A finished turn as a step: what the model said is the call, and the next message its result.
+
+    `is_nudged`: no tool was just called, and that message has been sent before.
+    """
+    said, heard = new.turn.said.text, new.turn.heard.text
+    action, is_progress = action_in(said), None
+    if action is None:
+        if (is_nudged and is_at_a_standstill(said)) or (is_only_courtesy(said) and is_only_courtesy(heard)):
+            is_progress = False
+        elif len(said) >= _LONG_PROSE:
+            is_progress = True  # The writing is the work, whatever is said to it.
+    call, is_first = ToolCall("", REPLY_TOOL, action or said), not new.turn.said.results
+    return ToldStep(
+        f"{new.name} reply", call, ToolResult("", heard), is_first, is_reply=True, is_progress=is_progress
+    )
+
+
+def observer_of(call: ToolCall, asking: Asking, started: float) -> tuple[Observer, CallPolicy]:
+    policy = asking.run.policy(asking.upstream, [call.name])
+    told = Call(policy.tool_name or readable_name(call.name) or "tool", call.arguments)
+    return Observer(told, asking.run.prints, started, lane=asking.place.lane, rules=policy.rules), policy
+
+
+async def observe(step: ToldStep, asking: Asking, lane: Lane, at: float, limit: int) -> SeenStep:
+    """`limit` is how much of the result is read."""
+    if len(step.result.text) > READ_IN_PLACE or _is_large(step.call, asking):
+        return await asyncio.to_thread(_observe, step, asking, lane, at, limit)
+    return _observe(step, asking, lane, at, limit)
+
+
+def _is_large(call: ToolCall, asking: Asking) -> bool:
+    return asking.call.is_large and len(str(call.arguments)) > READ_IN_PLACE
+
+
+def _observe(step: ToldStep, asking: Asking, lane: Lane, at: float, limit: int) -> SeenStep:
+    observer, policy = observer_of(step.call, asking, at if step.is_first else at - _JUST_BEFORE)
+    if step.known:
+        observer.intent = replace(observer.intent, call=step.known.call, question=step.known.question)
+    result = _bounded(step.result, limit)
+    if not (step.is_progress and observer.intent.call in lane.seen):
+        result = replace(result, progress_hint=step.is_progress)
+    if step.is_reply:
+        return SeenStep(_observe_reply(asking.run, observer, result, at), policy, "")
+    observation = asking.run.observe(observer, result, at)
+    subject = f"A result of {observer.intent.tool} above"
+    doubt = doubt_about(subject, observation.classification, policy.limits, flagged=result.is_error)
+    return SeenStep(observation, policy, doubt)
+
+
+def _observe_reply(run: RunContext, observer: Observer, result: Result, at: float) -> Observation:
+    observation = run.observe(observer, result, at)
+    if observation.classification.cause not in (Cause.CREDENTIAL, Cause.CREDIT):
+        return observation
+    # It may be a person who pastes an error to get help with it, so it gets the patience of any failure.
+    return replace(observation, classification=replace(observation.classification, cause=Cause.OTHER))
+
+
+def _bounded(result: ToolResult, limit: int) -> Result:
+    text = result.text
+    if len(text) <= limit:
+        return Result(text, is_error=result.is_error)
+    checksum = f"{len(text)}-{zlib.crc32(text.encode('utf-8', 'surrogatepass'))}"
+    return Result(text[:limit], is_error=result.is_error, unread_checksum=checksum)
