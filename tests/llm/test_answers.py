@@ -1,0 +1,170 @@
+"""The provider's own answers: how they are classified, what they cost, and how outages are met."""
+
+import random
+
+import pytest
+from aiohttp import ClientPayloadError, ClientSession
+
+from tests.harness import eventually
+from tests.llm.histories import MODEL, TASK, Said, body_of, news, path_of
+from tests.llm.provider import Say
+
+BABBLE = "I will look at it again. " * 1000
+DOWN = Say(status=503)
+DEAD_KEY = Say(status=401, error={"error": {"message": "Incorrect API key.", "code": "invalid_api_key"}})
+PRICES = {MODEL: {"input": 10, "output": 100, "cache_read": 1}}  # $0.00346 an answer.
+
+
+@pytest.mark.parametrize(
+    ("say", "outcome", "incomplete"),
+    [
+        (Say(), "success", None),
+        (Say(gzip=True), "success", None),
+        (Say(""), "empty", None),
+        (Say(stop="length"), "success", "truncated"),
+        (Say(stop="filter"), "rejected", None),
+        (Say(BABBLE), "runtime", None),
+        (DOWN, "upstream", None),
+    ],
+)
+async def test_a_whole_answer_is_classified(api, client, provider, say, outcome, incomplete):
+    provider.next = [say]
+    seen = await client.send(api, [TASK])
+    assert (seen["Outcome"], seen["Incomplete"]) == (outcome, incomplete)
+
+
+@pytest.mark.parametrize("mishap", ["error", "break"])
+async def test_a_stream_that_fails_after_its_200_is_an_outage(api, client, provider, mishap):
+    provider.next = [Say("Some words. " * 20, mishap=mishap)]
+    if mishap == "break":
+        with pytest.raises(ClientPayloadError):
+            await client.send(api, [TASK], streamed=True)
+    else:
+        assert (await client.send(api, [TASK], streamed=True)).body == provider.sent
+    state = await client.proxy.state()
+    assert ([step["outcome"] for step in state["window"]], state["steps"]) == (["upstream"], 0)
+
+
+async def test_a_client_that_leaves_mid_stream_is_counted_and_may_retry(api, each_client):
+    client, history = each_client, [TASK, news(1)]
+    client.provider.next = [Say("Some words. " * 20, mishap="hang")]
+    url = client.base() + path_of(api, streamed=True)
+    async with (
+        ClientSession() as session,
+        session.post(url, json=body_of(api, history, streamed=True)) as answer,
+    ):
+        assert await answer.content.readany()
+
+    async def is_counted():
+        return (await client.proxy.state())["calls"] == 1
+
+    await eventually(is_counted)
+    retry = await client.send(api, history, streamed=True, wait=0)
+    assert (retry.decision, retry["Step"]) == ("allow", "1")
+
+
+async def test_a_compressed_stream_passes_as_it_came_and_is_metered(api, client, provider):
+    provider.next = [Say(gzip=True)]
+    usage = {"stream_options": {"include_usage": True}} if api == "chat" else {}
+    assert (await client.send(api, [TASK], streamed=True, extra=usage)).body == provider.sent
+    assert (await client.proxy.state())["spend"]["tokens"] == 130
+
+
+async def test_a_compressed_stream_that_degenerates_is_cut(client, provider):
+    provider.next = [Say(BABBLE, gzip=True)]
+    with pytest.raises(ClientPayloadError):
+        await client.send("chat", [TASK], streamed=True)
+
+
+async def test_three_degenerate_answers_stop_the_conversation(api, client, provider):
+    provider.next = [Say(BABBLE)] * 3
+    seen = [await client.send(api, [TASK, turn], streamed=True) for turn in [news(1)] * 4]
+    assert seen[-1].halt == ("stop", "degenerate-output", "conversation")
+
+
+def sdk_pauses(between_tries, seed):
+    """Three tries as the OpenAI and Anthropic SDKs make them, and then the application's own wait."""
+    jitter = random.Random(seed)
+    for attempt in range(1000):
+        yield from (0.5 * jitter.uniform(0.75, 1), jitter.uniform(0.75, 1), between_tries(attempt))
+
+
+PATTERNS = {
+    "sdk, then a steady wait": lambda: sdk_pauses(lambda attempt: 20, 1),
+    "sdk, then a short wait": lambda: sdk_pauses(lambda attempt: 5, 2),
+    "sdk, then a doubling wait": lambda: sdk_pauses(lambda attempt: min(2**attempt, 60), 3),
+    "doubling to a cap": lambda: (min(0.5 * 2**attempt, 8) for attempt in range(1000)),
+    "full jitter": lambda: (random.Random(n).uniform(0, min(2**n, 60)) for n in range(1000)),
+}
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.parametrize("history", [[TASK], [TASK, news(1)]], ids=["opening", "later"])
+async def test_an_agent_that_backs_off_survives_a_ten_minute_outage(provider, pattern, history):
+    client, clock = await provider.start(limits={"max_steps": 3}), provider.rig.clock
+    ends = clock.now + 600
+    provider.model = lambda asked: DOWN if clock.now < ends else Say()
+    pauses = PATTERNS[pattern]()
+    while (seen := await client.send("chat", history, wait=next(pauses))).status != 200:
+        assert seen.status == 503
+    assert (seen.decision, seen["Modified"]) == ("allow", None)
+
+
+async def test_hammering_pauses_only_the_request_that_hammers(each_client):
+    client, history = each_client, [TASK, news(1)]
+    client.provider.model = lambda asked: DOWN
+    seen = [await client.send("chat", history, wait=0.01) for _ in range(12)]
+    assert (seen[-1].status, seen[-1]["Reason"]) == (423, "transient-failure")
+    assert (await client.send("chat", ["A sibling.", news(2)], wait=0)).status == 503
+    assert (await client.send("chat", history, wait=0, extra={"model": "other"})).status == 503
+    client.provider.model = lambda asked: Say()
+    assert (await client.send("chat", history, wait=31)).decision == "allow"
+
+
+async def test_a_batch_that_meets_an_outage_is_not_hammering(client, provider):
+    provider.model = lambda asked: DOWN
+    examples = ["Good.", Said("positive")]
+    seen = [await client.send("chat", [*examples, f"Review {number}."], wait=0.01) for number in range(20)]
+    assert {one.status for one in seen} == {503}
+
+
+async def test_a_dead_key_is_stopped_and_a_new_one_may_try(each_client):
+    each_client.provider.next = [DEAD_KEY] * 2
+    seen = [await each_client.send("chat", [f"Task {number}."]) for number in range(3)]
+    assert [one.status for one in seen] == [401, 401, 400]
+    assert (await each_client.send("chat", [TASK], headers={"Authorization": "Bearer new"})).status == 200
+    assert (await each_client.proxy.state())["halts"] == []
+
+
+async def test_a_cost_budget_counts_cached_tokens_warns_and_stops(api, streamed, provider):
+    client = await provider.start(prices=PRICES, limits={"max_cost": 0.011})
+    seen = await client.play(api, [TASK, *map(news, range(9))], streamed=streamed)
+    seen = [*seen, await client.send(api, ["Another task."])]
+    assert "warn" in [one.decision for one in seen if one["Reason"] == "cost-budget"]
+    assert (seen[-1].status, seen[-1]["Cost"], seen[-1]["Tokens"]) == (400, "0.013840", "520")
+    assert len(provider.asked) == 4
+
+
+async def test_a_fleet_shares_one_budget(fleet):
+    clients = [await fleet[0].provider.start(limits={"max_tokens": 260}) for _ in range(2)]
+    seen = [await clients[number % 2].send("chat", [f"Task {number}."]) for number in range(3)]
+    assert [one.status for one in seen] == [200, 200, 400]
+
+
+async def test_a_model_is_priced_from_the_bundled_prices(client):
+    assert float((await client.send("chat", [TASK], extra={"model": "gpt-4o"}))["Cost"]) > 0
+
+
+async def test_an_unpriced_model_is_reported_and_never_free(provider):
+    client = await provider.start(limits={"max_cost": 1})
+    seen = await client.send("chat", [TASK])
+    assert (seen["Unpriced"], seen["Cost"], seen["Reason"]) == (MODEL, None, "uncounted-spend")
+
+
+@pytest.mark.parametrize("run", ["job", None])
+@pytest.mark.parametrize("limits", [{}, {"max_tokens": 1000}], ids=["free", "metered"])
+async def test_stream_usage_is_asked_for_only_under_a_budget_and_hidden(provider, limits, run):
+    client = await provider.start(limits=limits)
+    seen = await client.send("chat", [TASK], streamed=True, run=run)
+    assert ("stream_options" in provider.asked[0].body) is bool(limits)
+    assert b"prompt_tokens" not in seen.body
