@@ -5,7 +5,8 @@ import random
 import pytest
 from aiohttp import ClientPayloadError, ClientSession
 
-from tests.harness import eventually
+from tests.harness import Answer, eventually
+from tests.llm.formats.wire import Script, rendered
 from tests.llm.histories import MODEL, TASK, Said, body_of, news, path_of
 from tests.llm.provider import Say
 
@@ -67,6 +68,16 @@ async def test_a_compressed_stream_passes_as_it_came_and_is_metered(api, client,
     provider.next = [Say(gzip=True)]
     usage = {"stream_options": {"include_usage": True}} if api == "chat" else {}
     assert (await client.send(api, [TASK], streamed=True, extra=usage)).body == provider.sent
+    assert (await client.proxy.state())["spend"]["tokens"] == 130
+
+
+async def test_gemini_s_stream_of_plain_json_is_metered(client):
+    body = b"".join(rendered("gemini-array", Script(("Hello.",)))[1])
+    answer, path = (
+        Answer(body, headers={"Content-Type": "application/json"}),
+        "/v1/models/m:streamGenerateContent",
+    )
+    assert (await client.proxy.call(path, answer, json=body_of("gemini", [TASK]))).body == body
     assert (await client.proxy.state())["spend"]["tokens"] == 130
 
 

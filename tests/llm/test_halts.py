@@ -5,7 +5,7 @@ import json
 import pytest
 
 from headway_proxy.protocols.llm.base import STOPPED_LINE
-from tests.harness import Answer
+from tests.harness import ADMIN_TOKEN, Answer, bearer
 from tests.llm.histories import TASK, Said, body_of, loop, news, used
 from tests.llm.provider import Say
 
@@ -16,6 +16,11 @@ SESSION = {"x-session-id": "one"}
 def failing(turns):
     error = {"result": "Error: 401 Unauthorized. Invalid API key.", "is_error": True}
     return [TASK, *(used(args={"page": name}, **error) for name in "abcdefgh"[:turns])]
+
+
+async def resume(client, **order):
+    url = f"{client.proxy.admin_url}/api/runs/job/resume"
+    assert (await client.proxy.rig.fetch(url, json=order, headers=bearer(ADMIN_TOKEN))).status == 200
 
 
 async def test_a_conversation_without_a_note_passes_byte_for_byte(api, streamed, client, provider):
@@ -104,6 +109,20 @@ async def test_a_resumed_request_does_not_hear_that_tools_are_off(api, each_clie
     assert not any("tools are off" in note for note in each_client.provider.asked[-1].notes)
 
 
+async def test_an_operator_s_note_reaches_the_resumed_request_once(each_client):
+    history = await each_client.until_stopped("chat")
+    await resume(each_client, note="Ask the warehouse.")
+    await each_client.play("chat", [*history, news(1)], start=len(history))
+    assert [asked.raw.count(b"Ask the warehouse.") for asked in each_client.provider.asked[-2:]] == [1, 1]
+
+
+async def test_an_operator_s_grant_holds_in_a_conversation(provider):
+    client, history = await provider.start(limits={"max_tokens": 100}), loop(12)
+    assert (await client.send("chat", [TASK]))["Reason"] == "token-budget"
+    await resume(client, extra_tokens=10_000, leave_alone=True)
+    assert [one.decision for one in await client.play("chat", history)] == ["allow"] * 13
+
+
 async def test_a_stop_under_an_inferred_id_lapses(client):
     history = await client.until_stopped("chat", run=None, headers=SESSION)
     assert client.provider.asked[-1].tools_off
@@ -175,6 +194,13 @@ async def test_a_signed_request_is_never_changed(client, provider):
     assert seen[-1].refused
     assert "replan" in [one.decision for one in seen]
     assert not any(asked.notes for asked in provider.asked)
+
+
+async def test_an_observed_conversation_is_followed_past_its_stop(provider):
+    client, history = await provider.start(mode="observe"), loop(12)
+    await client.send("chat", history[:2])
+    seen = [await client.send("chat", [TASK, *history[end - 2 : end]]) for end in range(3, 14)]
+    assert {one.decision for one in seen[4:]} == {"stop"}
 
 
 async def test_observing_changes_nothing(api, streamed, provider):

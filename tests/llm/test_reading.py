@@ -184,6 +184,16 @@ async def test_a_loop_with_results_too_long_to_read_is_caught(provider):
     assert seen[-1].halt == ("stop", "repeat", "conversation")
 
 
+@pytest.mark.parametrize(
+    "text", ["A line of the file.\n" * 10_000, "half a pair: \ud83d"], ids=["long", "odd"]
+)
+async def test_calls_are_told_apart_whatever_their_arguments_hold(client, text):
+    same = loop(10, args={"text": text})
+    assert (await client.play("chat", same))[-1].halt == ("stop", "repeat", "conversation")
+    edits = [used(args={"text": f"{text} {name} {text}"}, result="ok") for name in "abcdefghij"]
+    assert decisions(await client.play("chat", [TASK, *edits], run="edits")) == {"allow"}
+
+
 async def test_two_runs_of_one_prompt_get_two_ids(client, provider):
     provider.model = stuck
     first, second = [await client.send("chat", [TASK], run=None) for _ in range(2)]

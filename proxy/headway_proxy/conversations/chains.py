@@ -14,7 +14,7 @@ from headway_detectors.run import RunState
 from headway_detectors.threads import Chain, Thread, Tip
 from headway_proxy.conversations.placing import NewTurn, Place
 from headway_proxy.protocols.llm.base import Message, Role, ToolCall
-from headway_proxy.protocols.llm.history import History, Turn, abridged, identity_of
+from headway_proxy.protocols.llm.history import History, Turn, abridged
 
 _MOST_CHARACTERS = 32_000_000
 _OVERHEAD = 500  # Of one kept reply, in the same unit.
@@ -38,9 +38,7 @@ class KeptReplies:
         return kept[0] if kept else None
 
     def keep(self, upstream: str, name: str, reply: KeptReply) -> None:
-        message = reply.message
-        size = _OVERHEAD + len(message.text) + len(identity_of(message)) + len(reply.conversation or "")
-        size += sum(len(result.text) for result in message.results)
+        size = _OVERHEAD + len(repr(reply))
         _, replaced = self._replies.pop((upstream, name), (reply, 0))
         self._replies[upstream, name] = reply, size
         self._size += size - replaced

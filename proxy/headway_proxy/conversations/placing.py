@@ -49,7 +49,7 @@ UNREAD = Place("unread", Thread(), is_opening=True)
 
 def conversation_key(history: History, first_reply: Message) -> str:
     """The first reply holds call ids, so two runs of one prompt stay apart."""
-    return f"{abridged(history.opening.text)}\0{abridged(identity_of(first_reply))}"
+    return f"{abridged(history.opening.text)}\0{identity_of(first_reply)}"
 
 
 def first_lane(state: RunState, opening: bytes, reply: Message, prints: Fingerprinter) -> str:

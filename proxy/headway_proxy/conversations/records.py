@@ -61,7 +61,7 @@ def _while_stopped(state: RunState, asking: Asking, thread: Thread) -> Thread:
     place = asking.place
     if stored := state.threads.get(place.lane):
         thread = replace(thread, wrap_up=stored.wrap_up)
-    if place.thread.verdict.scope is Scope.CONVERSATION and place.is_known:
+    if place.thread.verdict.scope is Scope.CONVERSATION and asking.is_enforced:
         # It stays known by the turn that was stopped, so that dropping later ones does not escape the halt.
         thread = replace(thread, tip=place.thread.tip, verdict=place.thread.verdict)
     return thread

@@ -20,6 +20,7 @@ from headway_proxy.conversations.placing import NewTurn
 from headway_proxy.conversations.speech import REPLY_TOOL, action_in
 from headway_proxy.protocols.llm.base import ToolCall, ToolResult
 from headway_proxy.protocols.llm.calls import readable_name
+from headway_proxy.protocols.llm.history import abridged, canonical
 from headway_proxy.wire import READ_IN_PLACE
 
 MOST_CALLS = 256  # Of one turn.
@@ -56,6 +57,7 @@ def reply_in(new: NewTurn, *, is_nudged: bool) -> ToldStep:
     `is_nudged`: no tool was just called, and that message has been sent before.
     """
     said, heard = new.turn.said.text, new.turn.heard.text
+    said = said if len(said) <= READ_IN_PLACE else abridged(said)
     action, is_progress = action_in(said), None
     if action is None:
         if (is_nudged and is_at_a_standstill(said)) or (is_only_courtesy(said) and is_only_courtesy(heard)):
@@ -70,19 +72,17 @@ def reply_in(new: NewTurn, *, is_nudged: bool) -> ToldStep:
 
 def observer_of(call: ToolCall, asking: Asking, started: float) -> tuple[Observer, CallPolicy]:
     policy = asking.run.policy(asking.upstream, [call.name])
-    told = Call(policy.tool_name or readable_name(call.name) or "tool", call.arguments)
+    written = canonical(call.arguments)
+    arguments = call.arguments if len(written) <= READ_IN_PLACE else abridged(written)
+    told = Call(policy.tool_name or readable_name(call.name) or "tool", arguments)
     return Observer(told, asking.run.prints, started, lane=asking.place.lane, rules=policy.rules), policy
 
 
 async def observe(step: ToldStep, asking: Asking, lane: Lane, at: float, limit: int) -> SeenStep:
     """`limit` is how much of the result is read."""
-    if len(step.result.text) > READ_IN_PLACE or _is_large(step.call, asking):
+    if len(step.result.text) > READ_IN_PLACE:
         return await asyncio.to_thread(_observe, step, asking, lane, at, limit)
     return _observe(step, asking, lane, at, limit)
-
-
-def _is_large(call: ToolCall, asking: Asking) -> bool:
-    return asking.call.is_large and len(str(call.arguments)) > READ_IN_PLACE
 
 
 def _observe(step: ToldStep, asking: Asking, lane: Lane, at: float, limit: int) -> SeenStep:

@@ -29,7 +29,6 @@ _COMMON_ENDINGS = ("/messages", "/responses")
 _CLIENT_HEADERS = ("anthropic-version", "x-stainless-lang")
 _NOT_IN_A_NAME = re.compile(r"[^\w.:/@-]", re.ASCII)
 _LONGEST_NAME = 64
-_LARGE = 64 * 1024
 
 
 def readable_name(name: str) -> str:
@@ -68,10 +67,6 @@ class ModelCall(Struct, frozen=True):
         headers = self.request.headers
         scheme = headers.get("Authorization", "").lower()
         return scheme.startswith(_SIGNING_SCHEMES) or any(name in headers for name in _SIGNATURE_HEADERS)
-
-    @property
-    def is_large(self) -> bool:
-        return len(self.request.body.data) > _LARGE or "Content-Encoding" in self.request.headers
 
     def is_streamed_as(self, content_type: str) -> bool:
         """Gemini alone streams plain JSON, and only on a route of its own."""

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
+import msgspec
 from msgspec import Struct
 
 from headway_proxy.protocols.llm.base import Message, Prompt, Role, ToolCall, ToolResult, UnreadableError
@@ -42,9 +43,16 @@ class Turn(Struct, frozen=True):
 
 def identity_of(said: Message) -> str:
     """What stays the same when a client stores a reply and sends it back."""
-    if not said.calls:
-        return said.text.strip()
-    return json.dumps([(call.id, call.name, call.arguments) for call in said.calls], sort_keys=True)
+    calls = [(call.id, call.name, call.arguments) for call in said.calls]
+    return abridged(canonical(calls) if calls else said.text.strip())
+
+
+def canonical(value: object) -> str:
+    """Equal for equal JSON values."""
+    try:
+        return msgspec.json.encode(value, order="sorted").decode()
+    except UnicodeEncodeError:  # Half of a surrogate pair, which only the slower encoder takes.
+        return json.dumps(value, sort_keys=True)
 
 
 def abridged(text: str) -> str:
