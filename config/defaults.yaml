@@ -6,21 +6,39 @@ listen: 127.0.0.1:8787 # Where agents connect. A port alone means loopback; port
 
 admin:
   listen: 127.0.0.1:8788 # Where operators connect.
-  token: null # The bearer token that the admin port asks for.
+  token: null # The bearer token that the admin port asks for. Unset, each start makes and prints one.
 
 forward:
   listen: null # The port for HTTPS_PROXY. Forward mode is off unless this is set.
   other_hosts: refuse # Or tunnel: what happens to a host that is no upstream's.
   ca_folder: null # Where the local certificate authority is kept. By default, the user's state directory.
 
+tls: # On the agents' port and the admin port.
+  cert_file: null # The certificate and its chain, in PEM form. TLS is off unless this is set.
+  key_file: null # The private key, unless it is in the same file.
+
+outbound:
+  proxy: null # An HTTP proxy's URL, or off. Unset, HTTPS_PROXY and HTTP_PROXY apply.
+  no_proxy: [] # Domains, addresses and networks that are reached directly, besides those in NO_PROXY.
+  ca_file: null # Certificate authorities in PEM form, trusted besides the system's.
+
+allowed_origins: [] # Web pages that may call the agents' port, such as https://app.example.com.
+client_keys: {} # Secret keys for the agents' port, by team.
+
+workers: 1 # Processes that `headway serve` runs. More than one needs Redis.
+shutdown:
+  notice: null # How long new calls are still taken once readiness has turned false.
+  drain: 25s # How long calls in flight then get to finish.
+
 store: memory # Or a redis://, rediss:// or unix:// URL, to share runs and survive restarts.
-secret: null # Keys the fingerprints. Give proxies that share a store the same one.
+secret: null # Keys the fingerprints. Unset, the store makes one and keeps it.
 
 mode: enforce # Or observe: judge and report, change nothing.
 on_error: open # When the store or the judge fails, calls flow. With closed, they are refused.
-summaries: brief # A one-line summary of each result is stored. Or off.
+summaries: brief # A one-line summary of each result is stored. Or full, for debugging, or off.
 inspect_limit: 1MB # How much of a body is read. All of it is relayed.
 conversation_limit: 64MB # The same for an LLM call, which must be read whole to be judged.
+conversation_memory: 512MB # The total of such requests that one worker holds. Further ones pass unjudged.
 log_format: text # Or json: every event is a line on standard error.
 tracing: false # Export OpenTelemetry spans, to where the standard OTEL_* variables say.
 plugins: [] # Installed plug-ins to use, by name.
@@ -81,7 +99,7 @@ profiles:
 upstreams:
   # short: https://api.example.com
   # example:
-  #   url: https://api.example.com # Required. It may have a path prefix.
+  #   url: https://api.example.com # It may have a path prefix. Only a stdio MCP server has none.
   #   protocol: auto # Recognised from the traffic. Or rest, mcp or llm.
   #   timeout: 10m # How long the upstream may stay silent.
   #   connect_timeout: 10s

@@ -4,14 +4,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from headway_proxy.cli.options import proxy_options
+from headway_proxy.cli.options import serving_options
 
 if TYPE_CHECKING:
     from headway_proxy.config import Config
 
 
 @click.command()
-@proxy_options
+@serving_options
 def check(config: "Config") -> None:
     """Validate the configuration and print what is in force."""
     from headway_proxy.config.report import describe_config

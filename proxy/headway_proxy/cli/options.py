@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 Command = Callable[..., Any]
 
+_LOADER = "headway.load_config"
+
 _file_option = click.option(
     "-c",
     "--config",
@@ -47,6 +49,20 @@ def proxy_options(command: Command) -> Command:
     return _with_config(command, _override_options)
 
 
+def serving_options(command: Command) -> Command:
+    """Add `--workers` too."""
+    workers = click.option(
+        "--workers", metavar="N", help="Processes to run. More than one needs Redis. Also HEADWAY_WORKERS."
+    )
+    return _with_config(command, _override_options | {"workers": workers})
+
+
+def read_config_again() -> "Config":
+    """Read the running command's file as it is now, under the same flags. Raises `ConfigError`."""
+    load: Callable[[], Config] = click.get_current_context().meta[_LOADER]
+    return load()
+
+
 def config_file_option(command: Command) -> Command:
     """Add `--config` alone."""
     return _with_config(command, {})
@@ -68,8 +84,11 @@ def _load_or_exit(path: Path | None, flags: dict[str, Any]) -> "Config":
     # Imported late, so that --help does not wait for pydantic.
     from headway_proxy.config import ConfigError, Overrides, load_config
 
+    click.get_current_context().meta[_LOADER] = functools.partial(
+        load_config, path, Overrides(**flags), os.environ
+    )
     try:
-        return load_config(path, Overrides(**flags), os.environ)
+        return read_config_again()
     except ConfigError as error:
         click.echo(str(error), err=True)
         raise click.exceptions.Exit(2) from None

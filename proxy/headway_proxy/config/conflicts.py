@@ -25,6 +25,17 @@ def port_conflicts(listen: Address, admin: Address, blame: KeyPath) -> dict[KeyP
     return {}
 
 
+def worker_conflicts(workers: int, store: str, *, forwards: bool) -> dict[KeyPath, str]:
+    if workers > 1 and store == "memory":
+        return {
+            ("workers",): "several workers cannot share the memory store: each would see only part of a run, "
+            "and miss its loops and halts; use --store redis://HOST, or one worker"
+        }
+    if workers > 1 and forwards:
+        return {("workers",): "workers cannot share the forward proxy's port; run several proxies instead"}
+    return {}
+
+
 def window_conflicts(stacks: Iterable[list[Layer]]) -> dict[KeyPath, str]:
     """Find thresholds that could never be reached, and blame the last key that had a part in each."""
     conflicts: dict[KeyPath, str] = {}

@@ -98,6 +98,12 @@ def _secret(value: object) -> object:
     return value.strip() or None
 
 
+def _required_secret(value: object) -> object:
+    if (secret := _secret(value)) is None:
+        raise ValueError("the value is empty")
+    return secret
+
+
 def _as_list(value: object) -> object:
     if isinstance(value, str):
         if "," in value:
@@ -136,6 +142,9 @@ ListenAddress = Annotated[
     _accepts(number="integer", pattern=r"^((\[[^\]]+\]|[^:/]*):)?[0-9]+$"),
 ]
 Secret = Annotated[SecretStr | None, BeforeValidator(_secret)]
+RequiredSecret = Annotated[
+    SecretStr, BeforeValidator(_required_secret), WithJsonSchema({"type": ["string", "number"]})
+]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Texts = Annotated[
     tuple[Text, ...],

@@ -105,11 +105,10 @@ class _Draft:
         elif may_quote_value(error):
             message += f" (found {error['input'][:40]!r})"
         mistake = self._document.mistake(path, message)
-        if error["type"] == "extra_forbidden":
+        if error["type"] == "extra_forbidden" or path[:-1] == ("client_keys",):
             # With no space after its colon, a key takes in its value, which may be a secret.
-            return replace(
-                mistake, path=(*path[:-1], re.split(r"[:=]|(?<=token) |(?<=secret) ", str(path[-1]))[0])
-            )
+            separators = "[:= ]" if path[0] == "client_keys" else "[:=]|(?<=token) |(?<=secret) "
+            return replace(mistake, path=(*path[:-1], re.split(separators, str(path[-1]))[0]))
         return mistake
 
     def _source_of(self, path: KeyPath) -> str | None:
@@ -130,6 +129,8 @@ def _conflicts_behind(errors: list[ErrorDetails], data: dict[str, Any]) -> list[
             section = section.get(key) if isinstance(section, dict) else None
         if path and isinstance(section, dict):
             section.pop(path[-1], None)
+        if path == ("store",):
+            data.pop("workers", None)  # They would conflict with the default store.
     try:
         Config.model_validate(data)
     except ValidationError as failure:

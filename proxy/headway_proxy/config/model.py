@@ -5,12 +5,18 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from headway_detectors.classify import ToolRules
 from headway_proxy.config.addresses import LOOPBACK, Address, check_store, check_upstream_url
 from headway_proxy.config.alerts import Alerts
-from headway_proxy.config.conflicts import Layer, port_conflicts, raise_conflicts, window_conflicts
+from headway_proxy.config.conflicts import (
+    Layer,
+    port_conflicts,
+    raise_conflicts,
+    window_conflicts,
+    worker_conflicts,
+)
 from headway_proxy.config.errors import UnknownProfileError
 from headway_proxy.config.evidence import Evidence
 from headway_proxy.config.expressions import check_expression
@@ -20,18 +26,32 @@ from headway_proxy.config.fields import (
     Duration,
     EmptyMapping,
     ListenAddress,
+    OrOff,
+    RequiredSecret,
     Secret,
     Section,
     Size,
     Text,
     Texts,
+    WholeNumber,
 )
 from headway_proxy.config.forward import Forward
 from headway_proxy.config.limit_settings import AtLeastOne, LimitSettings
-from headway_proxy.config.names import ProfileName, ToolName, ToolPatternText, UpstreamName
+from headway_proxy.config.names import ProfileName, TeamName, ToolName, ToolPatternText, UpstreamName
+from headway_proxy.config.network import Outbound, Tls, check_origins
 from headway_proxy.config.patterns import Glob
 
 Expression = Annotated[Text, AfterValidator(check_expression)]
+
+STDIO_KEYS = ("protocol", "exempt", "limits", "tools")  # All that an upstream without a URL can use.
+
+
+def _check_distinct(keys: Mapping[str, SecretStr]) -> Mapping[str, SecretStr]:
+    owners: dict[SecretStr, str] = {}
+    for team, key in keys.items():
+        if (owner := owners.setdefault(key, team)) != team:
+            raise ValueError(f"{owner!r} and {team!r} have the same key; give each team its own")
+    return keys
 
 
 class Mode(StrEnum):
@@ -45,7 +65,16 @@ class Admin(Section):
     listen: ListenAddress = Address(LOOPBACK, 8788)
     """HOST:PORT, or a port alone for loopback."""
     token: Secret = None
-    """The bearer token that the admin port asks for."""
+    """The bearer token that the admin port asks for. Unless it is set, each start makes and prints one."""
+
+
+class Shutdown(Section):
+    """What happens between SIGTERM and the exit."""
+
+    notice: Annotated[Duration | None, OrOff] = None
+    """How long new calls are still taken once readiness has turned false, for a load balancer to react."""
+    drain: Duration = 25.0
+    """How long calls in flight then get to finish."""
 
 
 class Runs(Section):
@@ -88,8 +117,8 @@ class Tool(Section):
 class Upstream(Section):
     """A service that agents call through Headway."""
 
-    url: Annotated[Text, AfterValidator(check_upstream_url)]
-    """An http or https URL, with an optional path prefix."""
+    url: Annotated[Text, AfterValidator(check_upstream_url)] = ""
+    """An http or https URL, with an optional path prefix. A stdio MCP server has none."""
     protocol: Annotated[Literal["auto", "rest", "mcp", "llm"], AnyCase] = "auto"
     """With auto, the protocol is recognised from the traffic."""
     timeout: Duration = 600.0
@@ -107,6 +136,13 @@ class Upstream(Section):
     @classmethod
     def spelled_out(cls, value: object) -> object:
         return {"url": value} if isinstance(value, str) else super().spelled_out(value)
+
+    @model_validator(mode="after")
+    def _check_url_is_not_forgotten(self) -> Self:
+        keys = self.model_fields_set
+        if not self.url and not (keys and keys <= set(STDIO_KEYS) and self.protocol in ("auto", "mcp")):
+            raise_conflicts({("url",): "this key is required, except for a stdio MCP server"})
+        return self
 
 
 class Price(Section):
@@ -143,20 +179,33 @@ class Config(Section):
     """Where agents connect: HOST:PORT, or a port alone for loopback."""
     admin: Admin = Admin()
     forward: Forward = Forward()
+    tls: Tls = Tls()
+    outbound: Outbound = Outbound()
+    allowed_origins: Annotated[Texts, AfterValidator(check_origins)] = ()
+    """Web pages that may call the agents' port from a browser."""
+    client_keys: Annotated[
+        Mapping[TeamName, RequiredSecret], EmptyMapping, AfterValidator(_check_distinct)
+    ] = {}
+    """Secret keys for the agents' port, by the name of the team that each belongs to."""
+    workers: Annotated[int, Field(ge=1, le=256), WholeNumber] = 1
+    """Processes that `headway serve` runs. More than one needs Redis."""
+    shutdown: Shutdown = Shutdown()
     store: Annotated[Text, AfterValidator(check_store), Field(repr=False)] = "memory"
     """Where runs are kept: memory, or a redis://, rediss:// or unix:// URL."""
     secret: Secret = None
-    """Keys the fingerprints. Proxies that share a store need the same one."""
+    """Keys the fingerprints. Unless it is set, the store makes one and keeps it."""
     mode: Annotated[Mode, AnyCase] = Mode.ENFORCE
     """With observe, Headway judges and reports but changes nothing."""
     on_error: Annotated[Literal["open", "closed"], AnyCase] = "open"
     """Whether calls flow (open) or are refused (closed) when the store or the judge fails."""
-    summaries: Annotated[Literal["brief", "off"], AnyCase] = "brief"
-    """Whether a one-line summary of each result is stored."""
+    summaries: Annotated[Literal["brief", "full", "off"], AnyCase] = "brief"
+    """How much is stored of each result: one line, more for debugging, or nothing."""
     inspect_limit: Size = 1_000_000
     """How much of a body is read. All of it is relayed."""
     conversation_limit: Size = 64_000_000
     """The same for the request and the answer of an LLM call, which must be read whole to be judged."""
+    conversation_memory: Size = 512_000_000
+    """The total of LLM requests over `inspect_limit` that one worker holds. Further ones pass unjudged."""
     prices: Annotated[Mapping[Text, Price], EmptyMapping] = {}
     """Prices by glob over model names. The first match wins, and outranks the built-in prices."""
     log_format: Annotated[Literal["text", "json"], AnyCase] = "text"
@@ -174,6 +223,11 @@ class Config(Section):
     """Modes and limits for some runs, by name."""
     upstreams: Annotated[Mapping[UpstreamName, Upstream], EmptyMapping] = {}
     """The services that agents may call, by the name that starts their path."""
+
+    @property
+    def relayed(self) -> dict[str, Upstream]:
+        """The upstreams that are reached over HTTP."""
+        return {name: upstream for name, upstream in self.upstreams.items() if upstream.url}
 
     def profile_for(self, run_id: str, requested: str | None) -> str | None:
         """Return the first profile that claims the run, or else the one that the client asked for."""
@@ -194,7 +248,9 @@ class Config(Section):
     def _check_conflicts(self) -> Self:
         blame = ("listen",) if "listen" in self.model_fields_set else ("admin", "listen")
         raise_conflicts(
-            port_conflicts(self.listen, self.admin.listen, blame) | window_conflicts(self._limit_stacks())
+            port_conflicts(self.listen, self.admin.listen, blame)
+            | worker_conflicts(self.workers, self.store, forwards=self.forward.listen is not None)
+            | window_conflicts(self._limit_stacks())
         )
         return self
 

@@ -1,4 +1,4 @@
-"""What an upstream, a profile, a tool and a tool pattern may be called."""
+"""What an upstream, a profile, a team, a tool and a tool pattern may be called."""
 
 import re
 from typing import Annotated
@@ -49,6 +49,7 @@ def _tool_pattern(pattern: str) -> str:
 
 
 ProfileName = Annotated[str, AfterValidator(_plain_name)]
+TeamName = Annotated[str, AfterValidator(_plain_name)]
 UpstreamName = Annotated[str, AfterValidator(_upstream_name)]
 ToolName = Annotated[str, AfterValidator(_tool_name)]
 ToolPatternText = Annotated[str, AfterValidator(_tool_pattern)]

@@ -13,6 +13,7 @@ VARIABLES: Mapping[str, KeyPath] = {
     "HEADWAY_STORE": ("store",),
     "HEADWAY_MODE": ("mode",),
     "HEADWAY_SECRET": ("secret",),
+    "HEADWAY_WORKERS": ("workers",),
 }
 
 
@@ -25,6 +26,7 @@ class Overrides:
     admin: str | None = None
     store: str | None = None
     observe: bool = False
+    workers: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +49,7 @@ def read_overrides(flags: Overrides, environ: Mapping[str, str]) -> tuple[list[A
         ("--listen", ("listen",), flags.listen),
         ("--admin", ("admin", "listen"), flags.admin),
         ("--store", ("store",), flags.store),
+        ("--workers", ("workers",), flags.workers),
         ("--observe", ("mode",), "observe" if flags.observe else None),
     ):
         if value is not None:

@@ -7,12 +7,25 @@ from pydantic import SecretStr
 
 from headway_detectors.limits import Limits
 from headway_proxy.config.addresses import hide_password
+from headway_proxy.config.evidence import Evidence
+from headway_proxy.config.fields import Section
 from headway_proxy.config.limit_settings import BUDGET_KEYS, LimitSettings, merge_limits
-from headway_proxy.config.model import Config, Profile, Tool, Upstream
+from headway_proxy.config.model import STDIO_KEYS, Config, Profile, Tool, Upstream
 from headway_proxy.config.units import format_duration, format_size
 
 _LIMIT_KEYS = [field.name for field in fields(Limits) if field.name != "budgets"]
 _VALUE_COLUMN = 31
+_SIZES = ("inspect_limit", "conversation_limit", "conversation_memory")
+_SHOWN_APART = ("limits", "evidence", "prices", "profiles", "upstreams")
+_WHEN_UNSET = {
+    "admin.token": "not set: each start makes and prints one",
+    "secret": "not set: the store makes one and keeps it",
+    "outbound.proxy": "not set: HTTPS_PROXY and HTTP_PROXY apply",
+    "outbound.ca_file": "none",
+    "tls.key_file": "none",
+    "forward.ca_folder": "in the user's state directory",
+    "alerts.dashboard_url": "none",
+}
 
 
 def describe_config(config: Config) -> str:
@@ -29,17 +42,9 @@ def describe_config(config: Config) -> str:
 
 def _global_lines(config: Config) -> Iterator[str]:
     yield "Proxy"
-    yield _row("listen", config.listen)
-    yield _row("admin.listen", config.admin.listen)
-    yield _row("admin.token", _presence(config.admin.token))
-    yield _row("store", hide_password(config.store))
-    yield _row("secret", _presence(config.secret))
-    for key in ("mode", "on_error", "summaries", "log_format", "tracing"):
-        yield _row(key, getattr(config, key))
-    yield _row("inspect_limit", format_size(config.inspect_limit))
-    yield _row("conversation_limit", format_size(config.conversation_limit))
-    for key, value in config.runs:
-        yield _row(f"runs.{key}", value)
+    for key, value in config:
+        if key not in _SHOWN_APART:
+            yield from _setting_lines(key, value)
     yield "\nLimits"
     limits = merge_limits([config.limits])
     derived = {"repeat_threshold": "by the kind of answer", "failure_cap": limits.most_failures}
@@ -48,21 +53,57 @@ def _global_lines(config: Config) -> Iterator[str]:
         yield _row(key, derived.get(key) if value is None else value)
     for key in BUDGET_KEYS:
         yield _row(key, getattr(config.limits, key))
+    yield from _evidence_lines(config.evidence)
     if config.prices:
         yield "\nPrices, in US dollars for a million tokens"
     for model, price in config.prices.items():
         yield _row(model, ", ".join(f"{kind} {amount:g}" for kind, amount in price if amount is not None))
 
 
+def _setting_lines(key: str, value: object) -> Iterator[str]:
+    """It walks the model, so that a new setting cannot be left out."""
+    match value:
+        case Section():
+            for name, inner in value:
+                yield from _setting_lines(f"{key}.{name}", inner)
+        case (Section(), *_):
+            for index, item in enumerate(value):
+                yield from _setting_lines(f"{key}[{index}]", item)
+        case dict() if value:
+            for name, inner in value.items():
+                yield from _setting_lines(f"{key}.{name}", inner)
+        case tuple() | dict():
+            yield _row(key, ", ".join(value) or "none")
+        case SecretStr() if key == "outbound.proxy":
+            yield _row(key, hide_password(value.get_secret_value()))
+        case SecretStr():
+            yield _row(key, "set (hidden)")
+        case str() if key == "store":
+            yield _row(key, hide_password(value))
+        case int() if key in _SIZES:
+            yield _row(key, format_size(value))
+        case _:
+            yield _row(key, _WHEN_UNSET.get(key) if value is None else value)
+
+
+def _evidence_lines(evidence: tuple[Evidence, ...]) -> Iterator[str]:
+    for item in evidence:
+        arguments = "".join(f", {name}={glob}" for name, glob in item.arguments.items())
+        yield _row("evidence", f"{item.tool}{arguments}: {' or '.join(item.outcomes)}")
+
+
 def _profile_lines(config: Config, name: str, profile: Profile) -> Iterator[str]:
     yield _row("runs", ", ".join(profile.runs) or f"those that send Headway-Profile: {name}")
     yield _row("mode", profile.mode or config.mode)
     yield from _changed_limits(profile.limits, depth=1)
+    yield from _evidence_lines(profile.evidence)
 
 
 def _upstream_lines(upstream: Upstream) -> Iterator[str]:
-    for key in ("url", "protocol", "timeout", "connect_timeout", "trusted", "exempt"):
-        yield _row(key, getattr(upstream, key))
+    yield _row("url", upstream.url or "none: for `headway mcp` only, and not relayed")
+    for key in ("protocol", "timeout", "connect_timeout", "trusted", "exempt"):
+        if upstream.url or key in STDIO_KEYS:
+            yield _row(key, getattr(upstream, key))
     yield from _changed_limits(upstream.limits, depth=1)
     for pattern, tool in upstream.tools.items():
         yield f"  Tool {pattern}"
@@ -82,10 +123,6 @@ def _changed_limits(own: LimitSettings, depth: int) -> Iterator[str]:
     for key in (*_LIMIT_KEYS, *BUDGET_KEYS):
         if key in own.model_fields_set:
             yield _row(key, getattr(own, key), depth)
-
-
-def _presence(secret: SecretStr | None) -> str:
-    return "set (hidden)" if secret else "not set"
 
 
 def _row(key: str, value: object, depth: int = 1) -> str:

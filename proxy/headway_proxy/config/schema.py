@@ -6,7 +6,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema
 
 from headway_proxy.config.limit_settings import KEYS_WITH_OFF, LimitSettings
-from headway_proxy.config.model import Config
+from headway_proxy.config.model import STDIO_KEYS, Config
 from headway_proxy.config.names import NAME_PATTERN
 
 Schema = dict[str, Any]
@@ -28,9 +28,18 @@ def build_schema() -> Schema:
         if "properties" in section:
             section["type"] = ["object", "null"]
             section["properties"] = {key: _widen(key, it) for key, it in section["properties"].items()}
-    upstream = definitions["Upstream"] | {"type": "object"}
+    stdio = {
+        "minProperties": 1,
+        "propertyNames": {"enum": list(STDIO_KEYS)},
+        "properties": {"protocol": {"not": {"enum": ["rest", "llm"]}}},
+    }
+    upstream = definitions["Upstream"] | {"type": "object", "anyOf": [{"required": ["url"]}, stdio]}
     definitions["Upstream"] = {"anyOf": [upstream["properties"]["url"], upstream]}
-    schema["properties"]["profiles"]["propertyNames"] = {"pattern": f"^{NAME_PATTERN}$"}
+    webhook = definitions["Webhook"] | {"type": "object"}
+    webhook["properties"]["url"]["anyOf"][0]["pattern"] = "^https?://"  # It may have a login and a query.
+    definitions["Webhook"] = {"anyOf": [webhook["properties"]["url"], webhook]}
+    for named in ("profiles", "client_keys"):
+        schema["properties"][named]["propertyNames"] = {"pattern": f"^{NAME_PATTERN}$"}
     schema["properties"]["upstreams"]["propertyNames"] = {"pattern": f"^(?!r$){NAME_PATTERN}$"}
     return {
         "$schema": GenerateJsonSchema.schema_dialect,
@@ -53,7 +62,7 @@ def _widen(key: str, setting: Schema) -> Schema:
     text_forms = {
         "digits": "integer" in kinds and "string" not in kinds,
         "yesOrNo": "boolean" in kinds,
-        "off": key in KEYS_WITH_OFF,
+        "off": key in (*KEYS_WITH_OFF, "notice", "proxy"),
         "variable": True,
     }
     if key in ("token", "secret"):

@@ -1,9 +1,9 @@
 """Finds the key or value that was probably meant."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
-from typing import get_args, get_origin
+from typing import get_args
 
 from headway_proxy.config.errors import KeyPath
 from headway_proxy.config.fields import Section
@@ -51,10 +51,11 @@ def _belongs(key: str, word: str, place: Place, path: KeyPath) -> str:
 def _sections(model: type[Section], place: Place) -> Iterator[tuple[Place, list[str]]]:
     yield place, list(model.model_fields)
     for key, field in model.model_fields.items():
-        if get_origin(field.annotation) is Mapping:
-            yield from _sections(get_args(field.annotation)[1], (*place, key, _ANY_NAME))
-        elif isinstance(field.default, Section):
+        if isinstance(field.default, Section):
             yield from _sections(type(field.default), (*place, key))
+        for member in get_args(field.annotation):  # Of a mapping or a list.
+            if isinstance(member, type) and issubclass(member, Section):
+                yield from _sections(member, (*place, key, _ANY_NAME))
 
 
 def _shared_depth(place: Place, path: KeyPath) -> int:

@@ -17,7 +17,7 @@ _FIXED_WORDING = {
     "bool_type": "expected true or false",
     "tuple_type": "expected a list, as in [one, two]",
 }
-_MAY_HOLD_SECRETS = ("token", "secret", "store", "url")
+_MAY_HOLD_SECRETS = ("token", "secret", "store", "url", "proxy", "key_file", "cert_file")
 
 
 def describe(error: ErrorDetails) -> str:
@@ -45,5 +45,6 @@ def may_quote_value(error: ErrorDetails) -> bool:
     """Text in the wrong place may be anything, so only a value under its own harmless key is quoted."""
     key = str(error["loc"][-1])
     is_harmless = key not in (*_MAY_HOLD_SECRETS, "[key]") and not key.endswith("_when")
+    is_harmless = is_harmless and error["loc"][0] != "client_keys"
     is_in_place = error["type"] not in ("extra_forbidden", *_SECTION_ERRORS)
     return is_harmless and is_in_place and isinstance(error["input"], str) and "@" not in error["input"]
