@@ -41,6 +41,8 @@ class Note(Struct, frozen=True, array_like=True, gc=False):
     anchor: bytes  # Of the message that it follows.
     text: str
     is_wrap_up: bool = False
+    opening: bytes = b""  # Of the history in which it has this index.
+    is_shelved: bool = False  # It has moved or gone since, but a fork may still have it here.
 
 
 class WrapUp(Struct, frozen=True, array_like=True, gc=False):

@@ -46,6 +46,16 @@ async def test_a_note_keeps_its_place_and_changes_nothing_else(api, fleet):
         assert provider.asked[-1].notes == noted.notes
 
 
+async def test_a_note_stays_though_a_fork_has_trimmed_it_away(each_client):
+    parent, asked = [*loop(3), news(1)], each_client.provider.asked
+    await each_client.play("chat", parent)
+    noted = asked[-1]
+    await each_client.send("chat", ["Summary.", parent[-1], news(2)])
+    await each_client.send("chat", [*parent, news(3)])
+    assert (len(noted.notes), asked[-2].notes) == (1, [])
+    assert asked[-1].items[: len(noted.items)] == noted.items
+
+
 @pytest.mark.parametrize("marks", [False, True])
 async def test_a_hidden_failure_is_marked_by_setting(api, provider, marks):
     client = await provider.start(limits={"mark_failures": marks})

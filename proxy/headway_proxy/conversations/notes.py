@@ -7,29 +7,36 @@ from msgspec.structs import replace
 from headway_detectors.fingerprints import Fingerprinter
 from headway_detectors.run import RunState
 from headway_detectors.threads import Note
-from headway_proxy.conversations.placing import Place
+from headway_proxy.conversations.placing import Place, opening_print
 from headway_proxy.protocols.llm.base import Role
 from headway_proxy.protocols.llm.history import History, abridged
 
 _MOST_NOTES = 128  # Past this none is added, since dropping an old one would change the cached prefix.
+_MOST_SHELVED = 32
 
 
 def carried_notes(state: RunState, place: Place, history: History, prints: Fingerprinter) -> tuple[Note, ...]:
     """The earlier notes whose messages are still in the history, at the indexes that those now have."""
     if history.is_chained and place.turns:
         return ()  # The provider has kept them, with the rest of the history.
+    opening = place.thread.opening
     if place.is_known:
-        earlier: Sequence[Note] = state.notes.get(place.lane, ())
+        earlier = [note for note in state.notes.get(place.lane, ()) if not note.is_shelved]
     else:  # It may be a fork of a conversation that had notes.
-        kin = [lane for lane, thread in state.threads.items() if thread.opening == place.thread.opening]
-        earlier = list(dict.fromkeys(note for lane in kin for note in state.notes.get(lane, ())))
+        earlier = [note for notes in state.notes.values() for note in notes if note.opening == opening]
     carried = []
     for note in earlier:
         for index in dict.fromkeys((note.index - place.shift, note.index)):
             if 0 <= index < len(history.prompt) and _anchor(history, index, prints) == note.anchor:
-                carried.append(replace(note, index=index))
+                carried.append(replace(note, index=index, opening=opening, is_shelved=False))
                 break
-    return tuple(carried)
+    return tuple(dict.fromkeys(carried))
+
+
+def notes_to_store(state: RunState, lane: str, notes: tuple[Note, ...]) -> tuple[Note, ...]:
+    """The request's notes, after those that it no longer has where they were."""
+    gone = (note for note in state.notes.get(lane, ()) if note not in notes and not note.is_wrap_up)
+    return (*[replace(note, is_shelved=True) for note in gone][-_MOST_SHELVED:], *notes)
 
 
 def with_note(
@@ -39,7 +46,7 @@ def with_note(
     index = history.last_user_index
     if not text or index is None or (len(notes) >= _MOST_NOTES and not is_wrap_up):
         return notes
-    note = Note(index, _anchor(history, index, prints), text, is_wrap_up)
+    note = Note(index, _anchor(history, index, prints), text, is_wrap_up, opening_print(history, prints))
     return notes if note in notes else (*notes, note)
 
 
@@ -53,7 +60,8 @@ def without_unanswered_wrap_up(notes: tuple[Note, ...], history: History) -> tup
 def texts_by_index(notes: Sequence[Note]) -> dict[int, str]:
     texts: dict[int, list[str]] = {}
     for note in notes:
-        texts.setdefault(note.index, []).append(note.text)
+        if not note.is_shelved:
+            texts.setdefault(note.index, []).append(note.text)
     return {index: f"[Headway] {' '.join(parts)}" for index, parts in sorted(texts.items())}
 
 

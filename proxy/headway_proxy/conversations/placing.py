@@ -52,6 +52,10 @@ def conversation_key(history: History, first_reply: Message) -> str:
     return f"{abridged(history.opening.text)}\0{identity_of(first_reply)}"
 
 
+def opening_print(history: History, prints: Fingerprinter) -> bytes:
+    return prints.of(abridged(history.opening.text))
+
+
 def first_lane(state: RunState, opening: bytes, reply: Message, prints: Fingerprinter) -> str:
     """A name for a new conversation that has this reply as its latest."""
     name = _plain_name(opening, reply, prints)
@@ -60,7 +64,7 @@ def first_lane(state: RunState, opening: bytes, reply: Message, prints: Fingerpr
 
 
 def place_in(state: RunState, history: History, prints: Fingerprinter) -> Place:
-    opening, latest = prints.of(abridged(history.opening.text)), history.turn(0)
+    opening, latest = opening_print(history, prints), history.turn(0)
     if latest is None:
         lane = f"opening-{opening.hex()}"
         thread = state.threads.get(lane) or _blank(history, opening, prints)

@@ -11,7 +11,12 @@ from headway_detectors.verdict import ALLOW, Reason, Scope, Verdict
 from headway_proxy.advice import note_for
 from headway_proxy.conversations.asking import Asking
 from headway_proxy.conversations.following import Findings
-from headway_proxy.conversations.notes import carried_notes, with_note, without_unanswered_wrap_up
+from headway_proxy.conversations.notes import (
+    carried_notes,
+    notes_to_store,
+    with_note,
+    without_unanswered_wrap_up,
+)
 from headway_proxy.protocols.llm.history import History
 
 
@@ -43,7 +48,8 @@ def updated_record(state: RunState, asking: Asking, history: History, found: Fin
 def entry_for(state: RunState, asking: Asking, record: Record) -> Entry | None:
     """None if there is nothing to store, as for a retry or a plain opening."""
     lane = asking.place.lane
-    notes = None if record.notes == state.notes.get(lane, ()) else record.notes
+    to_store = notes_to_store(state, lane, record.notes)
+    notes = None if to_store == state.notes.get(lane, ()) else to_store
     stored = state.threads.get(lane, record.thread if asking.place.is_opening else None)
     if notes is None and record.thread == stored and not record.took_advice:
         return None

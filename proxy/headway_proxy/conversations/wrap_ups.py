@@ -7,7 +7,7 @@ from headway_detectors.threads import Note, WrapUp
 from headway_detectors.verdict import Scope, Verdict
 from headway_proxy.advice import wrap_up_note
 from headway_proxy.conversations.asking import Asking
-from headway_proxy.conversations.notes import with_note
+from headway_proxy.conversations.notes import notes_to_store, with_note
 from headway_proxy.conversations.records import speaks_for_the_run
 from headway_proxy.protocols.llm.base import STOPPED_LINE
 from headway_proxy.protocols.llm.history import History
@@ -29,7 +29,7 @@ def claim_wrap_up(
         return None
     thread = replace(thread, wrap_up=WrapUp(verdict, earlier.tries + 1, is_given=True))
     last = with_note(notes, wrap_up_note(verdict), history, asking.run.prints, is_wrap_up=True)
-    return Entry(asking.at, verdict, lane, thread=thread, notes=last)
+    return Entry(asking.at, verdict, lane, thread=thread, notes=notes_to_store(state, lane, last))
 
 
 def _can_take_one(asking: Asking, history: History) -> bool:
