@@ -11,7 +11,16 @@ from headway_detectors.states import Event
 from headway_detectors.steps import Step
 from headway_detectors.verdict import Decision, Reason, Verdict
 
-_MOST_KEPT = 50
+MOST_KEPT = 50
+
+# The budgets that stay spent after a resume, and what a person must give more of.
+EXTRA_NEEDED: dict[str, str] = {
+    Reason.STEP_BUDGET: "extra_steps",
+    Reason.TOKEN_BUDGET: "extra_tokens",
+    Reason.COST_BUDGET: "extra_cost",
+    Reason.TIME_BUDGET: "extra_time",
+}
+_ORDERS = frozenset({Event.PAUSE, Event.RESUME, Event.STOP})
 
 
 class Grant(Struct, frozen=True, array_like=True, gc=False):
@@ -92,17 +101,22 @@ class Oversight(Struct, array_like=True):
     cleared_steps: tuple[tuple[str, Step], ...] = ()  # With their lanes. The judge no longer reads them.
 
     def record(self, intervention: Intervention) -> None:
-        self.interventions = (*self.interventions, intervention)[-_MOST_KEPT:]
+        kept = [*self.interventions, intervention]
+        # Counted apart, so that an application's reports cannot push out what a person did.
+        alike = [one for one in kept if (one.event in _ORDERS) == (intervention.event in _ORDERS)]
+        if len(alike) > MOST_KEPT:
+            kept.remove(alike[0])
+        self.interventions = tuple(kept)
         if intervention.grant is not None:
             self.grant += intervention.grant
         self.note_for_wire = intervention.note or self.note_for_wire
 
     def keep_ruling(self, ruling: Ruling) -> None:
-        self.rulings = (*self.rulings, ruling)[-_MOST_KEPT:]
+        self.rulings = (*self.rulings, ruling)[-MOST_KEPT:]
 
     def keep_cleared(self, lane: str, steps: Sequence[Step]) -> None:
-        cleared = ((lane, replace(step, wording=None)) for step in steps[-_MOST_KEPT:])
-        self.cleared_steps = (*self.cleared_steps, *cleared)[-_MOST_KEPT:]
+        cleared = ((lane, replace(step, wording=None)) for step in steps[-MOST_KEPT:])
+        self.cleared_steps = (*self.cleared_steps, *cleared)[-MOST_KEPT:]
 
     def update_findings(self, halts: Sequence[Verdict], at: float) -> None:
         standing = dict.fromkeys([*halts, self.silence] if self.silence else halts)

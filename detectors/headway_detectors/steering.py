@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from headway_detectors.halts import Halt
 from headway_detectors.oversight import Intervention
+from headway_detectors.policy import gravest
 from headway_detectors.run import Entry, Refusals, RunState
 from headway_detectors.states import Event, Status, move
 from headway_detectors.verdict import ALLOW, Decision, Reason, Scope, Verdict
@@ -41,7 +42,8 @@ def _moved(state: RunState, event: Event, now: float) -> Entry:
             )
             halt = Halt(Verdict(decision, Reason.OPERATOR, f"A person {done} the run.", scope=Scope.RUN))
             halts = (*(other for other in state.halts if other != halt), halt)
-            return Entry(now, halt.verdict, status=move(state.status, event), halts=halts)
+            verdict = gravest(other.verdict for other in reversed(halts) if other.verdict.scope is Scope.RUN)
+            return Entry(now, verdict, status=move(state.status, event), halts=halts)
         case _:
             return Entry(now, state.verdict, status=move(state.status, event))
 
@@ -66,6 +68,7 @@ def pass_time(state: RunState, now: float, new_task_after: float | None = None) 
     if not lapsed and not is_new_task:
         return None
     halts = tuple(halt for halt in state.halts if not halt.has_lapsed(now))
+    ended = max((halt.verdict.until or now for halt in lapsed), default=now)
     return Entry(
         now,
         latest_verdict(halts),
@@ -74,7 +77,7 @@ def pass_time(state: RunState, now: float, new_task_after: float | None = None) 
         status=status_under(move(state.status, Event.LAPSE), halts),
         halts=halts,
         refusals=Refusals(),
-        intervention=Intervention(now, Event.LAPSE, "The pause ran out.") if lapsed else None,
+        intervention=Intervention(ended, Event.LAPSE, "The pause ran out.") if lapsed else None,
     )
 
 

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from headway_detectors.verdict import Decision, Verdict
+from headway_detectors.verdict import Decision, Scope, Verdict
 from headway_proxy.messages import Reply
 from headway_proxy.referee import Referee
-from headway_proxy.stores.base import Clock
+from headway_proxy.stores.base import Clock, StoreError
 
 _LOOK_EVERY = 0.25  # Seconds. The resume may come through another proxy, so only the store can tell of it.
 
@@ -38,12 +38,17 @@ class WaitingRoom:
         if verdict.until is not None and verdict.until > deadline:
             return False
         while (now := self._clock()) < deadline and not self._closed.is_set():
-            state = await self._referee.read(refused.run_id, now)
-            standing = [halt.verdict for halt in state.halts] if state else []
-            if verdict not in standing or any(
-                other.decision is Decision.STOP for other in standing[standing.index(verdict) :]
-            ):
+            if await self._is_settled(refused, now):
                 return True
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._closed.wait(), min(_LOOK_EVERY, deadline - now))
         return False
+
+    async def _is_settled(self, refused: Refused, now: float) -> bool:
+        try:
+            state = await self._referee.read(refused.run_id, now)
+        except StoreError:
+            return False  # Failing open here would send a call that is waiting for approval.
+        standing = [halt.verdict for halt in state.halts] if state else []
+        is_stopped = any(one.decision is Decision.STOP and one.scope is Scope.RUN for one in standing)
+        return is_stopped or refused.verdict not in standing

@@ -1,83 +1,101 @@
-"""Headway's own HTTP endpoints: the agent's, under `/_headway/`, and the operator's, on the admin port."""
+"""The admin port: the API, the dashboard and the routes of other parts, all behind one token."""
 
 import hmac
-from collections.abc import Mapping
-from http import HTTPStatus
-from urllib.parse import unquote
+from functools import cache
 
 from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
 
-from headway_detectors.states import Event
-from headway_proxy.engine import Engine
-from headway_proxy.frontends.replies import to_response
+from headway_proxy.admin.api import Api, ApiError
+from headway_proxy.admin.openapi import Operation, describe_api
+from headway_proxy.admin.page import dashboard_page
 from headway_proxy.messages import HeaderList, Reply
 from headway_proxy.problems import json_reply, problem_reply
-from headway_proxy.reports import describe_run
 from headway_proxy.services import Services
 from headway_proxy.stores.base import StoreError
 
-# Nothing that an agent can reach lifts a halt.
-_AGENT_EVENTS = {"progress": Event.PROGRESS}
-_OPERATOR_EVENTS = {"pause": Event.PAUSE, "resume": Event.RESUME, "stop": Event.STOP}
-_READING = ("GET", "HEAD")
-
-
-class AdminEndpoints:
-    def __init__(self, engine: Engine, token: str) -> None:
-        self._engine, self._token = engine, token.encode()
-
-    async def __call__(self, request: web.BaseRequest) -> Reply:
-        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not hmac.compare_digest(
-            token.encode("utf-8", "replace"), self._token
-        ):
-            detail = "Send the admin token as 'Authorization: Bearer <token>'."
-            return _problem(401, "unauthorized", detail, [("WWW-Authenticate", "Bearer")])
-        match _segments(request):
-            case ["api", "runs", run_id, *action]:
-                return await _run_endpoint(self._engine, request.method, run_id, action, _OPERATOR_EVENTS)
-        return _problem(
-            404, "not-found", "The admin API has /api/runs/<run>, and /pause, /resume, /stop below it."
-        )
-
-
-async def _run_endpoint(
-    engine: Engine, method: str, run_id: str, action: list[str], events: Mapping[str, Event]
-) -> Reply:
-    event = events.get("/".join(action))
-    if action and event is None:
-        return _problem(404, "not-found", f"Below a run there is only: {', '.join(events)}.")
-    if method not in (("POST",) if event else _READING):
-        return _wrong_method("POST" if event else "GET")
-    try:
-        state = await (engine.signal(run_id, event) if event else engine.read(run_id))
-    except StoreError:
-        return _problem(503, "store-unavailable", "The store of runs did not answer. Try again shortly.")
-    if state is None:
-        return _problem(404, "unknown-run", "No call has come with this run id, or the run has expired.")
-    return json_reply(describe_run(run_id, state))
-
-
-def _segments(request: web.BaseRequest) -> list[str]:
-    return [unquote(segment) for segment in request.rel_url.raw_path.strip("/").split("/")]
-
-
-def _wrong_method(allowed: str) -> Reply:
-    return _problem(
-        HTTPStatus.METHOD_NOT_ALLOWED, "method-not-allowed", f"Use {allowed}.", [("Allow", allowed)]
-    )
-
-
-def _problem(status: int, code: str, detail: str, headers: HeaderList = ()) -> Reply:
-    return problem_reply(status, code, detail, proxy_error="proxy_internal_response", headers=headers)
+_LARGEST_BODY = 64 * 1024
+_CHALLENGE = {"WWW-Authenticate": "Bearer"}
 
 
 async def build_admin_app(services: Services, token: str) -> web.Application:
-    endpoints = AdminEndpoints(services.engine, token)
+    app = web.Application(middlewares=[_guard(token), _as_problems], client_max_size=_LARGEST_BODY)
+    operations = Api(services).operations()
 
-    async def handle(request: web.Request) -> web.StreamResponse:
-        return to_response(await endpoints(request))
+    @cache
+    def description() -> Reply:
+        return json_reply(describe_api(app.router, operations))
 
-    app = web.Application()
-    app.add_routes([*services.admin_routes, web.route("*", "/{path:.*}", handle)])
+    async def get_description(request: web.Request) -> web.Response:
+        """Describe this API."""
+        return _response(description())
+
+    app.add_routes([web.get("/", _get_page), web.get("/api/openapi.json", get_description)])
+    app.add_routes([*map(_route, operations), *services.admin_routes])
+    app.on_response_prepare.append(_harden)
     return app
+
+
+def _route(operation: Operation) -> web.RouteDef:
+    async def handle(request: web.Request) -> web.Response:
+        return _response(json_reply(await operation.handler(request)))
+
+    return web.route(operation.method, operation.path, handle)
+
+
+async def _get_page(request: web.Request) -> web.Response:
+    """Serve the dashboard. Without the token the status is 401, and the same page asks for it."""
+    body, headers = dashboard_page()
+    return web.Response(body=body, headers=headers)
+
+
+def _guard(token: str) -> Middleware:
+    expected = token.encode()
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and hmac.compare_digest(given.encode("utf-8", "replace"), expected):
+            return await handler(request)
+        if request.match_info.handler is _get_page:
+            body, headers = dashboard_page()
+            return web.Response(status=401, body=body, headers=headers | _CHALLENGE)
+        detail = "Send the admin token as 'Authorization: Bearer <token>'."
+        return _problem(401, "unauthorized", detail, list(_CHALLENGE.items()))
+
+    return guard
+
+
+@web.middleware
+async def _as_problems(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except ApiError as error:
+        return _problem(error.status, error.code, str(error))
+    except StoreError:
+        return _problem(503, "store-unavailable", "The store of runs did not answer. Try again shortly.")
+    except web.HTTPMethodNotAllowed as error:
+        allowed = ", ".join(sorted(error.allowed_methods))
+        return _problem(405, "method-not-allowed", f"Use {allowed}.", [("Allow", allowed)])
+    except web.HTTPRequestEntityTooLarge:
+        return _problem(413, "too-large", f"The body may have up to {_LARGEST_BODY} bytes.")
+    except web.HTTPNotFound:
+        if request.match_info.http_exception is None:
+            raise
+        detail = "There is no such endpoint; /api/openapi.json lists them. Percent-encode a run's id."
+        return _problem(404, "not-found", detail)
+
+
+async def _harden(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.setdefault("X-Content-Type-Options", "nosniff")
+    response.headers.setdefault("Content-Security-Policy", "default-src 'none'; frame-ancestors 'none'")
+
+
+def _problem(status: int, code: str, detail: str, headers: HeaderList = ()) -> web.Response:
+    return _response(
+        problem_reply(status, code, detail, proxy_error="proxy_internal_response", headers=headers)
+    )
+
+
+def _response(reply: Reply) -> web.Response:
+    return web.Response(status=reply.status, headers=list(reply.headers), body=reply.body)

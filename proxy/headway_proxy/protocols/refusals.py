@@ -3,6 +3,7 @@
 import math
 from urllib.parse import quote
 
+from headway_detectors.oversight import EXTRA_NEEDED
 from headway_detectors.verdict import Decision, Scope
 from headway_proxy.messages import Reply
 from headway_proxy.problems import problem_reply
@@ -23,15 +24,13 @@ def http_refusal(refusal: Refusal) -> Reply:
     verdict = refusal.verdict
     title = f"{_SUBJECTS[verdict.scope or Scope.RUN]} {_VERBS[verdict.decision]} by Headway"
     headers = [*refusal.headers, ("x-should-retry", "false"), ("Cache-Control", "no-store")]
-    address = f"/api/runs/{quote(refusal.run_id, safe='')}/resume"
-    resume = f"A person can resume the run: POST {address} on the admin port."
     members: dict[str, object] = {
         "run": refusal.run_id,
         "decision": verdict.decision,
         "reason": verdict.reason,
         "scope": verdict.scope,
         "evidence": {"detail": verdict.detail, "steps": verdict.evidence},
-        "resume": resume,
+        "resume": _how_to_resume(refusal),
     }
     if refusal.seconds_left is not None:
         seconds = max(math.ceil(refusal.seconds_left), 1)
@@ -46,3 +45,10 @@ def http_refusal(refusal: Refusal) -> Reply:
         title=title,
         members=members,
     )
+
+
+def _how_to_resume(refusal: Refusal) -> str:
+    order = f"POST /api/runs/{quote(refusal.run_id, safe='')}/resume on the admin port"
+    if extra := EXTRA_NEEDED.get(refusal.verdict.reason):
+        return f"The budget is spent. A person can resume the run only by adding to it: {order} with {extra}."
+    return f"A person can resume the run: {order}."

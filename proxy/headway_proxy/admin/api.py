@@ -1,0 +1,138 @@
+"""The operator's endpoints. A handler's docstring is its summary in the OpenAPI description."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import TypeVar
+
+import msgspec
+from aiohttp import web
+
+from headway_detectors.oversight import EXTRA_NEEDED, Grant
+from headway_detectors.run import RunState
+from headway_detectors.states import Event, Status
+from headway_detectors.verdict import Verdict
+from headway_proxy.admin.budgets import Budgets
+from headway_proxy.admin.details import RunDetail, detail_of
+from headway_proxy.admin.openapi import Operation
+from headway_proxy.admin.orders import Order, Resume
+from headway_proxy.admin.queries import BadCursorError, Overview, Query, RunPage, overview_of, page_of
+from headway_proxy.admin.run_list import RunList
+from headway_proxy.services import Services
+
+_RUN = "/api/runs/{run:[^/]+}"  # The default pattern would refuse an id with braces.
+_OBSERVED = "The run is only observed, so its calls still go through."
+_NOTE_UNSENT = "The run is only observed, so the model will not be given the note."
+
+_T = TypeVar("_T", bound=msgspec.Struct)
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, code: str, detail: str) -> None:
+        super().__init__(detail)
+        self.status, self.code = status, code
+
+
+class Api:
+    def __init__(self, services: Services) -> None:
+        self._engine, self._clock = services.engine, services.clock
+        self._list, self._budgets = RunList(services), Budgets(services.config)
+
+    def operations(self) -> list[Operation]:
+        return [
+            Operation("GET", "/api/runs", self.list_runs, RunPage, query=Query),
+            Operation("GET", "/api/overview", self.get_overview, Overview),
+            Operation("GET", _RUN, self.get_run, RunDetail),
+            Operation("POST", f"{_RUN}/pause", self.pause_run, RunDetail, body=Order),
+            Operation("POST", f"{_RUN}/resume", self.resume_run, RunDetail, body=Resume),
+            Operation("POST", f"{_RUN}/stop", self.stop_run, RunDetail, body=Order),
+        ]
+
+    async def list_runs(self, request: web.Request) -> RunPage:
+        """List runs, those of every proxy on the store."""
+        try:
+            query = msgspec.convert({k: v for k, v in request.query.items() if v}, Query, strict=False)
+            rows, stale = await self._list.snapshot()
+            # In a thread, so that calls go on while a long list is searched.
+            return await asyncio.to_thread(page_of, rows, query, self._clock(), stale=stale)
+        except (msgspec.ValidationError, BadCursorError, UnicodeError) as error:
+            raise _invalid("query", error, Query) from error
+
+    async def get_overview(self, request: web.Request) -> Overview:
+        """Count what was halted, or would have been."""
+        rows, stale = await self._list.snapshot()
+        return await asyncio.to_thread(overview_of, rows, self._clock(), stale=stale)
+
+    async def get_run(self, request: web.Request) -> RunDetail:
+        """Show one run with its timeline, graph, findings and interventions."""
+        run_id = request.match_info["run"]
+        state = self._known(run_id, await self._engine.read(run_id))
+        return detail_of(run_id, state, self._budgets.spent(run_id, state, self._clock()))
+
+    async def pause_run(self, request: web.Request) -> RunDetail:
+        """Refuse or hold the run's calls until it is resumed."""
+        return await self._halt(request, Event.PAUSE)
+
+    async def stop_run(self, request: web.Request) -> RunDetail:
+        """Refuse the run's calls, and those being held, until it is resumed."""
+        return await self._halt(request, Event.STOP)
+
+    async def resume_run(self, request: web.Request) -> RunDetail:
+        """Lift every halt and start the count afresh. A spent budget stays spent unless it is added to."""
+        run_id, order = request.match_info["run"], await _body(request, Resume)
+        state, now = self._known(run_id, await self._engine.read(run_id)), self._clock()
+        grant = order.grant(state.oversight.grant, self._budgets.deadline(run_id, state, now))
+        spent = self._budgets.spent(run_id, state, now)
+        unmet = [verdict for verdict in spent if not getattr(order, EXTRA_NEEDED[verdict.reason])]
+        state = await self._signal(request, Event.RESUME, order, order.note.strip(), grant)
+        spent = self._budgets.spent(run_id, state, now, unmet)
+        warnings = [_NOTE_UNSENT] if state.oversight.observed and order.note else []
+        return detail_of(run_id, state, spent, [*warnings, *_halts_again(spent, state)])
+
+    async def _halt(self, request: web.Request, event: Event) -> RunDetail:
+        run_id = request.match_info["run"]
+        state = await self._signal(request, event, await _body(request, Order))
+        warnings = [_OBSERVED] if state.oversight.observed else []
+        if event is Event.PAUSE and state.status is Status.STOPPED:
+            warnings.append("The run was already stopped, and stays so until it is resumed.")
+        return detail_of(run_id, state, self._budgets.spent(run_id, state, self._clock()), warnings)
+
+    async def _signal(
+        self, request: web.Request, event: Event, order: Order, note: str = "", grant: Grant | None = None
+    ) -> RunState:
+        run_id = request.match_info["run"]
+        cause = order.cause.strip() or f"Admin API, from {request.remote}"
+
+        async def give() -> RunState | None:
+            state = await self._engine.signal(run_id, event, cause, note, grant)
+            await self._list.share()
+            return state
+
+        # An order that reached the store must be announced, even if whoever gave it has gone.
+        return self._known(run_id, await asyncio.shield(give()))
+
+    def _known(self, run_id: str, state: RunState | None) -> RunState:
+        if state is None:
+            self._list.forget(run_id)
+            raise ApiError(404, "unknown-run", "No call has come with this run id, or the run has expired.")
+        return state
+
+
+def _halts_again(spent: Sequence[Verdict], state: RunState) -> list[str]:
+    will = "would" if state.oversight.observed else "will"
+    return [
+        f"The run {will} halt again, because a budget is still spent. {verdict.detail}"
+        f" Resume it with {EXTRA_NEEDED[verdict.reason]} to let it go on."
+        for verdict in spent
+    ]
+
+
+async def _body(request: web.Request, shape: type[_T]) -> _T:
+    try:
+        return msgspec.json.decode((await request.read()).strip() or b"{}", type=shape)
+    except (ValueError, RecursionError) as error:
+        raise _invalid("body", error, shape) from error
+
+
+def _invalid(part: str, error: Exception, shape: type[msgspec.Struct]) -> ApiError:
+    cause, fields = str(error).rstrip("."), ", ".join(shape.__struct_fields__)
+    return ApiError(400, f"invalid-{part}", f"The {part} cannot be used: {cause}. Its fields are: {fields}.")

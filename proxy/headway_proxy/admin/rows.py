@@ -1,0 +1,118 @@
+"""What the list of runs keeps of each run. It is stored: new fields go last, with defaults."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from headway_detectors.oversight import Finding
+from headway_detectors.states import Status
+from headway_detectors.verdict import Verdict
+from headway_proxy.events.record import Kind, RunEvent
+from headway_proxy.stores.base import Expiry
+
+BATCH = 200  # Rows sent to Redis or fetched at once: a script holds up every other client while it works.
+
+
+class Row(Struct, frozen=True, array_like=True, gc=False):
+    """A run as its latest event left it."""
+
+    run: str
+    status: Status
+    steps: int
+    model_calls: int
+    tokens: int
+    cost: float
+    started_at: float
+    updated_at: float
+    expires_at: float
+    observed: bool
+    verdict: Verdict
+    findings: tuple[Finding, ...]
+    is_signal: bool
+
+    @property
+    def rank(self) -> tuple[float, int, float, bool]:
+        """Of two rows for one run, the later ranks higher. Counts come before time, as clocks may differ."""
+        return self.started_at, self.steps + self.model_calls, self.updated_at, self.is_signal
+
+
+class HaltMark(Struct, frozen=True, array_like=True, gc=False):
+    """A run's latest halt, and how far the run had come. It outlasts the halt."""
+
+    at: float
+    reason: str
+    tool: str
+    steps: int
+    tokens: int
+    cost: float
+
+
+class Listed(Struct, frozen=True, array_like=True, gc=False):
+    row: Row
+    mark: HaltMark | None
+
+    def merged_with(self, known: "Listed | None") -> "Listed":
+        if known is None:
+            return self
+        row = known.row if known.row.rank > self.row.rank else self.row
+        mark = known.mark if self.mark is None or (known.mark and known.mark.at > self.mark.at) else self.mark
+        return Listed(row, mark)
+
+    @property
+    def last_halt(self) -> HaltMark | None:
+        """An older mark is that of an expired run with the same id."""
+        return self.mark if self.mark and self.mark.at >= self.row.started_at else None
+
+
+def listed_from(event: RunEvent, expiry: Expiry) -> Listed:
+    at, spend, findings = event.entry.at, event.spend, tuple(event.findings)
+    row = Row(
+        event.run_id,
+        event.status,
+        event.steps,
+        spend.calls,
+        spend.tokens,
+        spend.cost,
+        event.started_at,
+        at,
+        at + (expiry.halted if findings and _awaits_a_person(findings) else expiry.idle),
+        event.observed,
+        event.entry.verdict,
+        findings,
+        event.kind is Kind.SIGNAL,
+    )
+    for finding in event.raised:
+        if finding.verdict.halts:
+            tool = event.intent.tool if event.intent else ""
+            return Listed(row, HaltMark(at, finding.verdict.reason, tool, row.steps, row.tokens, row.cost))
+    return Listed(row, None)
+
+
+def _awaits_a_person(findings: Sequence[Finding]) -> bool:
+    return any(finding.verdict.halts and finding.verdict.until is None for finding in findings)
+
+
+class Rows:
+    """Rows that go when their runs do. Halted runs are kept apart, so that a flood cannot push them out."""
+
+    def __init__(self, capacity: int) -> None:
+        self._running: OrderedDict[str, Listed] = OrderedDict()
+        self._halted: OrderedDict[str, Listed] = OrderedDict()
+        self._capacity = capacity
+
+    def put(self, listed: Listed, now: float) -> None:
+        run_id = listed.row.run
+        listed = listed.merged_with(self.pop(run_id))
+        findings = listed.row.findings
+        shelf = self._halted if findings and _awaits_a_person(findings) else self._running
+        shelf[run_id] = listed
+        while shelf and (len(shelf) > self._capacity or next(iter(shelf.values())).row.expires_at <= now):
+            shelf.popitem(last=False)
+
+    def pop(self, run_id: str) -> Listed | None:
+        return self._running.pop(run_id, None) or self._halted.pop(run_id, None)
+
+    def all(self) -> list[Listed]:
+        """Some of them may have expired."""
+        return [*dict.values(self._running), *dict.values(self._halted)]

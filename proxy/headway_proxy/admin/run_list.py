@@ -1,0 +1,92 @@
+"""The list of runs. It is built from events, so no call waits for it."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from headway_proxy.admin.rows import BATCH, Listed, Rows, listed_from
+from headway_proxy.events.record import RunEvent
+from headway_proxy.services import Services
+from headway_proxy.stores.base import Expiry, StoreError
+
+if TYPE_CHECKING:
+    from headway_proxy.admin.fleet import FleetRows
+
+_SHARE_EVERY = 1.0  # Seconds.
+
+
+class RunList:
+    def __init__(self, services: Services) -> None:
+        runs = services.config.runs
+        self._bus, self._clock = services.bus, services.clock
+        self._expiry, self._capacity = Expiry(runs.idle_expiry, runs.halted_expiry), runs.max_in_memory
+        self._rows = Rows(self._capacity)
+        self._unshared: dict[str, Listed] = {}
+        self._fleet = self._join_fleet(services)
+        self._writing, self._reading = asyncio.Lock(), asyncio.Lock()
+        self._closing = asyncio.Event()
+        services.bus.subscribe(self._consume)
+        if self._fleet:
+            services.stack.push_async_callback(self._close, asyncio.create_task(self._keep_sharing()))
+
+    async def snapshot(self) -> tuple[list[Listed], bool]:
+        """The rows, and whether they may be stale because the store did not answer."""
+        self._bus.flush()
+        is_stale = False
+        if self._fleet:
+            try:
+                async with self._reading:
+                    async for listed in self._fleet.changes():
+                        self._rows.put(listed, self._clock())
+            except StoreError:
+                is_stale = True
+        return self._rows.all(), is_stale
+
+    def forget(self, run_id: str) -> None:
+        """For a run that the store turns out to have lost."""
+        self._rows.pop(run_id)
+
+    async def share(self) -> None:
+        """Tell the fleet what has changed here. What Redis does not take is kept for the next time."""
+        if self._fleet is None:
+            return
+        self._bus.flush()
+        with suppress(StoreError):
+            async with self._writing:
+                waiting = iter(list(self._unshared.values()))
+                while batch := list(islice(waiting, BATCH)):
+                    await self._fleet.write(batch, self._clock())
+                    for listed in batch:
+                        if self._unshared.get(listed.row.run) is listed:
+                            del self._unshared[listed.row.run]
+
+    def _consume(self, events: Sequence[RunEvent]) -> None:
+        now, unshared = self._clock(), self._unshared
+        for event in events:
+            listed = listed_from(event, self._expiry)
+            self._rows.put(listed, now)
+            if self._fleet and (len(unshared) < self._capacity or event.run_id in unshared):
+                unshared[event.run_id] = listed.merged_with(unshared.get(event.run_id))
+
+    def _join_fleet(self, services: Services) -> "FleetRows | None":
+        if services.store.is_local:
+            return None
+        # Late, so that the memory store starts without the Redis client.
+        from headway_proxy.admin.fleet import FleetRows
+        from headway_proxy.stores.redis import RedisStore
+
+        assert isinstance(services.store, RedisStore)
+        return FleetRows(services.store, self._expiry, 2 * self._capacity)
+
+    async def _keep_sharing(self) -> None:
+        is_last = False
+        while not is_last:
+            with suppress(TimeoutError):
+                is_last = await asyncio.wait_for(self._closing.wait(), _SHARE_EVERY)
+            await self.share()
+
+    async def _close(self, sharing: asyncio.Task[None]) -> None:
+        self._closing.set()  # A cancellation could be swallowed by one of the client's own timeouts.
+        await asyncio.wait([sharing])

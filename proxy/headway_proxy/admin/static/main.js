@@ -1,0 +1,169 @@
+// Signing in, addresses, keys, and keeping the page live.
+// It polls, because a proxy's event stream tells only of its own calls and the list covers a fleet.
+
+const REFRESH_MS = 1000;
+const THEME_KEY = "headway.theme";
+const narrowScreen = matchMedia("(max-width: 860px)");
+
+let openRun = null; // As last fetched.
+let refreshes = 0;
+let refreshTimer;
+
+function decoded(text) {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    return text;
+  }
+}
+
+function currentRoute() {
+  const id = location.hash.match(/^#\/runs\/(.+)/)?.[1];
+  if (id) return { view: "run", id: decoded(id) };
+  return { view: location.hash === "#/overview" ? "overview" : "list" };
+}
+
+// From `#token=…` or `#/runs/<id>?token=…`. It is then taken out of the address and the history.
+function takeTokenFromAddress() {
+  const found = location.hash.match(/^(#.*?)[?&]?(?<=[#?&])token=([^&]*)$/);
+  if (!found) return;
+  keepToken(decoded(found[2]));
+  history.replaceState(null, "", found[1] === "#" ? "#/" : found[1]);
+}
+
+function askForToken(complaint = "") {
+  keepToken(null);
+  refreshes += 1;
+  openRun = null;
+  delete document.body.dataset.view;
+  byId("order").close();
+  for (const id of ["runs", "filters", "main"]) byId(id).replaceChildren();
+  document.title = "Headway";
+  byId("sign-in").hidden = false;
+  byId("sign-in-error").textContent = complaint;
+  byId("token").focus();
+}
+
+// Only the latest refresh may draw, so a slow answer never replaces a newer one.
+async function refresh() {
+  clearTimeout(refreshTimer);
+  if (!token) return;
+  const number = ++refreshes;
+  const route = currentRoute();
+  const runOrFault = (error) => (error.status > 401 ? { fault: error } : Promise.reject(error));
+  try {
+    const [page, overview, run] = await Promise.all([
+      api(listPath()),
+      api("overview"),
+      route.id && api(runPath(route.id)).catch(runOrFault),
+    ]);
+    if (number !== refreshes) return;
+    draw(route, page, overview, run);
+    showPulse(...(page.stale ? ["Redis is not answering", "amber"] : ["Live", "green"]));
+  } catch (error) {
+    if (number !== refreshes) return;
+    if (error.status === 401) return askForToken("Headway refused that token. One that it makes changes at each start.");
+    showPulse("Reconnecting…", "red");
+    if (!document.body.dataset.view) {
+      byId("sign-in").hidden = false;
+      byId("sign-in-error").textContent = error.message;
+    }
+    if (!(error instanceof ApiError)) reportError(error);
+  }
+  if (!document.hidden) refreshTimer = setTimeout(refresh, REFRESH_MS);
+}
+
+function draw(route, page, overview, run) {
+  if (!document.body.dataset.view) offerDemo();
+  byId("sign-in").hidden = true;
+  document.body.dataset.view = route.view;
+  const showsOverview = route.view === "overview" || (route.view === "list" && !narrowScreen.matches);
+  byId("nav-overview").ariaCurrent = showsOverview ? "page" : null;
+  byId("nav-runs").ariaCurrent = showsOverview ? null : "page";
+  document.title = `${overview.flags.halted ? `(${overview.flags.halted}) ` : ""}${route.id ? `${route.id} · ` : ""}Headway`;
+  openRun = run?.fault ? null : run;
+  showList(page, overview, route.id);
+  patch(byId("main"), [openRun ? runView(run) : run ? faultView(route.id, run.fault) : overviewView(overview)]);
+}
+
+const faultView = (id, fault) =>
+  html("div", {}, html("div", { class: "run-head" }, html("h1", {}, id)), html("p", { class: "card empty" }, fault.message));
+
+function showPulse(text, tone) {
+  if (byId("pulse").textContent === text) return; // A screen reader would say it again.
+  Object.assign(byId("pulse"), { textContent: text, className: `pulse signed-in ${tone}` });
+}
+
+async function offerDemo() {
+  const { scenarios = [] } = await api("demo").catch(() => ({}));
+  const picker = byId("scenario");
+  picker.replaceChildren(...scenarios.map(({ name }) => html("option", { value: name }, name)));
+  picker.onchange = () => (byId("scenario-about").textContent = scenarios[picker.selectedIndex]?.description ?? "");
+  picker.onchange();
+  byId("demo").hidden = !scenarios.length;
+}
+
+async function navigate() {
+  takeTokenFromAddress();
+  if (!token) return askForToken();
+  openRun = null;
+  await refresh();
+  byId("main").scrollTop = 0;
+  if (narrowScreen.matches && currentRoute().view !== "list") byId("main").focus();
+}
+
+const pressOrder = (order) => document.querySelector(`[data-order="${order}"]`)?.click();
+const KEYS = {
+  "/": () => byId("search").select() || byId("search").focus(),
+  j: () => moveInList(1),
+  k: () => moveInList(-1),
+  p: () => pressOrder("pause"),
+  r: () => pressOrder("resume"),
+  s: () => pressOrder("stop"),
+  Escape: () => (location.hash = "#/"),
+};
+const LIST_KEYS = { ArrowDown: 1, ArrowUp: -1, Home: -Infinity, End: Infinity };
+
+document.addEventListener("keydown", (event) => {
+  const { key, target } = event;
+  if (!document.body.dataset.view || byId("order").open || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (key === "ArrowDown" && target === byId("search")) byId("runs").querySelector("a")?.focus();
+  else if (target.closest("#runs") && key in LIST_KEYS) moveInList(LIST_KEYS[key]);
+  else if (!target.matches("input, select, textarea") && key in KEYS) KEYS[key]();
+  else return;
+  event.preventDefault();
+});
+
+byId("main").addEventListener("click", ({ target }) => {
+  const order = target.closest("[data-order]")?.dataset.order;
+  if (order && openRun) askOrder(order, openRun);
+});
+
+byId("demo").addEventListener("submit", async (event) => {
+  event.preventDefault();
+  try {
+    location.hash = runAddress((await api(`demo/${encodeURIComponent(byId("scenario").value)}`, {})).run);
+  } catch (error) {
+    toast(error.message);
+  }
+});
+
+byId("sign-in").addEventListener("submit", (event) => {
+  event.preventDefault();
+  keepToken(byId("token").value.trim(), byId("remember").checked ? "localStorage" : "sessionStorage");
+  byId("token").value = "";
+  navigate();
+});
+byId("sign-out").addEventListener("click", () => askForToken());
+
+byId("theme").addEventListener("click", () => {
+  const { dataset } = document.documentElement;
+  const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  dataset.theme = isDark ? "light" : "dark";
+  stored("localStorage", THEME_KEY, dataset.theme);
+});
+
+document.documentElement.dataset.theme = stored("localStorage", THEME_KEY) ?? "";
+addEventListener("hashchange", navigate);
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
+navigate();

@@ -1,0 +1,152 @@
+// One run: why it stands where it does, and how it got there.
+
+const ORDER_ICONS = { pause: "M5.5 3.5v9M10.5 3.5v9", stop: "M4 4h8v8h-8z", resume: "M5 3.2v9.6l7.5-4.8z" };
+
+function runView(run) {
+  const halt = run.findings.findLast((finding) => finding.scope);
+  const flag = halt ? (run.observed ? "would-halt" : "halted") : run.findings.length && "silent";
+  const [label, tone] = standing({ state: run.state, flag, decision: halt?.decision });
+  const verdicts = run.findings.length ? run.findings.toReversed() : run.detail ? [run] : [];
+  const nothing = (text) => html("p", { class: "empty" }, text);
+  return html(
+    "div",
+    { "data-key": `run ${run.run}` },
+    html(
+      "div",
+      { class: "run-head" },
+      html("h1", {}, run.run),
+      badge(label, tone, "state"),
+      html(
+        "div",
+        { class: "buttons" },
+        orderButton("pause", { disabled: run.state === "paused" || run.state === "stopped" }),
+        orderButton("stop", { disabled: run.state === "stopped" }),
+        orderButton("resume", { class: halt && !run.observed && "primary" }),
+      ),
+    ),
+    verdicts.map((verdict) => findingView(verdict, run)),
+    runNotices(run).map(([text, noticeTone]) => html("p", { class: `notice ${noticeTone}` }, text)),
+    factsView(run),
+    html(
+      "div",
+      { class: "panels", "data-key": "panels" },
+      card("Calls", colourKey({ red: "Looping" }), run.graph.nodes.length ? graphView(run.graph) : nothing("No tool calls yet.")),
+      card("Timeline", html("span", { class: "muted" }, timelineExtent(run)), timelineView(run) ?? nothing("No steps yet.")),
+    ),
+  );
+}
+
+const orderButton = (order, attributes) =>
+  html(
+    "button",
+    { type: "button", "data-order": order, "aria-keyshortcuts": order[0], title: `Key: ${order[0]}`, ...attributes },
+    svg("svg", { class: "icon", viewBox: "0 0 16 16", "aria-hidden": "true" }, svg("path", { d: ORDER_ICONS[order] })),
+    capital(order),
+  );
+
+function findingView(verdict, run) {
+  const { decision, scope, evidence, until } = verdict;
+  const done = `${run.observed ? "would be " : ""}${decision === "stop" ? "stopped" : "paused"}`;
+  const told = run.observed ? "Would be told to change course" : "Told to change course";
+  const heading = scope ? `${wordsFor(SCOPES, scope)} ${done}` : decision === "replan" ? told : "Warning";
+  const facts = [
+    evidence.length && `Evidence: step${evidence.length > 1 ? "s" : ""} ${ranges(evidence)}.`,
+    until && `Ends by itself at ${clockTime(until)}.`,
+    verdict.advice && !run.observed && `The agent is told: “${verdict.advice}”`,
+  ].filter(Boolean);
+  const tone = scope && run.observed ? "violet" : verdict.reason === "operator" && decision === "pause" ? "amber" : DECISION_TONES[decision];
+  return html(
+    "section",
+    { class: `notice finding ${tone}` },
+    html("h2", {}, `${heading} · ${wordsFor(REASONS, verdict.reason)}`),
+    html("p", { class: "detail" }, verdict.detail),
+    facts.length > 0 && html("p", { class: "muted" }, facts.join(" ")),
+  );
+}
+
+function runNotices(run) {
+  const unannounced = run.spent_budgets.filter(({ reason }) => !run.findings.some((one) => one.reason === reason));
+  return [
+    ...unannounced.map(({ detail }) => [`${detail} That budget is spent, so resume it with more or it halts again.`, "amber"]),
+    run.observed && ["This run is only observed. Nothing is refused, not even after a pause or a stop.", "grey"],
+    run.grant.left_alone && ["This run is left alone: its calls are not judged for loops, nor added to the timeline.", "blue"],
+  ].filter(Boolean);
+}
+
+const stepTone = (step) => (step.progress ? "green" : step.looping ? "red" : "grey");
+
+function factsView(run) {
+  const { tokens, cost, unpriced_models: unpriced } = run.spend;
+  const facts = [
+    ["Steps", numbers.format(run.steps)],
+    tokens && ["Tokens", numbers.format(tokens)],
+    tokens && [unpriced.length ? "Cost, without unpriced models" : "Cost", dollars(cost)],
+    run.started_at && ["Lasted", duration(run.updated_at - run.started_at)],
+    run.started_at && ["Last progress", ago(run.progress_at)],
+  ].filter(Boolean);
+  const latest = run.timeline.slice(-100);
+  const label = `${latest.filter((step) => step.progress).length} of the last ${counted(latest.length, "step")} brought progress`;
+  return html(
+    "div",
+    { class: "card facts", "data-key": "facts" },
+    facts.map(([name, value]) => html("dl", {}, html("dt", {}, name), html("dd", {}, value))),
+    html("div", { class: "strip", role: "img", "aria-label": label, title: label }, latest.map((step) => html("i", { class: stepTone(step) }))),
+  );
+}
+
+function timelineExtent({ timeline, steps }) {
+  return timeline.length < steps ? `${timeline.length} of ${counted(steps, "step")}, newest first` : "Newest first";
+}
+
+function timelineView({ timeline, interventions, observed }) {
+  const lanes = [...new Set(timeline.map((step) => step.lane))];
+  const entries = [
+    ...timeline.map((step, at) => [step.at, stepEntry(step, timeline[at - 1], lanes, observed)]),
+    ...interventions.map((intervention) => [intervention.at, interventionEntry(intervention)]),
+  ];
+  const newestFirst = entries.sort((one, other) => one[0] - other[0]).reverse();
+  return entries.length ? html("ol", { class: "timeline" }, newestFirst.map((entry) => entry[1])) : null;
+}
+
+function stepEntry(step, before, lanes, observed) {
+  const tone = DECISION_TONES[step.decision];
+  const outcome = step.transport === "ok" ? step.outcome : `${step.outcome} (${step.transport})`;
+  const took = step.seconds >= 1 ? `${step.seconds.toFixed(1)} s` : step.seconds && `${Math.round(step.seconds * 1000)} ms`;
+  const facts = [capital(outcome), step.summary, took, lanes.length > 1 && laneName(step.lane, lanes)];
+  return html(
+    "li",
+    { class: step.looping && "looping", "data-key": `${step.lane} ${step.step} ${step.at}` },
+    html("span", { class: "number", title: clockTime(step.at) }, step.step),
+    html("span", { class: `dot ${stepTone(step)}` }),
+    html("code", {}, step.tool),
+    html(
+      "span",
+      { class: "marks" },
+      tone && badge(observed && step.decision !== "warn" ? `Would ${step.decision}` : capital(step.decision), tone),
+      html("span", { class: `toned ${stepTone(step)}` }, wordsFor(GRADES, step.grade)),
+    ),
+    html("p", {}, facts.filter(Boolean).join(" · ")),
+    tone && step.decision !== before?.decision && html("p", { class: `said ${tone}` }, step.detail),
+  );
+}
+
+function interventionEntry({ at, event, cause, note, grant }) {
+  const terms = [
+    cause,
+    grant?.steps && `+${counted(grant.steps, "step")}`,
+    grant?.tokens && `+${counted(grant.tokens, "token")}`,
+    grant?.cost && `+${dollars(grant.cost)}`,
+    grant?.run_time && `may last ${duration(grant.run_time)}`,
+    grant?.left_alone && "left alone",
+  ].filter(Boolean);
+  return html(
+    "li",
+    { class: "intervention" },
+    html("span"),
+    html("span", { class: "dot blue" }),
+    html("strong", {}, wordsFor(EVENTS, event)),
+    html("span", { class: "marks muted" }, clockTime(at)),
+    terms.length > 0 && html("p", {}, terms.join(" · ")),
+    note && html("p", { class: "said blue" }, note),
+  );
+}

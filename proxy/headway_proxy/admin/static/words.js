@@ -1,0 +1,92 @@
+// Headway's codes in plain words. A code that is not listed is shown as it is.
+
+const REASONS = {
+  repeat: "Repeating one call",
+  cycle: "Going round in a cycle",
+  stall: "Learning nothing new",
+  rewording: "Rewording one question",
+  "permanent-failure": "A failure that will not pass",
+  "transient-failure": "Hammering an outage",
+  "throttle-ignored": "Ignoring a throttle",
+  "failure-cap": "Too many failures",
+  "impatient-polling": "Polling too fast",
+  "endless-wait": "Waiting without end",
+  "step-budget": "Step budget",
+  "time-budget": "Time budget",
+  "progress-budget": "Too long without progress",
+  "token-budget": "Token budget",
+  "cost-budget": "Cost budget",
+  "uncounted-spend": "Spend that is not counted",
+  "degenerate-output": "Degenerate output",
+  "refusals-ignored": "Ignoring refusals",
+  silence: "Gone silent",
+  operator: "By a person",
+};
+const GRADES = {
+  progress: "Progress",
+  quiet: "Acknowledged",
+  check: "Checked again",
+  wait: "Waited",
+  hasty: "Too soon",
+  repeat: "Same answer",
+  reworded: "Reworded",
+  stale: "Nothing new",
+};
+const EVENTS = {
+  pause: "Paused",
+  resume: "Resumed",
+  stop: "Stopped",
+  lapse: "Pause ended",
+  progress: "Progress reported",
+  complete: "Completed",
+};
+const SCOPES = { calls: "Some calls", upstream: "One upstream", conversation: "One conversation", run: "Run" };
+const STATE_TONES = { running: "green", paused: "amber", stopped: "red", completed: "blue" };
+const DECISION_TONES = { warn: "amber", replan: "violet", pause: "red", stop: "red" };
+
+const wordsFor = (table, code) => (Object.hasOwn(table, code) ? table[code] : code);
+const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+// The label and tone of a run, from its row in the list.
+function standing({ state, flag, decision }) {
+  if (flag === "would-halt") return [`Would ${state === "stopped" ? "stop" : decision}`, "violet"];
+  if (state === "running" && flag === "halted") return ["Partly halted", "amber"];
+  if (flag === "silent") return ["Silent", "amber"];
+  return [capital(state), STATE_TONES[state] ?? "grey"];
+}
+
+const numbers = new Intl.NumberFormat("en");
+const compactNumbers = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+const times = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
+const dates = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+
+const counted = (count, noun) => `${numbers.format(count)} ${noun}${count === 1 ? "" : "s"}`;
+const dollars = (amount) => `$${amount.toFixed(amount && amount < 0.01 ? 4 : 2)}`;
+
+const usage = ({ steps, tokens, cost }) =>
+  [counted(steps, "step"), tokens && `${compactNumbers.format(tokens)} tokens`, cost && dollars(cost)].filter(Boolean);
+
+function duration(seconds) {
+  const [unit, length] = [["d", 86400], ["h", 3600], ["min", 60]].find((pair) => seconds >= 2 * pair[1]) ?? ["s", 1];
+  return `${Math.round(seconds / length)} ${unit}`;
+}
+
+function ago(moment) {
+  const seconds = Date.now() / 1000 - moment;
+  return seconds < 5 ? "just now" : `${duration(seconds)} ago`;
+}
+
+function clockTime(moment) {
+  const date = new Date(moment * 1000);
+  return (date.toDateString() === new Date().toDateString() ? times : dates).format(date);
+}
+
+// [2, 3, 4, 7] is "2–4, 7".
+function ranges(steps) {
+  const spans = [];
+  for (const step of steps) {
+    if (spans.at(-1)?.[1] === step - 1) spans.at(-1)[1] = step;
+    else spans.push([step, step]);
+  }
+  return spans.map(([first, last]) => (first === last ? first : `${first}–${last}`)).join(", ");
+}

@@ -1,0 +1,227 @@
+"""Pausing, stopping and resuming, and calls that wait for a person."""
+
+import asyncio
+
+import pytest
+
+from tests.admin.desk import QUICK, ask, get, resume, work
+from tests.harness import Answer, eventually, rigged
+from tests.mcp_guard import wire
+from tests.redis_server import RedisServer
+
+NOTE = "The archive is offline. Use the cache."
+HOLD = {"hold": 60}
+
+
+async def test_a_note_reaches_a_rest_agent_once(each_rig):
+    proxy = await each_rig.start(limits=QUICK)
+    await proxy.until_halted()
+    await resume(proxy, note=NOTE)
+    first, second = await work(proxy, 2)
+    assert (first["Advice"].endswith(NOTE), second["Advice"]) == (True, None)
+
+
+async def test_a_note_reaches_an_mcp_agent_beside_its_result(each_rig):
+    proxy = await each_rig.start()
+    await wire.post(proxy, wire.call())
+    await proxy.order("pause")
+    await resume(proxy, note=NOTE)
+    result, note = (await wire.post(proxy, wire.call(), wire.text("Shelf 9"))).json()["result"]["content"]
+    assert (result["text"], note["text"].endswith(NOTE)) == ("Shelf 9", True)
+
+
+async def test_the_longest_note_stays_text_in_one_header(rig):
+    proxy = await rig.start()
+    await work(proxy)
+    await resume(proxy, note="a\r\nX-Forged: 1\r\n" + "\u4e16" * 328)
+    [seen] = await work(proxy)
+    assert ("a%0D%0AX-Forged" in seen["Advice"], "X-Forged" in seen.headers) == (True, False)
+
+
+async def test_a_spent_budget_says_what_it_needs_and_gets_exactly_that(each_rig):
+    proxy = await each_rig.start(limits={"max_steps": 2})
+    assert "extra_steps" in (await work(proxy, 3))[-1].json()["resume"]
+    for _ in range(2):  # The second time there is no halt to tell of the budget.
+        [warning] = (await resume(proxy, extra_tokens=5))["warnings"]
+        assert "will halt again" in warning
+        assert "extra_steps" in warning
+    assert (await work(proxy))[0].refused
+    for extra in (3, 1):
+        assert (await resume(proxy, extra_steps=extra))["warnings"] == []
+        assert [seen.refused for seen in await work(proxy, extra + 1)] == [False] * extra + [True]
+
+
+@pytest.mark.parametrize("where", ["upstream", "picked profile"])
+async def test_a_budget_that_only_its_halt_tells_of_is_warned_of_too(rig, where):
+    budget = {"limits": {"max_steps": 1}}
+    if where == "upstream":
+        proxy, headers = await rig.start(budget), {}
+    else:
+        proxy, headers = await rig.start(profiles={"small": budget}), {"Headway-Profile": "small"}
+    await work(proxy, headers=headers)
+    assert len((await resume(proxy))["warnings"]) == 1
+    assert (await work(proxy, headers=headers))[0].refused
+    assert (await resume(proxy, extra_steps=1))["warnings"] == []
+    assert not (await work(proxy, headers=headers))[0].refused
+
+
+@pytest.mark.parametrize(("paused_for", "lasts"), [(0, 160), (1000, 60)])
+async def test_extra_time_counts_from_the_limit_or_from_now_if_later(rig, paused_for, lasts):
+    proxy = await rig.start(limits={"max_run_time": 100})
+    await work(proxy)
+    await proxy.order("pause")
+    rig.clock.advance(paused_for)
+    assert bool((await resume(proxy))["warnings"]) == bool(paused_for)
+    assert (await resume(proxy, extra_time="1m"))["warnings"] == []
+    assert [(await work(proxy, wait=wait))[0].refused for wait in (lasts - 1, 2)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("budget", "field", "too_little", "enough"),
+    [({"max_tokens": 100}, "extra_tokens", 50, 2000), ({"max_cost": 0.0001}, "extra_cost", 0.0001, 1)],
+)
+async def test_too_little_extra_spend_is_warned_of(rig, budget, field, too_little, enough):
+    proxy = await rig.start(limits=budget)
+    choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": "Hello."}}
+    usage = {"prompt_tokens": 900, "completion_tokens": 100}
+    answer = Answer({"id": "c", "model": "gpt-4o", "choices": [choice], "usage": usage})
+    asked = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Hi."}]}
+    await proxy.call("/v1/chat/completions", answer, json=asked)
+    [warning] = (await resume(proxy, **{field: too_little}))["warnings"]
+    assert field in warning
+    assert (await resume(proxy, **{field: enough}))["warnings"] == []
+
+
+async def test_a_run_is_left_alone_until_a_person_says_otherwise(each_rig):
+    proxy = await each_rig.start(limits=QUICK)
+    await proxy.until_halted()
+    await resume(proxy, leave_alone=True)
+    await proxy.order("pause")
+    assert (await proxy.call()).refused
+    await resume(proxy, extra_steps=1)
+    assert {(await proxy.call()).decision for _ in range(8)} == {"allow"}
+    await resume(proxy, leave_alone=False)
+    await proxy.until_halted()
+
+
+async def test_a_run_that_is_left_alone_keeps_its_budget(rig):
+    proxy = await rig.start(limits={"max_steps": 3})
+    await work(proxy)
+    await resume(proxy, leave_alone=True)
+    assert [seen.refused for seen in await work(proxy, 3)] == [False, False, True]
+
+
+async def test_orders_are_kept_with_time_and_cause_however_much_progress_is_reported(rig):
+    proxy = await rig.start()
+    await work(proxy)
+    began = rig.clock.now
+    await ask(proxy, "runs/job/pause", json={"cause": "Checking the bill"})
+    rig.clock.advance(30)
+    await resume(proxy, note=NOTE, extra_steps=2)
+    for _ in range(60):
+        await proxy.own("runs/job/progress", "POST", json={})
+    paused, resumed, *reports = (await get(proxy, "runs/job"))["interventions"]
+    assert (paused["at"], paused["event"], paused["cause"]) == (began, "pause", "Checking the bill")
+    assert (resumed["at"], resumed["cause"]) == (began + 30, "Admin API, from 127.0.0.1")
+    assert (resumed["note"], resumed["grant"]["steps"], len(reports)) == (NOTE, 2, 50)
+
+
+async def test_an_order_that_changes_nothing_says_so(rig):
+    proxy, observing = await rig.start(), await rig.start(mode="observe")
+    await work(proxy)
+    await proxy.order("stop")
+    run = (await proxy.order("pause")).json()
+    assert (run["state"], run["decision"], "already stopped" in run["warnings"][0]) == (
+        "stopped",
+        "stop",
+        True,
+    )
+    await work(observing)
+    assert "only observed" in (await observing.order("stop")).json()["warnings"][0]
+    assert not (await work(observing))[0].refused
+
+
+async def test_a_bad_order_is_named_and_not_given(rig):
+    proxy = await rig.start(limits=QUICK)
+    await proxy.until_halted()
+    for body, named in {
+        b"note=hello": "malformed",
+        b"[]": "object",
+        b'{"extra_step": 1}': "`extra_step`",
+        b'{"extra_steps": -1}': "$.extra_steps",
+        b'{"extra_tokens": 99999999999999999999}': "$.extra_tokens",
+        b'{"extra_cost": "5"}': "$.extra_cost",
+        b'{"extra_time": "soon"}': "extra_time: expected a duration",
+        b'{"note": "\xff"}': "UTF-8",
+        b'{"note": "%s"}' % ("\u4e16" * 334).encode(): "1002 bytes",
+    }.items():
+        seen = await ask(proxy, "runs/job/resume", data=body)
+        assert (seen.status, named in seen.json()["detail"]) == (400, True), seen.body
+    assert (await ask(proxy, "runs/job/resume", data=b" " * 70_000)).json()["status"] == 413
+    assert (await proxy.call()).refused
+
+
+async def held(proxy, call):
+    """A call to a paused run, once it is waiting."""
+    await work(proxy)
+    await proxy.order("pause")
+    paused_at = proxy.rig.clock.now
+    waiting = asyncio.create_task(call)
+
+    async def has_arrived():
+        return (await get(proxy, "runs/job"))["updated_at"] > paused_at
+
+    await eventually(has_arrived)
+    assert (waiting.done(), len(proxy.rig.upstream.received)) == (False, 1)
+    return waiting
+
+
+async def test_a_held_call_goes_on_with_the_note_once_any_proxy_resumes_it(each_rig):
+    proxy = await each_rig.start(limits=HOLD)
+    other = proxy if each_rig.store == "memory" else await each_rig.start()
+    waiting = await held(proxy, proxy.call())
+    await resume(other, note=NOTE)
+    seen = await waiting
+    assert (seen.status, seen["Step"], seen["Advice"].endswith(NOTE)) == (200, "2", True)
+
+
+async def test_a_held_mcp_call_gets_its_result(rig):
+    proxy = await rig.start(limits=HOLD)
+    waiting = await held(proxy, wire.post(proxy, wire.call(), wire.text("Shelf 9")))
+    await resume(proxy)
+    assert (await waiting).json() == wire.text("Shelf 9")
+
+
+@pytest.mark.parametrize(("ending", "status"), [("stop", 400), ("time", 423), ("shutdown", 423)])
+async def test_a_held_call_that_nobody_approves_is_refused(rig, ending, status):
+    proxy = await rig.start(limits=HOLD)
+    waiting = await held(proxy, proxy.call())
+    if ending == "time":
+        rig.clock.advance(60)
+    else:
+        await (proxy.order("stop") if ending == "stop" else proxy.stop())
+    assert ((await waiting).status, len(rig.upstream.received)) == (status, 1)
+
+
+async def test_a_held_call_whose_agent_has_left_is_never_sent(rig):
+    proxy = await rig.start(limits=HOLD)
+    leaving = await held(proxy, proxy.call("/pay"))
+    leaving.cancel()
+    await asyncio.wait([leaving])
+    staying = asyncio.create_task(proxy.call("/stay"))
+    await asyncio.wait([staying], timeout=0.1)
+    await resume(proxy)
+    await staying
+    await proxy.stop()
+    assert [call.target for call in rig.upstream.received[1:]] == ["/stay"]
+
+
+async def test_a_failing_store_does_not_release_a_held_call(tmp_path):
+    with RedisServer(tmp_path) as server:
+        async with rigged(server.url) as rig:
+            proxy = await rig.start(limits=HOLD)
+            waiting = await held(proxy, proxy.call())
+            server.stop()
+            await asyncio.wait([waiting], timeout=0.6)  # Long enough to look at the store twice.
+            rig.clock.advance(60)
+            assert ((await waiting).status, len(rig.upstream.received)) == (423, 1)

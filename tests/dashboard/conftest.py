@@ -1,0 +1,34 @@
+import pytest_asyncio
+from playwright.async_api import async_playwright
+
+from tests.dashboard.browser import launch
+from tests.harness import PATIENCE, rigged
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser():
+    async with async_playwright() as playwright:
+        yield (launched := await launch(playwright))
+        await launched.close()
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def rig():
+    """On the browser's event loop."""
+    async with rigged() as made:
+        yield made
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def page(browser, rig):
+    """Fails its test on a script's error, a breach of the policy, a cookie, or an outside request."""
+    context = await browser.new_context(viewport={"width": 1280, "height": 800}, color_scheme="light")
+    context.set_default_timeout(PATIENCE * 1000)
+    page, faults, origins = await context.new_page(), [], set()
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+    page.on("request", lambda request: origins.add(request.url.split("/")[2]))
+    yield page
+    cookies = await context.cookies()
+    await context.close()
+    assert (faults, cookies, len(origins)) == ([], [], 1)

@@ -1,0 +1,185 @@
+"""The dashboard in a real browser."""
+
+import asyncio
+import re
+
+import pytest
+from aiohttp import web
+from playwright.async_api import expect
+
+from tests.admin.desk import QUICK, TRIALS, ask, encoded, go_round, with_routes, work
+from tests.harness import ADMIN_TOKEN, PATIENCE, Answer, Proxy
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+expect.set_options(timeout=PATIENCE * 1000)
+
+MARKUP = "<img src=x onerror=alert(1)></script><b>&amp;"
+
+
+async def visit(page, proxy, run=None):
+    await page.goto(f"{proxy.admin_url}/#{f'/runs/{encoded(run)}?' if run else ''}token={ADMIN_TOKEN}")
+    await expect(page.locator("main h1")).to_have_text(run or "Overview")
+
+
+def names(page):
+    return page.locator("#runs strong")
+
+
+def state(page):
+    return page.locator(".run-head .badge")
+
+
+async def test_a_link_from_an_alert_leads_through_sign_in_to_its_run(page, rig):
+    proxy = await rig.start()
+    await work(proxy, run=encoded("a/b c?"))
+    await page.goto(f"{proxy.admin_url}/#/runs/{encoded('a/b c?')}")
+    await expect(page.get_by_label("Admin token")).to_be_focused()
+    await page.keyboard.type("wr\u4e16ng\n")
+    await expect(page.locator("#sign-in-error")).to_contain_text("refused that token")
+    await page.keyboard.type(f"{ADMIN_TOKEN}\n")
+    await expect(page.locator("main h1")).to_have_text("a/b c?")
+    await page.reload()
+    await page.get_by_role("button", name="Sign out").click()
+    assert "a/b c?" not in await page.content()
+    await page.reload()
+    await expect(page.get_by_label("Admin token")).to_be_visible()
+
+
+async def test_a_loop_turns_red_as_it_happens_and_focus_stays_put(page, rig):
+    proxy = await rig.start()
+    await proxy.call("/ticket", Answer({"subject": "charged twice"}))
+    await visit(page, proxy, "job")
+    assert ADMIN_TOKEN not in page.url
+    await expect(page.locator(".node")).to_have_count(1)
+    await expect(page.locator(".looping")).to_have_count(0)
+    await page.locator("#runs a").focus()
+    await work(proxy, run="newer")
+    await go_round(proxy)
+    await expect(state(page)).to_have_text("Stopped")
+    await expect(names(page)).to_have_text(["newer", "job"])
+    await expect(page.locator("#runs a").last).to_be_focused()
+    await expect(page.locator(".node.looping .name")).to_have_text(["api GET /invoices", "api GET /policy"])
+    await expect(page.locator(".node.looping rect").first).to_have_css("stroke", "rgb(192, 31, 47)")
+    await expect(page.locator(".finding")).to_contain_text((await proxy.state())["detail"])
+    await proxy.stop()
+    await expect(page.locator("#pulse")).to_contain_text("Reconnecting")
+
+
+async def test_a_held_agent_is_found_and_resumed_with_a_note_by_keyboard_alone(page, rig):
+    proxy = await rig.start(limits=QUICK | {"on_stuck": "pause", "hold": 60})
+    await proxy.until_halted(run="job-stuck")
+    await work(proxy, run="job-fine")
+    await work(proxy, run="other")
+    waiting = asyncio.create_task(proxy.call(*rig.news(), run="job-stuck"))
+    await visit(page, proxy)
+    await page.keyboard.type("/job")
+    await expect(names(page)).to_have_text(["job-fine", "job-stuck"])
+    for key in ("ArrowDown", "ArrowDown", "Enter"):
+        await page.keyboard.press(key)
+    await expect(state(page)).to_have_text("Paused")
+    await page.keyboard.press("Tab")
+    await expect(page.get_by_role("button", name="Stop", exact=True)).to_be_focused()
+    await page.keyboard.type("rUse the cache, please.")
+    await page.keyboard.press("Control+Enter")
+    assert (await waiting)["Advice"].endswith("says: Use the cache, please.")
+    await expect(state(page)).to_have_text("Running")
+    await expect(page.locator(".intervention")).to_contain_text("Use the cache, please.")
+    await page.keyboard.press("s")
+    await page.keyboard.press("Escape")
+    await page.keyboard.type("pLunch\n")
+    await expect(state(page)).to_have_text("Paused")
+    await expect(page.locator(".intervention").first).to_contain_text("Dashboard: Lunch")
+
+
+async def test_a_spent_budget_is_warned_of_and_a_mistake_loses_nothing(page, rig):
+    proxy = await rig.start(limits={"max_steps": 2})
+    await work(proxy, 2)
+    await visit(page, proxy, "job")
+    await page.get_by_role("button", name="Resume").click()
+    await expect(page.locator("#order-warning")).to_contain_text("Without extra steps, it will halt again.")
+    await page.get_by_label("Extra steps").fill("1")
+    await expect(page.locator("#order-warning")).to_be_hidden()
+    await page.get_by_label("Extra time").fill("soon")
+    await page.get_by_role("button", name="Resume run").click()
+    await expect(page.locator("#order-error")).to_contain_text("expected a duration")
+    await page.get_by_label("Extra time").fill("")
+    await page.get_by_role("button", name="Resume run").click()
+    await expect(state(page)).to_have_text("Running")
+    assert [seen.refused for seen in await work(proxy, 2)] == [False, True]
+
+
+async def test_markup_stays_text_and_long_names_fit_a_phone(page, rig):
+    proxy, run = await rig.start(limits=QUICK), MARKUP + "w" * 150
+    failure = Answer({"error": f"bad {MARKUP}"}, 400)
+    await proxy.until_halted("/x", failure, run=encoded(run), headers={"Headway-Tool": MARKUP})
+    await ask(proxy, f"runs/{encoded(run)}/pause", json={"cause": MARKUP})
+    await work(proxy, run="other", headers={"Headway-Tool": "t" * 200})
+    await ask(proxy, "runs/other/resume", json={"note": MARKUP + "n" * 500})
+    await proxy.until_halted(run="third", headers={"Headway-Tool": MARKUP})
+    await page.set_viewport_size({"width": 360, "height": 740})
+    await visit(page, proxy, run)
+    for address, where in [
+        (f"#/runs/{encoded(run)}", ["main h1", ".timeline code", ".node title", ".intervention p"]),
+        ("#/runs/other", [".said"]),
+        ("#/overview", [".bars code", "main .runs small"]),
+        ("#/", ["#runs li:last-child"]),
+    ]:
+        await page.goto(f"{proxy.admin_url}/{address}")
+        for selector in where:
+            await expect(page.locator(selector).first).to_contain_text(MARKUP)
+        await expect(page.locator("img, b")).to_have_count(0)
+        overflows = "(nodes) => nodes.some((node) => node.scrollWidth > node.clientWidth)"
+        assert not await page.locator("html, main, #scroller").evaluate_all(overflows), address
+    await expect(page.locator("main")).to_be_hidden()
+
+
+async def test_the_overview_leads_to_its_runs_and_the_list_is_paged(page, rig):
+    proxy = await rig.start(limits=QUICK, profiles=TRIALS)
+    for _ in range(6):
+        await proxy.call(run="trial-1")
+    for number in range(52):
+        await work(proxy, run=f"run-{number}")
+    await visit(page, proxy)
+    await expect(page.locator(".notice.violet")).to_contain_text("went on for 2 steps")
+    await expect(names(page)).to_have_count(50)
+    await page.get_by_role("button", name="Next").click()
+    await expect(names(page)).to_have_text(["run-1", "run-0", "trial-1"])
+    await page.locator(".tile", has_text="Would halt").click()
+    await expect(page.locator("#runs .badge")).to_have_text(["Would stop"])
+    await expect(page.get_by_label("Demo scenario")).to_be_hidden()
+    await page.goto(f"{proxy.admin_url}/#/runs/nobody")
+    await expect(page.locator("main")).to_contain_text("the run has expired")
+
+
+async def test_it_follows_the_systems_colours_until_told_otherwise(page, rig):
+    await visit(page, await rig.start())
+    light, dark = re.compile(r"rgb\(2\d\d, "), re.compile(r"rgb\(\d\d?, ")
+    await expect(page.locator("body")).to_have_css("background-color", light)
+    await page.emulate_media(color_scheme="dark")
+    await expect(page.locator("body")).to_have_css("background-color", dark)
+    await page.get_by_label("Switch between light and dark").click()
+    await page.reload()
+    await expect(page.locator("body")).to_have_css("background-color", light)
+
+
+async def test_a_demo_scenario_is_picked_and_opened(page, rig):
+    async def scenarios(request):
+        return web.json_response(
+            {"scenarios": [{"name": name, "description": f"About {name}."} for name in "ab"]}
+        )
+
+    async def play(request):
+        run = f"demo-{request.match_info['name']}"
+        await work(proxy, run=run)
+        return web.json_response({"run": run})
+
+    async with with_routes(
+        rig, web.get("/api/demo", scenarios), web.post("/api/demo/{name}", play)
+    ) as server:
+        proxy = Proxy(rig, server.url, server.admin_url, None)
+        await visit(page, proxy)
+        await page.get_by_label("Demo scenario").select_option("b")
+        await expect(page.locator("#scenario-about")).to_have_text("About b.")
+        await page.get_by_role("button", name="Play").click()
+        await expect(page.locator("main h1")).to_have_text("demo-b")
+        await expect(state(page)).to_have_text("Running")
