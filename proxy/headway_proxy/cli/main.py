@@ -8,11 +8,14 @@ from headway_proxy.cli.demo import demo
 from headway_proxy.cli.mcp import mcp
 from headway_proxy.cli.replay import replay
 from headway_proxy.cli.run import run
+from headway_proxy.cli.runs import runs, show
 from headway_proxy.cli.serve import serve
+from headway_proxy.cli.steer import pause, resume, stop
 
 
 @click.group(
-    commands=[serve, run, mcp, demo, replay, check], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[serve, run, mcp, demo, replay, check, runs, show, pause, resume, stop],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(build_name(), message="headway %(version)s")
 def main() -> None:

@@ -1,0 +1,156 @@
+"""Find the admin API and call it."""
+
+import json
+import os
+from collections.abc import Sequence
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import click
+
+from headway_proxy.cli.timeline import plain
+from headway_proxy.discovery import LocalProxy, local_proxies, reachable
+
+Json = dict[str, Any]
+
+_DEFAULT_ADDRESS = "127.0.0.1:8788"
+_TIMEOUT = 15.0
+_HOW_TO_GIVE_A_TOKEN = "Give it with --token or HEADWAY_ADMIN_TOKEN, or name the proxy's file with -c."
+
+
+class AdminError(click.ClickException):
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(plain(message))
+        self.code = code
+
+
+def find_proxies(address: str | None, token: str | None, config_path: Path | None) -> list[LocalProxy]:
+    """The one at the stated address, or else all of this user's, or else the one at the default address."""
+    address, token = (
+        address or os.environ.get("HEADWAY_ADMIN"),
+        token or os.environ.get("HEADWAY_ADMIN_TOKEN"),
+    )
+    if not (address and token):
+        in_file = _admin_section(config_path)
+        address, token = address or in_file.get("listen"), token or in_file.get("token")
+    url, local = _url_of(address) if address else None, local_proxies()
+    if url is None and local:
+        return local
+    if url is None and not token:
+        raise AdminError(
+            "No Headway of yours is running on this machine. Start one with `headway serve`,"
+            " or name one with --admin HOST:PORT and --token."
+        )
+    url = url or f"http://{_DEFAULT_ADDRESS}"
+    same = url.replace("//localhost:", "//127.0.0.1:")
+    token = token or next((proxy.token for proxy in local if proxy.admin_url == same), None)
+    if not token:
+        raise AdminError(f"The admin API at {url} needs its token. {_HOW_TO_GIVE_A_TOKEN}")
+    if not token.isprintable():
+        raise AdminError("The token holds a line break or another control character. Copy it again.")
+    return [LocalProxy(url, token)]
+
+
+def find_run(proxies: Sequence[LocalProxy], run_id: str) -> tuple[LocalProxy, Json]:
+    holders, faults = [], []
+    for proxy in proxies:
+        try:
+            holders.append((proxy, call(proxy, run_path(run_id))))
+        except AdminError as error:
+            faults += [] if error.code == "unknown-run" else [error]
+    if not holders and faults:
+        raise faults[0]
+    if not holders:
+        raise AdminError(f"There is no run {run_id!r}; it may have expired. `headway runs` lists them.")
+    if len({run["started_at"] for _, run in holders}) > 1:  # Otherwise they share one store.
+        choices = " or ".join(f"--admin {urlsplit(proxy.admin_url).netloc}" for proxy, _ in holders)
+        raise AdminError(f"Several proxies have a run {run_id!r}. Choose one with {choices}.")
+    return holders[0]
+
+
+def run_path(run_id: str) -> str:
+    return f"/api/runs/{quote(run_id, safe='', errors='replace')}"
+
+
+def call(proxy: LocalProxy, path: str, body: Json | None = None) -> Json:
+    status, content = _exchange(proxy, path, body)
+    if status == 401:
+        raise AdminError(f"The admin API at {proxy.admin_url} refused the token. {_HOW_TO_GIVE_A_TOKEN}")
+    try:
+        answer: Json = json.loads(content)
+        if status == 200 and answer.keys() & {"run", "runs"}:
+            return answer
+        if answer["error"]["code"] != "unknown-upstream":
+            raise AdminError(answer["detail"], answer["error"]["code"])
+    except (ValueError, KeyError, TypeError, AttributeError):
+        pass
+    raise AdminError(
+        f"{proxy.admin_url} answered {status}, but not as Headway's admin API does."
+        " Give --admin the address that the proxy prints at its start, not the one that agents use."
+    )
+
+
+def _exchange(proxy: LocalProxy, path: str, body: Json | None) -> tuple[int, bytes]:
+    # No proxy variables and no redirects, so that the token goes nowhere else.
+    url = urlsplit(proxy.admin_url)
+    headers = {"Authorization": f"Bearer {proxy.token}".encode(), "Content-Type": b"application/json"}
+    try:
+        connection = (HTTPSConnection if url.scheme == "https" else HTTPConnection)(
+            url.netloc, timeout=_TIMEOUT
+        )
+        try:
+            sent = None if body is None else json.dumps(body)
+            connection.request("GET" if body is None else "POST", url.path + path, sent, headers)
+            response = connection.getresponse()
+            return response.status, response.read()
+        finally:
+            connection.close()
+    except (OSError, HTTPException, UnicodeError) as error:
+        raise AdminError(
+            f"Cannot reach the admin API at {proxy.admin_url}: {getattr(error, 'strerror', None) or error}."
+            " Check that the proxy is running, or give its admin address with --admin."
+        ) from error
+
+
+def _url_of(address: str) -> str | None:
+    """None for port 0, which only discovery can resolve."""
+    if address.startswith(("http://", "https://")):
+        return address.rstrip("/")
+    from headway_proxy.config import Address
+
+    try:
+        parsed = Address.parse(address)
+    except ValueError as error:
+        raise click.UsageError(f"The admin address cannot be used: {error}.") from error
+    return reachable(f"http://{parsed}") if parsed.port else None
+
+
+def _admin_section(path: Path | None) -> dict[str, str]:
+    """Only that section: the operator's shell may lack the variables that the rest of the file names."""
+    if path is None and not os.environ.get("HEADWAY_CONFIG"):
+        return {}
+    from headway_proxy.config import ConfigError
+    from headway_proxy.config.document import read_document
+    from headway_proxy.config.file_text import read_file_text
+    from headway_proxy.config.variables import substitute
+
+    try:
+        text = (
+            read_file_text(path)
+            if path
+            else read_file_text(Path(os.environ["HEADWAY_CONFIG"]), named_by="HEADWAY_CONFIG")
+        )
+        section = read_document(text).data.get("admin")
+    except ConfigError as error:
+        raise click.UsageError(str(error)) from error
+    settings = {}
+    for key in ("listen", "token"):
+        if isinstance(section, dict) and isinstance(section.get(key), str):
+            try:
+                settings[key] = substitute(section[key], os.environ) or ""
+            except ValueError as error:
+                if key == "listen":  # A token may still be found among the local proxies.
+                    raise click.UsageError(f"admin.listen: {error}") from error
+    return settings
