@@ -14,53 +14,54 @@ from typing import Self
 TOOLS = Path(__file__).resolve().parent.parent / ".tools"
 
 _HOST = "127.0.0.1"
-_CONDA_SPEC = "redis-server >=7"
+_OLDEST = 7
 _INSTALL_SECONDS = 300
 _START_SECONDS = 20
 _STOP_SECONDS = 5
 
 
 @cache
-def redis_binary() -> Path:
-    """Return redis-server from PATH, else from `.tools/`, installing it there if need be."""
-    if on_path := shutil.which("redis-server"):
+def redis_binary(make: str = "redis") -> Path:
+    """Return redis-server, or valkey-server, from PATH, else from `.tools/`, installing it there if need be."""
+    program = f"{make}-server"
+    if on_path := shutil.which(program):
         return Path(on_path)
-    prefix = TOOLS / "redis"
-    binary = prefix / "bin" / "redis-server"
+    prefix = TOOLS / make
+    binary = prefix / "bin" / program
     if not binary.exists():
         try:
-            _install(prefix)
+            _install(program, prefix)
         except Exception as error:
             raise RuntimeError(
-                "The tests need redis-server. It is not on PATH, and installing it from conda-forge "
-                f"failed ({type(error).__name__}: {error}). Install it with `apt install redis-server`, "
-                "`dnf install redis` or `brew install redis`; on Windows, run the tests in WSL."
+                f"The tests need {program}. It is not on PATH, and installing it from conda-forge "
+                f"failed ({type(error).__name__}: {error}). Install it with `apt install {program}`, "
+                f"`dnf install {make}` or `brew install {make}`; on Windows, run the tests in WSL."
             ) from error
     return binary
 
 
-def _install(prefix: Path) -> None:
+def _install(program: str, prefix: Path) -> None:
     prefix.parent.mkdir(exist_ok=True)
     with TemporaryDirectory(prefix="partial-", dir=prefix.parent) as scratch, ThreadPoolExecutor(1) as pool:
         staged = Path(scratch, "prefix")
         # In a thread of its own, because an async fixture's loop may be running in this one.
-        pool.submit(asyncio.run, _download(staged, prefix, Path(scratch, "cache"))).result()
-        subprocess.run([staged / "bin" / "redis-server", "--version"], check=True, capture_output=True)
+        pool.submit(asyncio.run, _download(program, staged, prefix, Path(scratch, "cache"))).result()
+        subprocess.run([staged / "bin" / program, "--version"], check=True, capture_output=True)
         # One rename, so that an interrupted or concurrent install never leaves half a prefix.
         try:
             staged.rename(prefix)
         except OSError:
-            if not (prefix / "bin" / "redis-server").exists():
+            if not (prefix / "bin" / program).exists():
                 raise
 
 
-async def _download(staged: Path, prefix: Path, cache_dir: Path) -> None:
+async def _download(program: str, staged: Path, prefix: Path, cache_dir: Path) -> None:
     import rattler
 
     async with asyncio.timeout(_INSTALL_SECONDS):
         records = await rattler.solve(
             ["conda-forge"],
-            [_CONDA_SPEC],
+            [f"{program} >={_OLDEST}"],
             gateway=rattler.Gateway(cache_dir=cache_dir / "index"),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
@@ -83,6 +84,8 @@ def _free_port() -> int:
 class RedisServer:
     """A redis-server on a free loopback port. It keeps the port over a restart, and no data."""
 
+    ready_line = b"Ready to accept connections"
+
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self.port = _free_port()
@@ -92,21 +95,23 @@ class RedisServer:
     def url(self) -> str:
         return f"redis://{_HOST}:{self.port}/0"
 
+    def command(self) -> list[str]:
+        command = [str(redis_binary()), "--bind", _HOST, "--port", str(self.port)]
+        return [*command, "--save", "", "--appendonly", "no"]
+
     def start(self) -> None:
         """Start the server, unless it is running, and wait until it accepts connections."""
         if self.process is not None and self.process.poll() is None:
             return
         self.directory.mkdir(parents=True, exist_ok=True)
         log = self.directory / f"redis-{self.port}.log"
-        command = [str(redis_binary()), "--bind", _HOST, "--port", str(self.port)]
-        command += ["--save", "", "--appendonly", "no"]
         with log.open("wb") as output:
             self.process = subprocess.Popen(
-                command, cwd=self.directory, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+                self.command(), cwd=self.directory, stdin=subprocess.DEVNULL, stdout=output, stderr=output
             )
         deadline = time.monotonic() + _START_SECONDS
         # The log, unlike a ping, cannot be answered by another server that took the port.
-        while b"Ready to accept connections" not in log.read_bytes():
+        while self.ready_line not in log.read_bytes():
             if self.process.poll() is not None or time.monotonic() > deadline:
                 self.stop()
                 raise RuntimeError(f"redis-server did not start:\n{log.read_text(errors='replace')}")

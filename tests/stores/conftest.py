@@ -1,4 +1,4 @@
-"""Both stores behind one face, with time that a test can skip."""
+"""Every store behind one face, with time that a test can skip."""
 
 import pytest
 
@@ -6,6 +6,7 @@ from headway_proxy.stores.base import Expiry
 from headway_proxy.stores.memory import MemoryStore
 from headway_proxy.stores.redis import RedisStore
 from tests.harness import Clock
+from tests.stores.deployments import KINDS, standing
 from tests.stores.entries import HALTED, IDLE
 
 
@@ -23,8 +24,8 @@ class Memory:
 
 
 class Shared:
-    def __init__(self, url, client):
-        self._url, self._client, self.opened = url, client, []
+    def __init__(self, url, *clients):
+        self._url, self._clients, self.opened = url, clients, []
 
     def open(self, capacity=100):
         """A store with its own connections and copies, as another proxy would have."""
@@ -33,9 +34,14 @@ class Shared:
 
     def skip(self, seconds):
         """Redis keeps its own time, so each key is aged instead. One with no time left is deleted."""
-        for key in self._client.keys("*"):
-            assert self._client.pttl(key) > 0
-            self._client.pexpire(key, self._client.pttl(key) - seconds * 1000)
+        for client in self._clients:
+            for key in client.keys("*"):
+                assert client.pttl(key) > 0
+                client.pexpire(key, client.pttl(key) - seconds * 1000)
+
+    async def close(self):
+        for store in self.opened:
+            await store.close()
 
 
 @pytest.fixture
@@ -47,13 +53,18 @@ def memory():
 async def shared(redis_url, redis):
     backend = Shared(redis_url, redis)
     yield backend
-    for store in backend.opened:
-        await store.close()
+    await backend.close()
 
 
-@pytest.fixture
-def backend(store_url, memory, shared):
-    return memory if store_url == "memory" else shared
+@pytest.fixture(params=["memory", *KINDS])
+async def backend(request, memory):
+    if request.param == "memory":
+        yield memory
+        return
+    deployment = standing(request, request.param)
+    backend = Shared(deployment.url, *(node.client for node in deployment.primaries))
+    yield backend
+    await backend.close()
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""What every store must do. Each test runs on memory and on a real Redis."""
+"""What every store must do. Each test runs on memory, and on real servers in each arrangement."""
 
 import asyncio
 

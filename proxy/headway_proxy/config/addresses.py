@@ -4,12 +4,38 @@ import re
 from dataclasses import dataclass
 from ipaddress import IPv6Address
 from typing import Self
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult, parse_qsl, urlsplit
 
 LOOPBACK = "127.0.0.1"
 _HOST_NAME = re.compile(r"[\w-]+(\.[\w-]+)*\.?")
 _ADDRESS = re.compile(r"(?:(?:\[(?P<ipv6>[^\]]+)\]|(?P<name>[^:]*)):)?(?P<port>[0-9]{1,9})")
 _BAD_PORT = "the port must be a number up to 65535"
+
+_STORE_SCHEME = re.compile(r"(?:rediss?(?:\+(?P<kind>sentinel|cluster))?|unix)://")
+_STORE_PATHS = {
+    None: (r"/?[0-9]*/?", "the path must be a database number, as in redis://localhost:6379/0"),
+    "sentinel": (
+        r"/[^/]+(/[0-9]+)?/?",
+        "the path must name the primary, and may add a database, as in redis+sentinel://a,b,c/mymaster/0",
+    ),
+    "cluster": (r"/?0?/?", "a Cluster has only database 0, so leave out the path"),
+}
+_ANY, _SECONDS = "(?s).*", r"(?=.*[1-9])[0-9]*\.?[0-9]+"
+_STORE_OPTIONS = {
+    "username": _ANY,
+    "password": _ANY,
+    "client_name": "[!-~]+",
+    "protocol": "[23]",
+    "socket_timeout": _SECONDS,
+    "socket_connect_timeout": _SECONDS,
+}
+_STORE_TLS_OPTIONS = {
+    "ssl_ca_certs": ".+",
+    "ssl_certfile": ".+",
+    "ssl_keyfile": ".+",
+    "ssl_cert_reqs": "required|optional|none",
+    "ssl_check_hostname": "(?i)true|false",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,19 +87,50 @@ def check_upstream_url(url: str) -> str:
 def check_store(store: str) -> str:
     if store.lower() == "memory":
         return "memory"
-    if not store.startswith(("redis://", "rediss://", "unix://")):
-        raise ValueError("expected memory, or a URL that starts with redis://, rediss:// or unix://")
-    if "#" in store or ("@" in store and "@" not in re.split(r"[/?]", store)[2] and "=" not in store):
+    if not (start := _STORE_SCHEME.match(store)):
+        raise ValueError(
+            "expected memory, or a URL that starts with redis://, redis+sentinel:// or redis+cluster://"
+            " (each with rediss for TLS), or unix://"
+        )
+    authority = re.split(r"[/?]", store)[2]
+    if "#" in store or ("@" in store and "@" not in authority and "=" not in store):
         raise ValueError("a password must have / ? and # written as %2F, %3F and %23")
-    parts = _split(store)
+    kind, (credentials, at, hosts) = start["kind"], authority.rpartition("@")
+    if "," in hosts and not kind:
+        raise ValueError("several hosts need redis+sentinel:// or redis+cluster://")
+    rest = store[start.end() + len(authority) :]
+    for host in hosts.split(","):
+        parts = _split(f"{start[0]}{credentials}{at}{host}{rest}")
+        _check_store_place(parts, kind)
+    _check_store_options(parts, kind)
+    return store
+
+
+def _check_store_place(parts: SplitResult, kind: str | None) -> None:
     if parts.scheme == "unix":
         if parts.hostname or not parts.path.strip("/"):
             raise ValueError("expected the socket's absolute path, as in unix:///run/redis.sock")
     elif not parts.hostname:
         raise ValueError("the URL needs a host, as in redis://localhost:6379/0")
-    elif not re.fullmatch(r"/?[0-9]*/?", parts.path):
-        raise ValueError("the path must be a database number, as in redis://localhost:6379/0")
-    return store
+    elif not re.fullmatch(_STORE_PATHS[kind][0], parts.path):
+        raise ValueError(_STORE_PATHS[kind][1])
+
+
+def _check_store_options(parts: SplitResult, kind: str | None) -> None:
+    known = dict(_STORE_OPTIONS)
+    if kind != "cluster":
+        known["db"] = "[0-9]+"
+    if kind == "sentinel":
+        known |= {"sentinel_username": _ANY, "sentinel_password": _ANY}
+    if parts.scheme.startswith("rediss"):
+        known |= _STORE_TLS_OPTIONS
+    for name, value in parse_qsl(parts.query, keep_blank_values=True):
+        if name in _STORE_TLS_OPTIONS and name not in known:
+            raise ValueError(f"{name} needs TLS: start the URL with rediss")
+        if name not in known:
+            raise ValueError(f"the URL has an unknown option; it can have {', '.join(sorted(known))}")
+        if not re.fullmatch(known[name], value):
+            raise ValueError(f"the URL's option {name} has a value that it cannot take")
 
 
 def hide_password(store: str) -> str:

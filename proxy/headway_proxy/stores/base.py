@@ -39,6 +39,12 @@ def is_halted_for_good(state: RunState, entry: Entry) -> bool:
 
 
 class Store(Protocol):
+    """A fault raises `StoreError`, but must not lift a halt that this process knows of.
+
+    For such a run, `read` gives the state as last known, `admit` gives it with nothing reserved (unless
+    `despite_halts`), and `commit` returns None for an entry that only keeps the books.
+    """
+
     is_local: bool  # Its methods never wait, so they cannot be cancelled halfway.
 
     async def start(self) -> None:
@@ -65,6 +71,6 @@ class Store(Protocol):
         """A key for fingerprints that all users of this store share, for when none is configured."""
 
     async def check(self) -> None:
-        """Raise `StoreError` unless the store answers."""
+        """Raise `StoreError` unless the store takes writes."""
 
     async def close(self) -> None: ...

@@ -5,194 +5,177 @@ the entries that it has missed, so an uncontended call takes two round trips and
 """
 
 import asyncio
-import hashlib
+import logging
+import random
 import secrets
-import time
-from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Sequence
-from importlib.resources import files
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
-from redis.asyncio import BlockingConnectionPool, Redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
-from redis.commands.core import AsyncScript
-from redis.exceptions import RedisError, ResponseError
+from redis.asyncio import Redis
 
 from headway_detectors.run import Entry, RunState
 from headway_proxy.stores.base import Admission, Expiry, Proposal, Quota, StoreError, is_halted_for_good
+from headway_proxy.stores.clock import FleetClock
+from headway_proxy.stores.copies import Copies, Copy
+from headway_proxy.stores.servers import Script, Servers
+from headway_proxy.stores.topology import topology_of
 
 FORMAT = 1
 
 _SNAPSHOT_EVERY = 32  # Half of the entries that the scripts keep.
-_TIMEOUT = 1.0
-_REST_AFTER_FAULT = 1.0  # Calls fail at once for this long, rather than each waiting on a dead server.
 _MOST_CONFLICTS = 1000
-_SECRET_KEY = "headway:secret"
-_SECRET_RENEWAL = 600.0
+_BEAT = 1.0  # Seconds between renewals of the time and the secret.
+_SHARED_MARGIN = 1200.0  # By which those two outlive every run that depends on them.
+_SECRET_KEY, _CHECK_KEY = b"headway:secret", b"headway:check"
+_UNRESERVED, _RESERVED, _ASK_AGAIN = range(3)
+
+_ADMIT, _COMMIT, _READ = (Script("prelude", name) for name in ("admit", "commit", "read"))
+_SECRET, _CHECK = Script("secret"), Script("check")
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_entry = msgspec.msgpack.Decoder(Entry).decode
-_decode_state = msgspec.msgpack.Decoder(RunState).decode
-
-
-class _Copy:
-    """This proxy's copy of one run."""
-
-    def __init__(self, run_id: str) -> None:
-        # Hashed, because a run id may hold braces and must give exactly one hash tag.
-        tag = hashlib.sha256(run_id.encode("utf-8", "surrogatepass")).hexdigest()[:32]
-        self.key = f"headway:run:{{{tag}}}"
-        self.lock = asyncio.Lock()  # Spares this proxy's own calls from conflicting with each other.
-        self.forget()
-
-    def forget(self) -> None:
-        self.state, self.epoch, self.entries = RunState(), b"", 0
-        self.last_entry_hash = _hash_of(b"")
-
-    def append(self, entry: Entry, stored: bytes) -> None:
-        self.state.apply(entry)
-        self.entries, self.last_entry_hash = self.entries + 1, _hash_of(stored)
-
-    def catch_up(self, news: Sequence[Any]) -> None:
-        epoch, entries, starts_over, snapshot, missed = news
-        try:
-            decoded = [_decode_entry(entry) for entry in missed]
-            if starts_over:
-                self.state = _decode_state(snapshot) if snapshot else RunState()
-        except msgspec.DecodeError as error:
-            raise StoreError(f"the value at {self.key} is corrupt: {error}") from error
-        for entry in decoded:
-            self.state.apply(entry)
-        self.epoch, self.entries = epoch, entries
-        if missed or starts_over:
-            self.last_entry_hash = _hash_of(missed[-1] if missed else b"")
-
-
-def _hash_of(stored: bytes) -> bytes:
-    return hashlib.sha1(stored, usedforsecurity=False).hexdigest().encode()  # The one hash that scripts have.
+_log = logging.getLogger("headway")
 
 
 class RedisStore:
     is_local = False
 
     def __init__(self, url: str, expiry: Expiry, capacity: int) -> None:
-        # No retries: after a lost reply a second run of a script would count one call twice.
-        pool = BlockingConnectionPool.from_url(url, timeout=_TIMEOUT, retry=Retry(NoBackoff(), 0))
-        self._redis = Redis.from_pool(pool)
-        self._admit, self._commit, self._read = map(self._script, ("admit", "commit", "read"))
-        self._expiry, self._capacity = expiry, capacity
-        self._copies: OrderedDict[str, _Copy] = OrderedDict()
-        self._resting_until, self._fault = 0.0, ""
-        self._secret, self._secret_renewal = b"", 0.0
+        self._topology = topology_of(url)
+        self._servers, self._copies = Servers(self._topology), Copies(capacity)
+        longest = max(expiry.idle, expiry.halted)
+        self._idle_ms, self._halted_ms, self._shared_ms = (
+            max(int(seconds * 1000), 1) for seconds in (expiry.idle, expiry.halted, longest + _SHARED_MARGIN)
+        )
+        self._trusted_for = longest  # After this, Redis would have forgotten a halt too.
+        self._clock = FleetClock(self._servers, self._shared_ms)
+        self._unready = ""  # Why the fleet's time is not known yet. No call is judged by another.
+        self._secret = b""
+        self._random_bytes = random.Random().randbytes
 
     @property
     def client(self) -> Redis:
-        """For what a fleet shares besides runs. No command may name keys of more than one hash tag."""
-        return self._redis
+        """For what a fleet shares besides runs. No command may name keys of more than one hash tag.
+
+        It follows Sentinel and Cluster, never retries, and fails with `RedisError` or `OSError`. For a
+        Cluster it has no `connection_pool`. The store closes it.
+        """
+        return self._topology.client
 
     async def start(self) -> None:
-        """It connects on first use."""
+        await self._beat()
+        if self._unready:
+            _log.warning("Starting without the store, and still trying it. %s", self._unready)
+        self._servers.keep_running(self._keep_beating())
 
     def now(self) -> float:
-        return time.time()
+        return self._clock.now()
 
     async def admit(self, run_id: str, quotas: Sequence[Quota], *, despite_halts: bool = False) -> Admission:
-        copy = self._copy(run_id)
-        limits = [
-            part for quota in quotas for part in (quota.counter, -1 if quota.limit is None else quota.limit)
-        ]
-        async with copy.lock:
-            news, reserved, counts = await self._run(
-                self._admit, copy, self._expiry.idle, int(despite_halts), *limits
-            )
-            copy.catch_up(news)
-        return Admission(copy.state, bool(reserved), counts)
+        copy = self._copies.of(run_id)
+        asked: list[str | int] = [int(despite_halts)]
+        for quota in quotas:
+            asked += quota.counter, -1 if quota.limit is None else quota.limit
+        try:
+            async with copy.lock:
+                for _ in range(_MOST_CONFLICTS):
+                    news, outcome, *counts = await self._run(_ADMIT, copy, self._idle_ms, *asked)
+                    copy.catch_up(news)
+                    if outcome != _ASK_AGAIN:
+                        copy.counted = quotas, counts
+                        return Admission(copy.state, outcome == _RESERVED, counts)
+            raise _outrun()
+        except StoreError:
+            if despite_halts or not copy.knows_of_a_halt(self._trusted_for):
+                raise
+            return Admission(copy.state, False, copy.last_counts(quotas))
 
     async def commit(self, run_id: str, propose: Proposal) -> Entry | None:
-        copy = self._copy(run_id)
+        copy = self._copies.of(run_id)
         async with copy.lock:
             if not copy.epoch:  # Never fetched, or evicted: a proposal of nothing would go unchecked.
                 await self._refresh(copy)
             for _ in range(_MOST_CONFLICTS):
-                state = copy.state
-                entry = propose(state)
-                if entry is None or state.holds(entry):
+                entry = propose(copy.state)
+                if entry is None or copy.state.holds(entry):
                     return None
-                lifetime = self._expiry.halted if is_halted_for_good(state, entry) else self._expiry.idle
-                has_halts = bool(state.halts if entry.halts is None else entry.halts)
-                snapshot = _encode(state) if copy.entries and copy.entries % _SNAPSHOT_EVERY == 0 else b""
-                stored = _encode(entry)
-                news = await self._run(self._commit, copy, lifetime, stored, int(has_halts), snapshot)
-                if not news:
-                    copy.append(entry, stored)
-                    return entry
-                copy.catch_up(news)
-        raise StoreError(f"other proxies wrote to the run first {_MOST_CONFLICTS} times in a row")
+                try:
+                    if await self._append(copy, entry):
+                        return entry
+                except StoreError:
+                    if copy.knows_of_a_halt(self._trusted_for) and copy.can_do_without(entry):
+                        return None
+                    raise
+        raise _outrun()
 
     async def read(self, run_id: str) -> RunState | None:
-        copy = self._copy(run_id)
+        copy = self._copies.of(run_id)
         async with copy.lock:
-            await self._refresh(copy)
+            try:
+                await self._refresh(copy)
+            except StoreError:
+                if not copy.knows_of_a_halt(self._trusted_for):
+                    raise
         return copy.state if copy.epoch else None
 
     async def secret(self) -> bytes:
-        if time.monotonic() >= self._secret_renewal:
-            self._secret = await self._guarded(self._renew_secret)
-            self._secret_renewal = time.monotonic() + _SECRET_RENEWAL
+        if not self._secret:
+            await self._renew_secret()
         return self._secret
 
     async def check(self) -> None:
-        await self._guarded(self._redis.ping)
+        if self._unready:
+            raise StoreError(self._unready)
+        await self._servers.run(_CHECK, _CHECK_KEY)
 
     async def close(self) -> None:
-        await self._redis.aclose()
+        await self._servers.close()
 
-    async def _refresh(self, copy: _Copy) -> None:
-        if news := await self._run(self._read, copy, self._expiry.idle):
+    async def _append(self, copy: Copy, entry: Entry) -> bool:
+        """False if another writer came first. The copy then has that writer's entries."""
+        state, stored = copy.state, _encode(entry)
+        lifetime = self._halted_ms if is_halted_for_good(state, entry) else self._idle_ms
+        has_halts = bool(state.halts if entry.halts is None else entry.halts)
+        snapshot = _encode(state) if copy.entries and copy.entries % _SNAPSHOT_EVERY == 0 else b""
+        if news := await self._run(_COMMIT, copy, lifetime, stored, int(has_halts), snapshot):
             copy.catch_up(news)
-        else:
+            return False
+        copy.append(entry, stored)
+        return True
+
+    async def _refresh(self, copy: Copy) -> None:
+        news = await self._run(_READ, copy, self._idle_ms)
+        if news is None:
             copy.forget()
-
-    async def _renew_secret(self) -> bytes:
-        # It outlives every run that was keyed with it, and is put back if Redis has lost it.
-        lifetime = int(max(self._expiry.idle, self._expiry.halted) + 2 * _SECRET_RENEWAL)
-        await self._redis.set(_SECRET_KEY, self._secret or secrets.token_bytes(32), nx=True, ex=lifetime)
-        secret = await self._redis.getex(_SECRET_KEY, ex=lifetime)
-        if not isinstance(secret, bytes):
-            raise StoreError("Redis dropped the fingerprint secret as soon as it was written")
-        return secret
-
-    def _script(self, name: str) -> AsyncScript:
-        folder = files("headway_proxy.stores") / "lua"
-        parts = (folder.joinpath(f"{part}.lua").read_text("utf-8") for part in ("prelude", name))
-        return self._redis.register_script("".join(parts))
-
-    def _copy(self, run_id: str) -> _Copy:
-        copy = self._copies.get(run_id)
-        if copy is None:
-            copy = self._copies[run_id] = _Copy(run_id)
-            if len(self._copies) > self._capacity:
-                self._copies.popitem(last=False)
         else:
-            self._copies.move_to_end(run_id)
-        return copy
+            copy.catch_up(news)
 
-    async def _run(self, script: AsyncScript, copy: _Copy, lifetime: float, *rest: bytes | str | int) -> Any:
-        mark = copy.epoch + copy.last_entry_hash
-        opening = (FORMAT, mark, copy.entries, secrets.token_bytes(8), max(int(lifetime * 1000), 1))
-        return await self._guarded(lambda: script([copy.key], (*opening, *rest)))
+    def _run(self, script: Script, copy: Copy, lifetime_ms: int, *rest: bytes | str | int) -> Awaitable[Any]:
+        if self._unready:
+            raise StoreError(self._unready)
+        epoch = self._random_bytes(8)
+        return self._servers.run(script, copy.key, FORMAT, copy.mark, copy.entries, epoch, lifetime_ms, *rest)
 
-    async def _guarded(self, command: Callable[[], Awaitable[Any]]) -> Any:
-        if time.monotonic() < self._resting_until:
-            raise StoreError(self._fault)
+    async def _keep_beating(self) -> None:
+        while True:
+            await asyncio.sleep(_BEAT / 10 if self._unready else _BEAT)
+            await self._beat()
+
+    async def _beat(self) -> None:
         try:
-            async with asyncio.timeout(_TIMEOUT):
-                return await command()
-        except ResponseError as error:
-            raise StoreError(f"Redis refused a command: {error}") from error
-        except (RedisError, OSError) as error:
-            self._fault = f"Redis is unavailable: {str(error) or 'it did not answer in time'}"
-            self._resting_until = time.monotonic() + _REST_AFTER_FAULT
-            raise StoreError(self._fault) from error
+            await self._clock.adjust()
+            self._unready = ""
+        except StoreError as error:
+            self._unready = "" if self._clock.is_set else str(error)
+        if self._secret:
+            with suppress(StoreError):  # The one that is known goes on naming runs.
+                await self._renew_secret()
+
+    async def _renew_secret(self) -> None:
+        candidate = self._secret or secrets.token_bytes(32)  # Put back, if Redis has lost it.
+        self._secret = await self._servers.run(_SECRET, _SECRET_KEY, candidate, self._shared_ms)
+
+
+def _outrun() -> StoreError:
+    return StoreError(f"other proxies wrote to the run first {_MOST_CONFLICTS} times in a row")

@@ -1,6 +1,5 @@
 -- Further ARGV: the entry, 1 if the run then has halts, and a snapshot of the state before it or ''.
 -- Appends only if the caller has seen every entry; otherwise it returns those it has missed.
-local KEPT_ENTRIES = 64
 create_if_missing()
 if starts_over or entries ~= known then return news() end
 redis.call('HSET', key, 'entries', entries + 1, 'entry:' .. (entries + 1), ARGV[6], 'has_halts', ARGV[7])

@@ -1,0 +1,96 @@
+"""This proxy's copies of the runs in Redis."""
+
+import asyncio
+import hashlib
+import time
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from headway_detectors.observation import WIRE
+from headway_detectors.run import Entry, RunState
+from headway_detectors.states import Event
+from headway_proxy.stores.base import Quota, StoreError
+
+_decode_entry = msgspec.msgpack.Decoder(Entry).decode
+_decode_state = msgspec.msgpack.Decoder(RunState).decode
+
+
+class Copy:
+    def __init__(self, run_id: str) -> None:
+        # Hashed, because a run id may hold braces and must give exactly one hash tag.
+        tag = hashlib.sha256(run_id.encode("utf-8", "surrogatepass")).hexdigest()[:32]
+        self.key = f"headway:run:{{{tag}}}".encode()
+        self.lock = asyncio.Lock()  # Spares this proxy's own calls from conflicting with each other.
+        self.forget()
+
+    def forget(self) -> None:
+        self.state, self.epoch, self.entries = RunState(), b"", 0
+        self.mark = b""  # The epoch and a hash of the last entry, by which Redis tells what the copy lacks.
+        self.counted: tuple[Sequence[Quota], Sequence[int]] = (), ()  # At the latest admission.
+        self.confirmed_at = 0.0
+
+    def append(self, entry: Entry, stored: bytes) -> None:
+        self.state.apply(entry)
+        self.entries, self.mark = self.entries + 1, self.epoch + _hash_of(stored)
+        self.confirmed_at = time.monotonic()
+
+    def catch_up(self, news: Sequence[Any]) -> None:
+        """`news` is empty if the copy lacks nothing."""
+        if news:
+            epoch, entries, starts_over, snapshot, missed = news
+            self.mark = b""  # If this fails, the next exchange starts over, and writes nothing.
+            try:
+                decoded = [_decode_entry(entry) for entry in missed]
+                state = (_decode_state(snapshot) if snapshot else RunState()) if starts_over else self.state
+                for entry in decoded:
+                    state.apply(entry)
+            except (ValueError, LookupError) as error:
+                raise StoreError(f"the value at {self.key.decode()} is corrupt: {error}") from error
+            self.state, self.epoch, self.entries = state, epoch, entries
+            self.mark = epoch + _hash_of(missed[-1] if missed else b"")
+        self.confirmed_at = time.monotonic()
+
+    def knows_of_a_halt(self, within: float) -> bool:
+        return bool(self.state.halts) and time.monotonic() - self.confirmed_at < within
+
+    def last_counts(self, quotas: Sequence[Quota]) -> list[int]:
+        known = {quota.counter: count for quota, count in zip(*self.counted, strict=True)}
+        return [known.get(quota.counter, 0) for quota in quotas]
+
+    def can_do_without(self, entry: Entry) -> bool:
+        """Whether the entry only keeps the books on the way to a refusal, so that nobody waits on it."""
+        is_order = entry.intervention is not None and entry.intervention.event is not Event.LAPSE
+        is_answer = bool(entry.spend or (entry.step_id and entry.lane == WIRE))
+        lifts_a_halt = entry.halts is not None and any(
+            halt not in entry.halts and not halt.has_lapsed(entry.at) for halt in self.state.halts
+        )
+        return not (is_order or is_answer or lifts_a_halt or entry.alerted or entry.afresh)
+
+
+class Copies:
+    """The longest unused goes first. Halted runs get a second shelf, so a flood cannot push them out."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._recent: OrderedDict[str, Copy] = OrderedDict()
+        self._halted: OrderedDict[str, Copy] = OrderedDict()
+
+    def of(self, run_id: str) -> Copy:
+        if copy := self._recent.get(run_id):
+            self._recent.move_to_end(run_id)
+            return copy
+        copy = self._recent[run_id] = self._halted.pop(run_id) if run_id in self._halted else Copy(run_id)
+        if len(self._recent) > self._capacity:
+            idle_id, idle = self._recent.popitem(last=False)
+            if idle.state.halts:
+                self._halted[idle_id] = idle
+            if len(self._halted) > self._capacity:
+                self._halted.popitem(last=False)
+        return copy
+
+
+def _hash_of(stored: bytes) -> bytes:
+    return hashlib.sha1(stored, usedforsecurity=False).hexdigest().encode()  # The one hash that scripts have.
