@@ -19,9 +19,11 @@ class Degradation:
     def __init__(self, *, fail_closed: bool) -> None:
         self._fail_closed = fail_closed
         self._quiet_until: dict[str, float] = {}
+        self.counts = {"store": 0, "judge": 0}  # Calls that went unjudged, by the part that failed.
 
     def headers_for(self, error: Exception) -> Headers:
         part = "store" if isinstance(error, StoreError) else "judge"
+        self.counts[part] += 1
         if time.monotonic() >= self._quiet_until.get(part, 0.0):
             self._quiet_until[part] = time.monotonic() + _LOG_EVERY
             _log.error("Calls are not being judged, because the %s failed: %s", part, _describe(error))

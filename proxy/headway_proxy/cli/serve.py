@@ -1,6 +1,5 @@
 """`headway serve`."""
 
-import logging
 import signal
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -24,12 +23,12 @@ def serve(config: "Config") -> None:
     headway serve --upstream search=https://api.example.com
     curl -i localhost:8787/r/job-42/search/v1/find?q=paris
     """
+    from headway_proxy.events.standard_error import set_up_logging
     from headway_proxy.server import ListenError
 
     if not config.upstreams:
         raise click.UsageError("There is nothing to relay. Give --upstream NAME=URL, or a file with -c.")
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
-    logging.getLogger("headway").setLevel(logging.INFO)
+    set_up_logging(config.log_format)
     try:
         run_to_the_end(_serve(config))
     except ListenError as error:

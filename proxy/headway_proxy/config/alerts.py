@@ -1,16 +1,61 @@
 """Where findings are announced."""
 
+import base64
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, SecretStr
+from pydantic import AfterValidator, BeforeValidator, SecretStr
 
+from headway_proxy.config.addresses import check_upstream_url
 from headway_proxy.config.fields import AnyCase, Duration, Secret, Section
 
+_KEY_PREFIX = "whsec_"
 
-def _check_url(url: SecretStr) -> SecretStr:
-    if not url.get_secret_value().lower().startswith(("http://", "https://")):
-        raise ValueError("expected a URL that starts with http:// or https://")
-    return url
+
+def signing_key(secret: SecretStr) -> bytes:
+    """The key that a Standard Webhooks secret encodes. Any other text is the key itself."""
+    text = secret.get_secret_value()
+    if not text.startswith(_KEY_PREFIX):
+        return text.encode()
+    encoded = text.removeprefix(_KEY_PREFIX).rstrip("=")
+    try:
+        key = base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
+    except ValueError:
+        key = b""
+    if not key:
+        raise ValueError(f"a secret that starts with {_KEY_PREFIX} must go on in base64")
+    return key
+
+
+def _check_secret(secret: SecretStr | None) -> SecretStr | None:
+    if secret is not None:
+        signing_key(secret)
+    return secret
+
+
+def _check_url(secret: SecretStr) -> SecretStr:
+    url = secret.get_secret_value().strip()  # One that was read from a file often ends in a newline.
+    if " " in url or not url.isprintable():
+        raise ValueError("the URL has a space or an invisible character in it")
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        raise ValueError("the URL's host cannot be read; an IPv6 address goes in brackets") from None
+    check_upstream_url(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}")
+    return SecretStr(url)
+
+
+def _check_dashboard_url(url: str | None) -> str | None:
+    if not url:
+        return None
+    if any(mark in url for mark in "?#@<>|"):
+        raise ValueError("expected a scheme, a host and at most a path, as in https://headway.example.com")
+    return check_upstream_url(url.strip())
+
+
+def _as_list(value: object) -> object:
+    """A lone URL is accepted, since a complaint about it would quote it."""
+    return [value] if isinstance(value, str) else value
 
 
 class Webhook(Section):
@@ -19,7 +64,7 @@ class Webhook(Section):
     url: Annotated[SecretStr, AfterValidator(_check_url)]
     """Kept out of logs, since such a URL is often a credential."""
     format: Annotated[Literal["generic", "slack"], AnyCase] = "generic"
-    secret: Secret = None
+    secret: Annotated[Secret, AfterValidator(_check_secret)] = None
     """Signs each delivery."""
 
     @classmethod
@@ -30,8 +75,8 @@ class Webhook(Section):
 class Alerts(Section):
     """Alerts about halts, and about runs that have gone silent."""
 
-    webhooks: tuple[Webhook, ...] = ()
+    webhooks: Annotated[tuple[Webhook, ...], BeforeValidator(_as_list)] = ()
     delay: Duration = 2.0
     """A finding that resolves within this time is not sent."""
-    dashboard_url: str | None = None
+    dashboard_url: Annotated[str | None, AfterValidator(_check_dashboard_url)] = None
     """Where people reach the admin port, for the link in each alert."""

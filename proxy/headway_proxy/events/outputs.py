@@ -1,8 +1,78 @@
 """Start the outputs that the configuration asks for."""
 
-from headway_proxy.events.logs import log_events
+import asyncio
+from collections.abc import Coroutine
+from typing import Any
+
+import click
+from aiohttp import web
+
+from headway_proxy.events.alerts import Alerts
+from headway_proxy.events.counts import Counts
+from headway_proxy.events.logs import log_as_json, log_as_text
+from headway_proxy.events.metrics import Metrics
+from headway_proxy.events.stream import LiveStream
+from headway_proxy.events.timers import Timers
 from headway_proxy.services import Services
 
 
+class MissingExtraError(click.ClickException):
+    """Every command that starts a proxy shows it as a plain message."""
+
+
 async def start_outputs(services: Services) -> None:
-    services.bus.subscribe(log_events)
+    config, bus = services.config, services.bus
+    counts = Counts(config.upstreams)
+    stream, timers = LiveStream(counts.dropped), Timers(services)
+    for consumer in (log_as_json if config.log_format == "json" else log_as_text, counts, stream, timers):
+        bus.subscribe(consumer)
+    services.admin_routes.extend(
+        [
+            web.get("/metrics", Metrics(counts, services.engine._degradation.counts).serve),
+            web.get("/api/events", stream.serve, allow_head=False),
+        ]
+    )
+    if config.tracing:
+        _start_spans(services)
+    if config.store != "memory":
+        _join_fleet(services, stream, counts)
+    if config.alerts.webhooks:
+        alerts = Alerts(services, counts.deliveries)
+        bus.subscribe(alerts)
+        services.stack.push_async_callback(alerts.close)
+    services.stack.callback(bus.flush)  # The timers' last events, while the outputs are still open.
+    _run_until_shutdown(services, timers.keep_time())
+
+
+def _start_spans(services: Services) -> None:
+    try:
+        from headway_proxy.events.spans import Spans
+    except ImportError as error:
+        raise MissingExtraError(
+            "The setting 'tracing' needs OpenTelemetry. Install it with: pip install 'headway[otel]'"
+        ) from error
+    spans = Spans(services.config.runs.max_in_memory)
+    services.bus.subscribe(spans)
+    services.stack.push_async_callback(spans.close)
+
+
+def _join_fleet(services: Services, stream: LiveStream, counts: Counts) -> None:
+    from headway_proxy.events.fleet import Fleet  # Late, so that the memory store needs no client.
+
+    fleet = Fleet(services.config.store, stream, counts.dropped)
+    stream.on_new_reader = fleet.ask_for_events
+    services.bus.subscribe(fleet)
+    services.stack.push_async_callback(fleet.channel.close)
+    for work in (fleet.keep_listening(), fleet.keep_sending(), fleet.keep_asking()):
+        _run_until_shutdown(services, work)
+    services.stack.push_async_callback(fleet.send)
+
+
+def _run_until_shutdown(services: Services, work: Coroutine[Any, Any, None]) -> None:
+    task = asyncio.create_task(work)
+
+    async def stop() -> None:
+        while task.cancel():  # A library's own timeout can swallow a cancellation.
+            await asyncio.wait([task], timeout=0.1)
+
+    services.stack.push_async_callback(stop)

@@ -10,6 +10,12 @@ from headway_detectors.oversight import Finding
 from headway_detectors.run import Entry
 from headway_detectors.spend import Spend
 from headway_detectors.states import Status
+from headway_detectors.verdict import Reason, Verdict
+
+# Any other verdict on a completion is that of its request's steps, which had events of their own.
+_OF_COMPLETIONS = frozenset(
+    {Reason.TOKEN_BUDGET, Reason.COST_BUDGET, Reason.UNCOUNTED_SPEND, Reason.DEGENERATE_OUTPUT}
+)
 
 
 class Kind(StrEnum):
@@ -36,3 +42,19 @@ class RunEvent(Struct, frozen=True):
     is_final: bool = False  # It stopped or completed the run.
     intent: Intent | None = None  # Of a step or a refused call.
     observation: Observation | None = None  # A `Sighting` holds content, which no output may keep unasked.
+
+    @property
+    def at(self) -> float:
+        order = self.entry.intervention
+        return order.at if order else self.entry.at
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.entry.silence or self.entry.verdict
+
+    @property
+    def decides(self) -> bool:
+        """Whether its verdict was reached here, rather than carried over from an earlier event."""
+        if self.kind is Kind.STEP or self.raised:
+            return True
+        return self.kind is Kind.COMPLETION and self.entry.verdict.reason in _OF_COMPLETIONS

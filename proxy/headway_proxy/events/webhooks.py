@@ -1,0 +1,140 @@
+"""Delivery to one webhook: signed as Standard Webhooks says, and retried."""
+
+import asyncio
+import base64
+import hmac
+import json
+import logging
+import random
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from aiohttp import ClientSession, ClientTimeout, DummyCookieJar
+from msgspec import Struct
+from yarl import URL
+
+from headway_proxy.build import build_name
+from headway_proxy.config.alerts import Webhook, signing_key
+from headway_proxy.events.counts import Tally
+from headway_proxy.events.notices import Notice, generic_body, slack_body
+from headway_proxy.events.public import to_json
+
+FIRST_WAIT = 0.5  # Seconds, as are the next three.
+GIVE_UP_AFTER = 300.0
+_LONGEST_WAIT = 30.0
+_TIMEOUT = 10.0
+_AT_ONCE = 4
+_PASSING = frozenset({408, 425, 429})
+
+_log = logging.getLogger("headway")
+
+
+class _Failure(Struct, frozen=True):
+    why: str  # Never an error's own message, which would quote the URL.
+    may_pass: bool = True
+    wait: float = 0.0
+
+
+async def wait_for_any(seconds: float, *events: asyncio.Event) -> None:
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()
+
+
+class Receiver:
+    def __init__(self, number: int, webhook: Webhook, dashboard_url: str | None, results: Tally) -> None:
+        self._number, self._webhook, self._dashboard_url = str(number), webhook, dashboard_url
+        self._results = results
+        self._key = webhook.secret and signing_key(webhook.secret)
+        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._session = ClientSession(timeout=ClientTimeout(_TIMEOUT), cookie_jar=DummyCookieJar())
+        for result in ("delivered", "retried", "failed", "withdrawn"):
+            results[self._number, result] = 0  # A rate needs a start.
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def deliver(
+        self,
+        notice: Notice,
+        is_wanted: Callable[[], Awaitable[bool]],
+        rest: Callable[[float], Awaitable[bool]],
+    ) -> bool:
+        """`is_wanted` is asked before each attempt. `rest` waits between two, or says not to go on."""
+        shape = slack_body if self._webhook.format == "slack" else generic_body
+        body, wait = to_json(shape(notice, self._dashboard_url)), FIRST_WAIT
+        why = "no answer in time"
+        try:
+            async with asyncio.timeout(GIVE_UP_AFTER):
+                while True:
+                    async with self._turns:
+                        if not await is_wanted():
+                            self._count("withdrawn")
+                            return False
+                        failure = await self._post(notice.id, body)
+                    if failure is None:
+                        self._count("delivered")
+                        return True
+                    why, pause = failure.why, max(failure.wait, wait * random.uniform(0.75, 1.25))
+                    if not failure.may_pass or not await rest(pause):
+                        break
+                    self._count("retried")
+                    wait = min(2 * wait, _LONGEST_WAIT)
+        except TimeoutError:
+            pass
+        except asyncio.CancelledError:
+            self.give_up(notice, "the proxy is shutting down")
+            raise
+        self.give_up(notice, why)
+        return False
+
+    def give_up(self, notice: Notice, why: str) -> None:
+        self._count("failed")
+        _log.warning(
+            "The alert %s of run=%s did not reach alerts.webhooks[%s]: %s.",
+            notice.type,
+            json.dumps(notice.run_id),
+            self._number,
+            why,
+        )
+
+    def _count(self, result: str) -> None:
+        self._results[self._number, result] += 1
+
+    async def _post(self, message_id: str, body: bytes) -> _Failure | None:
+        url = self._webhook.url.get_secret_value()
+        try:
+            # As it was written, since a query may be signed.
+            async with self._session.post(
+                URL(url, encoded=url.isascii()),
+                data=body,
+                headers=self._headers(message_id, body),
+                allow_redirects=False,
+            ) as response:
+                status, asked = response.status, response.headers.get("Retry-After", "")
+        except Exception as error:
+            return _Failure(type(error).__name__)
+        if 200 <= status < 300:
+            return None
+        wait = 0.0
+        with suppress(ValueError):
+            wait = min(int(asked), GIVE_UP_AFTER / 2)
+        why = f"status {status}{', and redirects are not followed' if 300 <= status < 400 else ''}"
+        return _Failure(why, status >= 500 or status in _PASSING, wait)
+
+    def _headers(self, message_id: str, body: bytes) -> dict[str, str]:
+        stamp = str(int(time.time()))  # The real time, since the receiver compares it with its own.
+        headers = {
+            "Content-Type": "application/json",
+            "User-Agent": f"Headway/{build_name()}",
+            "webhook-id": message_id,
+            "webhook-timestamp": stamp,
+        }
+        if self._key:
+            signature = hmac.digest(self._key, f"{message_id}.{stamp}.".encode() + body, "sha256")
+            headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
+        return headers
