@@ -123,6 +123,15 @@ async def test_a_timed_pause_ends_with_no_call(inbox, each_rig):
     assert inbox.types == [RAISED, RESOLVED]
 
 
+async def test_an_alert_goes_by_the_outbound_proxy(new_inbox, rig):
+    gateway, hook = await new_inbox(), await new_inbox()
+    outbound = {"proxy": gateway.url.replace("://", "://me:pass@"), "no_proxy": rig.upstream.url[7:]}
+    await (await start(rig, f"{hook.url}/hook", outbound=outbound)).until_halted()
+    post = await gateway.has(1)
+    assert (post.target, post.json()["type"]) == (f"{hook.url}/hook", RAISED)
+    assert post.headers["Proxy-Authorization"] == f"Basic {base64.b64encode(b'me:pass').decode()}"
+
+
 async def test_a_passing_failure_is_retried_under_one_id(inbox, rig):
     inbox.statuses = [500, 429]
     proxy = await start(rig, inbox.url)

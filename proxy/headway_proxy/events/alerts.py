@@ -22,6 +22,7 @@ from headway_proxy.events.public import describe_event, signal_of
 from headway_proxy.events.record import Kind, RunEvent
 from headway_proxy.events.timers import read_up_to_date
 from headway_proxy.events.webhooks import GIVE_UP_AFTER, Receiver, wait_for_any
+from headway_proxy.frontends.outbound import WayOut
 from headway_proxy.services import Services
 from headway_proxy.stores.base import StoreError
 
@@ -67,9 +68,9 @@ class _Case:
 class Alerts:
     def __init__(self, services: Services, results: Tally) -> None:
         self._services, settings = services, services.config.alerts
-        self._delay = settings.delay
+        self._delay, way_out = settings.delay, WayOut(services.config.outbound)
         self._receivers = [
-            Receiver(number, webhook, settings.dashboard_url, results)
+            Receiver(number, webhook, settings.dashboard_url, way_out, results)
             for number, webhook in enumerate(settings.webhooks)
         ]
         self._cases: dict[tuple[str, int, float], _Case] = {}

@@ -19,6 +19,7 @@ from headway_proxy.config.alerts import Webhook, signing_key
 from headway_proxy.events.counts import Tally
 from headway_proxy.events.notices import Notice, generic_body, slack_body
 from headway_proxy.events.public import to_json
+from headway_proxy.frontends.outbound import WayOut
 
 FIRST_WAIT = 0.5  # Seconds, as are the next three.
 GIVE_UP_AFTER = 300.0
@@ -46,9 +47,11 @@ async def wait_for_any(seconds: float, *events: asyncio.Event) -> None:
 
 
 class Receiver:
-    def __init__(self, number: int, webhook: Webhook, dashboard_url: str | None, results: Tally) -> None:
+    def __init__(
+        self, number: int, webhook: Webhook, dashboard_url: str | None, way_out: WayOut, results: Tally
+    ) -> None:
         self._number, self._webhook, self._dashboard_url = str(number), webhook, dashboard_url
-        self._results = results
+        self._way_out, self._results = way_out, results
         self._key = webhook.secret and signing_key(webhook.secret)
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self._session = ClientSession(timeout=ClientTimeout(_TIMEOUT), cookie_jar=DummyCookieJar())
@@ -106,13 +109,19 @@ class Receiver:
         self._results[self._number, result] += 1
 
     async def _post(self, message_id: str, body: bytes) -> _Failure | None:
-        url = self._webhook.url.get_secret_value()
+        text, headers = self._webhook.url.get_secret_value(), self._headers(message_id, body)
         try:
-            # As it was written, since a query may be signed.
+            url = URL(text, encoded=text.isascii())  # As it was written, since a query may be signed.
+            proxy = self._way_out.proxy_for(url)
+            if proxy and url.scheme == "http":  # There is no CONNECT to carry the login.
+                headers.update(proxy.headers)
             async with self._session.post(
-                URL(url, encoded=url.isascii()),
+                url,
                 data=body,
-                headers=self._headers(message_id, body),
+                headers=headers,
+                proxy=proxy.url if proxy else None,
+                proxy_headers=proxy.headers if proxy else None,
+                ssl=self._way_out.trust,
                 allow_redirects=False,
             ) as response:
                 status, asked = response.status, response.headers.get("Retry-After", "")
