@@ -8,7 +8,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct, field
 
+from headway_detectors.evidence import Requirement
 from headway_detectors.halts import Halt
+from headway_detectors.ledger import REPORTED, Demand, Ledger, Marks, Milestone, Receipt
 from headway_detectors.memory import Memory
 from headway_detectors.observation import WIRE
 from headway_detectors.oversight import Intervention, Oversight, Ruling, persons_note
@@ -21,6 +23,7 @@ from headway_detectors.verdict import ALLOW, Decision, Reason, Verdict
 _MOST_LANES = 32
 _MOST_THREADS = 64
 _ID_GENERATION = 256
+_DIRECT = (WIRE, REPORTED)  # The lanes that are no conversation.
 
 
 class Refusals(Struct, frozen=True, array_like=True, gc=False):
@@ -53,6 +56,13 @@ class Entry(Struct, frozen=True, array_like=True):
     intervention: Intervention | None = None
     silence: Verdict | None = None  # The run has gone silent past its progress limit.
     alerted: int = 0  # The number of a finding that a proxy has taken on to announce.
+    marks: Marks | None = None
+    receipt: Receipt | None = None  # Of a reported step,
+    counted: Sequence[str] = ()  # with the counters of the budgets that it used.
+    refunded: Sequence[str] = ()  # The store's counters that a refused call had been counted against.
+    milestone: Milestone | None = None
+    declared: tuple[Requirement, ...] = ()
+    detached: Sequence[bytes] = ()  # Jobs that nobody waits for.
 
 
 class RunState(Struct, array_like=True):
@@ -72,11 +82,15 @@ class RunState(Struct, array_like=True):
     spend: dict[str, Spend] = {}  # By upstream.
     advice: Verdict | None = None  # On a call on the wire, waiting for the run's next LLM request.
     oversight: Oversight = field(default_factory=Oversight)
+    ledger: Ledger = field(default_factory=Ledger)
+    reported_steps: int = 0
+    reported_use: dict[str, int] = {}  # By a budget's counter.
+    refunds: dict[str, int] = {}  # To take off the store's counters.
 
     @property
     def steps(self) -> int:
-        """A call may be seen both on the wire and in a conversation, so the two counts are never added."""
-        return max(self.wire_steps, self.told_steps)
+        """A call may be seen on the wire, in a conversation and in a report: counts are never added."""
+        return max(self.wire_steps, self.told_steps, self.reported_steps)
 
     def lane(self, name: str) -> Lane:
         """The named lane, or a blank one that is not yet part of the run."""
@@ -99,18 +113,51 @@ class RunState(Struct, array_like=True):
             self.progress_at = entry.at
         if entry.step_id:
             self.wire_steps += entry.lane == WIRE
-            self.told_steps += entry.lane != WIRE
+            self.told_steps += entry.lane not in _DIRECT
             self.step_ids.add((entry.step_id,))
         if entry.step:
             self._append(entry, entry.step)
         self.status = entry.status or self.status
         self.halts = self.halts if entry.halts is None else entry.halts
         self.refusals = entry.refusals or self.refusals
-        if entry.lane != WIRE:
+        if entry.lane not in _DIRECT:
             self._apply_to_conversation(entry)
         elif (entry.step or entry.cleared_lanes) and not self._has_a_persons_note():
             self.advice = entry.verdict if entry.step and entry.verdict.advice else None
         self._apply_to_oversight(entry)
+        if entry.step_id:
+            self._enter_step(entry)
+        else:
+            self._enter_signal(entry)
+
+    def _enter_step(self, entry: Entry) -> None:
+        ledger, marks = self.ledger, entry.marks
+        if entry.step:
+            ledger.add_step(entry.step, entry.verdict, marks.excerpt if marks else "")
+        elif marks:
+            ledger.add_unjudged_step(marks)
+            if self.oversight.grant.left_alone and not marks.classification.failed:
+                ledger.settle(entry.at)  # No step of such a run is graded, so any answer must do.
+        if marks:
+            ledger.add_marks(marks)
+        if entry.receipt:
+            self.reported_steps += 1
+            ledger.add_receipt(entry.step_id, entry.receipt)
+            _count(self.reported_use, entry.counted)
+
+    def _enter_signal(self, entry: Entry) -> None:
+        ledger = self.ledger
+        _count(self.refunds, entry.refunded)
+        ledger.declare(entry.declared)
+        for job in entry.detached:
+            ledger.jobs.pop(job, None)
+        if entry.milestone:
+            passed_on = not (self.oversight.note_for_wire and self._has_a_persons_note())
+            ledger.add_milestone(entry.milestone, note_was_passed_on=passed_on)
+        elif entry.intervention and entry.intervention.note:
+            ledger.note = Demand(entry.at, entry.intervention.note)
+        elif entry.progressed and not entry.intervention:
+            ledger.replan = None  # The user has spoken, or a new task has begun.
 
     def _has_a_persons_note(self) -> bool:
         return self.advice is not None and self.advice.reason == Reason.OPERATOR
@@ -121,7 +168,7 @@ class RunState(Struct, array_like=True):
             oversight.observed = entry.observed
         if entry.step and verdict.decision is not Decision.ALLOW:
             oversight.keep_ruling(Ruling(entry.lane, entry.step.number, verdict))
-        if entry.advised and entry.lane == WIRE:
+        if entry.advised and entry.lane in _DIRECT:
             oversight.note_for_wire = ""
         if entry.intervention:
             oversight.record(entry.intervention)
@@ -169,3 +216,8 @@ class RunState(Struct, array_like=True):
         lane.seen.add(entry.learned)
         if step.grade is Grade.PROGRESS:
             self.progress_at = max(self.progress_at, step.ended)
+
+
+def _count(counts: dict[str, int], names: Sequence[str]) -> None:
+    for name in names:
+        counts[name] = counts.get(name, 0) + 1

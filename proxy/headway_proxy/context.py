@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from headway_detectors.calls import Call, Result
+from headway_detectors.evidence import Requirement
 from headway_detectors.fingerprints import Fingerprinter
 from headway_detectors.limits import Terms
 from headway_detectors.observation import Observation, Observer
@@ -24,6 +25,7 @@ class Sighting(Observation, frozen=True):
     call: Call
     answer: Result
     run: "RunContext"
+    names: Sequence[str] = ()  # Others by which a pattern may know the tool.
 
 
 class RunContext(Struct, frozen=True):
@@ -34,6 +36,8 @@ class RunContext(Struct, frozen=True):
     policies: Policies
     keeps_summaries: bool
     trace: str | None = None  # The request's `traceparent`.
+    evidence: tuple[Requirement, ...] = ()  # What the configuration requires of the run.
+    keeps_excerpts: bool = False
 
     def policy(self, upstream: str, names: Sequence[str]) -> CallPolicy:
         return self.policies.for_call(self.profile, upstream, names)
@@ -49,8 +53,8 @@ class RunContext(Struct, frozen=True):
             limits = with_settings(limits, budgets=tuple(budgets))
         return Terms(limits, self.origin is not Origin.STATED, policy.exempt)
 
-    def observe(self, observer: Observer, result: Result, now: float) -> Sighting:
-        seen = Sighting(*astuple(observer.observe(result, now)), observer._call, result, self)  # type: ignore[call-arg]
+    def observe(self, observer: Observer, result: Result, now: float, names: Sequence[str] = ()) -> Sighting:
+        seen = Sighting(*astuple(observer.observe(result, now)), observer._call, result, self, names)  # type: ignore[call-arg]
         if self.keeps_summaries:
             return seen
         return replace(seen, classification=replace(seen.classification, summary=""))
@@ -61,6 +65,17 @@ class RunFinder:
         self._config, self._store, self._policies = config, store, Policies(config)
         self._secret = config.secret.get_secret_value().encode() if config.secret else b""
         self._identity = f"{socket.gethostname()} {config.listen}"
+        self._keeps_summaries, self._keeps_excerpts = (
+            config.summaries != "off",
+            config.summaries == "full",
+        )
+        common = tuple(one.requirement() for one in config.evidence)
+        self._evidence: dict[str | None, tuple[Requirement, ...]] = {None: common}
+        for name, profile in config.profiles.items():
+            self._evidence[name] = (*common, *(one.requirement() for one in profile.evidence))
+
+    def evidence_for(self, profile: str | None) -> tuple[Requirement, ...]:
+        return self._evidence.get(profile, ())
 
     async def find(
         self,
@@ -91,5 +106,14 @@ class RunFinder:
     ) -> RunContext:
         prints = Fingerprinter(self._secret or await self._store.secret(), run.name)
         profile = self._config.profile_for(run.name, asked_profile)
-        keeps_summaries = self._config.summaries != "off"
-        return RunContext(run.name, run.origin, prints, profile, self._policies, keeps_summaries, trace)
+        return RunContext(
+            run.name,
+            run.origin,
+            prints,
+            profile,
+            self._policies,
+            self._keeps_summaries,
+            trace,
+            self._evidence[profile],
+            self._keeps_excerpts,
+        )

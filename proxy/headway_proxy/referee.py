@@ -1,6 +1,6 @@
 """The judge applied to stored runs. Every change to a run is committed here, and published as an event."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,6 +17,8 @@ from headway_detectors.spend import total
 from headway_detectors.states import Status
 from headway_detectors.steering import pass_time, steer
 from headway_detectors.verdict import ALLOW, Verdict
+from headway_proxy.agent_api.marking import marks_for
+from headway_proxy.context import Sighting
 from headway_proxy.events.bus import EventBus
 from headway_proxy.events.record import Kind, RunEvent
 from headway_proxy.stores.base import Admission, Proposal, Quota, Store
@@ -68,7 +70,7 @@ class Referee:
             entry = judge_step(state, observation, granted, step_id, ticket.number, ticket.used)
             return replace(entry, advised=True) if ticket.note else entry
 
-        entry = await self.commit(run_id, propose, observation, enforced=enforce)
+        entry = await self.commit(run_id, propose, observation, enforced=enforce, number=ticket.number)
         return entry.verdict if entry else ALLOW
 
     async def signal(self, run_id: str, intervention: Intervention) -> RunState | None:
@@ -92,12 +94,19 @@ class Referee:
         *,
         enforced: bool = True,
         refused: Intent | None = None,
+        number: int = 0,
     ) -> Entry | None:
+        """`number` is that of a step that is not judged, whose entry therefore does not hold it."""
         before: tuple[RunState, Status, tuple[Finding, ...]]
 
         def watched(state: RunState) -> Entry | None:
             nonlocal before
             before, entry = (state, state.status, state.oversight.findings), propose(state)
+            if entry and entry.step_id and isinstance(observation, Sighting):
+                step = entry.step or entry.receipt
+                at_step = step.number if step else number or state.steps + 1
+                if marks := marks_for(state.ledger, entry, observation, at_step):
+                    entry = replace(entry, marks=marks)
             return entry if enforced or entry is None else replace(entry, observed=True)
 
         entry = await self._store.commit(run_id, watched)
@@ -125,22 +134,42 @@ class Referee:
                 *(Quota(prefix + one.counter, one.max_steps if enforce else None) for one in budgets),
             ]
 
-        admission = await self._store.admit(run_id, quotas(), despite_halts=not enforce)
+        admission = await self._reserve(run_id, quotas(), {}, despite_halts=not enforce)
         terms = admission.state.oversight.grant.applied_to(terms)
         if admission.state.halts or terms.inferred:
             new_task_after = terms.limits.cool_down if terms.inferred else None
             await self.commit(run_id, lambda state: pass_time(state, intent.started, new_task_after))
         verdict = admission_verdict(admission.state, intent, terms)
         if not verdict.halts and not admission.reserved:
-            admission = await self._store.admit(run_id, quotas(), despite_halts=True)
+            admission = await self._reserve(run_id, quotas(), admission.state.refunds, despite_halts=True)
             if not admission.reserved:
                 verdict = gravest(map(check_steps, terms.limits.budgets, admission.counts[len(tallies) :]))
         if verdict.halts and enforce:
+            # Only the state shows that time has run out, and it comes back with the step already counted.
+            refunded = [quota.counter for quota in quotas()] if admission.reserved else []
             entry = await self.commit(
-                run_id, lambda state: record_refusal(state, intent, verdict, terms), refused=intent
+                run_id,
+                lambda state: replace(record_refusal(state, intent, verdict, terms), refunded=refunded),
+                refused=intent,
             )
+            if refunded:
+                admission = replace(admission, counts=[count - 1 for count in admission.counts])
             return entry.verdict if entry else verdict, admission
         return verdict, admission
+
+    async def _reserve(
+        self, run_id: str, quotas: Sequence[Quota], refunds: Mapping[str, int], *, despite_halts: bool
+    ) -> Admission:
+        """The store's counters only go up, so refunds raise its limits and are taken off its counts."""
+        if refunds:
+            quotas = [
+                Quota(one.counter, one.limit and one.limit + refunds.get(one.counter, 0)) for one in quotas
+            ]
+        admission = await self._store.admit(run_id, quotas, despite_halts=despite_halts)
+        if not (refunds := admission.state.refunds):
+            return admission
+        counts = zip(quotas, admission.counts, strict=True)
+        return replace(admission, counts=[count - refunds.get(one.counter, 0) for one, count in counts])
 
 
 def _event_of(

@@ -92,7 +92,8 @@ class _WireCall(Struct, frozen=True):
         return (await self._conclude(answer, self._observe(answer, now)))[1]
 
     def _observe(self, result: Result, now: float) -> Observation:
-        return self.run.observe(self.observer, with_hints(result) if self.policy.trusted else result, now)
+        result = with_hints(result) if self.policy.trusted else result
+        return self.run.observe(self.observer, result, now, self.reading.names)
 
     async def _conclude(self, result: Result, observation: Observation) -> tuple[Verdict, Advice | None]:
         enforce = self.policy.mode is Mode.ENFORCE

@@ -26,7 +26,8 @@ async def test_agent_and_operator_see_why_a_run_was_halted(proxy):
     assert (state["reason"], state["detail"], state["evidence"]) == ("repeat", halting["Detail"], [2, 3, 4])
     assert [step["grade"] for step in state["window"]] == ["progress", "repeat", "repeat", "repeat"]
     seen = await proxy.rig.fetch(f"{proxy.admin_url}/api/runs/{run}", headers=bearer(ADMIN_TOKEN))
-    assert seen.json() == state
+    shared = state.keys() - {"report", "mode"}
+    assert {key: seen.json()[key] for key in shared} == {key: state[key] for key in shared}
 
 
 async def test_reported_progress_starts_the_count_afresh(proxy):

@@ -1,0 +1,122 @@
+"""Judge the calls that an application made in-process. They have run, so each is recorded, halt or not."""
+
+import asyncio
+import json
+import secrets
+import zlib
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from headway_detectors.admission import standing_verdict
+from headway_detectors.calls import Call, Result
+from headway_detectors.ledger import REPORTED, Receipt
+from headway_detectors.observation import Observer
+from headway_detectors.outcomes import FAILURES, Outcome
+from headway_detectors.oversight import persons_note
+from headway_detectors.reported import judge_milestone, judge_reported_step
+from headway_detectors.run import Entry, RunState
+from headway_proxy.advice import note_for
+from headway_proxy.agent_api.bodies import ReportedStep
+from headway_proxy.config import CallPolicy, Mode
+from headway_proxy.context import RunContext, Sighting
+from headway_proxy.referee import Referee
+from headway_proxy.replay.judging import CALL_DURATION, DEFAULT_GAP
+from headway_proxy.wire import READ_IN_PLACE
+
+_LETTERS = str.maketrans("0123456789abcdef", "ghjklmnpqrstvwxz")
+
+
+class StepJudge:
+    def __init__(self, referee: Referee, run: RunContext, result_limit: int) -> None:
+        self._referee, self._run, self._result_limit = referee, run, result_limit
+
+    async def judge(self, steps: Sequence[ReportedStep], now: float) -> list[tuple[Receipt, bool]]:
+        """Each step's answer, and whether it had been sent before."""
+        state = await self._referee.read(self._run.name, now)
+        if state is None or state.started_at is None:
+            # The run's time budget starts now, not when the first steps are taken to have run.
+            await self._referee.commit(self._run.name, lambda latest: Entry(now, latest.verdict))
+        earlier = state.lane(REPORTED).steps if state else []
+        times = _start_times(steps, earlier[-1].ended if earlier else None, now)
+        return [await self._judge(step, at, now) for step, at in zip(steps, times, strict=True)]
+
+    async def _judge(self, step: ReportedStep, started: float, now: float) -> tuple[Receipt, bool]:
+        run = self._run
+        step_id = run.prints.of(f"reported\0{secrets.token_hex(8) if step.id is None else step.id}")
+        policy = run.policy(step.upstream or "", [step.tool])
+        result, terms = self._result(step), run.terms(policy)
+        observing = (step, policy, result, started, min(started + CALL_DURATION, now))
+        is_large = len(result.body) > READ_IN_PLACE
+        seen = await asyncio.to_thread(self._observe, *observing) if is_large else self._observe(*observing)
+        earlier: Receipt | None = None
+
+        def note_user(state: RunState) -> Entry | None:
+            return None if step_id in state.step_ids else judge_milestone(state, step_id, now)
+
+        def propose(state: RunState) -> Entry | None:
+            nonlocal earlier
+            if step_id not in state.step_ids:
+                return judge_reported_step(state, seen, terms, step_id)
+            verdict = standing_verdict(state.halts, seen.intent, terms, now)
+            forgotten = Receipt(seen.intent.tool, state.reported_steps, seen.classification, verdict)
+            earlier = state.ledger.receipts.get(step_id, forgotten)
+            return None
+
+        if step.user_turn:
+            await self._referee.commit(run.name, note_user)
+        entry = await self._referee.commit(run.name, propose, seen, enforced=policy.mode is Mode.ENFORCE)
+        receipt = entry.receipt if entry else earlier
+        assert receipt
+        return receipt, entry is None
+
+    def _observe(
+        self, step: ReportedStep, policy: CallPolicy, result: Result, started: float, ended: float
+    ) -> Sighting:
+        run, arguments = self._run, step.args
+        if step.args_fingerprint:
+            arguments = {"fingerprint": self._as_a_word(step.args_fingerprint)}
+        # In-process tools share no service, so a dead credential of one must not halt the others.
+        call = Call(policy.tool_name or step.tool, arguments, step.upstream or step.tool)
+        observer = Observer(call, run.prints, started, lane=REPORTED, rules=policy.rules)
+        seen = run.observe(observer, result, ended, [step.tool])
+        if step.truncated:
+            return replace(seen, classification=replace(seen.classification, truncated=True))
+        return seen
+
+    def _result(self, step: ReportedStep) -> Result:
+        headers = {name.lower(): str(value) for name, value in (step.headers or {}).items()}
+        result = Result("", step.status, headers, step.is_error, outcome_hint=step.outcome)
+        if step.result_fingerprint:
+            word = self._as_a_word(step.result_fingerprint)
+            if step.is_error or step.outcome in FAILURES or (step.status or 200) >= 400:
+                return replace(result, body=word)
+            outcome = step.outcome or (Outcome.PENDING if step.status == 202 else Outcome.SUCCESS)
+            return replace(result, unread_checksum=word, outcome_hint=outcome)
+        text = "" if step.result is None else step.result
+        if not isinstance(text, str):
+            text = json.dumps(text, ensure_ascii=False)
+        if len(text) <= self._result_limit:
+            return replace(result, body=text)
+        checksum = f"{len(text)}-{zlib.crc32(text.encode('utf-8', 'surrogatepass'))}"
+        return replace(result, body=text[: self._result_limit], unread_checksum=checksum)
+
+    def _as_a_word(self, fingerprint: str) -> str:
+        """The judge masks what looks like a random id, which would make all fingerprints equal."""
+        return self._run.prints.of(fingerprint).hex().translate(_LETTERS)
+
+
+def advice_in(receipt: Receipt) -> str:
+    return " ".join(filter(None, map(note_for, (receipt.verdict, persons_note(receipt.note)))))
+
+
+def _start_times(steps: Sequence[ReportedStep], last_ended: float | None, now: float) -> Iterator[float]:
+    """The last step has just ended. Without `at`, the others are spread since the last report."""
+    stated = [step.at for step in steps if step.at is not None]
+    floor = 0.0 if last_ended is None else min(last_ended, now)
+    if len(stated) == len(steps):
+        ages = [max(stated) - at + CALL_DURATION for at in stated]
+    else:
+        gap = min(DEFAULT_GAP, (now - floor) / len(steps))
+        ages = [gap * age if gap > CALL_DURATION else 0.0 for age in reversed(range(len(steps)))]
+    return (max(now - age, floor) for age in ages)
