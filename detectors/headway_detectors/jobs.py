@@ -70,7 +70,7 @@ def _ids(fields: list[tuple[str, str]]) -> list[str]:
     values = values or [
         value for name, value in named if _ID_FIELD.search(name) and not _TRACING.search(name)
     ]
-    return list(filter(None, map(_last_token, values or others)))
+    return list(filter(None, map(_last_token, values)))
 
 
 def _last_token(value: str) -> str:
