@@ -19,7 +19,7 @@ def carried_notes(state: RunState, place: Place, history: History, prints: Finge
     """The earlier notes whose messages are still in the history, at the indexes that those now have."""
     if history.is_chained and place.turns:
         return ()  # The provider has kept them, with the rest of the history.
-    opening = place.thread.opening
+    opening = opening_print(history, prints)
     if place.is_known:
         earlier = [note for note in state.notes.get(place.lane, ()) if not note.is_shelved]
     else:  # It may be a fork of a conversation that had notes.

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from headway_detectors.policy import gravest
 from headway_detectors.run import Entry, RunState
 from headway_detectors.spend import total
-from headway_detectors.threads import Tip
 from headway_detectors.verdict import ALLOW, Scope, Verdict
 from headway_proxy.config import Config
 from headway_proxy.context import RunFinder
@@ -84,32 +83,23 @@ class Turns:
         self, asking: Asking, history: History, kept: KeptReply | None
     ) -> tuple[Asking, Record]:
         run = asking.run
-        while True:  # Again only if another proxy has moved the same conversation on meanwhile.
-            state = await self._referee.read(run.name, asking.at) or RunState()
-            if history.is_chained:
-                place = place_in_chain(state, history, kept, run.prints)
-            else:
-                place = place_in(state, history, run.prints)
-            is_unanswered = place.is_known and not (place.turns or place.is_opening or place.thread.answered)
-            asking = replace(asking, place=place, is_retry=is_unanswered or place.pace_lane in state.lanes)
-            if record := await self._judge_and_record(asking, history, state):
-                return asking, record
-
-    async def _judge_and_record(self, asking: Asking, history: History, state: RunState) -> Record | None:
-        """None if another proxy has taken the conversation elsewhere."""
-        place = asking.place
-        own_tips = {_tip_of(state, place.lane), place.thread.tip, *(new.tip for new in place.turns[:-1])}
+        state = await self._referee.read(run.name, asking.at) or RunState()
+        if history.is_chained:
+            place = place_in_chain(state, history, kept, run.prints)
+        else:
+            place = place_in(state, history, run.prints)
+        is_unanswered = place.is_known and not (place.turns or place.is_opening or place.thread.answered)
+        asking = replace(asking, place=place, is_retry=is_unanswered or place.pace_lane in state.lanes)
         found = await Follower(self._referee, asking, state, self._config.inspect_limit).follow(history)
-        record: Record | None = None
+        record = Record(found.thread)
 
         def propose(latest: RunState) -> Entry | None:
             nonlocal record
-            is_overtaken = _tip_of(latest, place.lane) not in own_tips
-            record = None if is_overtaken else updated_record(latest, asking, history, found)
-            return entry_for(latest, asking, record) if record else None
+            record = updated_record(latest, asking, history, found)
+            return entry_for(latest, asking, record)
 
-        await self._referee.commit(asking.run.name, propose)
-        return record
+        await self._referee.commit(run.name, propose)
+        return asking, record
 
     async def _ask_leave(self, asking: Asking) -> tuple[Verdict, RunState]:
         run = asking.run
@@ -125,10 +115,6 @@ class Turns:
         pending = PendingTurn(self._services, asking, edits, verdict, labels)
         headers, limit = [*labels, *spend_headers(total(state.spend))], self._config.conversation_limit
         return Forward(asking.call.edited(edits), verdict, headers, pending, limit, edits.wrap_up)
-
-
-def _tip_of(state: RunState, lane: str) -> Tip:
-    return state.threads[lane].tip if lane in state.threads else Tip()
 
 
 def _edits(asking: Asking, state: RunState, record: Record) -> Edits:
