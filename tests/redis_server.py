@@ -22,7 +22,7 @@ _STOP_SECONDS = 5
 
 @cache
 def redis_binary(make: str = "redis") -> Path:
-    """Return redis-server, or valkey-server, from PATH, else from `.tools/`, installing it there if need be."""
+    """Return the server from PATH, else from `.tools/`, installing it there if need be."""
     program = f"{make}-server"
     if on_path := shutil.which(program):
         return Path(on_path)

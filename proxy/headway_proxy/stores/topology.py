@@ -1,7 +1,7 @@
 """Which server holds a key: the only one, the primary that Sentinel names, or a node of a Cluster."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, cast
 from urllib.parse import unquote, urlsplit
 
@@ -12,7 +12,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.crc import key_slot
 from redis.exceptions import ConnectionError as RedisConnectionError
-from redis.exceptions import RedisClusterException
+from redis.exceptions import RedisClusterException, RedisError
 
 Address = tuple[str, int]
 
@@ -52,7 +52,8 @@ class Topology:
         """Ask again. If that fails, the last answer stands."""
 
     async def close(self) -> None:
-        await self.client.aclose()
+        with suppress(RedisError, OSError):  # A frozen server does not answer the end of TLS.
+            await self.client.aclose()
 
     @property
     def _client_options(self) -> dict[str, Any]:
@@ -77,11 +78,15 @@ class _Watched(Topology):
         self.client = self._sentinel.master_for(service, **self._client_options)
 
     async def refresh(self) -> None:
-        self._primary = await self._sentinel.discover_master(self._service)
+        former, self._primary = self._primary, await self._sentinel.discover_master(self._service)
+        if former not in (None, self._primary):
+            with suppress(RedisError, OSError):  # The client asks Sentinel only when it connects.
+                await self.client.connection_pool.disconnect()
 
     async def close(self) -> None:
         await super().close()
-        await self._sentinel.aclose()
+        with suppress(RedisError, OSError):
+            await self._sentinel.aclose()
 
 
 @contextmanager
