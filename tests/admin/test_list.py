@@ -5,6 +5,7 @@ import pytest
 from tests.admin.desk import QUICK, TRIALS, ask, encoded, get, listed, resume, work
 from tests.harness import Answer, bearer, eventually, rigged
 from tests.redis_server import RedisServer
+from tests.stores.deployments import standing
 
 
 @pytest.fixture
@@ -163,3 +164,12 @@ async def test_without_redis_the_list_says_it_is_stale_and_later_catches_up(tmp_
 
             await eventually(is_judged)
             await eventually(lambda: listed(other, "q=after"))
+
+
+@pytest.mark.parametrize("kind", ["cluster", "sentinel"])
+async def test_a_fleet_has_one_list_behind_cluster_and_sentinel(request, kind):
+    async with rigged(standing(request, kind).url) as rig:
+        one, other = await rig.start(), await rig.start()
+        await work(one)
+        await one.order("pause")
+        assert await listed(other, "flag=halted") == ["job"]

@@ -4,7 +4,8 @@ const byId = (id) => document.getElementById(id);
 
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (name === "style") Object.assign(node.style, value); // The policy forbids the attribute.
+    if (name === "style")
+      Object.assign(node.style, value); // The policy forbids the attribute.
     else if (value || value === 0) node.setAttribute(name, value === true ? "" : value);
   }
   node.append(...children.flat(Infinity).filter((child) => child || child === 0));
@@ -29,7 +30,9 @@ function patch(parent, wanted) {
   const kept = new Set(nodes);
   const focused = document.activeElement;
   for (const node of [...parent.childNodes]) if (!kept.has(node)) node.remove();
-  nodes.forEach((node, at) => parent.childNodes[at] === node || parent.insertBefore(node, parent.childNodes[at]));
+  nodes.forEach(
+    (node, at) => parent.childNodes[at] === node || parent.insertBefore(node, parent.childNodes[at]),
+  );
   if (focused?.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
 }
 
@@ -51,7 +54,11 @@ const card = (title, aside, ...body) =>
 const badge = (text, tone, kind = "") => html("span", { class: `badge ${tone} ${kind}` }, text);
 
 const colourKey = (tones) =>
-  html("span", { class: "key" }, Object.entries(tones).map(([tone, name]) => html("span", { class: tone }, name)));
+  html(
+    "span",
+    { class: "key" },
+    Object.entries(tones).map(([tone, name]) => html("span", { class: tone }, name)),
+  );
 
 const runAddress = (id) => `#/runs/${encodeURIComponent(id)}`;
 

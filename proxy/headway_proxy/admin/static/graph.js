@@ -9,14 +9,20 @@ function graphView({ nodes, edges }) {
     const own = nodes.filter((node) => node.lane === lane);
     const links = edges
       .filter((edge) => nodes[edge.source].lane === lane)
-      .map((edge) => ({ ...edge, from: own.indexOf(nodes[edge.source]), to: own.indexOf(nodes[edge.target]) }))
+      .map((edge) => ({
+        ...edge,
+        from: own.indexOf(nodes[edge.source]),
+        to: own.indexOf(nodes[edge.target]),
+      }))
       .sort((one, other) => one.looping - other.looping); // Red is drawn last, on top.
     return [lanes.length > 1 && html("p", { class: "lane" }, laneName(lane, lanes)), laneGraph(own, links)];
   });
 }
 
 function laneName(lane, lanes) {
-  return lane === "wire" ? "Tool calls" : `Conversation ${lanes.filter((name) => name !== "wire").indexOf(lane) + 1}`;
+  return lane === "wire"
+    ? "Tool calls"
+    : `Conversation ${lanes.filter((name) => name !== "wire").indexOf(lane) + 1}`;
 }
 
 const nodeTop = (row) => GRAPH.margin + row * (GRAPH.nodeHeight + GRAPH.gap);
@@ -25,7 +31,12 @@ function laneGraph(nodes, links) {
   const looping = nodes.filter((node) => node.looping).map((node) => node.tool);
   const label = `Calls to ${counted(nodes.length, "tool")}. ${looping.length ? `Looping: ${looping.join(", ")}.` : "No loop."}`;
   const height = nodeTop(nodes.length) - GRAPH.gap + GRAPH.margin;
-  const attributes = { class: "graph", viewBox: `0 0 ${GRAPH.width} ${height}`, role: "img", "aria-label": label };
+  const attributes = {
+    class: "graph",
+    viewBox: `0 0 ${GRAPH.width} ${height}`,
+    role: "img",
+    "aria-label": label,
+  };
   return svg("svg", attributes, nodes.map(graphNode), links.map(graphEdge));
 }
 
@@ -34,7 +45,10 @@ function graphNode(node, row) {
   const top = nodeTop(row);
   const letters = [...node.tool];
   // Tools differ most at their ends.
-  const name = letters.length > longestName ? [...letters.slice(0, 12), "…", ...letters.slice(13 - longestName)] : letters;
+  const name =
+    letters.length > longestName
+      ? [...letters.slice(0, 12), "…", ...letters.slice(13 - longestName)]
+      : letters;
   const facts = `${counted(node.calls, "call")} · ${node.progress || "none"} with progress`;
   return svg(
     "g",

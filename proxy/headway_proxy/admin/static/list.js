@@ -39,18 +39,29 @@ function runRow(run, openId) {
       html("small", { class: "muted clip" }, usage(run).join(" · ")),
       html("small", { class: "muted" }, ago(run.updated_at)),
       run.reason &&
-        html("small", { class: `why clip toned ${whyTone}`, title: run.detail }, wordsFor(REASONS, run.reason)),
+        html(
+          "small",
+          { class: `why clip toned ${whyTone}`, title: run.detail },
+          wordsFor(REASONS, run.reason),
+        ),
     ),
   );
 }
 
 function showList(page, overview, openId) {
   listing.next = page.next;
-  patch(byId("filters"), FILTERS.flatMap((filter) => filterButton(filter, overview)));
-  patch(byId("runs"), page.runs.map((run) => runRow(run, openId)));
+  patch(
+    byId("filters"),
+    FILTERS.flatMap((filter) => filterButton(filter, overview)),
+  );
+  patch(
+    byId("runs"),
+    page.runs.map((run) => runRow(run, openId)),
+  );
   // The list is one stop for Tab; the arrow keys move within it.
   const links = [...byId("runs").querySelectorAll("a")];
-  const entry = links.find((link) => link === document.activeElement) ?? links.find((link) => link.ariaCurrent);
+  const entry =
+    links.find((link) => link === document.activeElement) ?? links.find((link) => link.ariaCurrent);
   for (const link of links) link.tabIndex = link === (entry ?? links[0]) ? 0 : -1;
   byId("no-runs").hidden = page.runs.length > 0;
   byId("no-runs").textContent = overview.runs ? "No run matches." : "No runs yet.";
@@ -67,7 +78,12 @@ function filterButton([name, label, field, rare], overview) {
   const count = field ? overview[`${field}s`][name] : overview.runs;
   const isChosen = name === listing.filter;
   if (rare && !count && !isChosen) return [];
-  const attributes = { type: "button", "data-key": label, "data-filter": name, "aria-pressed": String(isChosen) };
+  const attributes = {
+    type: "button",
+    "data-key": label,
+    "data-filter": name,
+    "aria-pressed": String(isChosen),
+  };
   return html("button", attributes, label, " ", html("span", {}, numbers.format(count)));
 }
 

@@ -4,6 +4,7 @@
 const REFRESH_MS = 1000;
 const THEME_KEY = "headway.theme";
 const narrowScreen = matchMedia("(max-width: 860px)");
+const darkSystem = matchMedia("(prefers-color-scheme: dark)");
 
 let openRun = null; // As last fetched.
 let refreshes = 0;
@@ -49,6 +50,7 @@ async function refresh() {
   clearTimeout(refreshTimer);
   if (!token) return;
   const number = ++refreshes;
+  const began = performance.now();
   const route = currentRoute();
   const runOrFault = (error) => (error.status > 401 ? { fault: error } : Promise.reject(error));
   try {
@@ -62,7 +64,8 @@ async function refresh() {
     showPulse(...(page.stale ? ["Redis is not answering", "amber"] : ["Live", "green"]));
   } catch (error) {
     if (number !== refreshes) return;
-    if (error.status === 401) return askForToken("Headway refused that token. One that it makes changes at each start.");
+    if (error.status === 401)
+      return askForToken("Headway refused that token. One that it makes changes at each start.");
     showPulse("Reconnecting…", "red");
     if (!document.body.dataset.view) {
       byId("sign-in").hidden = false;
@@ -70,7 +73,9 @@ async function refresh() {
     }
     if (!(error instanceof ApiError)) reportError(error);
   }
-  if (!document.hidden) refreshTimer = setTimeout(refresh, REFRESH_MS);
+  // A proxy that is slow to answer is busy with calls, so it is asked less often.
+  const rest = Math.min(Math.max(REFRESH_MS, 5 * (performance.now() - began)), 5 * REFRESH_MS);
+  if (!document.hidden) refreshTimer = setTimeout(refresh, rest);
 }
 
 function draw(route, page, overview, run) {
@@ -83,11 +88,18 @@ function draw(route, page, overview, run) {
   document.title = `${overview.flags.halted ? `(${overview.flags.halted}) ` : ""}${route.id ? `${route.id} · ` : ""}Headway`;
   openRun = run?.fault ? null : run;
   showList(page, overview, route.id);
-  patch(byId("main"), [openRun ? runView(run) : run ? faultView(route.id, run.fault) : overviewView(overview)]);
+  patch(byId("main"), [
+    openRun ? runView(run) : run ? faultView(route.id, run.fault) : overviewView(overview),
+  ]);
 }
 
 const faultView = (id, fault) =>
-  html("div", {}, html("div", { class: "run-head" }, html("h1", {}, id)), html("p", { class: "card empty" }, fault.message));
+  html(
+    "div",
+    {},
+    html("div", { class: "run-head" }, html("h1", {}, id)),
+    html("p", { class: "card empty" }, fault.message),
+  );
 
 function showPulse(text, tone) {
   if (byId("pulse").textContent === text) return; // A screen reader would say it again.
@@ -98,7 +110,8 @@ async function offerDemo() {
   const { scenarios = [] } = await api("demo").catch(() => ({}));
   const picker = byId("scenario");
   picker.replaceChildren(...scenarios.map(({ name }) => html("option", { value: name }, name)));
-  picker.onchange = () => (byId("scenario-about").textContent = scenarios[picker.selectedIndex]?.description ?? "");
+  picker.onchange = () =>
+    (byId("scenario-about").textContent = scenarios[picker.selectedIndex]?.description ?? "");
   picker.onchange();
   byId("demo").hidden = !scenarios.length;
 }
@@ -126,7 +139,8 @@ const LIST_KEYS = { ArrowDown: 1, ArrowUp: -1, Home: -Infinity, End: Infinity };
 
 document.addEventListener("keydown", (event) => {
   const { key, target } = event;
-  if (!document.body.dataset.view || byId("order").open || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (!document.body.dataset.view || byId("order").open || event.ctrlKey || event.metaKey || event.altKey)
+    return;
   if (key === "ArrowDown" && target === byId("search")) byId("runs").querySelector("a")?.focus();
   else if (target.closest("#runs") && key in LIST_KEYS) moveInList(LIST_KEYS[key]);
   else if (!target.matches("input, select, textarea") && key in KEYS) KEYS[key]();
@@ -156,14 +170,17 @@ byId("sign-in").addEventListener("submit", (event) => {
 });
 byId("sign-out").addEventListener("click", () => askForToken());
 
-byId("theme").addEventListener("click", () => {
-  const { dataset } = document.documentElement;
-  const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  dataset.theme = isDark ? "light" : "dark";
-  stored("localStorage", THEME_KEY, dataset.theme);
-});
+const systemTheme = () => (darkSystem.matches ? "dark" : "light");
+const showTheme = (theme) => (document.documentElement.dataset.theme = theme ?? systemTheme());
 
-document.documentElement.dataset.theme = stored("localStorage", THEME_KEY) ?? "";
+// Switching back to the system's colours follows the system again.
+byId("theme").addEventListener("click", () => {
+  const theme = showTheme(document.documentElement.dataset.theme === "dark" ? "light" : "dark");
+  stored("localStorage", THEME_KEY, theme === systemTheme() ? null : theme);
+});
+darkSystem.addEventListener("change", () => showTheme(stored("localStorage", THEME_KEY)));
+showTheme(stored("localStorage", THEME_KEY));
+
 addEventListener("hashchange", navigate);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 navigate();

@@ -24,7 +24,9 @@ function askOrder(order, run) {
 }
 
 function warnOfSpentBudgets() {
-  const unmet = asked.run.spent_budgets.filter(({ needs }) => !(parseFloat(orderForm.elements[needs]?.value) > 0));
+  const unmet = asked.run.spent_budgets.filter(
+    ({ needs }) => !(parseFloat(orderForm.elements[needs]?.value) > 0),
+  );
   byId("order-warning").hidden = !unmet.length;
   byId("order-warning").textContent = unmet
     .map(({ detail, needs }) => `${detail} Without ${needs.replace("_", " ")}, it will halt again.`)

@@ -1,6 +1,14 @@
 // What was halted, or would have been.
 
-const KEY_HINTS = { "/": "search", j: "next", k: "previous", Enter: "open", p: "pause", r: "resume", s: "stop" };
+const KEY_HINTS = {
+  "/": "search",
+  j: "next",
+  k: "previous",
+  Enter: "open",
+  p: "pause",
+  r: "resume",
+  s: "stop",
+};
 
 function overviewView(overview) {
   const { flags, states, avoidable } = overview;
@@ -9,7 +17,13 @@ function overviewView(overview) {
     ["halted", "Halted", flags.halted, "red", "Calls are being refused"],
     ["would-halt", "Would halt", flags["would-halt"], "violet", "Observed, not refused"],
     ["was-halted", "Was halted", flags["was-halted"], "blue", "Resumed, or the pause ended"],
-    ["running", "Running", states.running, "green", `Besides ${numbers.format(states.completed)} completed`],
+    [
+      "running",
+      "Running",
+      states.running,
+      "green",
+      states.completed ? `And ${numbers.format(states.completed)} completed` : "Partly halted ones too",
+    ],
   ];
   return html(
     "div",
@@ -24,16 +38,25 @@ function overviewView(overview) {
         html("strong", {}, usage(avoidable).join(", ")),
         " after the point where Headway would have halted them.",
       ),
-    overview.latest.length > 0 && card("Latest halts", null, html("ul", { class: "runs" }, overview.latest.map(haltRow))),
+    overview.latest.length > 0 &&
+      card("Latest halts", null, html("ul", { class: "runs" }, overview.latest.map(haltRow))),
     overview.reasons.length
       ? html(
           "div",
           { class: "pair" },
-          haltBars("Halts by reason", overview.reasons, (name) => html("span", { class: "clip" }, wordsFor(REASONS, name))),
-          haltBars("Halts by tool", overview.tools, (name) => html("code", { class: "clip", title: name }, name)),
+          haltBars("Halts by reason", overview.reasons, (name) =>
+            html("span", { class: "clip" }, wordsFor(REASONS, name)),
+          ),
+          haltBars("Halts by tool", overview.tools, (name) =>
+            html("code", { class: "clip", title: name }, name),
+          ),
         )
       : html("p", { class: "card empty" }, overview.runs ? "Nothing has been halted." : firstCallHint()),
-    html("p", { class: "keys muted" }, Object.entries(KEY_HINTS).map(([key, does]) => html("span", {}, html("kbd", {}, key), does))),
+    html(
+      "p",
+      { class: "keys muted" },
+      Object.entries(KEY_HINTS).map(([key, does]) => html("span", {}, html("kbd", {}, key), does)),
+    ),
   );
 }
 
@@ -52,7 +75,7 @@ const haltRow = (run) =>
       { href: runAddress(run.run) },
       html("strong", { class: "clip" }, run.run),
       badge(...standing(run), "state"),
-      html("small", { class: "muted clip", title: run.detail }, run.detail),
+      html("small", { class: "muted" }, run.detail),
       html("small", { class: "muted" }, ago(run.updated_at)),
     ),
   );
@@ -68,9 +91,13 @@ const tile = ([filter, label, count, tone, about]) =>
 
 function haltBars(title, groups, nameOf) {
   const all = groups.reduce((sum, group) => sum + group.halted + group.would_halt, 0);
-  const bar = (count, tone) => count > 0 && html("i", { class: tone, style: { width: `${(100 * count) / all}%` } });
+  const bar = (count, tone) =>
+    count > 0 && html("i", { class: tone, style: { width: `${(100 * count) / all}%` } });
   const rows = groups.map(({ name, halted, would_halt: wouldHalt }) => {
-    const counts = [halted && `${numbers.format(halted)} halted`, wouldHalt && `${numbers.format(wouldHalt)} would halt`];
+    const counts = [
+      halted && `${numbers.format(halted)} halted`,
+      wouldHalt && `${numbers.format(wouldHalt)} would halt`,
+    ];
     return html(
       "li",
       { "data-key": name },
@@ -84,5 +111,9 @@ function haltBars(title, groups, nameOf) {
     );
   });
   const key = colourKey({ red: "Halted", violet: "Would halt" });
-  return card(title, key, rows.length ? html("ul", { class: "bars" }, rows) : html("p", { class: "empty" }, "None."));
+  return card(
+    title,
+    key,
+    rows.length ? html("ul", { class: "bars" }, rows) : html("p", { class: "empty" }, "None."),
+  );
 }

@@ -30,8 +30,16 @@ function runView(run) {
     html(
       "div",
       { class: "panels", "data-key": "panels" },
-      card("Calls", colourKey({ red: "Looping" }), run.graph.nodes.length ? graphView(run.graph) : nothing("No tool calls yet.")),
-      card("Timeline", html("span", { class: "muted" }, timelineExtent(run)), timelineView(run) ?? nothing("No steps yet.")),
+      card(
+        "Calls",
+        colourKey({ red: "Looping" }),
+        run.graph.nodes.length ? graphView(run.graph) : nothing("No tool calls yet."),
+      ),
+      card(
+        "Timeline",
+        html("span", { class: "muted" }, timelineExtent(run)),
+        timelineView(run) ?? nothing("No steps yet."),
+      ),
     ),
   );
 }
@@ -39,8 +47,18 @@ function runView(run) {
 const orderButton = (order, attributes) =>
   html(
     "button",
-    { type: "button", "data-order": order, "aria-keyshortcuts": order[0], title: `Key: ${order[0]}`, ...attributes },
-    svg("svg", { class: "icon", viewBox: "0 0 16 16", "aria-hidden": "true" }, svg("path", { d: ORDER_ICONS[order] })),
+    {
+      type: "button",
+      "data-order": order,
+      "aria-keyshortcuts": order[0],
+      title: `Key: ${order[0]}`,
+      ...attributes,
+    },
+    svg(
+      "svg",
+      { class: "icon", viewBox: "0 0 16 16", "aria-hidden": "true" },
+      svg("path", { d: ORDER_ICONS[order] }),
+    ),
     capital(order),
   );
 
@@ -54,7 +72,12 @@ function findingView(verdict, run) {
     until && `Ends by itself at ${clockTime(until)}.`,
     verdict.advice && !run.observed && `The agent is told: “${verdict.advice}”`,
   ].filter(Boolean);
-  const tone = scope && run.observed ? "violet" : verdict.reason === "operator" && decision === "pause" ? "amber" : DECISION_TONES[decision];
+  const tone =
+    scope && run.observed
+      ? "violet"
+      : verdict.reason === "operator" && decision === "pause"
+        ? "amber"
+        : DECISION_TONES[decision];
   return html(
     "section",
     { class: `notice finding ${tone}` },
@@ -65,11 +88,22 @@ function findingView(verdict, run) {
 }
 
 function runNotices(run) {
-  const unannounced = run.spent_budgets.filter(({ reason }) => !run.findings.some((one) => one.reason === reason));
+  const unannounced = run.spent_budgets.filter(
+    ({ reason }) => !run.findings.some((one) => one.reason === reason),
+  );
   return [
-    ...unannounced.map(({ detail }) => [`${detail} That budget is spent, so resume it with more or it halts again.`, "amber"]),
-    run.observed && ["This run is only observed. Nothing is refused, not even after a pause or a stop.", "grey"],
-    run.grant.left_alone && ["This run is left alone: its calls are not judged for loops, nor added to the timeline.", "blue"],
+    ...unannounced.map(({ detail }) => [
+      `${detail} That budget is spent, so resume it with more or it halts again.`,
+      "amber",
+    ]),
+    run.observed && [
+      "This run is only observed. Nothing is refused, not even after a pause or a stop.",
+      "grey",
+    ],
+    run.grant.left_alone && [
+      "This run is left alone: its calls are not judged for loops, nor added to the timeline.",
+      "blue",
+    ],
   ].filter(Boolean);
 }
 
@@ -90,12 +124,18 @@ function factsView(run) {
     "div",
     { class: "card facts", "data-key": "facts" },
     facts.map(([name, value]) => html("dl", {}, html("dt", {}, name), html("dd", {}, value))),
-    html("div", { class: "strip", role: "img", "aria-label": label, title: label }, latest.map((step) => html("i", { class: stepTone(step) }))),
+    html(
+      "div",
+      { class: "strip", role: "img", "aria-label": label, title: label },
+      latest.map((step) => html("i", { class: stepTone(step) })),
+    ),
   );
 }
 
 function timelineExtent({ timeline, steps }) {
-  return timeline.length < steps ? `${timeline.length} of ${counted(steps, "step")}, newest first` : "Newest first";
+  return timeline.length < steps
+    ? `${timeline.length} of ${counted(steps, "step")}, newest first`
+    : "Newest first";
 }
 
 function timelineView({ timeline, interventions, observed }) {
@@ -105,13 +145,22 @@ function timelineView({ timeline, interventions, observed }) {
     ...interventions.map((intervention) => [intervention.at, interventionEntry(intervention)]),
   ];
   const newestFirst = entries.sort((one, other) => one[0] - other[0]).reverse();
-  return entries.length ? html("ol", { class: "timeline" }, newestFirst.map((entry) => entry[1])) : null;
+  return entries.length
+    ? html(
+        "ol",
+        { class: "timeline" },
+        newestFirst.map((entry) => entry[1]),
+      )
+    : null;
 }
 
 function stepEntry(step, before, lanes, observed) {
   const tone = DECISION_TONES[step.decision];
   const outcome = step.transport === "ok" ? step.outcome : `${step.outcome} (${step.transport})`;
-  const took = step.seconds >= 1 ? `${step.seconds.toFixed(1)} s` : step.seconds && `${Math.round(step.seconds * 1000)} ms`;
+  const took =
+    step.seconds >= 1
+      ? `${step.seconds.toFixed(1)} s`
+      : step.seconds && `${Math.round(step.seconds * 1000)} ms`;
   const facts = [capital(outcome), step.summary, took, lanes.length > 1 && laneName(step.lane, lanes)];
   return html(
     "li",
@@ -122,7 +171,8 @@ function stepEntry(step, before, lanes, observed) {
     html(
       "span",
       { class: "marks" },
-      tone && badge(observed && step.decision !== "warn" ? `Would ${step.decision}` : capital(step.decision), tone),
+      tone &&
+        badge(observed && step.decision !== "warn" ? `Would ${step.decision}` : capital(step.decision), tone),
       html("span", { class: `toned ${stepTone(step)}` }, wordsFor(GRADES, step.grade)),
     ),
     html("p", {}, facts.filter(Boolean).join(" · ")),

@@ -40,7 +40,12 @@ const EVENTS = {
   progress: "Progress reported",
   complete: "Completed",
 };
-const SCOPES = { calls: "Some calls", upstream: "One upstream", conversation: "One conversation", run: "Run" };
+const SCOPES = {
+  calls: "Some calls",
+  upstream: "One upstream",
+  conversation: "One conversation",
+  run: "Run",
+};
 const STATE_TONES = { running: "green", paused: "amber", stopped: "red", completed: "blue" };
 const DECISION_TONES = { warn: "amber", replan: "violet", pause: "red", stop: "red" };
 
@@ -64,10 +69,16 @@ const counted = (count, noun) => `${numbers.format(count)} ${noun}${count === 1 
 const dollars = (amount) => `$${amount.toFixed(amount && amount < 0.01 ? 4 : 2)}`;
 
 const usage = ({ steps, tokens, cost }) =>
-  [counted(steps, "step"), tokens && `${compactNumbers.format(tokens)} tokens`, cost && dollars(cost)].filter(Boolean);
+  [counted(steps, "step"), tokens && `${compactNumbers.format(tokens)} tokens`, cost && dollars(cost)].filter(
+    Boolean,
+  );
 
 function duration(seconds) {
-  const [unit, length] = [["d", 86400], ["h", 3600], ["min", 60]].find((pair) => seconds >= 2 * pair[1]) ?? ["s", 1];
+  const [unit, length] = [
+    ["d", 86400],
+    ["h", 3600],
+    ["min", 60],
+  ].find((pair) => seconds >= 2 * pair[1]) ?? ["s", 1];
   return `${Math.round(seconds / length)} ${unit}`;
 }
 
