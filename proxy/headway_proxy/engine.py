@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from headway_detectors.oversight import Grant, Intervention
 from headway_detectors.run import RunState
 from headway_detectors.states import Event
@@ -43,6 +45,18 @@ class Engine:
         self._wire = Wire(self.runs, self.referee, clock)
         self._turns = Turns(config, self.runs, self.referee, clock)
         self._degradation = Degradation(fail_closed=config.on_error == "closed")
+
+    def reconfigure(self, config: Config) -> None:
+        """For calls from now on. Runs are in the store, so they carry on."""
+        # A call that is still uploading, or waiting out a pause, may be for an upstream that has gone.
+        config = config.model_copy(update={"upstreams": {**self._config.upstreams, **config.upstreams}})
+        runs = RunFinder(config, self._store)
+        turns, former = Turns(config, runs, self.referee, self._clock), self._turns
+        # What ties a request to the reply that it goes on from is in this process alone.
+        turns._services = replace(turns._services, replies=former._services.replies)
+        turns._locks = former._locks
+        self._config, self.runs, self._turns = config, runs, turns
+        self._wire, self._llm = Wire(runs, self.referee, self._clock), Llm(config.conversation_limit)
 
     def request_limit(self, upstream: str, path: str) -> int:
         """How much of a request's body the front end should read before it calls `before`."""

@@ -1,40 +1,35 @@
 """Put the parts together, and run them until told to stop."""
 
 import asyncio
-import errno
 import logging
-import secrets
+import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from aiohttp import web
 
 from headway_detectors.embedding import load_embedder
 from headway_proxy.admin.app import build_admin_app
 from headway_proxy.agent_api.endpoints import AgentEndpoints
-from headway_proxy.config import Address, Config
+from headway_proxy.config import Config
 from headway_proxy.engine import Engine
 from headway_proxy.events.bus import EventBus
 from headway_proxy.events.outputs import start_outputs
+from headway_proxy.frontends.connections import IDLE_SECONDS
 from headway_proxy.frontends.reverse import ReverseProxy
 from headway_proxy.protocols.base import Protocol
 from headway_proxy.protocols.llm.pricing import Pricing
 from headway_proxy.protocols.mcp import Mcp
 from headway_proxy.services import Services
+from headway_proxy.serving.ports import ListenError, Ports, open_ports
 from headway_proxy.stores.base import Clock, Expiry, Store
 from headway_proxy.stores.memory import MemoryStore
 
-_DRAIN_SECONDS = 25.0  # Within the 30 s that orchestrators allow by default.
+__all__ = ["ListenError", "Running", "running"]
 
 _log = logging.getLogger("headway")
-
-
-class ListenError(Exception):
-    def __init__(self, address: Address, flag: str, cause: OSError) -> None:
-        why = "the address is in use" if cause.errno == errno.EADDRINUSE else cause.strerror or str(cause)
-        super().__init__(f"Cannot listen on {address}: {why}. Choose another with {flag} HOST:PORT.")
 
 
 @dataclass(frozen=True)
@@ -43,6 +38,8 @@ class Running:
     admin_url: str
     admin_token: str
     engine: Engine
+    services: Services
+    reconfigure: Callable[[Config], None]  # Only the settings in `reloading.RELOADED` may differ.
 
 
 @asynccontextmanager
@@ -52,8 +49,12 @@ async def running(
     clock: Clock | None = None,
     protocols: Sequence[Protocol] = (),
     extras: Sequence[Callable[[Services], Awaitable[None]]] = (),
+    ports: Ports | None = None,
 ) -> AsyncIterator[Running]:
-    """`extras` are started before the first call, such as a command's own outputs and admin routes."""
+    """`extras` are started before the first call, such as a command's own outputs and admin routes.
+
+    `ports` are a supervisor's, in place of those that the configuration names.
+    """
     await asyncio.to_thread(load_embedder)
     async with AsyncExitStack() as stack:
         store, bus = _open_store(config, clock or time.time), EventBus()
@@ -66,19 +67,49 @@ async def running(
         services = Services(config, clock, store, bus, engine, stack)
         for start in (start_outputs, *extras):
             await start(services)
-        token = config.admin.token.get_secret_value() if config.admin.token else secrets.token_urlsafe(24)
+        token = config.admin.token_or_fresh()
         admin_app = await build_admin_app(services, token)
         stack.callback(bus.flush)
 
-        proxy: ReverseProxy = ReverseProxy(config, engine, AgentEndpoints(services, lambda: proxy.draining))
-        try:
-            address = await proxy.start()
-        except OSError as error:
-            raise ListenError(config.listen, "--listen", error) from error
-        stack.push_async_callback(proxy.close, _DRAIN_SECONDS)
-        stack.callback(engine.waiting_room.close)
-        admin_address = await _start_admin(stack, config, admin_app)
-        yield Running(_url(*address), _url(*admin_address), token, engine)
+        ports = ports or open_ports(config)
+        stack.callback(ports.close)
+        front = _Front(services)
+        await _start_admin(stack, admin_app, ports, front.tls)  # First in, so that it outlasts the drain.
+        stack.push_async_callback(front.close)
+        await front.proxy.start(ports.agents, front.tls)
+        yield Running(*ports.urls(config), token, engine, services, front.reconfigure)
+        await front.give_notice()
+
+
+class _Front:
+    """The agents' port, under whichever configuration is in force."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self.tls = services.config.tls.server_context()
+        self.proxy = ReverseProxy(services.config, services.engine, self._endpoints())
+
+    def reconfigure(self, config: Config) -> None:
+        # Tried on a spare first, since a pair that fails half way would leave the port with no key.
+        if self.tls is not None and config.tls.server_context():
+            config.tls.load_into(self.tls)
+        self._services = services = replace(self._services, config=config)
+        services.engine.reconfigure(config)
+        self.proxy.reconfigure(config, self._endpoints())
+        for follow in services.on_reload:
+            follow(config)
+
+    async def give_notice(self) -> None:
+        self.proxy.draining = True
+        if notice := self._services.config.shutdown.notice:
+            await asyncio.sleep(notice)
+
+    async def close(self) -> None:
+        self._services.engine.waiting_room.close()
+        await self.proxy.close(self._services.config.shutdown.drain)
+
+    def _endpoints(self) -> AgentEndpoints:
+        return AgentEndpoints(self._services, lambda: self.proxy.draining)
 
 
 def _open_store(config: Config, clock: Clock) -> Store:
@@ -95,22 +126,16 @@ def _open_store(config: Config, clock: Clock) -> Store:
     return RedisStore(config.store, expiry, config.runs.max_in_memory)
 
 
-async def _start_admin(stack: AsyncExitStack, config: Config, app: web.Application) -> tuple[str, int]:
+async def _start_admin(
+    stack: AsyncExitStack, app: web.Application, ports: Ports, tls: ssl.SSLContext | None
+) -> None:
     # Its event streams never end by themselves, so they get no time to drain.
-    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
+    runner = web.AppRunner(
+        app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1, keepalive_timeout=IDLE_SECONDS
+    )
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
-    address = config.admin.listen
-    try:
-        await web.TCPSite(runner, address.host, address.port).start()
-    except OSError as error:
-        if "listen" in config.admin.model_fields_set:
-            raise ListenError(address, "--admin", error) from error
-        # Nobody asked for this port, so a second proxy on the machine need not fail over it.
-        await web.TCPSite(runner, address.host, 0).start()
-    host, port, *_ = runner.addresses[0]
-    return host, port
-
-
-def _url(host: str, port: int) -> str:
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    for each in ports.admin:
+        await web.SockSite(runner, each, ssl_context=tls).start()
+    for each in ports.private:
+        await web.SockSite(runner, each).start()

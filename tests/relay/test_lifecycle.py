@@ -8,7 +8,7 @@ from headway_proxy.server import running
 from yarl import URL
 
 from headway_detectors.outcomes import Transport
-from headway_proxy.frontends import reverse
+from headway_proxy.frontends import capacity
 from headway_proxy.frontends.reverse import ReverseProxy
 from tests.relay.wire import CHUNKED, PATIENCE, answer, head, request
 
@@ -19,9 +19,9 @@ async def proxy(rig, monkeypatch):
     started = []
     start = ReverseProxy.start
 
-    async def watched_start(relay):
+    async def watched_start(relay, *where):
         started.append(relay)
-        return await start(relay)
+        return await start(relay, *where)
 
     monkeypatch.setattr(ReverseProxy, "start", watched_start)
     await rig.start()
@@ -43,7 +43,7 @@ async def test_calls_do_not_queue_behind_open_ones(rig):
 
 
 async def test_past_the_cap_a_call_is_refused_but_health_answers(rig, monkeypatch):
-    monkeypatch.setattr(reverse, "MAX_CALLS", 1)
+    monkeypatch.setattr(capacity, "MAX_CALLS", 1)
     client, upstream = await rig.begin(request("/api/"))
     refused = await rig.ask(request("/api/"))
     assert refused.status == 503

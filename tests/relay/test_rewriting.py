@@ -32,9 +32,7 @@ def test_an_address_under_the_base_url_keeps_its_form(reference, expected):
         "",
         "next",
         "?page=2",
-        "/v10/a",
-        "/login",
-        "/v1/../admin",
+        "https://api.example.com/v1/%2e%2e/admin",
         "http://api.example.com/v1/a",
         "https://api.example.com:8443/v1/a",
         "https://api.example.com.example.net/v1/a",
@@ -46,6 +44,28 @@ def test_an_address_under_the_base_url_keeps_its_form(reference, expected):
 )
 def test_any_other_address_is_left_alone(reference):
     assert rewriter().reference(reference) == reference
+
+
+@pytest.mark.parametrize(
+    "reference",
+    ["/v10/a", "/login?next=1", "/v1/../admin", "/v1/%2e%2e/other/x", "/r/job/other/x", "/_headway/"],
+)
+def test_a_path_outside_the_prefix_leads_to_the_upstream_and_not_into_the_proxy(reference):
+    assert rewriter().reference(reference) == f"https://api.example.com{reference}"
+
+
+@pytest.mark.parametrize(
+    ("target", "reference", "expected"),
+    [
+        ("/api/a/b", "../c", "/api/c"),
+        ("/api/a", "../other/x", "https://api.example.com/v1/../other/x"),
+        ("/api", "other/x", "https://api.example.com/other/x"),
+        ("/api", "v1/x", "/api/x"),
+        ("/api/a", "\\other/x", "/api/\\other/x"),
+    ],
+)
+def test_a_relative_path_cannot_climb_out_of_the_mount(target, reference, expected):
+    assert rewriter(target=target).reference(reference) == expected
 
 
 def test_a_bare_origin_maps_to_the_mount():

@@ -1,5 +1,6 @@
 """Every setting, with its default. The docstrings become the descriptions in the JSON Schema."""
 
+import secrets
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from functools import cached_property
@@ -66,6 +67,9 @@ class Admin(Section):
     """HOST:PORT, or a port alone for loopback."""
     token: Secret = None
     """The bearer token that the admin port asks for. Unless it is set, each start makes and prints one."""
+
+    def token_or_fresh(self) -> str:
+        return self.token.get_secret_value() if self.token else secrets.token_urlsafe(24)
 
 
 class Shutdown(Section):

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from headway_detectors.classify import ToolRules
-from headway_detectors.limits import Limits
+from headway_detectors.limits import Budget, Limits
+from headway_detectors.plugins.hooks import Hooks, hooked_limits, hooked_rules
+from headway_detectors.plugins.loading import UnknownPluginError, load_hooks
 from headway_detectors.verdict import Scope
-from headway_proxy.config.limit_settings import merge_budget, merge_limits
+from headway_proxy.config.errors import ConfigError
+from headway_proxy.config.limit_settings import LimitSettings, merge_budget, merge_limits
 from headway_proxy.config.model import Config, Mode, Profile
 from headway_proxy.config.patterns import ToolPattern
 
@@ -23,49 +26,73 @@ class CallPolicy:
 
 class Policies:
     def __init__(self, config: Config) -> None:
-        self._default = _ProfilePolicies(config, Profile())
+        try:
+            hooks = load_hooks(config.plugins)
+        except UnknownPluginError as error:
+            raise ConfigError(f"plugins: {error}") from error
+        self._default = _ProfilePolicies(config, Profile(), hooks)
         self._by_profile: dict[str | None, _ProfilePolicies] = {
-            name: _ProfilePolicies(config, profile) for name, profile in config.profiles.items()
+            name: _ProfilePolicies(config, profile, hooks) for name, profile in config.profiles.items()
         }
 
     def for_call(self, profile: str | None, upstream: str, names: Sequence[str]) -> CallPolicy:
         """Return a shared, immutable policy. A profile or upstream that is not configured adds nothing."""
         policies = self._by_profile.get(profile, self._default)
-        for pattern, policy in policies.tools.get(upstream, ()):
+        for _, pattern, policy in policies.tools.get(upstream, ()):
             if pattern.matches(names):
                 return policy
         return policies.upstreams.get(upstream, policies.run)
 
+    def section_of(self, profile: str | None, rules: ToolRules) -> tuple[str, str] | None:
+        """The upstream and the tool pattern, if any, of the policy that holds these very rules."""
+        return self._by_profile.get(profile, self._default).sections.get(id(rules))
+
+    def for_recorded_call(self, profile: str | None, upstream: str, tool: str, matched: str) -> CallPolicy:
+        """A recording keeps one of a call's names. The pattern that it `matched` stands for the rest."""
+        tools = self._by_profile.get(profile, self._default).tools.get(upstream, ())
+        is_renamed = any(text == matched and policy.tool_name == tool for text, _, policy in tools)
+        names = [] if is_renamed else [tool.removeprefix(f"{upstream} ")]
+        for text, pattern, policy in tools:
+            if text == matched or pattern.matches(names):
+                return policy
+        return self.for_call(profile, upstream, ())
+
 
 class _ProfilePolicies:
-    def __init__(self, config: Config, profile: Profile) -> None:
+    def __init__(self, config: Config, profile: Profile, hooks: Hooks | None) -> None:
         layers = (config.limits, profile.limits)
+
+        def limits_of(budgets: tuple[Budget, ...], *below: LimitSettings) -> Limits:
+            return hooked_limits(replace(merge_limits((*layers, *below)), budgets=budgets), hooks)
+
         run_budgets = merge_budget(Scope.RUN, "run", *layers)
         self.run = CallPolicy(
             mode=profile.mode or config.mode,
-            limits=replace(merge_limits(layers), budgets=run_budgets),
-            rules=ToolRules(),
+            limits=limits_of(run_budgets),
+            rules=hooked_rules(ToolRules(), hooks),
             exempt=False,
             tool_name=None,
             trusted=False,
         )
         self.upstreams: dict[str, CallPolicy] = {}
-        self.tools: dict[str, list[tuple[ToolPattern, CallPolicy]]] = {}
+        self.tools: dict[str, list[tuple[str, ToolPattern, CallPolicy]]] = {}
+        self.sections: dict[int, tuple[str, str]] = {}  # By the identity of a policy's rules.
         for name, upstream in config.upstreams.items():
             budgets = run_budgets + merge_budget(Scope.UPSTREAM, f"upstream:{name}", upstream.limits)
-            limits = replace(merge_limits((*layers, upstream.limits)), budgets=budgets)
+            limits = limits_of(budgets, upstream.limits)
+            rules = hooked_rules(ToolRules(), hooks)
+            self.sections[id(rules)] = (name, "")
             self.upstreams[name] = replace(
-                self.run, limits=limits, exempt=upstream.exempt, trusted=upstream.trusted
+                self.run, limits=limits, rules=rules, exempt=upstream.exempt, trusted=upstream.trusted
             )
             for pattern, tool in upstream.tools.items():
                 tool_budgets = budgets + merge_budget(Scope.CALLS, f"tool:{name}:{pattern}", tool.limits)
                 policy = replace(
                     self.upstreams[name],
-                    limits=replace(
-                        merge_limits((*layers, upstream.limits, tool.limits)), budgets=tool_budgets
-                    ),
-                    rules=tool.rules(),
+                    limits=limits_of(tool_budgets, upstream.limits, tool.limits),
+                    rules=hooked_rules(tool.rules(), hooks),
                     exempt=upstream.exempt if tool.exempt is None else tool.exempt,
                     tool_name=tool.name,
                 )
-                self.tools.setdefault(name, []).append((ToolPattern(pattern), policy))
+                self.tools.setdefault(name, []).append((pattern, ToolPattern(pattern), policy))
+                self.sections[id(policy.rules)] = (name, pattern)

@@ -72,18 +72,21 @@ def _setting_lines(key: str, value: object) -> Iterator[str]:
         case dict() if value:
             for name, inner in value.items():
                 yield from _setting_lines(f"{key}.{name}", inner)
-        case tuple() | dict():
-            yield _row(key, ", ".join(value) or "none")
-        case SecretStr() if key == "outbound.proxy":
-            yield _row(key, hide_password(value.get_secret_value()))
-        case SecretStr():
-            yield _row(key, "set (hidden)")
-        case str() if key == "store":
-            yield _row(key, hide_password(value))
-        case int() if key in _SIZES:
-            yield _row(key, format_size(value))
         case _:
-            yield _row(key, _WHEN_UNSET.get(key) if value is None else value)
+            yield _row(key, _shown(key, value))
+
+
+def _shown(key: str, value: object) -> object:
+    match value:
+        case tuple() | dict():
+            return ", ".join(value) or "none"
+        case SecretStr():
+            return hide_password(value.get_secret_value()) if key == "outbound.proxy" else "set (hidden)"
+        case str() if key == "store":
+            return hide_password(value)
+        case int() if key in _SIZES:
+            return format_size(value)
+    return _WHEN_UNSET.get(key) if value is None else value
 
 
 def _evidence_lines(evidence: tuple[Evidence, ...]) -> Iterator[str]:

@@ -205,7 +205,9 @@ class Exchange:
         headers = end_to_end(answer.headers)
         if self._keeps_addresses or not has_addresses(headers):
             return headers
-        rewriter = AddressRewriter(self._upstream.base, self._address, proxy_authority(self._request))
+        rewriter = AddressRewriter(
+            self._upstream.base, self._address, proxy_authority(self._request), self._request.scheme
+        )
         return rewriter.rewrite(headers)
 
     async def _report(self, response: Response) -> Annotation:

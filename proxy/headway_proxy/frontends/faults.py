@@ -22,6 +22,9 @@ class Fault(Enum):
     UNROUTABLE = 502, "destination_unavailable", "could not be reached"
     BAD_CERTIFICATE = 502, "tls_certificate_error", "presented a certificate that could not be verified"
     BAD_TLS = 502, "tls_protocol_error", "failed the TLS handshake"
+    NO_PROXY = 502, "destination_unavailable", "is behind an outbound proxy that could not be reached"
+    PROXY_LOGIN = 502, "proxy_configuration_error", "is behind an outbound proxy that wants other credentials"
+    NO_TUNNEL = 502, "destination_unavailable", "is behind an outbound proxy that would not connect to it"
     TERMINATED = 502, "connection_terminated", "closed the connection without answering"
     INCOMPLETE = 502, "http_response_incomplete", "broke off in the middle of its answer"
     MALFORMED = 502, "http_protocol_error", "sent an answer that is not valid HTTP"
@@ -51,15 +54,19 @@ class FaultError(Exception):
         self.fault = fault
 
 
-def fault_in_connecting(error: Exception) -> Fault:
+def fault_in_connecting(error: Exception, *, proxied: bool) -> Fault:
     if isinstance(error, TimeoutError):
         return Fault.CONNECT_TIMEOUT
-    if isinstance(error, aiohttp.ClientConnectorDNSError):
-        return Fault.UNRESOLVED
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return Fault.PROXY_LOGIN if error.status == 407 else Fault.NO_TUNNEL
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return Fault.BAD_CERTIFICATE
     if isinstance(error, aiohttp.ClientSSLError):
         return Fault.BAD_TLS
+    if proxied:
+        return Fault.NO_PROXY
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return Fault.UNRESOLVED
     refused = isinstance(error, OSError) and error.errno == errno.ECONNREFUSED
     return Fault.REFUSED if refused else Fault.UNROUTABLE
 

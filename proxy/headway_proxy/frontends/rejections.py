@@ -37,6 +37,14 @@ def unknown_transfer_coding() -> Reply:
     return problem_reply(501, "unsupported-transfer-coding", detail, proxy_error="http_request_error")
 
 
+def foreign_page() -> Reply:
+    detail = (
+        "By its Origin, Sec-Fetch-Site or Host, this request is from a web page, which may not use Headway."
+        " If the page is yours, add its origin to the setting 'allowed_origins'."
+    )
+    return problem_reply(403, "browser-request", detail, proxy_error="http_request_denied")
+
+
 def too_many_calls(limit: int) -> Reply:
     detail = f"Headway is already relaying {limit} calls, which is its limit. This one was not sent."
     return problem_reply(

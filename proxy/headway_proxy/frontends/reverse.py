@@ -1,13 +1,13 @@
 """The reverse proxy: it listens, admits each call, and shuts down without cutting calls short."""
 
 import asyncio
-import logging
 import secrets
-from collections.abc import Awaitable, Callable
+import socket
+import ssl
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 
 from headway_proxy.config import Config
@@ -16,26 +16,23 @@ from headway_proxy.forwarding import Forward
 from headway_proxy.frontends import rejections, websocket
 from headway_proxy.frontends.addresses import OWN_PREFIX, Address, has_dot_segment, parse_address
 from headway_proxy.frontends.bodies import unfinished_body
+from headway_proxy.frontends.browsers import is_from_foreign_page
+from headway_proxy.frontends.capacity import Allowance, most_calls_and_connections
+from headway_proxy.frontends.connections import Connections
 from headway_proxy.frontends.exchange import Exchange
 from headway_proxy.frontends.faults import FaultError
 from headway_proxy.frontends.headers import declared_length, for_upstream, tokens
+from headway_proxy.frontends.listening import BACKLOG, bind
+from headway_proxy.frontends.outbound import WayOut
 from headway_proxy.frontends.replies import to_response
 from headway_proxy.frontends.uploads import WRITE_SIZE, Upload, invite_body, read_start
-from headway_proxy.frontends.upstream import MAX_FIELD_BYTES, MAX_FIELDS, UpstreamClient
+from headway_proxy.frontends.upstream import Pool, UpstreamClient
 from headway_proxy.messages import Body, Reply, Request
 
-MAX_CALLS = 2048
 # How long calls that were cut off at shutdown get to record their steps.
 _RECORDING_SECONDS = 2.0
 
-
-def _is_worth_logging(record: logging.LogRecord) -> bool:
-    """A malformed request is its sender's problem, and aiohttp's report quotes it, credentials and all."""
-    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
-
-
-_logger = logging.getLogger(__name__)
-_logger.addFilter(_is_worth_logging)
+OwnEndpoints = Callable[[web.BaseRequest], Awaitable[Reply]]
 
 
 class ReverseProxy:
@@ -43,58 +40,57 @@ class ReverseProxy:
         self,
         config: Config,
         engine: Engine,
-        own_endpoints: Callable[[web.BaseRequest], Awaitable[Reply]],
+        own_endpoints: OwnEndpoints,
         *,
         intercepted: bool = False,
     ) -> None:
         """`intercepted` calls come from the forward proxy, whose clients use the upstreams' own addresses."""
         self._intercepted = intercepted
         self.draining = False
-        self._config = config
         self._engine = engine
-        self._own_endpoints = own_endpoints
-        self._limit = config.inspect_limit
         # Unique, so that a loop through this proxy can be told from a chain of two.
         self._pseudonym = f"headway-{secrets.token_hex(4)}"
-        self._upstreams: dict[str, UpstreamClient] = {}
-        self._running: tuple[web.Server, asyncio.Server] | None = None
+        self._most_calls, most_connections = most_calls_and_connections()
+        self._connections = Connections(self._handle, most_connections)
+        self._listeners: list[asyncio.Server] = []
+        self._pool, self._buffers = Pool(), Allowance(config.conversation_memory)
         self._in_flight = 0
         self._idle = asyncio.Event()
+        self.reconfigure(config, own_endpoints)
 
-    async def start(self) -> tuple[str, int]:
-        """Start listening, and return the bound host and port."""
-        server = web.Server(
-            self._handle,
-            handler_cancellation=True,
-            auto_decompress=False,
-            max_line_size=MAX_FIELD_BYTES,
-            max_field_size=MAX_FIELD_BYTES,
-            max_headers=MAX_FIELDS,
-            access_log=None,
-            logger=_logger,
-        )
-        listen = self._config.listen
-        listener = await asyncio.get_running_loop().create_server(
-            server, listen.host, listen.port, backlog=MAX_CALLS
-        )
-        self._upstreams = {name: UpstreamClient(each) for name, each in self._config.upstreams.items()}
-        self._running = server, listener
-        host, port = listener.sockets[0].getsockname()[:2]
+    def reconfigure(self, config: Config, own_endpoints: OwnEndpoints) -> None:
+        """Calls in flight end as they began."""
+        way_out = WayOut(config.outbound)
+        self._upstreams = {
+            name: UpstreamClient(upstream, self._pool, way_out) for name, upstream in config.relayed.items()
+        }
+        self._config, self._own_endpoints, self._limit = config, own_endpoints, config.inspect_limit
+        self._buffers.total = config.conversation_memory
+
+    async def start(
+        self, sockets: Sequence[socket.socket] = (), tls: ssl.SSLContext | None = None
+    ) -> tuple[str, int]:
+        """Start listening, on `listen` unless given sockets, and return the bound host and port."""
+        sockets, loop = sockets or bind(self._config.listen), asyncio.get_running_loop()
+        host, port = sockets[0].getsockname()[:2]
+        for each in sockets:
+            self._listeners.append(
+                await loop.create_server(self._connections, sock=each, backlog=BACKLOG, ssl=tls)
+            )
         return host, port
 
     async def close(self, drain_seconds: float) -> None:
         """Stop accepting, give calls in flight until the deadline, and cut off those that remain."""
         self.draining = True
-        if self._running is None:
-            return
-        (server, listener), self._running = self._running, None
-        listener.close()
+        server = self._connections
+        while self._listeners:
+            self._listeners.pop().close()
         try:
             # aiohttp's own shutdown stops reading at once, which would strand an upload.
             with suppress(TimeoutError):
                 async with asyncio.timeout(drain_seconds):
                     await self._until_idle()
-                    await _until_flushed(server)
+                    await server.until_flushed()
         finally:
             for connection in server.connections:
                 if connection.transport is not None:
@@ -103,8 +99,7 @@ class ReverseProxy:
                 async with asyncio.timeout(_RECORDING_SECONDS):
                     await self._until_idle()
                     await server.shutdown()
-            for upstream in self._upstreams.values():
-                await upstream.close()
+            await self._pool.close()
 
     async def _until_idle(self) -> None:
         while self._in_flight:
@@ -113,14 +108,21 @@ class ReverseProxy:
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         self._in_flight += 1
+        self._connections.call_began(request.protocol)
+        result: Reply | web.StreamResponse
         try:
-            if request.raw_path.startswith(OWN_PREFIX):
+            # An intercepted call names the upstream's host, and its client chose to use the proxy.
+            if not self._intercepted and is_from_foreign_page(request.headers, self._config.allowed_origins):
+                result = rejections.foreign_page()
+            elif request.raw_path.startswith(OWN_PREFIX):
                 invite_body(request)
-                result: Reply | web.StreamResponse = await self._own_endpoints(request)
+                result = await self._own_endpoints(request)
             else:
                 result = await self._relay(request)
         finally:
             self._in_flight -= 1
+            self._buffers.release(request.content)
+            self._connections.call_ended(request.protocol)
             if self.draining:
                 self._idle.set()
         response = to_response(result) if isinstance(result, Reply) else result
@@ -138,8 +140,7 @@ class ReverseProxy:
             if content.is_eof() and content.exception() is None and content.total_bytes <= limit:
                 start = content.read_nowait()
             else:
-                limit = self._engine.request_limit(address.upstream, address.path)
-                start = await read_start(request, limit, upstream.silence)
+                start, limit = await self._read_start(request, address, upstream.silence)
         except FaultError as error:
             return error.fault.reply(address.upstream)
 
@@ -177,6 +178,23 @@ class ReverseProxy:
         )
         return await exchange.run(_target(address, call, forward.request), headers, payload)
 
+    async def _read_start(
+        self, request: web.BaseRequest, address: Address, silence: float
+    ) -> tuple[bytes, int]:
+        """The start of the body, and the limit that it was read to."""
+        wanted = self._engine.request_limit(address.upstream, address.path)
+        limit = min(wanted, self._limit)
+        start = await read_start(request, limit, silence)
+        if len(start) <= limit or wanted == limit:
+            return start, limit
+        # Room for all of it is taken first, or many large requests could each get half and none be judged.
+        size = declared_length(request.headers) or min(wanted, self._buffers.total)
+        if size > wanted or not self._buffers.take(request.content, size):
+            return start, limit
+        start = await read_start(request, size, silence, start)
+        self._buffers.take(request.content, min(len(start), size))
+        return start, size
+
     def _address_of(self, request: web.BaseRequest) -> Address | Reply:
         if not request.raw_path.startswith("/") or request.method == "CONNECT":
             return rejections.not_a_path()
@@ -190,8 +208,8 @@ class ReverseProxy:
             return rejections.proxy_loop()
         if "Transfer-Encoding" in headers and tokens(headers, "Transfer-Encoding") != ["chunked"]:
             return rejections.unknown_transfer_coding()
-        if self._in_flight > MAX_CALLS:
-            return rejections.too_many_calls(MAX_CALLS)
+        if self._in_flight > self._most_calls:
+            return rejections.too_many_calls(self._most_calls)
         return address
 
 
@@ -228,9 +246,3 @@ def _frame_body(
     if rest is None and len(data) <= WRITE_SIZE:
         return data or None
     return Upload(data, rest, silence)
-
-
-async def _until_flushed(server: web.Server) -> None:
-    """Wait for slow readers to take the answers that are already written. asyncio has no event for it."""
-    while any(each.transport and each.transport.get_write_buffer_size() for each in server.connections):  # noqa: ASYNC110
-        await asyncio.sleep(0.02)

@@ -37,11 +37,11 @@ def proxy_authority(request: web.BaseRequest) -> str:
 class AddressRewriter:
     """Maps addresses under an upstream's base URL to the mount through which one call came."""
 
-    def __init__(self, base: URL, address: Address, authority: str) -> None:
+    def __init__(self, base: URL, address: Address, authority: str, scheme: str = "http") -> None:
         self._base = base
         self._prefix = base.raw_path.rstrip("/")
         self._address = address
-        self._authority = authority
+        self._authority, self._scheme = authority, scheme
 
     def rewrite(self, headers: CIMultiDict[str]) -> CIMultiDict[str]:
         rules = {
@@ -61,16 +61,18 @@ class AddressRewriter:
         assert parts is not None
         scheme, authority, path, query_and_fragment = parts.groups()
         if authority is None:
-            if scheme or not path.startswith("/"):
-                return reference  # A relative path already resolves under the mount.
-            origin = ""
+            if scheme or self._stays_under_the_mount(path):
+                return reference
+            origin, path = "", self._from_the_root(path)
+            # Left relative, it would lead the client, credentials and all, to another part of the proxy.
+            reference = f"{self._base.origin()}{path}{query_and_fragment}"
         elif self._is_upstream(scheme or self._base.scheme, authority):
-            origin = f"{'http:' if scheme else ''}//{self._authority}"
+            origin = f"{f'{self._scheme}:' if scheme else ''}//{self._authority}"
         else:
             return reference
         if has_dot_segment(path):
             path = urljoin("http://host", "/" + path.lstrip("/")).removeprefix("http://host")
-        if not _is_under(path, self._prefix):
+        if has_dot_segment(path) or not _is_under(path, self._prefix):
             return reference
         return origin + self._address.mount + path.removeprefix(self._prefix) + query_and_fragment
 
@@ -94,6 +96,16 @@ class AddressRewriter:
             # The default path would be the mount's parent, which other upstreams share (RFC 6265 5.1.4).
             kept.append(f" Path={self._address.mount}")
         return ";".join(kept)
+
+    def _stays_under_the_mount(self, path: str) -> bool:
+        """Whether a client that resolves the path against the address it called needs no help."""
+        may_climb = path.startswith(("/", "\\")) or has_dot_segment("/" + path) or not self._address.path
+        return not path or not may_climb
+
+    def _from_the_root(self, path: str) -> str:
+        if path.startswith("/"):
+            return path
+        return (self._prefix + self._address.path).rpartition("/")[0] + "/" + path
 
     def _cookie_path(self, path: str) -> str:
         if _is_under(self._prefix, path.rstrip("/")):

@@ -19,10 +19,11 @@ def invite_body(request: web.BaseRequest) -> None:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
 
-async def read_start(request: web.BaseRequest, limit: int, silence: float) -> bytes:
+async def read_start(request: web.BaseRequest, limit: int, silence: float, so_far: bytes = b"") -> bytes:
     """The whole body or, if it is longer than the limit, a start that is longer too."""
-    invite_body(request)
-    start = bytearray()
+    if not so_far:
+        invite_body(request)
+    start = bytearray(so_far)
     while len(start) <= limit and (chunk := await _read_chunk(request.content, silence)):
         start += chunk
     return bytes(start)

@@ -1,0 +1,56 @@
+"""How many calls, connections and buffered bytes one process takes on."""
+
+import sys
+from contextlib import suppress
+
+MAX_CALLS = 4096
+MAX_CONNECTIONS = 16384
+
+_OTHER_FILES = 64  # For the store, the admin port and Python itself.
+_SPARE_CONNECTIONS = 16  # Beyond those with a call, so that a refusal or a health check can be answered.
+
+
+def raise_file_limit() -> None:
+    """The usual soft limit of 1,024 would hold fewer than 500 streams."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        for wanted in (hard, 65536, 10240):  # macOS refuses its own hard limit.
+            if wanted > soft != resource.RLIM_INFINITY:
+                with suppress(ValueError, OSError):
+                    resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+                    return
+
+
+def most_calls_and_connections() -> tuple[int, int]:
+    """What fits in the limit on open files. A call takes two: its client's and its upstream's."""
+    if sys.platform != "win32":
+        import resource
+
+        if (soft := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) != resource.RLIM_INFINITY:
+            files = soft - _OTHER_FILES
+            calls = max(1, min(MAX_CALLS, (files - _SPARE_CONNECTIONS) // 2))
+            return calls, min(MAX_CONNECTIONS, max(files - calls, _SPARE_CONNECTIONS))
+    return MAX_CALLS, MAX_CONNECTIONS
+
+
+class Allowance:
+    """Bytes that the calls in flight share."""
+
+    def __init__(self, total: int) -> None:
+        self.total = total
+        self._taken = 0
+        self._shares: dict[object, int] = {}
+
+    def take(self, holder: object, size: int) -> bool:
+        """Make `size` the holder's share, if that much is left. Shrinking a share always succeeds."""
+        more = size - self._shares.get(holder, 0)
+        if more > 0 and self._taken + more > self.total:
+            return False
+        self._shares[holder] = size
+        self._taken += more
+        return True
+
+    def release(self, holder: object) -> None:
+        self._taken -= self._shares.pop(holder, 0)

@@ -1,0 +1,77 @@
+"""The clients' connections. Those without a call can neither pile up nor crowd out the others."""
+
+import asyncio
+import logging
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from headway_proxy.frontends.upstream import MAX_FIELD_BYTES, MAX_FIELDS
+
+FIRST_REQUEST_SECONDS = 60.0
+# Longer than load balancers keep theirs (10 min at Google), so that it is they who close and no call is lost.
+IDLE_SECONDS = 900.0
+
+Connection = web.RequestHandler
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """A malformed request is its sender's problem, and aiohttp's report quotes it, credentials and all."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+_logger = logging.getLogger(__name__)
+_logger.addFilter(_is_worth_logging)
+
+
+class Connections(web.Server):
+    def __init__(self, handle: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]], most: int) -> None:
+        super().__init__(
+            handle,
+            handler_cancellation=True,
+            auto_decompress=False,
+            max_line_size=MAX_FIELD_BYTES,
+            max_field_size=MAX_FIELD_BYTES,
+            max_headers=MAX_FIELDS,
+            keepalive_timeout=IDLE_SECONDS,  # It runs until the next request's headers are complete.
+            access_log=None,
+            logger=_logger,
+        )
+        self._most = most
+        self._open: set[Connection] = set()
+        self._resting: OrderedDict[Connection, asyncio.TimerHandle | None] = OrderedDict()  # Longest first.
+
+    def connection_made(self, handler: Connection, transport: asyncio.Transport) -> None:
+        super().connection_made(handler, transport)
+        if len(self._open) >= self._most and self._resting:
+            self._dismiss(next(iter(self._resting)))
+        self._open.add(handler)
+        self._resting[handler] = self._loop.call_later(FIRST_REQUEST_SECONDS, self._dismiss, handler)
+
+    def connection_lost(self, handler: Connection, exc: BaseException | None = None) -> None:
+        super().connection_lost(handler, exc)
+        self._forget(handler)
+
+    def call_began(self, connection: Connection) -> None:
+        if timer := self._resting.pop(connection, None):
+            timer.cancel()
+
+    def call_ended(self, connection: Connection) -> None:
+        if connection in self._open:
+            self._resting[connection] = None
+
+    async def until_flushed(self) -> None:
+        """Wait for slow readers to take the answers that are already written. asyncio has no event for it."""
+        while any(each.transport and each.transport.get_write_buffer_size() for each in self.connections):  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+
+    def _forget(self, connection: Connection) -> None:
+        self._open.discard(connection)
+        self.call_began(connection)
+
+    def _dismiss(self, connection: Connection) -> None:
+        self._forget(connection)
+        if connection.transport is not None:
+            connection.transport.abort()  # Closing would wait for a client that does not read.

@@ -1,0 +1,1 @@
+"""`headway serve` as a process: its ports, signals, reloads and workers."""

@@ -1,0 +1,109 @@
+"""Keeps several workers running on the same ports. It relays nothing itself."""
+
+import asyncio
+import logging
+import socket
+import sys
+from asyncio.subprocess import DEVNULL, Process
+from contextlib import suppress
+
+from headway_proxy.config import Address, Config
+from headway_proxy.config.addresses import LOOPBACK
+from headway_proxy.frontends.listening import bind
+from headway_proxy.serving.channel import Channel, Orders
+from headway_proxy.serving.ports import Ports
+
+_FIRST_WAIT = 0.1
+_LONGEST_WAIT = 10.0  # Between restarts. A worker that has lived as long starts the waits afresh.
+_EXIT_SECONDS = 10.0  # After the drain, before a worker is taken to be stuck.
+
+_log = logging.getLogger("headway")
+
+
+class WorkerError(Exception):
+    pass
+
+
+class Supervisor:
+    def __init__(self, config: Config, ports: Ports, admin_token: str) -> None:
+        self._config, self._ports, self._admin_token = config, ports, admin_token
+        self._private = [bind(Address(LOOPBACK, 0))[0] for _ in range(config.workers)]
+        self._siblings = [f"http://{LOOPBACK}:{each.getsockname()[1]}" for each in self._private]
+        self._workers: dict[int, tuple[Process, Channel]] = {}
+        self._keepers: list[asyncio.Task[None]] = []
+
+    async def start(self) -> None:
+        """Returns once every worker is serving."""
+        numbers = range(len(self._private))
+        for number in numbers:
+            await self._spawn(number)
+        for number in numbers:
+            process, channel = self._workers[number]
+            if await channel.receive() is None:
+                raise WorkerError(f"Worker {number} could not start: it {_ending(await process.wait())}.")
+        self._keepers = [asyncio.create_task(self._keep_running(number)) for number in numbers]
+
+    def reconfigure(self, config: Config) -> None:
+        """Workers never read the file, so one that restarts cannot differ from the others."""
+        self._config = config
+        for _, channel in self._workers.values():
+            channel.send(config)
+
+    async def close(self) -> None:
+        for keeper in self._keepers:
+            keeper.cancel()
+        await asyncio.gather(*self._keepers, return_exceptions=True)
+        self._ports.close()  # Or they would go on taking connections that nobody will answer.
+        for each in self._private:
+            each.close()
+        for _, channel in self._workers.values():
+            channel.close()
+        shutdown = self._config.shutdown
+        exits = [asyncio.create_task(process.wait()) for process, _ in self._workers.values()]
+        if exits:
+            await asyncio.wait(exits, timeout=(shutdown.notice or 0) + shutdown.drain + _EXIT_SECONDS)
+            self.kill()
+            await asyncio.wait(exits)
+
+    def kill(self) -> None:
+        for process, _ in self._workers.values():
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    process.kill()
+
+    async def _keep_running(self, number: int) -> None:
+        clock, wait = asyncio.get_running_loop().time, _FIRST_WAIT
+        while True:
+            began, (process, channel) = clock(), self._workers[number]
+            ending = _ending(await process.wait())
+            channel.close()
+            wait = _FIRST_WAIT if clock() - began > _LONGEST_WAIT else min(2 * wait, _LONGEST_WAIT)
+            await asyncio.sleep(wait)  # Also for the news of a signal that the whole group was sent.
+            _log.warning("Worker %d (process %d) %s. Starting another.", number, process.pid, ending)
+            try:
+                await self._spawn(number)
+            except OSError as error:
+                _log.error("Worker %d could not be started: %s.", number, error.strerror)
+
+    async def _spawn(self, number: int) -> None:
+        groups = (self._ports.agents, self._ports.admin, [self._private[number]])
+        descriptors = tuple([each.fileno() for each in group] for group in groups)
+        ours, theirs = socket.socketpair()
+        with theirs:
+            channel = await Channel.over(ours)
+            try:
+                process = await asyncio.create_subprocess_exec(
+                    *(sys.executable, "-P", "-m", "headway_proxy.serving.worker", str(theirs.fileno())),
+                    stdin=DEVNULL,
+                    pass_fds=[theirs.fileno(), *(each for group in descriptors for each in group)],
+                    start_new_session=True,  # Ctrl-C is for the supervisor alone.
+                )
+            except BaseException:
+                channel.close()
+                raise
+        self._workers[number] = process, channel
+        channel.send(Orders(self._config, self._admin_token, descriptors, self._siblings))
+
+
+def _ending(status: int) -> str:
+    return f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
