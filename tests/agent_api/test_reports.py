@@ -6,6 +6,9 @@ import io
 
 import pytest
 
+from tests.harness import rigged
+from tests.redis_server import RedisServer
+
 SAME = {"tool": "search", "args": {"q": "paris"}, "result": "Paris is the capital of France."}
 
 
@@ -116,3 +119,14 @@ async def test_a_web_page_is_turned_away(rig, headers):
     proxy = await rig.start()
     assert (await proxy.own("runs/job/progress", "POST", headers=headers)).status == 403
     assert (await proxy.own("runs/job")).status == 404
+
+
+async def test_nothing_is_said_to_be_recorded_while_redis_is_down(tmp_path):
+    with RedisServer(tmp_path) as server:
+        async with rigged(server.url) as rig:
+            proxy = await rig.start()
+            await proxy.until_halted()
+            server.process.kill()
+            server.process.wait()
+            for action, body in [("steps", SAME), ("complete", {"evidence": [{"tool": "a"}]})]:
+                assert (await proxy.own(f"runs/job/{action}", "POST", json=body)).status == 503

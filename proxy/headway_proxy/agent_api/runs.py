@@ -25,6 +25,7 @@ from headway_proxy.messages import HeaderList, Reply
 from headway_proxy.problems import json_reply, problem_reply
 from headway_proxy.reports import describe_run
 from headway_proxy.services import Services
+from headway_proxy.stores.base import StoreError
 
 _DISBELIEVED = (
     "The window was not reset: many reports in a row have followed calls that brought nothing new."
@@ -128,8 +129,8 @@ class RunActions:
                 raise RequestError(f"A run can have {MOST_DECLARED} declared pieces of evidence at most.")
             return Entry(now, state.verdict, declared=added) if added else None
 
-        if wanted:
-            await self._referee.commit(run.name, propose)
+        if wanted and not await self._referee.commit(run.name, propose) and propose(await self._known(run)):
+            raise StoreError("the evidence was not recorded")
 
     def _required(self, run: RunContext, state: RunState) -> list[Requirement]:
         return [*run.evidence, *self._runs.evidence_for(state.ledger.profile), *state.ledger.declared]

@@ -22,6 +22,7 @@ from headway_proxy.config import CallPolicy, Mode
 from headway_proxy.context import RunContext, Sighting
 from headway_proxy.referee import Referee
 from headway_proxy.replay.judging import CALL_DURATION, DEFAULT_GAP
+from headway_proxy.stores.base import StoreError
 from headway_proxy.wire import READ_IN_PLACE
 
 _LETTERS = str.maketrans("0123456789abcdef", "ghjklmnpqrstvwxz")
@@ -67,7 +68,8 @@ class StepJudge:
             await self._referee.commit(run.name, note_user)
         entry = await self._referee.commit(run.name, propose, seen, enforced=policy.mode is Mode.ENFORCE)
         receipt = entry.receipt if entry else earlier
-        assert receipt
+        if receipt is None:  # A store that is down lets some entries of a halted run go.
+            raise StoreError("the step was not recorded")
         return receipt, entry is None
 
     def _observe(
