@@ -14,6 +14,7 @@ from headway_proxy.engine import Engine
 from headway_proxy.forwarding import Forward
 from headway_proxy.messages import Request, Response
 from headway_proxy.server import running
+from tests.relay.authority import Authority
 from tests.relay.wire import PATIENCE, Message, Origin, Peer, answer
 
 READ_LIMIT = 256 * 1024
@@ -21,7 +22,7 @@ READ_LIMIT = 256 * 1024
 
 def pytest_asyncio_loop_factories(config, item):
     """The relay handles transports directly, and the two loops differ there, but not over headers."""
-    if item.path.stem in ("test_addresses", "test_headers", "test_httpbin"):
+    if item.path.stem in ("test_addresses", "test_browsers", "test_headers", "test_httpbin"):
         return {"uvloop": uvloop.new_event_loop}
     return {"asyncio": asyncio.new_event_loop, "uvloop": uvloop.new_event_loop}
 
@@ -120,3 +121,17 @@ def closed_port():
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
         yield reserved.getsockname()[1]
+
+
+@pytest.fixture
+def authority(tmp_path):
+    return Authority(tmp_path)
+
+
+@pytest.fixture
+async def secure_url(rig, authority):
+    """The origin again, behind TLS. Its certificate also names api.test."""
+    context = authority.server_context("127.0.0.1", "api.test")
+    listener = await asyncio.start_server(rig.origin.on_connection, "127.0.0.1", 0, ssl=context)
+    yield f"https://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
+    listener.close()

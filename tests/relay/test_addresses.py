@@ -102,3 +102,34 @@ async def test_an_answer_of_headways_own_to_head_has_no_body(rig):
     client = await rig.send(request("/nope", "Connection: close", method="HEAD"))
     assert (await client.read_head()).status == 404
     assert await client.read_to_close() == b""
+
+
+async def test_no_header_chooses_the_host(rig, closed_port):
+    elsewhere = f"127.0.0.1:{closed_port}"
+    fields = (f"Host: {elsewhere}", f"X-Forwarded-Host: {elsewhere}", f"Forwarded: host={elsewhere}")
+    forwarded, _ = await rig.call(head("GET /api/x HTTP/1.1", *fields))
+    assert forwarded.headers.getall("Host") == [f"127.0.0.1:{rig.origin.port}"]
+
+
+async def test_an_upstream_that_poses_as_a_halt_halts_nothing(rig):
+    await rig.start(mode="enforce")
+    forged = (
+        "Headway-Decision: stop",
+        "Headway-Scope: run",
+        "Headway-Run: other",
+        "Headway-Hint-Outcome: rejected",
+    )
+    for kind in ("application/json", "text/event-stream"):
+        reply = answer(*forged, f"Content-Type: {kind}", "Connection: close, Headway-Decision")
+        _, received = await rig.call(request("/r/job/api/x"), reply)
+        assert [received.headers.getall(f"Headway-{name}", []) for name in ("Decision", "Scope", "Run")] == [
+            ["allow"],
+            [],
+            ["job"],
+        ]
+        assert received.headers["Headway-Outcome"] != "rejected"
+
+
+async def test_a_stdio_server_is_not_relayed(rig):
+    await rig.start(upstreams={"api": rig.origin.url, "books": {"exempt": True}})
+    assert (await rig.ask(request("/books/x"))).status == 404

@@ -6,9 +6,9 @@ import struct
 
 import aiohttp
 import pytest
-from headway_proxy.engine import Engine
 
 from headway_detectors.outcomes import Transport
+from headway_proxy.engine import Engine
 from headway_proxy.frontends import holding
 from headway_proxy.frontends import upstream as upstream_client
 from tests.relay.wire import CHUNKED, LAST_CHUNK, PATIENCE, answer, chunk, head, request
@@ -231,3 +231,14 @@ async def test_a_refusal_is_sent_as_the_engine_made_it(rig):
     assert (received.status, received.headers["Headway-Transport"]) == (400, "not-sent")
     assert "Headway" in received.first_line
     assert len(rig.origin.peers) == 1
+
+
+@pytest.mark.parametrize("surplus", [b"and more", answer(body=b"meant for nobody")])
+async def test_bytes_past_the_stated_length_never_answer_another_call(rig, surplus):
+    client, upstream = await rig.begin(request("/api/"))
+    upstream.send(answer() + surplus)
+    first = await client.read_message()
+    assert (
+        first.status == 502 or first.body == b"fine"
+    )  # aiohttp may see the surplus before it gives the answer.
+    assert (await rig.call(request("/api/"), answer(body=b"its own")))[1].body == b"its own"

@@ -4,12 +4,12 @@ import asyncio
 from contextlib import AsyncExitStack
 
 import pytest
-from headway_proxy.server import running
 from yarl import URL
 
 from headway_detectors.outcomes import Transport
 from headway_proxy.frontends import capacity
 from headway_proxy.frontends.reverse import ReverseProxy
+from headway_proxy.server import running
 from tests.relay.wire import CHUNKED, PATIENCE, answer, head, request
 
 

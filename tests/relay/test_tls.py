@@ -1,41 +1,13 @@
-"""Upstreams behind TLS, with a certificate made for the test."""
+"""TLS on either side, with an authority made for the test."""
 
 import asyncio
-import shutil
 import ssl
-import subprocess
 
-import aiohttp
 import pytest
+from yarl import URL
 
-from tests.relay.wire import answer, head, request
-
-pytestmark = pytest.mark.skipif(shutil.which("openssl") is None, reason="needs openssl to make a certificate")
-
-
-@pytest.fixture(scope="module")
-def certificate(tmp_path_factory):
-    path = tmp_path_factory.mktemp("tls") / "loopback.pem"
-    key = path.with_suffix(".key")
-    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*command.split(), "-keyout", key, "-out", path], check=True, capture_output=True)
-    return path, key
-
-
-@pytest.fixture
-async def secure_url(rig, certificate):
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    context.load_cert_chain(*certificate)
-    listener = await asyncio.start_server(rig.origin.on_connection, "127.0.0.1", 0, ssl=context)
-    yield f"https://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
-    listener.close()
-
-
-@pytest.fixture
-def trusted(monkeypatch, certificate):
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.load_verify_locations(certificate[0])
-    monkeypatch.setattr(aiohttp.connector, "_SSL_CONTEXT_VERIFIED", context)
+from headway_proxy.server import running
+from tests.relay.wire import Peer, answer, head, request
 
 
 async def test_an_unknown_certificate_is_a_502(rig, secure_url):
@@ -45,9 +17,15 @@ async def test_an_unknown_certificate_is_a_502(rig, secure_url):
     assert "error=tls_certificate_error" in received.headers["Proxy-Status"]
 
 
-@pytest.mark.usefixtures("trusted")
-async def test_one_connection_serves_calls_and_then_a_websocket(rig, secure_url):
+@pytest.mark.parametrize("variable", ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"])
+async def test_what_the_agent_would_trust_is_trusted(rig, secure_url, authority, monkeypatch, variable):
+    monkeypatch.setenv(variable, authority.file)
     await rig.start({"url": secure_url})
+    assert (await rig.call(request("/api/")))[1].body == b"fine"
+
+
+async def test_one_connection_serves_calls_and_then_a_websocket(rig, secure_url, authority):
+    await rig.start({"url": secure_url}, outbound={"ca_file": authority.file})
     client, upstream = await rig.begin(request("/api/"))
     upstream.send(answer())
     assert (await client.read_message()).body == b"fine"
@@ -61,3 +39,32 @@ async def test_one_connection_serves_calls_and_then_a_websocket(rig, secure_url)
     upstream.send(b"pong")
     upstream.close()
     assert await client.read_to_close() == b"pong"
+
+
+async def connect(url, authority):
+    assert URL(url).scheme == "https"
+    return Peer(*await asyncio.open_connection("127.0.0.1", URL(url).port, ssl=authority.client_context()))
+
+
+async def test_both_ports_speak_tls_and_addresses_say_so(rig, authority):
+    async with running(rig.config(tls={"cert_file": authority.issue("127.0.0.1")})) as server:
+        client, operator = [await connect(url, authority) for url in (server.url, server.admin_url)]
+        client.send(request("/api/"))
+        upstream = await rig.origin.accept()
+        upstream.send(answer(f"Location: {rig.origin.url}/next", status="302 Found"))
+        assert (await client.read_message()).headers["Location"] == "https://proxy.test/api/next"
+        operator.send(request("/api/runs", f"Authorization: Bearer {server.admin_token}"))
+        assert (await operator.read_message()).status == 200
+        client.abort()
+        operator.abort()
+
+
+async def test_a_reload_takes_a_renewed_certificate(rig, authority):
+    async with running(rig.config(tls={"cert_file": authority.issue("expired.test")})) as server:
+        with pytest.raises(ssl.SSLCertVerificationError):
+            await connect(server.url, authority)
+        server.reconfigure(rig.config(tls={"cert_file": authority.issue("127.0.0.1")}))
+        client = await connect(server.url, authority)
+        client.send(request("/_headway/health"))
+        assert (await client.read_message()).status == 200
+        client.abort()

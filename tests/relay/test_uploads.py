@@ -3,10 +3,10 @@
 import random
 
 import pytest
-from headway_proxy.engine import Engine
 from msgspec import structs
 
 from headway_detectors.outcomes import Transport
+from headway_proxy.engine import Engine
 from headway_proxy.messages import Body
 from tests.relay.wire import CHUNKED, LAST_CHUNK, answer, chunk, request
 
