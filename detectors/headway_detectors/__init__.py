@@ -1,1 +1,57 @@
-"""The judge: it decides whether a run is making headway. It does no I/O and never reads a clock."""
+"""The judge: it decides whether a run is making headway. It does no I/O, and takes time as an argument.
+
+The names here judge a run in the agent's own process; see docs/library.md. They are imported on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from headway_detectors.calls import Result
+    from headway_detectors.classify import ToolRules
+    from headway_detectors.library.guard import Guard
+    from headway_detectors.library.tool_calls import HaltedError, ToolCall
+    from headway_detectors.limits import Budget, Limits, Sensitivity
+    from headway_detectors.local_run import JudgedStep
+    from headway_detectors.tool_events import ToolEvent
+    from headway_detectors.verdict import Decision, Verdict
+
+__all__ = [
+    "Budget",
+    "Decision",
+    "Guard",
+    "HaltedError",
+    "JudgedStep",
+    "Limits",
+    "Result",
+    "Sensitivity",
+    "ToolCall",
+    "ToolEvent",
+    "ToolRules",
+    "Verdict",
+]
+
+_HOMES = {
+    "Budget": "limits",
+    "Decision": "verdict",
+    "Guard": "library.guard",
+    "HaltedError": "library.tool_calls",
+    "JudgedStep": "local_run",
+    "Limits": "limits",
+    "Result": "calls",
+    "Sensitivity": "limits",
+    "ToolCall": "library.tool_calls",
+    "ToolEvent": "tool_events",
+    "ToolRules": "classify",
+    "Verdict": "verdict",
+}
+
+if not TYPE_CHECKING:  # Or a type checker would accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

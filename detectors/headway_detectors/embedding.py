@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import cache
-from importlib.metadata import distribution
 
 Embedder = Callable[[str], bytes]
 
@@ -17,6 +16,8 @@ def embed(text: str) -> bytes:
 @cache
 def load_embedder() -> Embedder:
     """Load the model. That takes a few tenths of a second, so a server does it before it listens."""
+    from importlib.metadata import distribution
+
     import numpy as np
     from safetensors.numpy import load_file
     from tokenizers import Tokenizer

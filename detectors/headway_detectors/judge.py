@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from headway_detectors.admission import standing_verdict, with_budget_halt
 from headway_detectors.halts import Halt
-from headway_detectors.limits import Limits, Terms
-from headway_detectors.observation import Observation
+from headway_detectors.limits import HookedLimits, Limits, Terms
+from headway_detectors.observation import WIRE, Observation
 from headway_detectors.outcomes import Cause
 from headway_detectors.policy import decide, gravest, lapsing_if_inferred, with_failed_credentials
 from headway_detectors.run import Entry, Refusals, RunState
@@ -57,13 +57,11 @@ def judge_step(
     step, learned = (None, []) if terms.exempt else _step(lane, observation, terms, number)
     halts = _after_a_new_credential(state.halts, observation, terms.limits) if state.halts else ()
     verdict = standing_verdict(halts, intent, terms, now) if halts else ALLOW
-    if step and not verdict.halts:
-        window = _window(lane, step, terms.limits)
-        signals = _signals(window) if window else []
-        if signals:
-            verdict, halt = decide(signals, intent, terms, now)
-            step = replace(step, told=verdict.decision is Decision.REPLAN)
-            halts = (*halts, halt) if halt else halts
+    # A provider's failure has no id. It is no step, so plug-ins are not asked about it.
+    if step and not verdict.halts and (signals := _signals(lane, step, terms.limits, hooked=bool(step_id))):
+        verdict, halt = decide(signals, intent, terms, now)
+        step = replace(step, told=verdict.decision is Decision.REPLAN)
+        halts = (*halts, halt) if halt else halts
     if terms.limits.budgets:
         spending = _check_budgets(state, observation, step, terms, used)
         halts = with_budget_halt(halts, spending, intent)
@@ -78,6 +76,8 @@ def judge_step(
         step=step,
         learned=learned,
         window=terms.limits.window,
+        # It changes nothing, but tells a recording of a window that was cleared with no event of its own.
+        cleared_lanes=(intent.lane,) if lane.count and not lane.steps and intent.lane != WIRE else (),
         status=status if status is not state.status else None,
         halts=halts if halts != state.halts else None,
         refusals=Refusals() if got_something_done and state.refusals.count else None,
@@ -111,18 +111,22 @@ def _step(lane: Lane, observation: Observation, terms: Terms, number: int) -> tu
     return step, learned
 
 
-def _window(lane: Lane, step: Step, limits: Limits) -> Window | None:
-    """None for a step that no detector could object to, which is nearly every step of a healthy run."""
-    if step.grade is Grade.PROGRESS and step.classification.cause not in (Cause.CREDENTIAL, Cause.CREDIT):
-        return None
+def _window(lane: Lane, step: Step, limits: Limits) -> Window:
     steps = [*lane.steps[1 - limits.window :], step]
     quiet_steps = lane.quiet_steps + (step.grade is Grade.QUIET)
     streak, stall = streak_of(steps, lane.progress_attempt), stall_of(steps, lane.success_attempt)
     return Window(step, steps, streak, stall, quiet_steps, lane.wait_after(step), limits)
 
 
-def _signals(window: Window) -> list[Signal]:
-    return [told_first(signal, window) for detect in DETECTORS if (signal := detect(window))]
+def _signals(lane: Lane, step: Step, limits: Limits, *, hooked: bool) -> Sequence[Signal]:
+    hooks = limits.hooks if hooked and isinstance(limits, HookedLimits) else None
+    is_refused = step.classification.cause in (Cause.CREDENTIAL, Cause.CREDIT)
+    if step.grade is Grade.PROGRESS and not is_refused:
+        # No built-in detector could object to it, as to nearly every step of a healthy run.
+        return hooks.review([], _window(lane, step, limits)) if hooks and hooks.detects else ()
+    window = _window(lane, step, limits)
+    signals = [told_first(signal, window) for detect in DETECTORS if (signal := detect(window))]
+    return hooks.review(signals, window) if hooks else signals
 
 
 def _after_a_new_credential(

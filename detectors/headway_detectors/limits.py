@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from headway_detectors.verdict import Decision, Scope
+
+if TYPE_CHECKING:
+    from headway_detectors.plugins.hooks import Hooks
 
 
 class Sensitivity(StrEnum):
@@ -54,6 +58,13 @@ class Limits:
     @property
     def most_failures(self) -> int:
         return self.failure_cap or 2 * _PATIENCE[self.sensitivity] + 1
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HookedLimits(Limits):
+    """Limits, with the plug-ins that have a say in applying them."""
+
+    hooks: "Hooks"
 
 
 class Terms(Struct, frozen=True):

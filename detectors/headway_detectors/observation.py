@@ -3,7 +3,9 @@
 import heapq
 import re
 import zlib
+from dataclasses import dataclass
 from enum import Enum, auto
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -19,6 +21,9 @@ from headway_detectors.outcomes import Classification, Outcome
 from headway_detectors.receipts import is_acknowledgement, without_receipt_numbers
 from headway_detectors.tone import Tone
 from headway_detectors.wording import Question
+
+if TYPE_CHECKING:
+    from headway_detectors.plugins.hooks import Hooks
 
 WIRE = "wire"  # The lane of the calls that Headway relays itself. Any other lane is a conversation.
 
@@ -39,6 +44,13 @@ class Form(Enum):
     BRIEF = auto()
     FULL = auto()
     UNREAD = auto()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HookedRules(ToolRules):
+    """A tool's rules, with the plug-ins that have a say in reading its calls."""
+
+    hooks: "Hooks"
 
 
 class Intent(Struct, frozen=True):
@@ -68,6 +80,7 @@ class Observation(Struct, frozen=True):
     progress_hint: bool | None
     question: Question
     tone: Tone
+    rules: ToolRules  # Those that it was read by.
 
 
 class Observer:
@@ -83,7 +96,9 @@ class Observer:
         rules: ToolRules = NO_RULES,
         embedder: Embedder = embed,
     ) -> None:
-        self._call, self._fingerprinter, self._rules, self._embedder = call, fingerprinter, rules, embedder
+        self.call, self._fingerprinter, self._rules = call, fingerprinter, rules
+        self._hooks = rules.hooks if isinstance(rules, HookedRules) else None
+        self._embedder = self._hooks.embedder_before(embedder) if self._hooks else embedder
         self._arguments = read_arguments(call.arguments, rules.ignore_fields, started)
         self._tool = tool = f"{call.upstream}\0{call.tool}"
         asked = "\0".join(map("=".join, self._arguments.asked))
@@ -97,9 +112,15 @@ class Observer:
             started=started,
         )
 
+    @property
+    def _call(self) -> Call:
+        return self.call
+
     def observe(self, result: Result, ended: float) -> Observation:
         payload = read_payload(result)
-        classification = classify(self._call, result, payload, self._rules, ended)
+        classification = classify(self.call, result, payload, self._rules, ended)
+        if self._hooks:
+            classification = self._hooks.classify(self.call, result, payload, classification, ended)
         pieces = self._pieces(result, payload, classification)
         echo_free = without_echoes(pieces, self._arguments)
         echoed = echo_free is not pieces
@@ -133,6 +154,7 @@ class Observer:
             progress_hint=result.progress_hint,
             question=Question(self._tool, self._arguments.asked, remark, fingerprinter, self._embedder),
             tone=Tone(gist, echoed),
+            rules=self._rules,
         )
 
     def _pieces(self, result: Result, payload: Payload, classification: Classification) -> list[str]:
@@ -157,7 +179,7 @@ class Observer:
             return Form.UNREAD, gist
         if classification.outcome is Outcome.EMPTY:
             return Form.NOTHING, gist
-        if not self._call.read_only and not classification.failed:
+        if not self.call.read_only and not classification.failed:
             receipt = gist
             if self._arguments.sent:
                 receipt = without_receipt_numbers(gist, result.status, self._arguments.values, echoed=echoed)

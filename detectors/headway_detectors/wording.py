@@ -51,6 +51,11 @@ class Question:
     def got_a_remark(self) -> bool:
         return bool(self._remark)
 
+    @property
+    def size(self) -> int:
+        """In characters."""
+        return sum(len(value) for _, value in self._asked)
+
     @cached_property
     def subject(self) -> bytes:
         fixed = [f"{path}={value}" for path, value in self._asked if value not in self._phrases]

@@ -4,7 +4,7 @@ import io
 import json
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -13,8 +13,10 @@ from headway_proxy.cli.options import config_file_option
 from headway_proxy.cli.timeline import plain, step_line
 
 if TYPE_CHECKING:
+    from headway_proxy.cli.progress import Progress
     from headway_proxy.config import Config
-    from headway_proxy.replay.judging import JudgedStep, Summary
+    from headway_proxy.recording.lines import RunLine
+    from headway_proxy.replay.judging import JudgedStep, Replayer, Summary
     from headway_proxy.replay.reading import RecordedRun
 
 
@@ -32,35 +34,89 @@ def replay(config: "Config", as_json: bool, files: Sequence[str]) -> None:
     \b
     {"id": "run-1", "steps": [{"tool": "search", "args": {"q": "x"}, "result": "[]"}]}
 
-    A bad line is named and skipped, and the exit status is then 1.
+    They may also be what --record or --record-bodies wrote. For observations, it shows what changed
+    from the recorded verdicts. A bad line is named and skipped, and the exit status is then 1.
     """
-    import msgspec
-
     from headway_proxy.cli.progress import Progress
-    from headway_proxy.replay.judging import Replayer, summarise
-    from headway_proxy.replay.reading import BadLine, read_runs
+    from headway_proxy.config import ConfigError
+    from headway_proxy.replay.judging import Replayer
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Its encoding may lack a character of a run's id.
-    replayer, totals = Replayer(config), Counter[str]()
+    try:
+        replayer = Replayer(config)
+    except ConfigError as error:
+        click.echo(str(error), err=True)
+        raise click.exceptions.Exit(2) from None
+    totals, observations = Counter[str](), list["RunLine"]()
     with Progress(files) as progress:
-        for path in files:
-            for run in read_runs(progress.open(path)):
-                if isinstance(run, BadLine):
-                    progress.echo(f"{plain(path)}:{run.number}: {plain(run.cause)}", err=True)
-                    totals["bad"] += 1
-                    continue
-                steps = list(replayer.play(run))
-                summary = summarise(run.id, steps)
-                totals.update(runs=1, halted=summary.halt_after is not None)
-                progress.echo(
-                    json.dumps(msgspec.to_builtins(summary)) if as_json else _timeline(run, steps, summary)
-                )
-                progress.advance(totals["runs"])
+        for run in _runs_in(files, observations, progress, totals):
+            progress.echo(_judge(replayer, run, totals, as_json))
+            progress.advance(totals["runs"])
+        changes = _compare(config, observations, progress, totals, as_json) if observations else ""
     if not as_json:
-        click.echo(f"Runs judged: {totals['runs']}. Halted: {totals['halted']}.")
+        click.echo(f"Runs judged: {totals['runs']}. Halted: {totals['halted']}.{changes}")
+    if totals["lost"]:
+        click.echo(
+            f"Lines lost while recording: {totals['lost']}. Verdicts may differ for that alone.", err=True
+        )
     if totals["bad"]:
         raise click.ClickException(f"Lines that could not be read: {totals['bad']}. The rest were judged.")
+
+
+def _runs_in(
+    files: Sequence[str], observations: list["RunLine"], progress: "Progress", totals: Counter[str]
+) -> Iterator["RecordedRun"]:
+    """A recorded run's lines may lie in any of the files, so those are set aside until all are read."""
+    from headway_proxy.recording.lines import GapLine
+    from headway_proxy.replay.parts import joined
+    from headway_proxy.replay.reading import BadLine, RecordedPart, RecordedRun, read_lines
+
+    parts = []
+    for path in files:
+        for line in read_lines(progress.open(path)):
+            match line:
+                case BadLine():
+                    progress.echo(f"{plain(path)}:{line.number}: {plain(line.cause)}", err=True)
+                    totals["bad"] += 1
+                case GapLine():
+                    totals["lost"] += line.lost
+                case RecordedPart():
+                    parts.append(line)
+                case RecordedRun():
+                    yield line
+                    continue
+                case _:
+                    observations.append(line)
+            progress.advance(totals["runs"])
+    yield from joined(parts)
+
+
+def _judge(replayer: "Replayer", run: "RecordedRun", totals: Counter[str], as_json: bool) -> str:
+    import msgspec
+
+    from headway_proxy.replay.judging import summarise
+
+    steps = list(replayer.play(run))
+    summary = summarise(run.id, steps)
+    totals.update(runs=1, halted=summary.halt_after is not None)
+    return json.dumps(msgspec.to_builtins(summary)) if as_json else _timeline(run, steps, summary)
+
+
+def _compare(
+    config: "Config", lines: Sequence["RunLine"], progress: "Progress", totals: Counter[str], as_json: bool
+) -> str:
+    """Print each run, and return the line that sums up the changes."""
+    from headway_proxy.replay import report
+    from headway_proxy.replay.comparing import compare
+
+    for run in compare(config, lines):
+        totals.update(report.tally(run))
+        progress.echo(json.dumps(run.as_json()) if as_json else report.timeline(run))
+        progress.advance(totals["runs"])
+    if caveat := report.needs_bodies(config):
+        progress.echo(caveat, err=True)
+    return f"\n{report.changes(totals)}"
 
 
 def _timeline(run: "RecordedRun", steps: Sequence["JudgedStep"], summary: "Summary") -> str:

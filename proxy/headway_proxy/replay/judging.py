@@ -1,36 +1,33 @@
 """Play one recorded run to the judge."""
 
-import json
 import secrets
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from headway_detectors.admission import admission_verdict
-from headway_detectors.calls import Call, Result
+from headway_detectors.calls import Call
 from headway_detectors.fingerprints import Fingerprinter
-from headway_detectors.judge import judge_step
 from headway_detectors.limits import Terms
-from headway_detectors.observation import WIRE, Observer
-from headway_detectors.outcomes import Classification
-from headway_detectors.run import RunState
-from headway_detectors.steering import note_user_message
-from headway_detectors.steps import Grade
-from headway_detectors.verdict import Decision, Verdict
-from headway_proxy.config import CallPolicy, Config, Policies
+from headway_detectors.local_run import JudgedStep, LocalRun
+from headway_detectors.observation import Observer
+from headway_detectors.tool_events import CALL_DURATION, DEFAULT_GAP, start_of
+from headway_detectors.tool_events import result_of as recorded_result
+from headway_detectors.verdict import Decision
+from headway_proxy.config import CallPolicy, Config, Policies, UnknownProfileError
 from headway_proxy.replay.reading import RecordedRun, RecordedStep
 
-DEFAULT_GAP = 5.0
-CALL_DURATION = 0.1001  # Steps within 0.1 s of a batch's first begin before it is answered: one attempt.
-
-
-class JudgedStep(Struct, frozen=True):
-    number: int
-    tool: str
-    classification: Classification | None  # None if the call would have been refused.
-    grade: Grade | None
-    verdict: Verdict
+__all__ = [
+    "CALL_DURATION",
+    "DEFAULT_GAP",
+    "JudgedStep",
+    "Replayer",
+    "Summary",
+    "profile_of",
+    "recorded_result",
+    "start_times",
+    "summarise",
+]
 
 
 class Summary(Struct, frozen=True):
@@ -48,29 +45,32 @@ class Replayer:
 
     def play(self, run: RecordedRun) -> Iterator[JudgedStep]:
         """Each step up to the first halt. What a halted agent would have done next is not on record."""
-        state, used = RunState(), Counter[str]()
-        fingerprinter = Fingerprinter(self._secret, str(run.id))
-        profile = self._config.profile_for(str(run.id), None)
-        for number, (step, started) in enumerate(
-            zip(run.steps, start_times(run.steps), strict=True), start=1
-        ):
-            policy = self._policy(profile, step.tool)
-            terms = Terms(policy.limits, exempt=policy.exempt)
-            call = Call(policy.tool_name or step.tool, step.args)
+        name, local = str(run.id), LocalRun()
+        fingerprinter = Fingerprinter(self._secret, name)
+        for step, started in zip(run.steps, start_times(run.steps), strict=True):
+            call, result, ended = Call(step.tool, step.args), recorded_result(step), started + CALL_DURATION
+            profile = profile_of(self._config, name, step.headway.profile if step.headway else None)
+            if known := step.headway:
+                policy = self._policies.for_recorded_call(profile, known.settings, step.tool, known.pattern)
+                call, ended = (
+                    Call(step.tool, step.args, known.upstream, known.credential, known.read_only),
+                    known.ended,
+                )
+                result = replace(
+                    result,
+                    fault=known.fault,
+                    unread_checksum=known.unread,
+                    outcome_hint=known.outcome_hint,
+                    progress_hint=known.progress_hint,
+                )
+            else:
+                policy = self._policy(profile, step.tool)
+            call = replace(call, tool=policy.tool_name or step.tool)
             observer = Observer(call, fingerprinter, started, rules=policy.rules)
-            if step.user_turn:
-                state.apply(note_user_message(state, WIRE, started))
-            if (refusal := admission_verdict(state, observer.intent, terms)).halts:
-                yield JudgedStep(number, call.tool, None, None, refusal)
-                return
-            used.update(budget.counter for budget in policy.limits.budgets)
-            counts = [used[budget.counter] for budget in policy.limits.budgets]
-            observation = observer.observe(recorded_result(step), started + CALL_DURATION)
-            entry = judge_step(state, observation, terms, fingerprinter.of(str(number)), number, counts)
-            state.apply(entry)
-            grade = entry.step.grade if entry.step else None
-            yield JudgedStep(number, call.tool, observation.classification, grade, entry.verdict)
-            if entry.verdict.halts:
+            terms = Terms(policy.limits, exempt=policy.exempt)
+            judged = local.play(observer, result, ended, terms, user_turn=bool(step.user_turn))
+            yield judged
+            if judged.verdict.halts:
                 return
 
     def _policy(self, profile: str | None, tool: str) -> CallPolicy:
@@ -83,10 +83,18 @@ class Replayer:
         return self._policies.for_call(profile, "", [])
 
 
+def profile_of(config: Config, run_id: str, recorded: str | None) -> str | None:
+    """A profile that the run had by a header holds if clients may still ask for it."""
+    try:
+        return config.profile_for(run_id, recorded)
+    except UnknownProfileError:
+        return None
+
+
 def start_times(steps: Sequence[RecordedStep]) -> Iterator[float]:
-    at = -DEFAULT_GAP
+    at = None
     for step in steps:
-        at = at + DEFAULT_GAP if step.at is None else step.at
+        at = start_of(step, at)
         yield at
 
 
@@ -104,11 +112,3 @@ def summarise(run_id: str | int, steps: Sequence[JudgedStep]) -> Summary:
         halt_after=halted.number - (halted.classification is None) if halted else None,
         reason=gravest.verdict.reason if gravest else None,
     )
-
-
-def recorded_result(step: RecordedStep) -> Result:
-    text = "" if step.result is None else step.result
-    if not isinstance(text, str):
-        text = json.dumps(text, ensure_ascii=False)
-    headers = {name.lower(): str(value) for name, value in (step.headers or {}).items()}
-    return Result(text, step.status, headers, step.is_error)

@@ -5,30 +5,60 @@ import io
 import json
 import zlib
 from collections.abc import Iterator
-from typing import Any, BinaryIO, cast
+from typing import BinaryIO, cast
 
 import msgspec
 from msgspec import Struct
+
+from headway_detectors.outcomes import Outcome, Transport
+from headway_detectors.tool_events import ToolEvent
+from headway_proxy.recording.lines import KIND_FIELD, GapLine, RunLine
+from headway_proxy.replay.recordings import check_version, is_recorded, recorded_line
+
+PARTS_VERSION = 1
 
 _GZIP_MARK = b"\x1f\x8b"
 _LATEST = 1e11  # Seconds. It admits a Unix time, but not one in milliseconds.
 _ONE_A_LINE = {"[": "jq -c '.[]'", "{": "jq -c ."}  # By the first line of an indented value.
 
 
-class RecordedStep(Struct, frozen=True):
-    tool: str
-    args: Any = None
-    result: Any = ""  # Text; any other JSON value stands for its own text.
-    status: int | None = None
-    headers: dict[str, str | int | float] | None = None
-    is_error: bool | None = None
-    user_turn: bool | None = None
-    at: float | None = None
+class Circumstances(Struct, frozen=True, omit_defaults=True):
+    """What the proxy knew of a step beyond the format's own fields."""
+
+    ended: float
+    settings: str = ""  # The upstream whose settings applied,
+    pattern: str = ""  # and the tool pattern that matched.
+    upstream: str = ""  # The call's own. One in a conversation has none.
+    profile: str | None = None
+    credential: str | None = None  # A stand-in.
+    read_only: bool = False
+    fault: Transport | None = None
+    unread: str | None = None  # A checksum, if the result is not the whole answer.
+    outcome_hint: Outcome | None = None
+    progress_hint: bool | None = None
+
+
+class RecordedStep(ToolEvent, frozen=True):
+    headway: Circumstances | None = None
 
 
 class RecordedRun(Struct, frozen=True):
     id: str | int
     steps: list[RecordedStep]
+
+
+class Part(Struct, frozen=True, omit_defaults=True):
+    version: int
+    began: float  # An id may be used again once its run has expired.
+    order: float
+    lane: str
+    cleared: tuple[str, ...] = ()  # Lanes whose windows start afresh here.
+
+
+class RecordedPart(RecordedRun, frozen=True):
+    """Some of a run, as `--record-bodies` writes it."""
+
+    headway: Part
 
 
 class BadLine(Struct, frozen=True):
@@ -37,7 +67,16 @@ class BadLine(Struct, frozen=True):
 
 
 def read_runs(file: BinaryIO) -> Iterator[RecordedRun | BadLine]:
-    """Each line's run, or what is wrong with the line. Gzip and the encoding are told from the bytes."""
+    """For a reader that needs content, which a recording of observations does not have."""
+    for line in read_lines(file):
+        if not isinstance(line, RecordedRun | BadLine):
+            yield BadLine(1, "a recording of observations, which hold no content")
+            return
+        yield line
+
+
+def read_lines(file: BinaryIO) -> Iterator[RecordedRun | RunLine | GapLine | BadLine]:
+    """What each line holds, or what is wrong with it. Gzip and the encoding are told from the bytes."""
     number, is_empty, is_indented = 0, True, False
     try:
         for number, line in enumerate(_lines(file), start=1):
@@ -66,7 +105,7 @@ def _lines(file: BinaryIO) -> Iterator[str]:
     return io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), errors="surrogateescape")
 
 
-def _parse(line: str, number: int) -> RecordedRun | BadLine:
+def _parse(line: str, number: int) -> RecordedRun | RunLine | GapLine | BadLine:
     try:
         line.encode()
     except UnicodeEncodeError as error:
@@ -76,14 +115,24 @@ def _parse(line: str, number: int) -> RecordedRun | BadLine:
         value = json.loads(line)
         if not isinstance(value, dict):
             return BadLine(number, "expected an object with `id` and `steps`; put one run on each line")
-        run = msgspec.convert(value, RecordedRun, strict=False)
+        return recorded_line(value) if is_recorded(value) else _run_in(value)
     except json.JSONDecodeError as error:
+        if line.startswith(f'{{"{KIND_FIELD}"'):
+            return BadLine(number, "this line of a recording was cut short, as by a crash or a full disk")
         return BadLine(
             number, f"not JSON at character {error.pos + 1} ({error.msg}); put one run on each line"
         )
     except (ValueError, RecursionError) as error:
         return BadLine(number, str(error))
+
+
+def _run_in(value: dict[str, object]) -> RecordedRun:
+    part = value.get("headway")
+    version = part.get("version") if isinstance(part, dict) and "lane" in part else None
+    check_version(version, PARTS_VERSION)
+    run: RecordedRun = msgspec.convert(value, RecordedPart if version else RecordedRun, strict=False)
     for index, step in enumerate(run.steps):
-        if step.at is not None and not abs(step.at) < _LATEST:
-            return BadLine(number, f"Expected seconds since the run began - at `$.steps[{index}].at`")
+        times = (step.at or 0, step.headway.ended if step.headway else 0)
+        if not all(abs(time) < _LATEST for time in times):
+            raise ValueError(f"Expected seconds since the run began - at `$.steps[{index}].at`")
     return run

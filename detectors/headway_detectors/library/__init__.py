@@ -1,0 +1,1 @@
+"""Judge the calls of an agent in its own process. See docs/library.md."""

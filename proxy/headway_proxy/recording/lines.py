@@ -1,0 +1,121 @@
+"""The lines of a recording. None holds content. Files outlive releases: new fields have defaults."""
+
+from msgspec import Struct
+
+from headway_detectors.observation import Intent
+from headway_detectors.outcomes import Classification
+from headway_detectors.oversight import Grant
+from headway_detectors.spend import Spend
+from headway_detectors.states import Event
+from headway_detectors.verdict import Decision, Scope, Verdict
+from headway_detectors.wording import Wording
+
+VERSION = 1
+KIND_FIELD = "headway_recording"
+
+
+class Ruled(Struct, frozen=True, omit_defaults=True):
+    """A verdict without its words."""
+
+    decision: Decision = Decision.ALLOW
+    reason: str = ""
+    scope: Scope | None = None
+    until: float | None = None
+    evidence: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, verdict: Verdict) -> "Ruled":
+        return cls(verdict.decision, str(verdict.reason), verdict.scope, verdict.until, verdict.evidence)
+
+
+class Sketch(Struct, frozen=True, omit_defaults=True):
+    """The rest of an observation. Lists of fingerprints are packed end to end."""
+
+    form: str
+    result: bytes
+    exchange: bytes
+    pieces: bytes
+    names: bytes  # The first is the question's subject.
+    echo_free_pieces: bytes | None = None  # None if they are the pieces.
+    said: bytes = b""
+    heard: bytes = b""
+    wording: Wording | None = None
+    sampled: bool = False
+    moved: bool = False
+    is_short: bool = False
+    progress_hint: bool | None = None
+    sounds_unfinished: bool = False
+    denies_its_subject: bool = False
+
+
+class Line(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field=KIND_FIELD):
+    version: int
+    run: str
+    began: float  # An id may be used again once its run has expired.
+    order: float  # When it was recorded, by the clock that all proxies on one store share.
+    at: float
+
+
+class StepLine(Line, frozen=True, kw_only=True, tag="step"):
+    intent: Intent
+    classification: Classification
+    sketch: Sketch
+    origin: str
+    steps: int  # The run's, with this one.
+    verdict: Ruled = Ruled()
+    number: int = 0  # Zero if the call was exempt.
+    profile: str | None = None
+    upstream: str = ""  # The one whose settings applied, which a conversation's call does not name,
+    pattern: str = ""  # and the tool pattern that matched.
+    is_providers: bool = False  # A failure of a model's provider, which is no step.
+    is_late: bool = False  # It was read from a history after the agent had gone on.
+    is_after_clearing: bool = False  # Its lane's window was empty,
+    is_first_attempt: bool = False  # or the lane itself was new.
+
+
+class RefusalLine(Line, frozen=True, kw_only=True, tag="refusal"):
+    intent: Intent
+    verdict: Ruled
+
+
+class AnswerLine(Line, frozen=True, kw_only=True, tag="answer"):
+    """A model's."""
+
+    lane: str
+    spend: dict[str, Spend]
+    degenerate: int = 0  # Answers in a row that were.
+    verdict: Ruled = Ruled()  # Only if it was degenerate or used up a budget.
+
+
+class OrderLine(Line, frozen=True, kw_only=True, tag="order"):
+    """A person's, or the application's report of progress or completion."""
+
+    event: Event
+    grant: Grant | None = None
+
+
+class UserLine(Line, frozen=True, kw_only=True, tag="user"):
+    """A user spoke in a conversation."""
+
+    lane: str
+
+
+class TimeLine(Line, frozen=True, kw_only=True, tag="time"):
+    """A pause was found to have run out, or a silence to have ended a task."""
+
+    active_at: float  # What the run then took for the latest sign of its agent.
+    is_new_task: bool = False
+
+
+class RecoveryLine(Line, frozen=True, kw_only=True, tag="recovery"):
+    """A provider accepted a new key."""
+
+    lane: str
+
+
+class GapLine(Struct, frozen=True, tag_field=KIND_FIELD, tag="gap"):
+    version: int
+    lost: int  # Lines, of any runs, that could not be written before this one.
+
+
+RunLine = StepLine | RefusalLine | AnswerLine | OrderLine | UserLine | TimeLine | RecoveryLine

@@ -1,0 +1,217 @@
+"""Judge one recorded run again, line by line, in the way that the proxy judged it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from headway_detectors.admission import admission_verdict, record_refusal, spend_verdict, with_budget_halt
+from headway_detectors.conversation import (
+    Moment,
+    hear_person,
+    judge_degenerate_answer,
+    judge_provider_failure,
+    judge_told_step,
+)
+from headway_detectors.fingerprints import FINGERPRINT_BYTES, Fingerprinter
+from headway_detectors.judge import judge_step
+from headway_detectors.ledger import REPORTED
+from headway_detectors.limits import Terms
+from headway_detectors.observation import WIRE, Intent
+from headway_detectors.oversight import Intervention
+from headway_detectors.policy import gravest
+from headway_detectors.reported import judge_reported_step
+from headway_detectors.run import Entry, RunState
+from headway_detectors.signals.budget import check_steps
+from headway_detectors.spend import Spend
+from headway_detectors.steering import latest_verdict, pass_time, status_under, steer
+from headway_detectors.steps import Grade
+from headway_detectors.threads import Thread
+from headway_detectors.verdict import ALLOW, Reason, Scope, Verdict
+from headway_proxy.config import Config, Policies
+from headway_proxy.context import RunContext
+from headway_proxy.recording import lines
+from headway_proxy.recording.lines import AnswerLine, RefusalLine, RunLine, StepLine
+from headway_proxy.recording.sketches import observation_in
+from headway_proxy.replay.judging import profile_of
+from headway_proxy.run_ids import Origin
+
+_NO_PRINTS = Fingerprinter(b"", "")
+
+
+class Rejudged(Struct, frozen=True):
+    line: StepLine | RefusalLine | AnswerLine
+    verdict: Verdict
+    grade: Grade | None = None
+
+
+class Rejudging:
+    """Every recorded call did run, so it is judged even behind a halt, as it would be in observe mode."""
+
+    def __init__(self, config: Config, policies: Policies, run: Sequence[RunLine]) -> None:
+        self._config, self._policies, self._lines = config, policies, run
+        self._state, first = RunState(), run[0]
+        if not (isinstance(first, StepLine) and first.began in (first.intent.started, first.at)):
+            self._state.started_at = self._state.progress_at = first.began
+        steps = [line for line in run if isinstance(line, StepLine)]
+        self._latest_step = steps[0] if steps else None
+        self._tickets = self._count_admissions(steps)
+        self._threads: dict[str, Thread] = {}
+        self._turns: dict[str, list[Verdict]] = {}  # By lane: those of the turn that is being read.
+        self._unbroken: set[str] = set()  # Lanes with no line of a clearing since their latest step.
+
+    def play(self) -> Iterator[Rejudged]:
+        for index, line in enumerate(self._lines):
+            match line:
+                case StepLine():
+                    yield self._step(line, index.to_bytes(FINGERPRINT_BYTES))
+                case RefusalLine():
+                    yield Rejudged(line, self._refusal(line))
+                case AnswerLine():
+                    yield Rejudged(line, self._answer(line))
+                case _:
+                    self._signal(line)
+
+    def _signal(self, line: RunLine) -> None:
+        state = self._state
+        match line:
+            case lines.OrderLine():
+                entry = steer(state, Intervention(line.at, line.event, grant=line.grant))
+                self._apply(entry)
+                self._unbroken -= set(entry.cleared_lanes)
+            case lines.UserLine():
+                heard = hear_person(state, line.lane, self._end_turn(line.lane), line.at, Moment.LIVE)
+                self._apply(heard)
+                self._threads[line.lane] = (
+                    heard.thread if heard and heard.thread else self._threads[line.lane]
+                )
+                self._unbroken.discard(line.lane)
+            case lines.TimeLine():
+                terms = self._terms("", "")
+                new_task_after = terms.limits.cool_down if line.is_new_task and terms.inferred else None
+                if passed := pass_time(state, line.at, new_task_after):
+                    self._apply(replace(passed, at=line.active_at))
+                self._unbroken.clear()
+            case lines.RecoveryLine():
+                halts = tuple(
+                    one for one in state.halts if one.lane != line.lane or not one.failed_credentials
+                )
+                self._apply(Entry(line.at, latest_verdict(halts), line.lane, halts=halts))
+
+    def _step(self, line: StepLine, step_id: bytes) -> Rejudged:
+        state, intent, seen = self._state, line.intent, observation_in(line)
+        self._latest_step = line
+        terms = self._terms(line.upstream, intent.tool, line.pattern)
+        granted = state.oversight.grant.applied_to(terms)
+        self._pass_time(intent, terms)
+        if line.is_providers:
+            if line.is_first_attempt and state.lane(intent.lane).attempt_of(intent.started) > 1:
+                del state.lanes[intent.lane]  # The provider has answered since.
+            entry = judge_provider_failure(state, seen, granted)
+        elif intent.lane == WIRE:
+            entry = judge_step(state, seen, granted, step_id, *self._tickets[id(line)])
+        elif intent.lane == REPORTED:
+            entry = judge_reported_step(state, seen, terms, step_id)
+        else:
+            moment = Moment.PAST if line.is_late else Moment.LIVE
+            entry = judge_told_step(state, self._thread_before(line), seen, granted, step_id, moment)
+            self._turns.setdefault(intent.lane, []).append(entry.verdict)
+        self._apply(entry)
+        return Rejudged(line, entry.verdict, entry.step.grade if entry.step else None)
+
+    def _thread_before(self, line: StepLine) -> Thread:
+        lane = line.intent.lane
+        if line.intent.started == line.at:  # The other calls of a turn are dated just before its first.
+            self._end_turn(lane)
+        thread = self._threads.setdefault(lane, Thread())
+        if line.is_after_clearing and lane in self._unbroken:  # By a user's message that was read late.
+            self._apply(hear_person(self._state, lane, thread, line.at, Moment.PAST))
+            thread = self._threads[lane] = replace(thread, cautioned_at=0)
+        self._unbroken.add(lane)
+        return thread
+
+    def _end_turn(self, lane: str) -> Thread:
+        thread = self._threads.get(lane, Thread())
+        if gravest(self._turns.pop(lane, ())).scope in (Scope.CALLS, Scope.UPSTREAM):
+            thread = replace(thread, cautioned_at=self._state.lane(lane).attempt)
+        self._threads[lane] = thread
+        return thread
+
+    def _refusal(self, line: RefusalLine) -> Verdict:
+        state, intent = self._state, line.intent
+        terms = state.oversight.grant.applied_to(self._terms(intent.upstream, intent.tool))
+        terms = terms if intent.lane == WIRE else replace(terms, inferred=False)
+        self._pass_time(intent, terms)
+        verdict = admission_verdict(state, intent, terms)
+        if not verdict.halts and line.verdict.reason == Reason.STEP_BUDGET:
+            # The store refused it, by counting calls that were still under way, or requests to a model.
+            sent = self._sent_before(line)
+            verdict = gravest(check_steps(budget, sent[budget.counter]) for budget in terms.limits.budgets)
+        if not verdict.halts:
+            return ALLOW
+        entry = record_refusal(state, intent, verdict, terms)
+        self._apply(entry)
+        return entry.verdict
+
+    def _sent_before(self, refusal: RefusalLine) -> Counter[str]:
+        sent, is_wire = Counter[str](), refusal.intent.lane == WIRE
+        for line in self._lines:
+            if is_wire and isinstance(line, StepLine) and line.intent.lane == WIRE:
+                if line.intent.started <= refusal.at:
+                    sent.update(self._counters(line.upstream, line.intent.tool, line.pattern))
+            elif not is_wire and isinstance(line, AnswerLine) and line.order <= refusal.order:
+                for upstream in line.spend:
+                    sent.update(self._counters(upstream, ""))
+        return sent
+
+    def _answer(self, line: AnswerLine) -> Verdict:
+        state, upstream = self._state, next(iter(line.spend), "")
+        terms = state.oversight.grant.applied_to(self._terms(upstream, ""))
+        entry = Entry(line.at, ALLOW, line.lane)
+        if line.degenerate and not terms.exempt:
+            entry = judge_degenerate_answer(state, line.lane, line.degenerate, terms, line.at)
+        after = state.spend | {
+            name: state.spend.get(name, Spend()) + more for name, more in line.spend.items()
+        }
+        spending = spend_verdict(after, upstream, terms)
+        if spending.halts:
+            intent = Intent("", upstream, line.lane, b"", b"", b"", line.at)
+            halts = with_budget_halt(state.halts if entry.halts is None else entry.halts, spending, intent)
+            entry = replace(entry, verdict=spending, halts=halts, status=status_under(state.status, halts))
+        self._apply(replace(entry, spend=line.spend))
+        return entry.verdict
+
+    def _count_admissions(self, steps: Sequence[StepLine]) -> dict[int, tuple[int, list[int]]]:
+        """By a line's identity: its step's number, and the steps counted against each of its budgets.
+
+        Calls are counted as they are sent, which may not be the order in which they were answered.
+        """
+        tickets, used, number = {}, Counter[str](), 0
+        on_the_wire = (line for line in steps if line.intent.lane == WIRE)
+        for line in sorted(on_the_wire, key=lambda line: (line.intent.started, line.number)):
+            counters = self._counters(line.upstream, line.intent.tool, line.pattern)
+            used.update(counters)
+            used["run"] = number = line.number or number + 1  # It covers calls that left no line.
+            tickets[id(line)] = (number, [used[counter] for counter in counters])
+        return tickets
+
+    def _counters(self, upstream: str, tool: str, pattern: str = "") -> list[str]:
+        return [budget.counter for budget in self._terms(upstream, tool, pattern).limits.budgets]
+
+    def _terms(self, upstream: str, tool: str, pattern: str = "") -> Terms:
+        step, name = self._latest_step, self._lines[0].run
+        profile = profile_of(self._config, name, step.profile if step else None)
+        origin = Origin.__members__.get(step.origin.upper(), Origin.SESSION) if step else Origin.STATED
+        run = RunContext(name, origin, _NO_PRINTS, profile, self._policies, keeps_summaries=False)
+        if not tool:
+            return run.terms(run.policy(upstream, ()))
+        return run.terms(self._policies.for_recorded_call(profile, upstream, tool, pattern))
+
+    def _pass_time(self, intent: Intent, terms: Terms) -> None:
+        new_task_after = terms.limits.cool_down if terms.inferred and intent.lane == WIRE else None
+        self._apply(pass_time(self._state, intent.started, new_task_after))
+
+    def _apply(self, entry: Entry | None) -> None:
+        if entry is not None:
+            self._state.apply(entry)
