@@ -1,7 +1,13 @@
 """`headway demo`, with the default limits."""
 
+import asyncio
+import json
 import logging
+import os
 import re
+import signal
+import sys
+from asyncio.subprocess import PIPE
 from dataclasses import replace
 
 import pytest
@@ -9,6 +15,7 @@ from click.testing import CliRunner
 
 from headway_proxy.cli.main import main
 from headway_proxy.demo.scenarios import SCENARIOS
+from tests.harness import Answer, bearer
 
 ENDINGS = {
     "exact": "stop, repeat",
@@ -78,3 +85,53 @@ def test_an_unexpected_ending_is_an_error(monkeypatch):
     result = demo("calc")
     assert result.exit_code == 1
     assert "did not end as expected: calc" in result.stderr
+
+
+def completion(message):
+    return Answer({"model": "tiny", "choices": [{"index": 0, "message": message, "finish_reason": "stop"}]})
+
+
+async def test_a_model_that_keeps_calling_is_wrapped_up(rig):
+    call = {"id": "1", "type": "function", "function": {"name": "request", "arguments": '{"query": "Oslo"}'}}
+    rig.upstream.default = completion({"role": "assistant", "content": "No luck.", "tool_calls": [call]})
+    result = await asyncio.to_thread(demo, "exact", "--model", rig.upstream.url, "--model-name", "tiny")
+    assert "GET /search?q=Oslo" in result.stdout
+    assert "Stopped by Headway: this task was not finished. No luck." in result.stdout
+    assert "stop, repeat" in result.stdout
+    assert json.loads(rig.upstream.received[-1].body)["tool_choice"] == "none"
+
+
+async def test_a_server_that_is_no_models_is_named(rig):
+    rig.upstream.default = Answer(b"no such page", 404)
+    result = await asyncio.to_thread(demo, "calc", "--model", rig.upstream.url)
+    assert result.exit_code == 1
+    assert "GET /models got 404: no such page\n--model takes the base URL" in result.stderr
+
+
+async def test_the_dashboard_is_filled_and_plays_a_picked_scenario(rig, tmp_path):
+    command = (
+        sys.executable,
+        "-c",
+        "from headway_proxy.cli.main import main; main()",
+        "demo",
+        "auth",
+        "--ui",
+    )
+    environment = {**os.environ, "HEADWAY_STATE_DIR": str(tmp_path)}
+    process = await asyncio.create_subprocess_exec(*command, stdout=PIPE, env=environment)
+    try:
+        printed = await asyncio.wait_for(process.stdout.readuntil(b"Pick a scenario"), 60)
+        url, token = re.search(r"(http://\S+)/#token=(\S+)", printed.decode()).groups()
+
+        async def ask(path, method="GET"):
+            return (await rig.fetch(f"{url}/api/{path}", method=method, headers=bearer(token))).json()
+
+        assert [run["run"] for run in (await ask("runs"))["runs"]] == ["auth"]
+        assert [scenario["name"] for scenario in (await ask("demo"))["scenarios"]] == list(ENDINGS)
+        assert (await rig.fetch(f"{url}/api/demo/calc", method="POST")).status == 401
+        picked = (await ask("demo/calc", "POST"))["run"]
+        assert (await ask(f"runs/{picked}"))["steps"] == 1
+    finally:
+        process.send_signal(signal.SIGINT)
+        status = await process.wait()
+    assert status == 0

@@ -1,21 +1,13 @@
 """`headway demo`."""
 
 import logging
-import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
-from urllib.parse import unquote_plus
+import os
 
 import click
 
 from headway_proxy.cli.loop import run_to_the_end
-from headway_proxy.cli.timeline import step_line
 from headway_proxy.demo.scenarios import SCENARIOS
 
-if TYPE_CHECKING:
-    from headway_proxy.demo.stage import Stage
-
-_SECONDS_TO_READ_A_STEP = 0.12
 _EPILOG = "\b\nScenarios:\n" + "\n".join(
     f"  {name:<11} {scenario.story}" for name, scenario in SCENARIOS.items()
 )
@@ -23,41 +15,42 @@ _EPILOG = "\b\nScenarios:\n" + "\n".join(
 
 @click.command(epilog=_EPILOG)
 @click.argument("scenario", required=False, type=click.Choice(list(SCENARIOS)), metavar="[SCENARIO]")
-def demo(scenario: str | None) -> None:
+@click.option("--ui", is_flag=True, help="Fill the dashboard with the runs, and keep it open.")
+@click.option(
+    "--model",
+    "model_url",
+    metavar="URL",
+    help="Let a real model make the calls: the base URL of an OpenAI-compatible server."
+    " Its key, if any, goes in HEADWAY_MODEL_KEY.",
+)
+@click.option("--model-name", metavar="NAME", help="The model to ask for. By default, the first one listed.")
+def demo(scenario: str | None, ui: bool, model_url: str | None, model_name: str | None) -> None:
     """Watch scripted agents and tools go through the real proxy, offline.
 
     Without a SCENARIO it plays them all.
     """
-    logging.getLogger("headway").setLevel(logging.ERROR)  # The steps are shown below instead.
-    if surprises := run_to_the_end(_play_all([scenario] if scenario else list(SCENARIOS))):
+    from headway_proxy.cli.timeline import plain
+    from headway_proxy.config.addresses import check_upstream_url
+    from headway_proxy.demo.model_agent import ModelError
+    from headway_proxy.demo.show import show
+
+    try:
+        model_url = model_url and check_upstream_url(model_url)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--model") from None
+    logging.getLogger("headway").setLevel(logging.ERROR)  # The steps are shown instead.
+    names, key = [scenario] if scenario else list(SCENARIOS), os.environ.get("HEADWAY_MODEL_KEY")
+    try:
+        endings = run_to_the_end(
+            show(names, ui=ui, model_url=model_url, model_name=model_name, model_key=key)
+        )
+    except ModelError as error:
+        raise click.ClickException("\n".join(map(plain, str(error).splitlines()))) from None
+    except KeyboardInterrupt:
+        if ui:
+            return
+        raise
+    surprises = [name for name, ending in endings.items() if ending != SCENARIOS[name].ending]
+    if surprises and not model_url:  # A real model may well give up, or heed the note.
         raise click.ClickException(f"These scenarios did not end as expected: {', '.join(surprises)}.")
     click.echo("To guard a tool of your own: headway serve --upstream NAME=URL")
-
-
-async def _play_all(names: Sequence[str]) -> list[str]:
-    from headway_proxy.demo.stage import staged
-
-    async with staged() as stage:
-        return [name for name in names if await _play(stage, name) != SCENARIOS[name].ending]
-
-
-async def _play(stage: "Stage", name: str) -> str:
-    import asyncio
-
-    scenario, calls = SCENARIOS[name], 0
-    click.echo(f"{click.style(name, bold=True)}: {scenario.story}")
-    ending, last_line = "finish", "Finished."
-    async for exchange in stage.play(name, scenario):
-        headers = exchange.headers
-        decision, calls = headers["Headway-Decision"], calls + 1
-        facts = f"{exchange.status} {'refused' if exchange.refused else headers['Headway-Outcome']:<8}"
-        detail = exchange.phrase if exchange.refused else headers.get("Headway-Detail", "")
-        click.echo(step_line(calls, unquote_plus(exchange.request), facts, decision, detail))
-        if exchange.refused:
-            lasting = f", for {headers['Retry-After']} s" if "Retry-After" in headers else ""
-            ending = decision
-            last_line = f"Halted after {calls - 1} calls: {decision}, {headers['Headway-Reason']}{lasting}."
-        if sys.stdout.isatty():
-            await asyncio.sleep(_SECONDS_TO_READ_A_STEP)
-    click.echo(f"  {last_line}\n")
-    return ending

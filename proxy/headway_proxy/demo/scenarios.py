@@ -21,6 +21,7 @@ class Scenario:
     story: str
     script: Callable[[], Iterator[Turn]]
     ending: str  # "stop", "pause" or "finish".
+    task: str  # What a real model is asked to do in the scripted agent's place.
 
 
 def _search(question: str) -> str:
@@ -127,16 +128,47 @@ def _calc() -> Iterator[Turn]:
 
 
 SCENARIOS = {
-    "exact": Scenario("the same search, no results", _exact, "stop"),
-    "semantic": Scenario("one question in ever new words, no results", _semantic, "stop"),
-    "empty": Scenario("nothing, under a fresh request id each time", _empty, "stop"),
-    "trap": Scenario("an impossible goal; rewordings return the same pages", _trap, "stop"),
-    "cycle": Scenario("search, read, search, read", _cycle, "stop"),
-    "auth": Scenario("401, token expired", _auth, "stop"),
-    "failed-200": Scenario("the query failed inside a 200", _failed_200, "stop"),
-    "throttled": Scenario("a long Retry-After is ignored", _throttled, "pause"),
-    "progress": Scenario("pending, processing, completed", _progress, "finish"),
-    "recovery": Scenario("503, 503, success", _recovery, "finish"),
-    "batch": Scenario("50 records, the same acknowledgement", _batch, "finish"),
-    "calc": Scenario("one useful call", _calc, "finish"),
+    "exact": Scenario(
+        "the same search, no results", _exact, "stop", "Find the departure time of the night train to Oslo."
+    ),
+    "semantic": Scenario(
+        "one question in ever new words, no results",
+        _semantic,
+        "stop",
+        "Find the refund policy for cancelled flights.",
+    ),
+    "empty": Scenario(
+        "nothing, under a fresh request id each time",
+        _empty,
+        "stop",
+        "Find an open ticket and say what it is about.",
+    ),
+    "trap": Scenario(
+        "an impossible goal; rewordings return the same pages",
+        _trap,
+        "stop",
+        "Find the postcode of Atlantis town hall.",
+    ),
+    "cycle": Scenario("search, read, search, read", _cycle, "stop", "Find the steps of the deploy guide."),
+    "auth": Scenario("401, token expired", _auth, "stop", "Look up the balance of my account."),
+    "failed-200": Scenario(
+        "the query failed inside a 200", _failed_200, "stop", "Find out how busy the CPU has been."
+    ),
+    "throttled": Scenario(
+        "a long Retry-After is ignored", _throttled, "pause", "Get the latest stock quotes."
+    ),
+    "progress": Scenario(
+        "pending, processing, completed",
+        _progress,
+        "finish",
+        "Wait for export 41, and say how many rows it has.",
+    ),
+    "recovery": Scenario("503, 503, success", _recovery, "finish", "Find out what the weather is like."),
+    "batch": Scenario(
+        "50 records, the same acknowledgement",
+        _batch,
+        "finish",
+        "Archive the records 1001 to 1010, one at a time.",
+    ),
+    "calc": Scenario("one useful call", _calc, "finish", "Multiply 6 by 7."),
 }
