@@ -201,17 +201,22 @@ class RunState(Struct, array_like=True):
         self.threads.pop(entry.lane, None)
         self.threads[entry.lane] = entry.thread
         if len(self.threads) > _MOST_THREADS:
-            # A conversation that loses its notes loses its cached prefix, so those go last.
-            idle = min(list(self.threads)[:-1], key=lambda name: bool(self.notes.get(name)))
+            idle = min(list(self.threads)[:-1], key=self._cost_of_forgetting)
             del self.threads[idle]
             self.notes.pop(idle, None)
+
+    def _cost_of_forgetting(self, name: str) -> tuple[bool, bool, bool]:
+        """A conversation would escape its halt, lose its cached prefix, or have its counts start again."""
+        is_halted = any(halt.lane == name for halt in self.halts)
+        is_followed = name in _DIRECT or (name in self.threads and bool(self.threads[name].tip.key))
+        return is_halted, bool(self.notes.get(name)), is_followed
 
     def _append(self, entry: Entry, step: Step) -> None:
         lane = self.lane(entry.lane)
         self.lanes.pop(entry.lane, None)  # To the end, so that the longest idle is dropped first.
         self.lanes[entry.lane] = lane
         if len(self.lanes) > _MOST_LANES:
-            del self.lanes[next(iter(self.lanes))]
+            del self.lanes[min(list(self.lanes)[:-1], key=lambda name: self._cost_of_forgetting(name)[2])]
         lane.append(step, entry.window)
         lane.seen.add(entry.learned)
         if step.grade is Grade.PROGRESS:
