@@ -67,13 +67,18 @@ class StepLine(Line, frozen=True, kw_only=True, tag="step"):
     profile: str | None = None
     upstream: str = ""  # The one whose settings applied, which a conversation's call does not name,
     pattern: str = ""  # and the tool pattern that matched.
-    is_providers: bool = False  # A failure of a model's provider, which is no step.
     is_late: bool = False  # It was read from a history after the agent had gone on.
-    is_after_clearing: bool = False  # Its lane's window was empty,
-    is_first_attempt: bool = False  # or the lane itself was new.
+    is_after_clearing: bool = False  # Its conversation's window had just been cleared.
 
 
 class RefusalLine(Line, frozen=True, kw_only=True, tag="refusal"):
+    intent: Intent
+    verdict: Ruled
+
+
+class ProviderLine(Line, frozen=True, kw_only=True, tag="provider"):
+    """A halt for the failures of a model's provider. Those before it leave no line, so it stands as it is."""
+
     intent: Intent
     verdict: Ruled
 
@@ -118,4 +123,4 @@ class GapLine(Struct, frozen=True, tag_field=KIND_FIELD, tag="gap"):
     lost: int  # Lines, of any runs, that could not be written before this one.
 
 
-RunLine = StepLine | RefusalLine | AnswerLine | OrderLine | UserLine | TimeLine | RecoveryLine
+RunLine = StepLine | RefusalLine | ProviderLine | AnswerLine | OrderLine | UserLine | TimeLine | RecoveryLine

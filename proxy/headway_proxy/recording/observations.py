@@ -42,8 +42,10 @@ def settings_behind(seen: Sighting) -> tuple[str, str]:
 
 def _line(event: RunEvent, head: dict[str, Any]) -> lines.Line | None:
     entry, order = event.entry, event.entry.intervention
-    if isinstance(event.observation, Sighting):
+    if isinstance(event.observation, Sighting) and entry.step_id:
         return _step(event, event.observation, head)
+    if event.observation and event.intent and event.raised:
+        return lines.ProviderLine(**head, at=entry.at, intent=event.intent, verdict=Ruled.of(entry.verdict))
     if event.kind is Kind.REFUSAL and event.intent:
         return lines.RefusalLine(**head, at=entry.at, intent=event.intent, verdict=Ruled.of(entry.verdict))
     if entry.spend:
@@ -76,10 +78,8 @@ def _step(event: RunEvent, seen: Sighting, head: dict[str, Any]) -> lines.StepLi
         profile=seen.run.profile,
         upstream=upstream,
         pattern=pattern,
-        is_providers=not entry.step_id,
         is_late=entry.lane != WIRE and (was_spared or is_backdated),
         is_after_clearing=entry.lane in entry.cleared_lanes,
-        is_first_attempt=not entry.step_id and step is not None and step.attempt == 1,
     )
 
 

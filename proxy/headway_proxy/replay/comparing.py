@@ -36,10 +36,7 @@ class Row(Struct, frozen=True):
 
     @property
     def kind(self) -> str:
-        line = self.judged.line
-        if isinstance(line, StepLine):
-            return "provider" if line.is_providers else "step"
-        return "answer" if isinstance(line, AnswerLine) else "refusal"
+        return str(self.judged.line.__struct_config__.tag)
 
     @property
     def tool(self) -> str:

@@ -11,10 +11,10 @@ from headway_detectors.conversation import (
     Moment,
     hear_person,
     judge_degenerate_answer,
-    judge_provider_failure,
     judge_told_step,
 )
 from headway_detectors.fingerprints import FINGERPRINT_BYTES, Fingerprinter
+from headway_detectors.halts import Halt
 from headway_detectors.judge import judge_step
 from headway_detectors.ledger import REPORTED
 from headway_detectors.limits import Terms
@@ -32,7 +32,7 @@ from headway_detectors.verdict import ALLOW, Reason, Scope, Verdict
 from headway_proxy.config import Config, Policies
 from headway_proxy.context import RunContext
 from headway_proxy.recording import lines
-from headway_proxy.recording.lines import AnswerLine, RefusalLine, RunLine, StepLine
+from headway_proxy.recording.lines import AnswerLine, ProviderLine, RefusalLine, RunLine, StepLine
 from headway_proxy.recording.sketches import observation_in
 from headway_proxy.replay.judging import profile_of
 from headway_proxy.run_ids import Origin
@@ -41,7 +41,7 @@ _NO_PRINTS = Fingerprinter(b"", "")
 
 
 class Rejudged(Struct, frozen=True):
-    line: StepLine | RefusalLine | AnswerLine
+    line: StepLine | RefusalLine | ProviderLine | AnswerLine
     verdict: Verdict
     grade: Grade | None = None
 
@@ -68,6 +68,8 @@ class Rejudging:
                     yield self._step(line, index.to_bytes(FINGERPRINT_BYTES))
                 case RefusalLine():
                     yield Rejudged(line, self._refusal(line))
+                case ProviderLine():
+                    yield Rejudged(line, self._providers_halt(line))
                 case AnswerLine():
                     yield Rejudged(line, self._answer(line))
                 case _:
@@ -94,9 +96,7 @@ class Rejudging:
                     self._apply(replace(passed, at=line.active_at))
                 self._unbroken.clear()
             case lines.RecoveryLine():
-                halts = tuple(
-                    one for one in state.halts if one.lane != line.lane or not one.failed_credentials
-                )
+                halts = tuple(halt for halt in state.halts if halt.lane != line.lane)
                 self._apply(Entry(line.at, latest_verdict(halts), line.lane, halts=halts))
 
     def _step(self, line: StepLine, step_id: bytes) -> Rejudged:
@@ -105,11 +105,7 @@ class Rejudging:
         terms = self._terms(line.upstream, intent.tool, line.pattern)
         granted = state.oversight.grant.applied_to(terms)
         self._pass_time(intent, terms)
-        if line.is_providers:
-            if line.is_first_attempt and state.lane(intent.lane).attempt_of(intent.started) > 1:
-                del state.lanes[intent.lane]  # The provider has answered since.
-            entry = judge_provider_failure(state, seen, granted)
-        elif intent.lane == WIRE:
+        if intent.lane == WIRE:
             entry = judge_step(state, seen, granted, step_id, *self._tickets[id(line)])
         elif intent.lane == REPORTED:
             entry = judge_reported_step(state, seen, terms, step_id)
@@ -164,6 +160,14 @@ class Rejudging:
                 for upstream in line.spend:
                     sent.update(self._counters(upstream, ""))
         return sent
+
+    def _providers_halt(self, line: ProviderLine) -> Verdict:
+        ruled, intent = line.verdict, line.intent
+        detail = "The provider kept failing. This verdict is the recorded one."
+        verdict = Verdict(ruled.decision, ruled.reason, detail, ruled.evidence, "", ruled.scope, ruled.until)
+        halt = Halt(verdict, intent.lane, intent.upstream, questions=(intent.question,))
+        self._apply(Entry(line.at, verdict, intent.lane, halts=(*self._state.halts, halt)))
+        return verdict
 
     def _answer(self, line: AnswerLine) -> Verdict:
         state, upstream = self._state, next(iter(line.spend), "")

@@ -9,7 +9,7 @@ from headway_proxy.config import Config
 from headway_proxy.recording.lines import StepLine
 from headway_proxy.replay.comparing import Comparison, Row
 
-_FACTS = {"refusal": "refused", "answer": "answered"}
+_FACTS = {"refusal": "refused", "provider": "failed", "answer": "answered"}
 
 
 def timeline(run: Comparison) -> str:

@@ -1,0 +1,162 @@
+"""Under the configuration that recorded it, a recording gives the recorded verdicts again."""
+
+import asyncio
+import random
+
+import pytest
+
+from tests.harness import ADMIN_TOKEN, Answer, bearer
+from tests.llm.histories import TASK, Said, loop, news, used
+from tests.llm.provider import Say, provided
+
+PAGE = Answer({"title": "Opening hours", "text": "Open daily from nine"})
+ANSWERS = [
+    PAGE,
+    PAGE,
+    Answer(),
+    Answer({"status": "running"}, 202),
+    Answer({"error": "Slow down"}, 429, {"Retry-After": "20"}),
+    Answer({"error": "Token expired"}, 401),
+    Answer({"error": "No such shelf: bolts"}, 400),
+    Answer(b"I could not find anything about that."),
+]
+TARGETS = [
+    "/search?q=cheap+flights",
+    "/search?q=low+cost+flights",
+    "/search?q=budget+flights",
+    "/jobs/7",
+    "/a",
+]
+SETTINGS = [
+    {},
+    {"mode": "observe"},
+    {"limits": {"sensitivity": "strict", "on_stuck": "pause", "cool_down": 30}},
+    {"limits": {"max_steps": 60, "max_run_time": 900, "max_time_without_progress": 120}},
+    {"api": {"limits": {"max_steps": 40}, "tools": {"/jobs/7": {"exempt": True}, "/a": {"name": "aaa"}}}},
+    {"api": {"tools": {"GET /search": {"limits": {"max_steps": 9, "repeat_threshold": 2}}}}},
+]
+DENIED = {"result": "Error: 401 Unauthorized. Invalid API key.", "is_error": True}
+
+
+@pytest.mark.parametrize("run", ["job", None], ids=["stated", "inferred"])
+@pytest.mark.parametrize("seed", range(len(SETTINGS)))
+async def test_any_traffic_on_the_wire(rig, tape, seed, run):
+    chance, proxy, decisions = random.Random(seed), await rig.start(**SETTINGS[seed]), []
+    for _ in range(22):
+        call = rig.news() if chance.random() < 0.15 else (chance.choice(TARGETS), chance.choice(ANSWERS))
+        wait, key = chance.choice([0.01, 1, 5, 5, 16, 40]), bearer(chance.choice(["first-key", "second-key"]))
+        for _ in range(chance.choice([1, 1, 3, 7])):
+            seen = await proxy.call(*call, run=run, wait=wait, headers=key)
+            decisions.append(seen.decision)
+        match chance.randrange(8):
+            case 0 | 1 | 2:
+                await proxy.order("resume", seen["Run"])
+            case 3:
+                await proxy.own(f"runs/{seen['Run']}/progress", "POST")
+            case 4:
+                rig.clock.advance(310)
+    await proxy.stop()
+    assert sorted(row.split()[1] for row in tape.reproduced()) == sorted(decisions)
+    assert {"allow", "replan"} < set(decisions)
+
+
+def turn_of(kind, number, turn):
+    return [
+        [used()],
+        [used(args={"page": "abcdefgh"[turn]}, **DENIED)],
+        [Said(uses=(*used().uses, *used(name="count", result="[]").uses))],
+        [news(number)],
+        [Said("That is all I found."), f"Now look in the {'north east '[number % 9 :]} hall."],
+    ][kind]
+
+
+@pytest.mark.parametrize("seed", range(8))
+async def test_any_conversation(rig, tape, seed):
+    chance, history = random.Random(seed), [TASK]
+    options = [{}, {"run": None}, {"run": None, "headers": {"x-session-id": "one"}}][seed % 3]
+    async with provided(rig) as provider:
+        client = await provider.start(mode="observe" if seed > 5 else "enforce")
+        for number in range(14):
+            kind, turns = chance.randrange(5), chance.choice([1, 2, 4, 6])
+            for turn in range(turns if kind < 3 else 1):
+                history += turn_of(kind, number, turn)
+                if chance.random() < (0.9 if seed % 2 else 0.4):  # The other turns are read late.
+                    seen = await client.send("chat", history, wait=chance.choice([0.5, 5, 20]), **options)
+                    if seen.refused and chance.random() < 0.4:
+                        await client.proxy.order("resume", seen["Run"])
+        await client.proxy.stop()
+    assert any("replan" in row for row in tape.reproduced())
+
+
+async def test_a_users_message_in_a_history_that_is_read_late(rig, tape):
+    history = [*loop(3), Said("Nothing yet."), "Then try the annex.", used(), used()]
+    async with provided(rig) as provider:
+        client = await provider.start()
+        await client.send("chat", history)
+        await client.proxy.stop()
+    assert tape.reproduced()[2:4] == ["step replan repeat", "step allow"]
+
+
+async def test_spend_and_a_providers_failures(rig, tape):
+    dead = Say(status=401, error={"error": {"message": "Incorrect API key provided."}})
+    async with provided(rig) as provider:
+        client = await provider.start(profiles={"thrifty": {"runs": ["dear"], "limits": {"max_tokens": 1}}})
+        await client.play("chat", [TASK, news(1)], run="dear")
+        await client.send("chat", [TASK, news(1)], run="dear")
+        for key, say in [
+            ("a", dead),
+            ("a", Say()),
+            ("a", dead),
+            ("a", dead),
+            ("a", dead),
+            ("b", Say()),
+            ("a", Say()),
+        ]:
+            provider.next = [say]
+            await client.send("chat", [TASK], headers=bearer(key))
+        await client.proxy.stop()
+    expected = {"answer stop token-budget", "refusal stop token-budget", "provider stop permanent-failure"}
+    assert expected < set(tape.reproduced())
+
+
+async def test_reported_steps(rig, tape):
+    proxy = await rig.start()
+    for number in range(5):
+        step = {"id": str(number), "tool": "search", "args": {"q": "x"}, "result": "one\ntwo"}
+        rig.clock.advance(5)
+        await proxy.own("runs/job/steps", "POST", json={"steps": [step]})
+    await proxy.stop()
+    assert tape.reproduced()[2:4] == ["step replan repeat", "step stop repeat"]
+
+
+async def test_parallel_calls_a_profile_and_a_grant(rig, tape):
+    proxy = await rig.start(profiles={"short": {"limits": {"max_steps": 6}}})
+    short = {"Headway-Profile": "short"}
+    for _ in range(2):
+        answer = Answer(before=rig.together(3))
+        await asyncio.gather(*(proxy.call(answer=answer, wait=1, headers=short) for _ in range(3)))
+    await proxy.call(headers=short)
+    await rig.fetch(
+        f"{proxy.admin_url}/api/runs/job/resume", headers=bearer(ADMIN_TOKEN), json={"extra_steps": 3}
+    )
+    await proxy.until_halted(headers=short)
+    await proxy.stop()
+    rows = tape.reproduced()
+    assert (len(rows), rows[6], rows[-1]) == (10, "refusal stop step-budget", "step stop step-budget")
+
+
+async def test_an_id_that_is_used_again_after_it_expired(rig, tape):
+    proxy = await rig.start()
+    for wait in (5, 5, 5, 4000, 5):
+        await proxy.call(answer=PAGE, wait=wait)
+    await proxy.stop()
+    assert tape.reproduced()[2:] == ["step replan repeat", "step allow", "step allow"]
+
+
+async def test_two_proxies_that_share_a_store_and_a_file(redis_rig, tape):
+    proxies = [await redis_rig.start(), await redis_rig.start()]
+    for number in range(6):
+        await proxies[number % 2].call(answer=PAGE)
+    for proxy in proxies:
+        await proxy.stop()
+    assert tape.reproduced()[2:] == ["step replan repeat", "step stop repeat", *["refusal stop repeat"] * 2]
