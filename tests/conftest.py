@@ -7,6 +7,14 @@ from tests.harness import rigged
 from tests.redis_server import RedisServer
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_state_folder(tmp_path_factory):
+    """So that no test finds the developer's own proxies, or leaves records among theirs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HEADWAY_STATE_DIR", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def redis_server(tmp_path_factory):
     """Shared by all tests. One that stops or freezes Redis must start its own."""

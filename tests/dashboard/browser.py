@@ -1,4 +1,4 @@
-"""A real Chromium for tests: the machine's own, or else one that Playwright fetches on first use."""
+"""A real Chromium for tests: the machine's own, or else one that is installed on first use."""
 
 import asyncio
 import os
@@ -9,6 +9,7 @@ from playwright.async_api import Browser, Playwright
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "microsoft-edge")
 _ON_A_MAC = "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
+_FROM_DEBIAN = "apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y chromium"
 _INSTALL_SECONDS = 300
 # Playwright asks for the old headless mode by default, which current releases no longer have.
 _FLAGS = ["--headless=new", "--disable-gpu", "--disable-quic", "--disable-component-update", "--disable-sync"]
@@ -22,19 +23,25 @@ async def launch(playwright: Playwright) -> Browser:
 
 
 async def _program(playwright: Playwright) -> str:
-    own = playwright.chromium.executable_path
-    candidates = [os.environ.get("CHROMIUM", ""), *_NAMES, _ON_A_MAC, own]
-    if found := next(filter(None, map(shutil.which, candidates)), None):
-        return found
-    install = await asyncio.create_subprocess_exec(sys.executable, "-m", "playwright", "install", "chromium")
-    try:
-        await asyncio.wait_for(install.wait(), _INSTALL_SECONDS)
-    except TimeoutError:
-        install.kill()
-    if shutil.which(own):
-        return own
+    candidates = [os.environ.get("CHROMIUM", ""), *_NAMES, _ON_A_MAC, playwright.chromium.executable_path]
+    installs = [(sys.executable, "-m", "playwright", "install", "chromium")]
+    if shutil.which("apt-get") and os.geteuid() == 0:  # A container, where a fetched one lacks its libraries.
+        installs.insert(0, ("sh", "-c", _FROM_DEBIAN))
+    for install in (None, *installs):
+        if install:
+            await _run(install)
+        if found := next(filter(None, map(shutil.which, candidates)), None):
+            return found
     raise RuntimeError(
-        "The dashboard's tests need Chromium or Chrome. None is on PATH, and Playwright could not fetch one."
+        "The dashboard's tests need Chromium or Chrome. None is on PATH, and none could be installed."
         " Install it with `apt install chromium`, `dnf install chromium` or"
         " `brew install --cask google-chrome`, or set CHROMIUM to its path."
     )
+
+
+async def _run(command: tuple[str, ...]) -> None:
+    process = await asyncio.create_subprocess_exec(*command)
+    try:
+        await asyncio.wait_for(process.wait(), _INSTALL_SECONDS)
+    except TimeoutError:
+        process.kill()

@@ -1,6 +1,5 @@
 """`headway mcp`."""
 
-import logging
 import os
 from typing import TYPE_CHECKING
 
@@ -14,7 +13,6 @@ if TYPE_CHECKING:
 
 # A server that runs commands would show these to the agent, which could then lift its own halt.
 _PRIVATE_VARIABLES = ("HEADWAY_ADMIN_TOKEN", "HEADWAY_SECRET", "HEADWAY_STORE")
-_NO_URL = "http://stdio.invalid"
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -42,12 +40,12 @@ def mcp(config: "Config", name: str, run_id: str | None, command: tuple[str, ...
     \b
     headway mcp --name files -- python file_server.py
     """
+    from headway_proxy.events.standard_error import set_up_logging
     from headway_proxy.frontends.stdio_server import StartError
     from headway_proxy.server import ListenError
 
     _check(name, run_id)
-    logging.basicConfig(format="%(asctime)s headway %(levelname)s %(message)s", level=logging.WARNING)
-    logging.getLogger("headway").setLevel(logging.INFO)
+    set_up_logging(config.log_format, label="headway")
     try:
         status = run_to_the_end(_guard(_for_stdio(config, name), name, run_id or None, command))
     except ListenError as error:
@@ -82,7 +80,7 @@ def _for_stdio(config: "Config", name: str) -> "Config":
     from headway_proxy.config.model import Upstream
 
     free = {"listen": Address(LOOPBACK, 0)}
-    upstream = config.upstreams.get(name) or Upstream(url=_NO_URL)
+    upstream = config.upstreams.get(name) or Upstream(protocol="mcp")
     changes: dict[str, object] = {
         "upstreams": {**config.upstreams, name: upstream.model_copy(update={"protocol": "mcp"})}
     }
@@ -94,6 +92,7 @@ def _for_stdio(config: "Config", name: str) -> "Config":
 
 
 async def _guard(config: "Config", name: str, run_id: str | None, command: tuple[str, ...]) -> int:
+    from headway_proxy.discovery import announced
     from headway_proxy.frontends.stdio import StdioRelay
     from headway_proxy.frontends.stdio_server import serve_through, take_standard_streams
     from headway_proxy.server import running
@@ -108,4 +107,5 @@ async def _guard(config: "Config", name: str, run_id: str | None, command: tuple
             err=True,
         )
         relay = StdioRelay(server.engine, name, run_id, config.inspect_limit, to_client)
-        return await serve_through(relay, from_client, command, environment)
+        with announced(server.admin_url, server.admin_token, "mcp"):
+            return await serve_through(relay, from_client, command, environment)
