@@ -1,6 +1,8 @@
 """Take credentials out of recorded bodies, and leave all else: new rules are tried on what remains."""
 
 import re
+from collections.abc import Callable, Iterator
+from functools import partial
 from urllib.parse import quote
 
 from headway_detectors.fingerprints import Fingerprinter
@@ -19,22 +21,32 @@ _NAME = (
 _FIELD = re.compile(rf"{_NAME}$", re.IGNORECASE)
 _BARE_FIELD = re.compile(r"(?:token|key|sig)", re.IGNORECASE)
 _LONG_ENOUGH = 20  # For the value of a bare field.
-# In each, the group that matched last is the secret.
-_IN_TEXT = (
-    re.compile(r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----([^-]*+)"),
-    re.compile(r"://[^\s/:@]{0,256}+:([^\s/@]{1,256}+)@"),
-    re.compile(r"\b(?:Bearer|Basic) (?![a-z]{1,14}\b(?![\w.~+/=-]{2}))([\w.~+/=-]{6,}+)"),
-    re.compile(
-        rf"{_NAME}\\?[\"']? {{0,3}}[:=] {{0,3}}"
-        r"(?:\"((?:[^\"\\\n]|\\.)++)\"|\\\"([^\"\\\n]++)\\\"|'([^'\n]++)')"
-        rf"|{_NAME}(?:=|: )(?!Bearer |Basic )([^\s\"'\\,;&]++)"
-        r"|(?:[?&](?:token|key|sig)=|\"token\": ?\")([\w.~+/=%-]{20,}+)",
-        re.IGNORECASE,
-    ),
-    re.compile(
-        r"(?<![\w-])((?:[sr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|AKIA|AIza|eyJ)[\w.-]{16,}+)"
-    ),
+_VALUE = re.compile(
+    r"\\?[\"']? {0,3}[:=] {0,3}"
+    r"(?:\"((?:[^\"\\\n]|\\.){1,2048})\"|\\\"([^\"\\\n]++)\\\"|'([^'\n]++)')"
+    r"|(?:=|: )(?!Bearer |Basic )([^\s\"'\\,;&]++)"
 )
+_SCHEME = re.compile(r"[A-Z]\w++ (?![a-z]{1,14}\b(?![\w.~+/=-]{2}))([\w.~+/=-]{6,}+)")
+_PREFIXED = re.compile(
+    r"(?<![\w-])((?:[sr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|AKIA|AIza|eyJ)[\w.-]{16,}+)"
+)
+_BARE = re.compile(r"(?:(?<=[?&])(?:token|key|sig)=|(?<=\")token\": ?\")([\w.~+/=%-]{20,}+)")
+# A pattern is tried only where its cue stands, since a search of a whole body would hold the interpreter's
+# lock, and so every call, for too long. In each, the group that matched last is the secret.
+_BY_CUE = {
+    b"-----begin ": re.compile(r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----([^-]*+)"),
+    b"://": re.compile(r"://[^\s/:@]{0,256}+:([^\s/@]{1,256}+)@"),
+    **dict.fromkeys([b"bearer ", b"basic "], _SCHEME),
+    **dict.fromkeys([b"token", b"key=", b"sig="], _BARE),
+    **dict.fromkeys(
+        b"sk- sk_ rk- rk_ ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- xox hf_ akia aiza eyj".split(),
+        _PREFIXED,
+    ),
+}
+_NAME_ENDINGS = (
+    b"key token secret password passwd passphrase authorization credential credentials cookie signature appid"
+).split()
+_LONGEST_NAME = 16
 
 
 class Scrubber:
@@ -57,9 +69,12 @@ class Scrubber:
     def text(self, text: str) -> str:
         for secret in self._presented:
             text = text.replace(secret, self.stand_in(secret))
-        for pattern in _IN_TEXT:
-            text = pattern.sub(self._hidden, text)
-        return text
+        kept, done = [], 0
+        for start, end in sorted(_secrets_in(text)):
+            if start >= done:
+                kept += [text[done:start], self.stand_in(text[start:end])]
+            done = max(done, end)
+        return "".join([*kept, text[done:]])
 
     def value(self, value: object, depth: int = 0) -> object:
         if isinstance(value, str):
@@ -77,9 +92,25 @@ class Scrubber:
             for name, item in value.items()
         }
 
-    def _hidden(self, match: re.Match[str]) -> str:
-        (start, end), text = match.span(match.lastindex or 0), match.string
-        return text[match.start() : start] + self.stand_in(text[start:end]) + text[end : match.end()]
+
+def _secrets_in(text: str) -> Iterator[tuple[int, int]]:
+    lowered = text.encode("ascii", "replace").lower()  # One byte for each character.
+
+    def spans(cue: bytes, match_at: Callable[[int], re.Match[str] | None]) -> Iterator[tuple[int, int]]:
+        at = lowered.find(cue)
+        while at >= 0:
+            if match := match_at(at):
+                yield match.span(match.lastindex or 0)
+            at = lowered.find(cue, match.end() if match else at + 1)
+
+    def value_after(size: int, at: int) -> re.Match[str] | None:
+        end = at + size
+        return _VALUE.match(text, end) if _FIELD.search(text, max(end - _LONGEST_NAME, 0), end) else None
+
+    for cue, pattern in _BY_CUE.items():
+        yield from spans(cue, partial(pattern.match, text))
+    for ending in _NAME_ENDINGS:
+        yield from spans(ending, partial(value_after, len(ending)))
 
 
 def is_secret_header(name: str) -> bool:
