@@ -16,11 +16,6 @@ ENV PATH=/opt/headway/bin:$PATH PYTHONUNBUFFERED=1 HEADWAY_LISTEN=0.0.0.0:8787
 # Numeric, so that Kubernetes can tell that it is not root.
 USER 10001:10001
 EXPOSE 8787
-# http.client ignores HTTP_PROXY, which urllib would follow.
-HEALTHCHECK --interval=15s --timeout=5s --start-period=15s CMD ["python", "-c", "\
-import http.client, os, sys; \
-proxy = http.client.HTTPConnection('127.0.0.1', int(os.environ['HEADWAY_LISTEN'].rpartition(':')[2]), timeout=3); \
-proxy.request('GET', '/_headway/health'); \
-sys.exit(proxy.getresponse().status != 200)"]
+HEALTHCHECK --interval=15s --timeout=5s --start-period=15s CMD ["python", "-m", "headway_proxy.serving.probe"]
 ENTRYPOINT ["headway"]
 CMD ["serve"]

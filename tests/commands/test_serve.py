@@ -4,8 +4,6 @@ import asyncio
 import re
 import signal
 import socket
-import sysconfig
-from pathlib import Path
 
 import pytest
 from aiohttp import ClientError
@@ -14,47 +12,13 @@ from click.testing import CliRunner
 from headway_proxy.build import build_name
 from headway_proxy.cli.main import main
 from tests.harness import Answer, bearer, eventually
-
-HEADWAY = Path(sysconfig.get_path("scripts")) / "headway"
-SECONDS_TO_START = 60
-
-
-class Served:
-    def __init__(self, process):
-        self.process, self.banner = process, ""
-
-    async def read_banner(self):
-        while "The admin API" not in self.banner:
-            line = await asyncio.wait_for(self.process.stderr.readline(), SECONDS_TO_START)
-            assert line, self.banner
-            self.banner += line.decode()
-        self.url = re.search(r"listening on (\S+)", self.banner)[1]
-
-    async def ending(self):
-        _, errors = await asyncio.wait_for(self.process.communicate(), SECONDS_TO_START)
-        return self.process.returncode, errors.decode()
+from tests.serving.served import serving
 
 
 @pytest.fixture
-async def serve(rig):
-    started = []
-
-    async def start(*flags, listens=True):
-        flags = ["--upstream", f"api={rig.upstream.url}", "--listen", "0", "--admin", "0", *flags]
-        process = await asyncio.create_subprocess_exec(
-            HEADWAY, "serve", *flags, stderr=asyncio.subprocess.PIPE
-        )
-        started.append(process)
-        served = Served(process)
-        if listens:
-            await served.read_banner()
-        return served
-
-    yield start
-    for process in started:
-        if process.returncode is None:
-            process.kill()
-        await process.communicate()
+async def serve(rig, tmp_path):
+    async with serving(tmp_path, "--upstream", f"api={rig.upstream.url}") as start:
+        yield start
 
 
 async def call_held_while_draining(rig, served, number):

@@ -57,6 +57,13 @@ def test_a_mistake_goes_to_stderr_with_status_2(tmp_path):
     assert result.stderr == f"{tmp_path / 'absent.yaml'}: there is no such file\n"
 
 
+def test_a_plug_in_that_is_not_installed_is_a_mistake(tmp_path):
+    (tmp_path / "h.yaml").write_text("plugins: [absent]")
+    result = invoke("-c", tmp_path / "h.yaml")
+    assert result.exit_code == 2
+    assert "no plug-in named 'absent'" in result.stderr
+
+
 def test_the_file_option_leaves_a_commands_own_options_alone():
     @click.command()
     @click.option("--before")

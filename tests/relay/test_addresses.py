@@ -104,6 +104,13 @@ async def test_an_answer_of_headways_own_to_head_has_no_body(rig):
     assert await client.read_to_close() == b""
 
 
+async def test_addresses_say_https_when_a_load_balancer_ended_tls(rig):
+    _, received = await rig.call(
+        request("/api/", "X-Forwarded-Proto: https"), answer(f"Location: {rig.origin.url}/a")
+    )
+    assert received.headers["Location"] == "https://proxy.test/api/a"
+
+
 async def test_no_header_chooses_the_host(rig, closed_port):
     elsewhere = f"127.0.0.1:{closed_port}"
     fields = (f"Host: {elsewhere}", f"X-Forwarded-Host: {elsewhere}", f"Forwarded: host={elsewhere}")

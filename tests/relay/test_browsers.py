@@ -21,6 +21,8 @@ def call(host, *fields, target="/api/x"):
         ["localhost:8787", "Sec-Fetch-Site: same-site"],
         ["localhost:8787", "Origin: https://page.test", "Connection: Upgrade", "Upgrade: websocket"],
         ["rebound.test:8787", BROWSER],
+        ["0.0.0.0:8787", BROWSER],
+        ["[::ffff:7f00:1]:8787", BROWSER],
         ["rebound.test:8787", "Accept-Language: *"],
         ["localhost.rebound.test", "Origin: http://localhost.rebound.test"],
     ],

@@ -37,6 +37,16 @@ async def test_an_idle_connection_is_dropped_even_in_the_middle_of_headers(rig, 
     assert await is_dropped(client)
 
 
+async def test_headers_are_bounded_in_total_for_each_request(rig):
+    fields = [f"X-{number}: {'a' * 60_000}" for number in range(5)]
+    client = await rig.send(b"")
+    for _ in range(3):
+        client.send(request("/_headway/health", *fields[:4]))
+        assert (await client.read_message()).status == 200
+    client.send(request("/api/", *fields)[: connections.MAX_HEAD_BYTES + 1])
+    assert (await client.read_message()).status == 431
+
+
 async def test_at_the_cap_the_longest_idle_connection_makes_way_and_calls_are_spared(rig, monkeypatch):
     monkeypatch.setattr(capacity, "MAX_CONNECTIONS", 3)
     busy, upstream = await rig.begin(request("/api/"))

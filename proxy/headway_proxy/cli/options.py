@@ -50,17 +50,21 @@ def proxy_options(command: Command) -> Command:
 
 
 def serving_options(command: Command) -> Command:
-    """Add `--workers` too."""
+    """Add `--workers` and `--forward` too."""
     workers = click.option(
         "--workers", metavar="N", help="Processes to run. More than one needs Redis. Also HEADWAY_WORKERS."
     )
-    return _with_config(command, _override_options | {"workers": workers})
+    forward = click.option("--forward", metavar="HOST:PORT", help="Also listen there as an HTTPS_PROXY.")
+    return _with_config(command, _override_options | {"workers": workers, "forward": forward})
 
 
 def read_config_again() -> "Config":
     """Read the running command's file as it is now, under the same flags. Raises `ConfigError`."""
-    load: Callable[[], Config] = click.get_current_context().meta[_LOADER]
-    return load()
+    from headway_proxy.config import Policies
+
+    config: Config = click.get_current_context().meta[_LOADER]()
+    Policies(config)  # Only this finds out whether the plug-ins are installed.
+    return config
 
 
 def config_file_option(command: Command) -> Command:

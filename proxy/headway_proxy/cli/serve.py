@@ -7,6 +7,7 @@ import click
 
 from headway_proxy.cli.loop import run_to_the_end
 from headway_proxy.cli.options import read_config_again, serving_options
+from headway_proxy.recording import Extra, record_options
 
 if TYPE_CHECKING:
     from headway_proxy.config import Config
@@ -14,7 +15,8 @@ if TYPE_CHECKING:
 
 @click.command()
 @serving_options
-def serve(config: "Config") -> None:
+@record_options
+def serve(config: "Config", recorders: list[Extra]) -> None:
     """Run the proxy.
 
     \b
@@ -35,7 +37,8 @@ def serve(config: "Config") -> None:
         raise click.UsageError("Workers cannot share a port on Windows. Run several proxies instead.")
     set_up_logging(config.log_format)
     raise_file_limit()
+    live = serve_with_workers if config.workers > 1 else serve_alone
     try:
-        run_to_the_end((serve_with_workers if config.workers > 1 else serve_alone)(config, read_config_again))
+        run_to_the_end(live(config, read_config_again, recorders))
     except (ListenError, WorkerError) as error:
         raise click.ClickException(str(error)) from error

@@ -27,6 +27,7 @@ class Overrides:
     store: str | None = None
     observe: bool = False
     workers: str | None = None
+    forward: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,7 @@ def read_overrides(flags: Overrides, environ: Mapping[str, str]) -> tuple[list[A
         ("--admin", ("admin", "listen"), flags.admin),
         ("--store", ("store",), flags.store),
         ("--workers", ("workers",), flags.workers),
+        ("--forward", ("forward", "listen"), flags.forward),
         ("--observe", ("mode",), "observe" if flags.observe else None),
     ):
         if value is not None:

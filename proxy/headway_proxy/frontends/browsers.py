@@ -29,7 +29,8 @@ def _is_browser_on_plain_http(headers: MultiMapping[str]) -> bool:
 
 
 def _is_private(authority: str) -> bool:
-    if authority.startswith("["):
-        return True
-    name = authority.partition(":")[0]
-    return "." not in name or name.endswith(_PRIVATE_SUFFIXES) or as_address(name) is not None
+    name = authority[1:].partition("]")[0] if authority.startswith("[") else authority.partition(":")[0]
+    if (address := as_address(name)) is None:
+        return "." not in name or name.endswith(_PRIVATE_SUFFIXES)
+    # These reach loopback, but a browser does not know it, and so says nothing of the page.
+    return not (address.is_unspecified or getattr(address, "ipv4_mapped", None))

@@ -10,11 +10,16 @@ from aiohttp.http import HttpProcessingError
 
 from headway_proxy.frontends.upstream import MAX_FIELD_BYTES, MAX_FIELDS
 
+MAX_HEAD_BYTES = 256 * 1024
 FIRST_REQUEST_SECONDS = 60.0
 # Longer than load balancers keep theirs (10 min at Google), so that it is they who close and no call is lost.
 IDLE_SECONDS = 900.0
 
 Connection = web.RequestHandler
+
+_HEAD_TOO_LARGE = (
+    b"HTTP/1.1 431 Request Header Fields Too Large\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+)
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:
@@ -24,6 +29,20 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
 
 _logger = logging.getLogger(__name__)
 _logger.addFilter(_is_worth_logging)
+
+
+class _BoundedConnection(Connection):
+    """aiohttp bounds each field and their number, which still lets one request's headers take 16 MB."""
+
+    _head_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        awaits_headers = self._waiter is not None and not self._waiter.done()
+        self._head_bytes = self._head_bytes + len(data) if awaits_headers else 0
+        if self._head_bytes > MAX_HEAD_BYTES and self.transport is not None:
+            self.transport.write(_HEAD_TOO_LARGE)
+            self.force_close()
 
 
 class Connections(web.Server):
@@ -42,6 +61,9 @@ class Connections(web.Server):
         self._most = most
         self._open: set[Connection] = set()
         self._resting: OrderedDict[Connection, asyncio.TimerHandle | None] = OrderedDict()  # Longest first.
+
+    def __call__(self) -> Connection:
+        return _BoundedConnection(self, loop=self._loop, **self._kwargs)
 
     def connection_made(self, handler: Connection, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)

@@ -17,7 +17,7 @@ from headway_proxy.frontends.faults import Fault, FaultError
 from headway_proxy.frontends.headers import declared_length, end_to_end, forget_body
 from headway_proxy.frontends.holding import hold_seconds
 from headway_proxy.frontends.replies import VerbatimResponse, may_have_body, to_response
-from headway_proxy.frontends.rewriting import AddressRewriter, has_addresses, proxy_authority
+from headway_proxy.frontends.rewriting import AddressRewriter, has_addresses, proxy_authority, proxy_scheme
 from headway_proxy.frontends.uploads import Upload
 from headway_proxy.frontends.upstream import UpstreamClient
 from headway_proxy.messages import Annotation, Body, Response
@@ -206,7 +206,7 @@ class Exchange:
         if self._keeps_addresses or not has_addresses(headers):
             return headers
         rewriter = AddressRewriter(
-            self._upstream.base, self._address, proxy_authority(self._request), self._request.scheme
+            self._upstream.base, self._address, proxy_authority(self._request), proxy_scheme(self._request)
         )
         return rewriter.rewrite(headers)
 

@@ -34,6 +34,11 @@ def proxy_authority(request: web.BaseRequest) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
+def proxy_scheme(request: web.BaseRequest) -> str:
+    """TLS may end at a load balancer. A client that lies about it misleads only itself."""
+    return "https" if request.headers.get("X-Forwarded-Proto", "").startswith("https") else request.scheme
+
+
 class AddressRewriter:
     """Maps addresses under an upstream's base URL to the mount through which one call came."""
 

@@ -2,11 +2,13 @@
 
 import asyncio
 import pickle
+from collections.abc import Sequence
 from dataclasses import dataclass
 from socket import socket
 from typing import Any, Self
 
 from headway_proxy.config import Config
+from headway_proxy.recording import Extra
 
 _LENGTH_BYTES = 4
 
@@ -17,6 +19,7 @@ class Orders:
 
     config: Config
     admin_token: str
+    extras: Sequence[Extra]
     descriptors: tuple[list[int], ...]  # Of its `Ports`, field by field.
     siblings: list[str]  # The URL of each worker's private port, its own too.
 

@@ -1,6 +1,6 @@
 """The life of `headway serve`: alone, or as the supervisor of workers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
@@ -9,6 +9,7 @@ import click
 from headway_proxy.build import build_name
 from headway_proxy.config import Address, Config, hide_password
 from headway_proxy.discovery import announced, reachable
+from headway_proxy.recording import Extra
 from headway_proxy.serving.ports import open_ports
 from headway_proxy.serving.reloading import Reloader
 from headway_proxy.serving.signals import Requests
@@ -18,21 +19,23 @@ if TYPE_CHECKING:
     from headway_proxy.server import Running
 
 
-async def serve_alone(config: Config, read_again: Callable[[], Config]) -> None:
+async def serve_alone(config: Config, read_again: Callable[[], Config], extras: Sequence[Extra]) -> None:
     requests = Requests()
     # Late, so that a supervisor does without the judge's memory.
     from headway_proxy.server import running
 
-    async with running(config) as server:
+    async with running(config, extras=extras) as server:
         more = [await _start_forward(server, config.forward.listen)] if config.forward.listen else []
         with announced(server.admin_url, server.admin_token, "serve"):
             _greet(config, server.url, server.admin_url, server.admin_token, *more)
             await requests.follow(Reloader(config, read_again, server.reconfigure))
 
 
-async def serve_with_workers(config: Config, read_again: Callable[[], Config]) -> None:
+async def serve_with_workers(
+    config: Config, read_again: Callable[[], Config], extras: Sequence[Extra]
+) -> None:
     ports, token = open_ports(config), config.admin.token_or_fresh()
-    (url, admin_url), supervisor = ports.urls(config), Supervisor(config, ports, token)
+    (url, admin_url), supervisor = ports.urls(config), Supervisor(config, ports, token, extras)
     requests = Requests(give_up=supervisor.kill)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(supervisor.close)

@@ -8,6 +8,7 @@ from headway_proxy.config.fields import Section
 
 RELOADED = (
     "allowed_origins",
+    "client_keys",
     "conversation_limit",
     "conversation_memory",
     "evidence",
@@ -42,7 +43,7 @@ class Reloader:
             for mistake in str(error).splitlines():
                 _log.error(_KEPT, mistake)
             return
-        if waiting := [*_differences(config, wanted), *_forward_changes(self._config, wanted)]:
+        if waiting := list(_differences(config, wanted)):
             _log.warning("These settings keep their old values until a restart: %s.", ", ".join(waiting))
         changed = ", ".join(dict.fromkeys(key.split(".")[0] for key in _differences(self._config, config)))
         self._config = config
@@ -63,12 +64,3 @@ def _differences(old: Section, new: Section, prefix: str = "") -> Iterator[str]:
             yield from _differences(before, after, f"{prefix}{key}.")
         elif before != after:
             yield prefix + key
-
-
-def _forward_changes(old: Config, new: Config) -> Iterator[str]:
-    def routes(config: Config) -> object:
-        upstreams = config.relayed.items()
-        return config.outbound, {name: (it.url, it.timeout, it.connect_timeout) for name, it in upstreams}
-
-    if old.forward.listen is not None and routes(old) != routes(new):
-        yield "outbound and the upstreams' addresses and timeouts, on the forward proxy's port"

@@ -5,11 +5,13 @@ import logging
 import socket
 import sys
 from asyncio.subprocess import DEVNULL, Process
+from collections.abc import Sequence
 from contextlib import suppress
 
 from headway_proxy.config import Address, Config
 from headway_proxy.config.addresses import LOOPBACK
 from headway_proxy.frontends.listening import bind
+from headway_proxy.recording import Extra
 from headway_proxy.serving.channel import Channel, Orders
 from headway_proxy.serving.ports import Ports
 
@@ -25,8 +27,9 @@ class WorkerError(Exception):
 
 
 class Supervisor:
-    def __init__(self, config: Config, ports: Ports, admin_token: str) -> None:
+    def __init__(self, config: Config, ports: Ports, admin_token: str, extras: Sequence[Extra]) -> None:
         self._config, self._ports, self._admin_token = config, ports, admin_token
+        self._extras = extras
         self._private = [bind(Address(LOOPBACK, 0))[0] for _ in range(config.workers)]
         self._siblings = [f"http://{LOOPBACK}:{each.getsockname()[1]}" for each in self._private]
         self._workers: dict[int, tuple[Process, Channel]] = {}
@@ -102,7 +105,7 @@ class Supervisor:
                 channel.close()
                 raise
         self._workers[number] = process, channel
-        channel.send(Orders(self._config, self._admin_token, descriptors, self._siblings))
+        channel.send(Orders(self._config, self._admin_token, self._extras, descriptors, self._siblings))
 
 
 def _ending(status: int) -> str:

@@ -31,7 +31,8 @@ async def _work(line: socket) -> None:
     admin = orders.config.admin.model_copy(update={"token": SecretStr(orders.admin_token)})
     config = orders.config.model_copy(update={"admin": admin})
     ports = Ports(*([_inherited(each) for each in group] for group in orders.descriptors))
-    async with running(config, extras=[SharedMetrics(orders.siblings).start], ports=ports) as server:
+    extras = [*orders.extras, SharedMetrics(orders.siblings).start]
+    async with running(config, extras=extras, ports=ports) as server:
         channel.send("ready")
         await _follow(channel, server)
 
