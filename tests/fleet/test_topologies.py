@@ -86,6 +86,15 @@ async def test_a_store_that_fails_a_check_is_not_used(request, tmp_path, caplog,
     assert "hunter2" not in caplog.text
 
 
+async def test_a_client_certificate_is_presented(tmp_path):
+    with deployed("valkey", tmp_path) as deployment:
+        deployment.primaries[0].client.config_set("tls-auth-clients", "yes")
+        own = tmp_path / "server.pem"
+        for options, degraded in (("", "store"), (f"&ssl_certfile={own}&ssl_keyfile={own}", None)):
+            async with rigged(deployment.url + options) as rig:
+                assert (await (await rig.start()).call())["Degraded"] == degraded
+
+
 async def test_a_cluster_behind_a_plain_url_is_named(request, caplog):
     cluster = standing(request, "cluster")
     url = without_dead_address(cluster.url).replace("+cluster", "")
