@@ -47,8 +47,9 @@ async def test_a_frozen_redis_holds_no_call_for_long_and_keeps_its_halts(fragile
     proxy = await fragile.start()
     await proxy.until_halted()
     own_redis.process.send_signal(signal.SIGSTOP)
-    seen = await proxy.call()
+    seen = await proxy.call(run="another")
     assert (seen.status, seen["Degraded"]) == (200, "store")
+    assert (await proxy.call()).refused
     own_redis.process.send_signal(signal.SIGCONT)
     assert (await judged_again(proxy)).refused
 
