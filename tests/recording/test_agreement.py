@@ -97,6 +97,15 @@ async def test_a_users_message_in_a_history_that_is_read_late(rig, tape):
     assert tape.reproduced()[2:4] == ["step replan repeat", "step allow"]
 
 
+async def test_an_agent_that_is_restarted_until_its_run_is_stopped(rig, tape):
+    async with provided(rig) as provider:
+        client = await provider.start()
+        attempts = [await client.play("chat", loop(12, result="No results.")) for _ in range(3)]
+        await client.proxy.stop()
+    assert [seen[-1]["Scope"] for seen in attempts] == ["conversation", "conversation", "run"]
+    assert tape.reproduced().count("step stop repeat") == 3
+
+
 async def test_spend_and_a_providers_failures(rig, tape):
     dead = Say(status=401, error={"error": {"message": "Incorrect API key provided."}})
     async with provided(rig) as provider:

@@ -90,6 +90,8 @@ class AnswerLine(Line, frozen=True, kw_only=True, tag="answer"):
     spend: dict[str, Spend]
     degenerate: int = 0  # Answers in a row that were.
     verdict: Ruled = Ruled()  # Only if it was degenerate or used up a budget.
+    opening: bytes = b""  # Of its conversation, once that is followed.
+    restarts: int = 0
 
 
 class OrderLine(Line, frozen=True, kw_only=True, tag="order"):

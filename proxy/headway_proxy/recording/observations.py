@@ -96,4 +96,6 @@ def _answer(entry: Entry, head: dict[str, Any]) -> lines.AnswerLine:
         spend=entry.spend or {},
         degenerate=degenerate,
         verdict=Ruled.of(own),
+        opening=thread.opening if thread else b"",
+        restarts=thread.restarts if thread else 0,
     )

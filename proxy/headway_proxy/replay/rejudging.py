@@ -27,10 +27,11 @@ from headway_detectors.signals.budget import check_steps
 from headway_detectors.spend import Spend
 from headway_detectors.steering import latest_verdict, pass_time, status_under, steer
 from headway_detectors.steps import Grade
-from headway_detectors.threads import Thread
+from headway_detectors.threads import Thread, Tip
 from headway_detectors.verdict import ALLOW, Reason, Scope, Verdict
 from headway_proxy.config import Config, Policies
 from headway_proxy.context import RunContext
+from headway_proxy.conversations.speech import REPLY_TOOL
 from headway_proxy.recording import lines
 from headway_proxy.recording.lines import AnswerLine, ProviderLine, RefusalLine, RunLine, StepLine
 from headway_proxy.recording.sketches import observation_in
@@ -38,6 +39,7 @@ from headway_proxy.replay.judging import profile_of
 from headway_proxy.run_ids import Origin
 
 _NO_PRINTS = Fingerprinter(b"", "")
+_UNDER_WAY = Tip(b"recorded")  # The judge asks only whether a conversation has had a turn.
 
 
 class Rejudged(Struct, frozen=True):
@@ -57,7 +59,12 @@ class Rejudging:
         steps = [line for line in run if isinstance(line, StepLine)]
         self._latest_step = steps[0] if steps else None
         self._tickets = self._count_admissions(steps)
-        self._threads: dict[str, Thread] = {}
+        # Only the answers tell how a conversation began, and they come after its steps.
+        self._threads = {
+            line.lane: Thread(line.opening, _UNDER_WAY, restarts=line.restarts)
+            for line in run
+            if isinstance(line, AnswerLine) and line.opening
+        }
         self._turns: dict[str, list[Verdict]] = {}  # By lane: those of the turn that is being read.
         self._unbroken: set[str] = set()  # Lanes with no line of a clearing since their latest step.
 
@@ -111,7 +118,9 @@ class Rejudging:
             entry = judge_reported_step(state, seen, terms, step_id)
         else:
             moment = Moment.PAST if line.is_late else Moment.LIVE
-            entry = judge_told_step(state, self._thread_before(line), seen, granted, step_id, moment)
+            thread, is_reply = self._thread_before(line), intent.tool == REPLY_TOOL
+            entry = judge_told_step(state, thread, seen, granted, step_id, moment, is_reply=is_reply)
+            entry = replace(entry, thread=thread)
             self._turns.setdefault(intent.lane, []).append(entry.verdict)
         self._apply(entry)
         return Rejudged(line, entry.verdict, entry.step.grade if entry.step else None)
@@ -128,8 +137,8 @@ class Rejudging:
         return thread
 
     def _end_turn(self, lane: str) -> Thread:
-        thread = self._threads.get(lane, Thread())
-        if gravest(self._turns.pop(lane, ())).scope in (Scope.CALLS, Scope.UPSTREAM):
+        thread = replace(self._threads.get(lane, Thread()), verdict=gravest(self._turns.pop(lane, ())))
+        if thread.verdict.scope in (Scope.CALLS, Scope.UPSTREAM):
             thread = replace(thread, cautioned_at=self._state.lane(lane).attempt)
         self._threads[lane] = thread
         return thread
@@ -183,7 +192,7 @@ class Rejudging:
             intent = Intent("", upstream, line.lane, b"", b"", b"", line.at)
             halts = with_budget_halt(state.halts if entry.halts is None else entry.halts, spending, intent)
             entry = replace(entry, verdict=spending, halts=halts, status=status_under(state.status, halts))
-        self._apply(replace(entry, spend=line.spend))
+        self._apply(replace(entry, spend=line.spend, thread=state.threads.get(line.lane)))
         return entry.verdict
 
     def _count_admissions(self, steps: Sequence[StepLine]) -> dict[int, tuple[int, list[int]]]:
