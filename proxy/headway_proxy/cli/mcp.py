@@ -7,6 +7,7 @@ import click
 
 from headway_proxy.cli.loop import run_to_the_end
 from headway_proxy.cli.options import proxy_options
+from headway_proxy.recording import Extra, record_options
 
 if TYPE_CHECKING:
     from headway_proxy.config import Config
@@ -17,6 +18,7 @@ _PRIVATE_VARIABLES = ("HEADWAY_ADMIN_TOKEN", "HEADWAY_SECRET", "HEADWAY_STORE")
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @proxy_options
+@record_options
 @click.option(
     "--name",
     default="mcp",
@@ -32,7 +34,9 @@ _PRIVATE_VARIABLES = ("HEADWAY_ADMIN_TOKEN", "HEADWAY_SECRET", "HEADWAY_STORE")
     help="The run that every call belongs to. Also HEADWAY_RUN.",
 )
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
-def mcp(config: "Config", name: str, run_id: str | None, command: tuple[str, ...]) -> None:
+def mcp(
+    config: "Config", recorders: list[Extra], name: str, run_id: str | None, command: tuple[str, ...]
+) -> None:
     """Guard a stdio MCP server.
 
     Give this to the MCP client in place of the server's own command. It exits with the server's status.
@@ -47,7 +51,7 @@ def mcp(config: "Config", name: str, run_id: str | None, command: tuple[str, ...
     _check(name, run_id)
     set_up_logging(config.log_format, label="headway")
     try:
-        status = run_to_the_end(_guard(_for_stdio(config, name), name, run_id or None, command))
+        status = run_to_the_end(_guard(_for_stdio(config, name), recorders, name, run_id or None, command))
     except ListenError as error:
         raise click.ClickException(str(error)) from error
     except StartError as error:
@@ -91,7 +95,9 @@ def _for_stdio(config: "Config", name: str) -> "Config":
     return config.model_copy(update=changes)
 
 
-async def _guard(config: "Config", name: str, run_id: str | None, command: tuple[str, ...]) -> int:
+async def _guard(
+    config: "Config", recorders: list[Extra], name: str, run_id: str | None, command: tuple[str, ...]
+) -> int:
     from headway_proxy.discovery import announced
     from headway_proxy.frontends.stdio import StdioRelay
     from headway_proxy.frontends.stdio_server import serve_through, take_standard_streams
@@ -99,7 +105,7 @@ async def _guard(config: "Config", name: str, run_id: str | None, command: tuple
 
     from_client, to_client = take_standard_streams()
     environment = {key: value for key, value in os.environ.items() if key not in _PRIVATE_VARIABLES}
-    async with running(config) as server:
+    async with running(config, extras=recorders) as server:
         token = "" if config.admin.token else f", with the token {server.admin_token}"
         click.echo(
             f"Headway is guarding {name} (mode {config.mode}), with its endpoints on {server.url}."
