@@ -26,6 +26,7 @@ from headway_proxy.referee import Referee
 from headway_proxy.run_ids import InvalidRunIdError, stated_run_id
 from headway_proxy.stores.base import Clock, Store
 from headway_proxy.taps import Tap
+from headway_proxy.teams import UnknownKeyError
 from headway_proxy.waiting_room import Refused, WaitingRoom
 from headway_proxy.wire import Wire, is_large
 
@@ -70,6 +71,8 @@ class Engine:
             if isinstance(answer, Refused) and await self.waiting_room.wait_out(answer):
                 answer = await self._admit(request)
             return answer.reply if isinstance(answer, Refused) else answer
+        except UnknownKeyError as error:
+            return error.reply()
         except (InvalidRunIdError, UnknownProfileError) as error:
             code = "invalid-run-id" if isinstance(error, InvalidRunIdError) else "unknown-profile"
             return problem_reply(400, code, str(error), proxy_error="http_request_error")
@@ -116,6 +119,7 @@ class Engine:
         return await self.referee.read(run_id, self._clock())
 
     async def _admit(self, request: Request) -> Forward | Refused | Reply:
+        self.runs.teams.team_of(request.headers)  # First, since some calls are never given a run.
         declared = self._config.upstreams[request.upstream].protocol
         if declared in ("auto", "llm"):
             found = self._llm.read_request(request, declared=declared == "llm")

@@ -30,12 +30,14 @@ def serve(config: "Config", recorders: list[Extra]) -> None:
     from headway_proxy.serving.ports import ListenError
     from headway_proxy.serving.process import serve_alone, serve_with_workers
     from headway_proxy.serving.supervisor import WorkerError
+    from headway_proxy.teams import warn_if_open
 
     if not config.relayed:
         raise click.UsageError("There is nothing to relay. Give --upstream NAME=URL, or a file with -c.")
     if config.workers > 1 and sys.platform == "win32":
         raise click.UsageError("Workers cannot share a port on Windows. Run several proxies instead.")
     set_up_logging(config.log_format)
+    warn_if_open(config)
     raise_file_limit()
     live = serve_with_workers if config.workers > 1 else serve_alone
     try:

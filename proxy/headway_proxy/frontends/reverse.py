@@ -131,6 +131,9 @@ class ReverseProxy:
         return response
 
     async def _relay(self, request: web.BaseRequest) -> Reply | web.StreamResponse:
+        # The engine checks too, but by then a stranger would know the upstreams and have had a body read.
+        if not self._intercepted and (refusal := self._engine.runs.teams.refusal(request.headers)):
+            return refusal
         address = self._address_of(request)
         if isinstance(address, Reply):
             return address

@@ -54,6 +54,8 @@ def _within_reach(running: Config, wanted: Config) -> Config:
     changes = {key: getattr(wanted, key) for key in RELOADED}
     if bool(running.tls.cert_file) != bool(wanted.tls.cert_file):
         del changes["tls"]  # A certificate can be replaced, but a port cannot change its protocol.
+    if bool(running.client_keys) != bool(wanted.client_keys):
+        del changes["client_keys"]  # It would rename every run, and a slip in the file would open the port.
     return running.model_copy(update=changes)
 
 
