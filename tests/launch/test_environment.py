@@ -134,22 +134,27 @@ def test_a_gateway_in_a_dotenv_file_is_neither_hidden_nor_followed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("given", "listed", "warns"),
+    ("given", "listed"),
     [
-        ({"NO_PROXY": "*"}, "*", False),
-        ({}, "127.0.0.1", True),
-        ({"no_proxy": ".openai.com,anthropic.com"}, ".openai.com,anthropic.com,127.0.0.1", True),
-        ({"NO_PROXY": ".com, 127.0.0.1"}, ".com, 127.0.0.1", False),
+        ({"NO_PROXY": "*"}, "*"),
+        ({}, "127.0.0.1"),
+        ({"no_proxy": ".openai.com,anthropic.com"}, ".openai.com,anthropic.com,127.0.0.1"),
+        ({"NO_PROXY": ".com, 127.0.0.1"}, ".com, 127.0.0.1"),
     ],
 )
-def test_calls_to_headway_bypass_a_corporate_proxy(given, listed, warns):
-    plan, environ = planned({"HTTPS_PROXY": "http://proxy.test", **given})
+def test_calls_to_headway_bypass_a_corporate_proxy(given, listed):
+    _, environ = planned({"HTTPS_PROXY": "http://proxy.test", **given})
     assert environ["no_proxy"] == environ["NO_PROXY"] == listed
-    assert bool(plan.warnings) is warns
 
 
 def test_the_command_gets_no_means_to_lift_its_own_halt():
     assert "HEADWAY_ADMIN_TOKEN" not in planned({"HEADWAY_ADMIN_TOKEN": "secret"})[1]
+
+
+def test_the_command_neither_needs_nor_gets_a_client_key():
+    key = "a-client-key-for-tests-0123456789"
+    plan = Plan(Config.model_validate({"client_keys": {"team": key}}), ["true"], {"TEAM_KEY": key})
+    assert (plan.config.client_keys, "TEAM_KEY" in plan.environment(MOUNT)) == ({}, False)
 
 
 def test_upstreams_whose_variables_collide_are_pointed_out():

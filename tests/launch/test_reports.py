@@ -91,6 +91,14 @@ async def test_calls_of_an_earlier_launch_do_not_hide_that_none_came(stage, redi
     assert len(list(stage.folder.glob(".local/state/headway/reports/job.*.json"))) == 2
 
 
+async def test_a_call_that_is_not_judged_still_came_through(stage):
+    listing = "import os, urllib.request; urllib.request.urlopen(os.environ['OPENAI_BASE_URL'] + '/models')"
+    ended = await stage.run("--", *python(listing))
+    assert (ended.report["reached"], ended.report["calls"]) == (True, 0)
+    assert "NO CALL" not in ended.err
+    assert "does not judge" in ended.err
+
+
 async def test_a_store_that_dies_costs_neither_the_status_nor_the_report(stage):
     with RedisServer(stage.folder) as redis:
         process = await stage.start("--store", redis.url, "--", *AGENT, "hello", "wait", "exit:3", stdin=PIPE)

@@ -56,9 +56,19 @@ def _grace(_context: click.Context, _option: click.Parameter, text: str) -> floa
     callback=_grace,
     help="End the command if it sends nothing but refused calls for this long after a stop. Or 'off'.",
 )
+@click.option(
+    "--forward",
+    is_flag=True,
+    help="Also guard tools whose base URL is fixed, through HTTPS_PROXY and a local CA. Needs mitmproxy.",
+)
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(
-    config: "Config", run_id: str, report_path: Path | None, grace: float | None, command: tuple[str, ...]
+    config: "Config",
+    run_id: str,
+    report_path: Path | None,
+    grace: float | None,
+    forward: bool,
+    command: tuple[str, ...],
 ) -> None:
     """Guard one agent, with no change to its code.
 
@@ -74,5 +84,5 @@ def run(
 
     from headway_proxy.launch.session import Job, guard
 
-    job = Job(command, dict(os.environ), run_id, report_path, grace)
+    job = Job(command, dict(os.environ), run_id, report_path, grace, forward)
     raise click.exceptions.Exit(run_to_the_end(guard(config, job, signals)))

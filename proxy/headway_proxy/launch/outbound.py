@@ -5,8 +5,6 @@ from urllib.parse import urlsplit
 
 from headway_proxy.config import Upstream
 
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
-
 
 def bypass_proxies(host: str, environ: Mapping[str, str]) -> dict[str, str]:
     """The variables that keep calls to Headway away from the proxy. Clients differ in the case they read."""
@@ -20,17 +18,14 @@ def bypass_proxies(host: str, environ: Mapping[str, str]) -> dict[str, str]:
     return variables
 
 
-def proxy_warnings(upstreams: Mapping[str, Upstream], environ: Mapping[str, str]) -> list[str]:
-    exempt = [*_LOOPBACK, *(host.lstrip("*.") for host in _hosts(_either_case("no_proxy", environ)))]
+def forward_warnings(upstreams: Mapping[str, Upstream], environ: Mapping[str, str]) -> list[str]:
+    names = ", ".join(name for name, upstream in upstreams.items() if _is_exempt(upstream.url, environ))
+    return [f"NO_PROXY lets calls go round the forward proxy, unguarded, to: {names}."] if names else []
 
-    def was_proxied(url: str) -> bool:
-        parts = urlsplit(url)
-        has_proxy = _either_case(f"{parts.scheme}_proxy", environ) or _either_case("all_proxy", environ)
-        is_exempt = any(not host or f".{parts.hostname}".endswith(f".{host}") for host in exempt)
-        return bool(has_proxy) and not is_exempt
 
-    names = ", ".join(name for name, upstream in upstreams.items() if was_proxied(upstream.url))
-    return [f"An outbound proxy is set, but Headway connects directly to: {names}."] if names else []
+def _is_exempt(url: str, environ: Mapping[str, str]) -> bool:
+    exempt = (host.lstrip("*.") for host in _hosts(_either_case("no_proxy", environ)))
+    return any(not host or f".{urlsplit(url).hostname}".endswith(f".{host}") for host in exempt)
 
 
 def _either_case(name: str, environ: Mapping[str, str]) -> str:

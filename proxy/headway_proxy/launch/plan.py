@@ -6,11 +6,13 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from headway_proxy.config import Address, Config
+from headway_proxy.config.addresses import LOOPBACK
 from headway_proxy.launch.claude_code import ClaudeCode
 from headway_proxy.launch.codex import Codex
-from headway_proxy.launch.outbound import bypass_proxies, proxy_warnings
+from headway_proxy.launch.outbound import bypass_proxies, forward_warnings
 from headway_proxy.launch.providers import OPENAI_BASE_URL, route_providers
 from headway_proxy.launch.routes import Mount, Route, Routes
+from headway_proxy.teams import without_key_variables, without_keys
 
 # The token would let the agent lift its own halt, and the ports are taken.
 _WITHHELD = ("HEADWAY_ADMIN_TOKEN", "HEADWAY_ADMIN", "HEADWAY_LISTEN")
@@ -18,8 +20,11 @@ _FOR_EVER = 3650 * 86400.0
 
 
 class Plan:
-    def __init__(self, config: Config, command: Sequence[str], environ: Mapping[str, str]) -> None:
-        self._command, self._environ = command, environ
+    def __init__(
+        self, config: Config, command: Sequence[str], environ: Mapping[str, str], *, forward: bool = False
+    ) -> None:
+        self._command, self._environ = command, without_key_variables(config, environ)
+        config = without_keys(config)
         routes = Routes(config.upstreams)
         program = Path(command[0]).stem.lower()
         self._routed = route_providers(
@@ -34,7 +39,10 @@ class Plan:
         self._is_anthropic_direct = not any(name.startswith("anthropic") for name in routes.gateways)
         self.config = _for_one_command(config).model_copy(update={"upstreams": routes.upstreams})
         self.gateways = routes.gateways
-        self.warnings = routes.warnings + proxy_warnings(routes.upstreams, environ)
+        self.warnings = routes.warnings
+        self.forward_listen = config.forward.listen or (Address(LOOPBACK, 0) if forward else None)
+        if self.forward_listen:
+            self.warnings += forward_warnings(config.relayed, environ)
 
     def command(self, mount: Mount, scratch: Callable[[], Path]) -> list[str]:
         """`scratch` makes a private folder that lasts as long as the command."""
@@ -47,12 +55,15 @@ class Plan:
         if self._is_anthropic_direct:
             # Some releases of Claude Code assume that whatever is behind a custom URL lacks tool search.
             environ.setdefault("ENABLE_TOOL_SEARCH", "true")
+        if self.forward_listen:
+            # It lets calls to Headway through, where NO_PROXY would exempt local upstreams too.
+            return environ
         return environ | bypass_proxies(urlsplit(mount.proxy_url).hostname or "", environ)
 
 
 def _upstream_variables(routes: Routes) -> dict[str, Route]:
     variables: dict[str, Route] = {}
-    for name in routes.upstreams:
+    for name in (name for name, upstream in routes.upstreams.items() if upstream.url):
         variable = f"HEADWAY_URL_{re.sub('[.-]', '_', name).upper()}"
         owner = variables.setdefault(variable, Route(name)).upstream
         if owner != name:
@@ -63,7 +74,11 @@ def _upstream_variables(routes: Routes) -> dict[str, Route]:
 
 
 def _for_one_command(config: Config) -> Config:
-    changes: dict[str, object] = {}
+    # The launch starts the forward proxy itself. A command's other traffic, such as a `git fetch`, must work.
+    other_hosts = config.forward.other_hosts if "other_hosts" in config.forward.model_fields_set else "tunnel"
+    changes: dict[str, object] = {
+        "forward": config.forward.model_copy(update={"listen": None, "other_hosts": other_hosts})
+    }
     if "listen" not in config.model_fields_set:
         changes["listen"] = Address(config.listen.host, 0)
     if "listen" not in config.admin.model_fields_set:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 from msgspec import json
 
 from headway_proxy.launch.report import Report
+from headway_proxy.state_folder import state_folder
 
 
 def save_report(report: Report, path: Path | None, environ: Mapping[str, str]) -> Iterator[str]:
@@ -25,7 +25,7 @@ def save_report(report: Report, path: Path | None, environ: Mapping[str, str]) -
             yield f"Report: {path}"
             return
     try:
-        folder = _state_directory(environ) / "headway" / "reports"
+        folder = state_folder(environ) / "reports"
         folder.mkdir(parents=True, exist_ok=True)
         # Never an existing file, since an id may be used again.
         descriptor, name = tempfile.mkstemp(
@@ -37,8 +37,3 @@ def save_report(report: Report, path: Path | None, environ: Mapping[str, str]) -
         yield f"Warning: the report was not saved: {error}. Name a file with --report."
     else:
         yield f"Report: {name}"
-
-
-def _state_directory(environ: Mapping[str, str]) -> Path:
-    named = Path(environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_STATE_HOME", ""))
-    return named if named.is_absolute() else Path.home() / ".local" / "state"

@@ -9,8 +9,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from headway_proxy.config import Config, Mode
+from headway_proxy.discovery import reachable
+from headway_proxy.forward import ForwardError, ForwardProxy, start_forward
 from headway_proxy.launch.child import Child, StartError
 from headway_proxy.launch.console import capture_logs, say, terminal_lent
+from headway_proxy.launch.interception import interception_variables
 from headway_proxy.launch.plan import Plan
 from headway_proxy.launch.report import Ending, Report, build_report, traffic
 from headway_proxy.launch.routes import Mount
@@ -36,22 +39,25 @@ class Job:
     run_id: str
     report_path: Path | None
     grace: float | None  # None if the command is never ended.
+    forward: bool = False
 
 
 async def guard(config: Config, job: Job, signals: Signals) -> int:
     """Run the command behind a proxy, report, and return the status to exit with."""
     capture_logs()
-    plan, stack = Plan(config, job.command, job.environ), AsyncExitStack()
+    plan, stack = Plan(config, job.command, job.environ, forward=job.forward), AsyncExitStack()
     try:
         server = await stack.enter_async_context(running(plan.config))
+        listen = plan.forward_listen
+        forward = await start_forward(server.services, listen, reachable(server.url)) if listen else None
         if signals.kept:
             return _BY_SIGNAL + signals.kept[0]
         say(*_banner(plan, server, job.run_id))
-        report = await _launch(plan, server, job, signals)
+        report = await _launch(plan, server, forward, job, signals)
         say(*summarise(report))
         say(*save_report(report, job.report_path, job.environ))
         return report.exit.status
-    except ListenError as error:
+    except (ListenError, ForwardError) as error:
         say(str(error))
         return CANNOT_LISTEN
     except StartError as error:
@@ -63,8 +69,10 @@ async def guard(config: Config, job: Job, signals: Signals) -> int:
                 await stack.aclose()
 
 
-async def _launch(plan: Plan, server: Running, job: Job, signals: Signals) -> Report:
-    mount, mode = Mount(_reachable(server.url), job.run_id), _mode(plan.config, job.run_id)
+async def _launch(
+    plan: Plan, server: Running, forward: ForwardProxy | None, job: Job, signals: Signals
+) -> Report:
+    mount, mode = Mount(reachable(server.url), job.run_id), _mode(plan.config, job.run_id)
     watch = Watch(server.engine, plan.config, job.run_id)
     await watch.look()
     earlier, started = traffic(job.run_id, watch.state), time.time()
@@ -75,7 +83,12 @@ async def _launch(plan: Plan, server: Running, job: Job, signals: Signals) -> Re
                 files.enter_context(TemporaryDirectory(prefix="headway-", ignore_cleanup_errors=True))
             )
 
-        child = Child(plan.command(mount, scratch), plan.environment(mount), signals)
+        environ = plan.environment(mount)
+        if forward:
+            environ |= interception_variables(
+                reachable(forward.url), forward.ca_file, job.run_id, environ, scratch()
+            )
+        child = Child(plan.command(mount, scratch), environ, signals)
         terminated = await _follow(child, watch, job.grace)
     seconds = round(time.time() - started, 3)
     await asyncio.sleep(_LAST_STEP_SECONDS)
@@ -91,7 +104,7 @@ async def _launch(plan: Plan, server: Running, job: Job, signals: Signals) -> Re
         started_at=started,
         seconds=seconds,
         exit=Ending(STOPPED if stopped else status, status, stopped, terminated),
-        reached=traffic(job.run_id, watch.state) != earlier,
+        reached=watch.saw_unjudged_call or traffic(job.run_id, watch.state) != earlier,
         warnings=plan.warnings,
     )
 
@@ -112,7 +125,7 @@ def _banner(plan: Plan, server: Running, run_id: str) -> list[str]:
     doing = "Observing" if _mode(plan.config, run_id) is Mode.OBSERVE else "Guarding"
     token = "" if plan.config.admin.token else f", token {server.admin_token}"
     return [
-        f"{doing} run {run_id} (admin API {_reachable(server.admin_url)}{token}).",
+        f"{doing} run {run_id} (admin API {reachable(server.admin_url)}{token}).",
         *(f"Calls for {name} go on to {url}" for name, url in plan.gateways.items()),
         *(f"Warning: {warning}" for warning in plan.warnings),
     ]
@@ -121,7 +134,3 @@ def _banner(plan: Plan, server: Running, run_id: str) -> list[str]:
 def _mode(config: Config, run_id: str) -> Mode:
     profile = config.profile_for(run_id, None)
     return (config.profiles[profile].mode if profile else None) or config.mode
-
-
-def _reachable(url: str) -> str:
-    return url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")

@@ -27,7 +27,7 @@ def summarise(report: Report) -> Iterator[str]:
     for halt in report.halts[-_MOST_HALTS:]:
         yield _halt(halt, report.mode)
     if report.reached and not report.halts:
-        yield "Nothing would have been halted." if report.mode is Mode.OBSERVE else "Nothing was halted."
+        yield _all_clear(report)
     if report.exit.terminated:
         yield "The command kept sending refused calls, so Headway ended it."
     if report.exit.stopped:
@@ -38,6 +38,12 @@ def summarise(report: Report) -> Iterator[str]:
     elif not report.reached:
         yield "WARNING: NO CALL CAME THROUGH HEADWAY UNDER THIS RUN, SO NOTHING WAS GUARDED."
         yield "If the command sets its own base URL, have it read OPENAI_BASE_URL or the like instead."
+
+
+def _all_clear(report: Report) -> str:
+    if report.complete and not (report.calls or report.steps):
+        return "The only calls were of kinds that Headway does not judge, such as a listing of models."
+    return "Nothing would have been halted." if report.mode is Mode.OBSERVE else "Nothing was halted."
 
 
 def _usage(spend: Usage) -> str:

@@ -1,0 +1,1 @@
+from tests.proxy.test_rules import *

@@ -1,0 +1,1 @@
+from tests.proxy.test_run_ids import *

@@ -1,0 +1,1 @@
+from tests.proxy.test_state_machine import *

@@ -1,0 +1,1 @@
+from tests.relay.test_tapped_faults import *

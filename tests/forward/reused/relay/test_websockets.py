@@ -1,0 +1,1 @@
+from tests.relay.test_websockets import *
