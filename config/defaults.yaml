@@ -30,7 +30,7 @@ shutdown:
   notice: null # How long new calls are still taken once readiness has turned false.
   drain: 25s # How long calls in flight then get to finish.
 
-store: memory # Or a redis://, rediss:// or unix:// URL, to share runs and survive restarts.
+store: memory # Or a URL such as redis://, redis+sentinel:// or redis+cluster://, to share runs and keep them.
 secret: null # Keys the fingerprints. Unset, the store makes one and keeps it.
 
 mode: enforce # Or observe: judge and report, change nothing.

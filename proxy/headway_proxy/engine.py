@@ -45,7 +45,7 @@ class Engine:
         self.waiting_room = WaitingRoom(self.referee, clock)
         self._wire = Wire(self.runs, self.referee, clock)
         self._turns = Turns(config, self.runs, self.referee, clock)
-        self._degradation = Degradation(fail_closed=config.on_error == "closed")
+        self.degradation = Degradation(fail_closed=config.on_error == "closed")
 
     def reconfigure(self, config: Config) -> None:
         """For calls from now on. Runs are in the store, so they carry on."""
@@ -77,8 +77,8 @@ class Engine:
             code = "invalid-run-id" if isinstance(error, InvalidRunIdError) else "unknown-profile"
             return problem_reply(400, code, str(error), proxy_error="http_request_error")
         except Exception as error:
-            labels = self._degradation.headers_for(error)
-            return self._degradation.refusal(labels) or Forward(request, ALLOW, labels)
+            labels = self.degradation.headers_for(error)
+            return self.degradation.refusal(labels) or Forward(request, ALLOW, labels)
 
     async def after(self, forward: Forward, response: Response) -> Annotation:
         if forward.pending is None:
@@ -90,7 +90,7 @@ class Engine:
             return await asyncio.shield(judging)  # A client that leaves must not cost the run its step.
         except Exception as error:
             # The call has been made, so its answer goes back even when failing closed.
-            return Annotation([*forward.headers, *self._degradation.headers_for(error)])
+            return Annotation([*forward.headers, *self.degradation.headers_for(error)])
 
     def tap(self, forward: Forward, head: Response) -> Tap | None:
         """For an answer whose body will be streamed. A tap judges it, so `after` is then not called."""
@@ -105,9 +105,9 @@ class Engine:
         except LookupError:
             return None
         except Exception as error:
-            self._degradation.headers_for(error)
+            self.degradation.headers_for(error)
             return None
-        return Tap(reader, pending, decoder, self._degradation.headers_for)
+        return Tap(reader, pending, decoder, self.degradation.headers_for)
 
     async def signal(
         self, run_id: str, event: Event, cause: str = "", note: str = "", grant: Grant | None = None

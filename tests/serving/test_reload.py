@@ -7,7 +7,7 @@ import pytest
 
 from headway_proxy.config import Config
 from headway_proxy.server import running
-from tests.harness import Proxy, eventually
+from tests.harness import Proxy, bearer, eventually
 from tests.llm.histories import Use
 from tests.llm.provider import Client, provided, stuck
 from tests.llm.test_chains import Chain
@@ -75,6 +75,22 @@ async def test_profiles_and_tools_change(rig, start):
     seen = await proxy.call(headers=picked)
     assert (seen["Mode"], seen["Tool"]) == ("observe", "finder")
     assert (await proxy.own("runs/job", headers=picked)).status == 200
+
+
+async def test_metrics_and_timers_follow_a_reload(rig, start):
+    server, proxy = await start(settings(upstreams={"api": rig.upstream.url}))
+    watched = {"runs": ["job"], "limits": {"max_time_without_progress": "1m"}}
+    server.reconfigure(settings(upstreams={"added": rig.upstream.url}, profiles={"watched": watched}))
+    await proxy.call(upstream="added")
+
+    async def metrics_have(text):
+        return (
+            text in (await rig.fetch(f"{server.admin_url}/metrics", headers=bearer(server.admin_token))).body
+        )
+
+    await eventually(lambda: metrics_have(b'upstream="added"'))
+    rig.clock.advance(61)
+    await eventually(lambda: metrics_have(b'reason="silence"'))
 
 
 async def test_a_chained_conversation_keeps_its_run_and_meets_new_prices(rig, start):

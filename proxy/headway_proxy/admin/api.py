@@ -36,6 +36,7 @@ class Api:
     def __init__(self, services: Services) -> None:
         self._engine, self._clock = services.engine, services.clock
         self._list, self._budgets = RunList(services), Budgets(services.config)
+        services.on_reload.append(self._budgets.configure)
 
     def operations(self) -> list[Operation]:
         return [

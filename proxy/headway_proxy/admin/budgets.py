@@ -13,6 +13,9 @@ from headway_proxy.config import Config, Policies
 
 class Budgets:
     def __init__(self, config: Config) -> None:
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
         self._config, self._policies = config, Policies(config)
 
     def spent(self, run_id: str, state: RunState, now: float, unmet: Sequence[Verdict] = ()) -> list[Verdict]:

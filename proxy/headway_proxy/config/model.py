@@ -9,6 +9,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from headway_detectors.classify import ToolRules
+from headway_detectors.plugins.loading import check_installed
 from headway_proxy.config.addresses import LOOPBACK, Address, check_store, check_upstream_url
 from headway_proxy.config.alerts import Alerts
 from headway_proxy.config.conflicts import (
@@ -195,7 +196,7 @@ class Config(Section):
     """Processes that `headway serve` runs. More than one needs Redis."""
     shutdown: Shutdown = Shutdown()
     store: Annotated[Text, AfterValidator(check_store), Field(repr=False)] = "memory"
-    """Where runs are kept: memory, or a redis://, rediss:// or unix:// URL."""
+    """Where runs are kept: memory, or a Redis URL (redis, rediss, unix, redis+sentinel, redis+cluster)."""
     secret: Secret = None
     """Keys the fingerprints. Unless it is set, the store makes one and keeps it."""
     mode: Annotated[Mode, AnyCase] = Mode.ENFORCE
@@ -216,7 +217,7 @@ class Config(Section):
     """With json, every event is a line on standard error."""
     tracing: bool = False
     """Export OpenTelemetry spans, to where the standard OTEL_* variables say."""
-    plugins: Texts = ()
+    plugins: Annotated[Texts, AfterValidator(check_installed)] = ()
     """Installed plug-ins to use, by name."""
     alerts: Alerts = Alerts()
     runs: Runs = Runs()

@@ -47,6 +47,9 @@ class Counts:
         self.calls: defaultdict[str, Durations] = defaultdict(lambda: Durations(CALL_BOUNDS))
         self.runs: defaultdict[str, Durations] = defaultdict(lambda: Durations(RUN_BOUNDS))
 
+    def add_upstreams(self, upstreams: Iterable[str]) -> None:
+        self._upstreams |= frozenset(upstreams)
+
     def __call__(self, events: Sequence[RunEvent]) -> None:
         for event in events:
             if event.entry.step_id and (seen := event.observation):

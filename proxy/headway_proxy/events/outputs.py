@@ -23,12 +23,13 @@ class MissingExtraError(click.ClickException):
 async def start_outputs(services: Services) -> None:
     config, bus = services.config, services.bus
     counts = Counts(config.upstreams)
+    services.on_reload.append(lambda new: counts.add_upstreams(new.upstreams))
     stream, timers = LiveStream(counts.dropped), Timers(services)
     for consumer in (log_as_json if config.log_format == "json" else log_as_text, counts, stream, timers):
         bus.subscribe(consumer)
     services.admin_routes.extend(
         [
-            web.get("/metrics", Metrics(counts, services.engine._degradation.counts).serve),
+            web.get("/metrics", Metrics(counts, services.engine.degradation.counts).serve),
             web.get("/api/events", stream.serve, allow_head=False),
         ]
     )

@@ -16,7 +16,7 @@ from headway_detectors.run import Entry, RunState
 from headway_detectors.states import Status
 from headway_detectors.steering import pass_time
 from headway_detectors.verdict import Decision, Reason, Verdict
-from headway_proxy.config import Policies
+from headway_proxy.config import Config, Policies
 from headway_proxy.context import Sighting
 from headway_proxy.events.record import RunEvent
 from headway_proxy.services import Services
@@ -49,12 +49,18 @@ class _Timer(Struct, gc=False):
 
 class Timers:
     def __init__(self, services: Services) -> None:
-        self._services, config = services, services.config
-        policies = Policies(config)
-        self._limits = {name: _silence_limit(policies, name) for name in (None, *config.profiles)}
-        self._minds_silence = min(self._limits.values()) < inf
+        self._services = services
+        self._limits: dict[str | None, float] = {}
         self._timers: dict[str, _Timer] = {}  # The longest idle comes first.
         self._soonest = inf
+        self._configure(services.config)
+        services.on_reload.append(self._configure)
+
+    def _configure(self, config: Config) -> None:
+        self._config, policies = config, Policies(config)
+        # A call in flight may have a profile that has gone, so those are kept.
+        self._limits |= {name: _silence_limit(policies, name) for name in (None, *config.profiles)}
+        self._minds_silence = min(self._limits.values()) < inf
 
     def __call__(self, events: Sequence[RunEvent]) -> None:
         for event in events:
@@ -80,7 +86,7 @@ class Timers:
             return self._limits[event.observation.run.profile]
         if timer := self._timers.get(event.run_id):
             return timer.limit
-        return self._limits[self._services.config.profile_for(event.run_id, None)]
+        return self._limits[self._config.profile_for(event.run_id, None)]
 
     def _set(self, run_id: str, due: float, limit: float) -> None:
         """A timer that is never due still keeps the limit, which may have come by a request's header."""
