@@ -6,7 +6,9 @@ _COMMENT = re.compile(r"(?:^|(?<=\s))(?:#|//)(?: [^\n]*+|$)|/\* [^*]*+\*/", re.M
 _SQL_COMMENT = re.compile(r"(?:^|(?<=\s))-- [^\n]*+", re.M)
 _SQL = re.compile(r"(?:^|[\n\"'])\s{0,8}(?:select|with|show|explain|describe)\s", re.I)
 _ANNOUNCEMENT = re.compile(r"""echo (["']?)([^"'$`|<>&;\n]{1,200}+)\1 ?(?:&&|;) ?(?=\S)""")
-_CACHE_BUSTER = re.compile(r"[?&](?:_|cb|cache_?bust(?:er)?|no_?cache|nonce|rand(?:om)?)=[\w.-]++", re.I)
+_CACHE_BUSTER = re.compile(
+    r"[?&]_?(?:_|cb|(?:cache_?)?bust(?:er)?|no_?cache|nonce|rand(?:om)?)=[\w.-]++", re.I
+)
 _POSITION_IN_ADDRESS = re.compile(
     r"[?&/](?:page|offset|skip|cursor)[=/][\w%-]++|[?&]start=\d{1,6}\b|(?::|#L)\d{1,6}-L?\d{1,6}$", re.I
 )

@@ -5,12 +5,16 @@ from functools import lru_cache
 from hashlib import blake2s
 
 from headway_detectors.classify import Payload
+from headway_detectors.classify.payload import find_json
 from headway_detectors.fields import ResultField, result_field
+from headway_detectors.labels import mask_labelled_values
 from headway_detectors.masking import MASK, mask_text, steady
 
 _DEEPEST = 32
 _LONG_LINE = 160
 _FEWEST_ROWS = 3  # Fewer lines than this are a message, not a listing.
+_FRAME = 3  # Lines at each end of a text, where a tool says how the call went.
+_FEWEST_WORDS = 4  # Fewer are a name, not a passage.
 _WIDEST_SCHEMA, _LONGEST_KEY = 64, 32  # Beyond these, an object's keys are data.
 _EARLIEST_TIMESTAMP = 10**9
 _CONTAINERS, _NUMBERS = (dict, list), (int, float)
@@ -18,12 +22,13 @@ _CONTAINERS, _NUMBERS = (dict, list), (int, float)
 _HIT_FIELDS = frozenset(
     {"title", "url", "text", "snippet", "content", "doc", "document", "source", "_source"}
 )
+_OUTPUT_FIELDS = frozenset({"output", "stdout"})
 
 _KEEP, _MASK, _HIDE, _HIDE_FRACTION = "keep", "mask", "hide", "hide a fraction"
 _Plan = list[tuple[str, str]]
 
 _RANK = re.compile(r"(?:\d{1,6}(?:[.)] |\t|: | ?\|)|\[\d{1,3}\] )\s*+")
-_SCORE = re.compile(r"\(0\.\d++\)|(?:[Ss]core|[Ss]imilarity|[Rr]elevance)[:= ]{1,2}\d\.\d++")
+_SCORE = re.compile(r"\(0\.\d++\)|(?:[Ss]core|[Ss]imilarity|[Rr]elevance)[:= ]{1,2}\d\.\d++|\b\d\d?% match")
 _RECORD_BREAK = re.compile(r"(?<=[)}\]]), ?|(?<=>)(?=<)|(?<=[.。]) ")
 _ENCODED_DATA = re.compile(r"[\w+/=-]++")
 _WORD_CHARACTER = re.compile(r"\w")
@@ -39,13 +44,13 @@ def cut_into_pieces(payload: Payload, ignored: frozenset[str], *, masked: bool =
             data = {**data, "id": None}  # It only numbers the request.
         cutter.add_value("", data, 0, listed=False)
     else:
-        cutter.add_lines(payload.text)
+        cutter.add_text(payload.text, 0)
     return cutter.pieces
 
 
 def cut_into_lines(text: str) -> list[str]:
     cutter = _Cutter(frozenset(), masked=True)
-    cutter.add_lines(text)
+    cutter.add_text(text, 0)
     return cutter.pieces
 
 
@@ -55,7 +60,24 @@ class _Cutter:
         self._ignored = ignored
         self._masked = masked
 
-    def add_lines(self, text: str) -> None:
+    def add_text(self, text: str, depth: int) -> None:
+        """JSON inside the text is cut as JSON, whether it is one document or one a line."""
+        if "{" not in text or depth > _DEEPEST:
+            self._add_lines(text)
+        elif not self._add_embedded_json(text, depth):
+            lines = text.split("\n") if '{"' in text else [text]
+            self._add_lines("\n".join([line for line in lines if not self._add_embedded_json(line, depth)]))
+
+    def _add_embedded_json(self, text: str, depth: int) -> bool:
+        found = find_json(text) if "{" in text else None
+        if found:
+            before, data, after = found
+            self._add_lines(before)
+            self.add_value("", data, depth + 1, listed=not self._masked)
+            self._add_lines(after)
+        return found is not None
+
+    def _add_lines(self, text: str) -> None:
         originals = text.split("\n")
         lines = mask_text(text).split("\n") if self._masked else originals
         is_listing = len(originals) == len(lines) >= _FEWEST_ROWS
@@ -69,7 +91,9 @@ class _Cutter:
                 line = originals[index].strip()  # In a list of bare ids, the ids are the content.
             elif self._masked and line[:1] in "[0123456789" and (rank := _RANK.match(line)):
                 line = line[rank.end() :]
-                line = _SCORE.sub(MASK, line) if is_listing and "." in line else line
+                line = _SCORE.sub(MASK, line) if is_listing and ("." in line or "%" in line) else line
+            if self._masked and not _FRAME <= index < len(lines) - _FRAME:
+                line = mask_labelled_values(line)
             if len(line) > _LONG_LINE:
                 self.pieces.extend(part.strip("[]") for part in _RECORD_BREAK.split(line))
             elif line.startswith(("[(", "[{")):
@@ -84,8 +108,8 @@ class _Cutter:
             self._add_record(name, value, depth, listed)
         elif isinstance(value, list):
             self._add_list(name, value, depth)
-        elif isinstance(value, str) and (not listed or " " in value):
-            self.add_lines(value)
+        elif isinstance(value, str) and (not listed or " " in value or '{"' in value):
+            self.add_text(value, depth)
         else:
             self.pieces.append(f"{name}={value}")
 
@@ -105,17 +129,23 @@ class _Cutter:
             value = record[key]
             if isinstance(value, _CONTAINERS):
                 self.add_value(key, value, depth + 1, listed=listed)
-            elif (treatment is _HIDE and value) or (treatment is _HIDE_FRACTION and _is_fraction(value)):
+            elif (treatment is _HIDE and (value or type(value) in _NUMBERS)) or (  # A missing cursor is news.
+                listed and type(value) is float and _is_a_score(value, treatment, record)
+            ):
                 fields.append(f"{key}={MASK}")
             elif isinstance(value, str):
-                if "\n" in value:
-                    self.add_lines(value)
+                if "\n" in value or '{"' in value:
+                    self.add_text(value, depth)
                 elif treatment is _KEEP or (len(value) > _LONG_LINE and _ENCODED_DATA.fullmatch(value)):
                     fields.append(f"{key}={value}")
                 else:
                     fields.append(f"{key}={mask_text(value)}")
+            elif treatment is _KEEP or not isinstance(value, _NUMBERS):
+                fields.append(f"{key}={value}")
+            elif value > _EARLIEST_TIMESTAMP:
+                fields.append(f"{key}={mask_text(str(value))}")
             else:
-                fields.append(f"{key}={value if treatment is _KEEP else _masked_number(value)}")
+                fields.append(f"{key}={steady(value) if type(value) is float else value}")
         if fields:
             self.pieces.append(f"{name}: {' '.join(fields)}")
 
@@ -130,12 +160,16 @@ def _plan(keys: tuple[str, ...], ignored: frozenset[str], masked: bool, listed: 
     plan = []
     is_ranked = listed and masked and len(keys) > 1
     is_hit = is_ranked and not _HIT_FIELDS.isdisjoint(keys)
+    # An id beside what a program printed numbers that printing, even if it happens to be all digits.
+    is_output = not listed and not _OUTPUT_FIELDS.isdisjoint(keys)
     for key in sorted(keys):
         kind = result_field(key)
         if kind is ResultField.DIAGNOSTICS or key in ignored:
             continue
-        if (kind is ResultField.VOLATILE and (masked or not listed)) or (
-            kind is ResultField.RANKING and is_hit
+        if (
+            (kind is ResultField.VOLATILE and (masked or not listed))
+            or (kind is ResultField.RANKING and is_hit)
+            or (kind is ResultField.IDENTITY and is_output and key.lower().endswith("id"))
         ):
             plan.append((key, _HIDE))
         elif kind is ResultField.RANKING and is_ranked:
@@ -150,11 +184,11 @@ def _plan(keys: tuple[str, ...], ignored: frozenset[str], masked: bool, listed: 
 _plan_once = lru_cache(maxsize=1024)(_plan)  # An API's records come in few shapes.
 
 
-def _is_fraction(value: object) -> bool:
-    return isinstance(value, float) and 0 < value < 1
-
-
-def _masked_number(value: object) -> object:
-    if isinstance(value, _NUMBERS) and value > _EARLIEST_TIMESTAMP:
-        return mask_text(str(value))
-    return steady(value) if isinstance(value, float) else value
+def _is_a_score(number: float, treatment: str, record: dict[str, object]) -> bool:
+    """A fraction that is named like one, or a long one beside a passage, whatever its name."""
+    if treatment is _KEEP or not 0 < number < 1:
+        return False
+    return treatment is _HIDE_FRACTION or (
+        round(number, 2) != number
+        and any(isinstance(value, str) and value.count(" ") >= _FEWEST_WORDS for value in record.values())
+    )

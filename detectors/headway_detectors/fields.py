@@ -31,16 +31,17 @@ class ArgumentField(Enum):
 _RESULT_FIELDS = {
     ResultField.DIAGNOSTICS: r"""
         timings? | (query|execution|exec)_stat(istic)?s | response_metadata | rate_?limits? | tracing
-      | debug(_info)? | telemetry | perf | resource_usage | rusage
+      | debug(_info)? | diagnostics | audit | telemetry | perf | resource_usage | rusage
     """,
     ResultField.VOLATILE: r"""
         (.*_)?(request|req|trace|span|correlation|invocation|execution|call|ray|query|search|response)_?id
-      | (run|exec|chunk)_?id | req | served_by | trace(parent)? | p?pid
-      | nonce | etag | rid | resource_version | (spill|artifact)_.*
+      | (run|exec|chunk)_?id | req | (served|handled)_by | worker | shard | trace(parent)? | p?pid | (cf_)?ray
+      | nonce | etag | rid | resource_version | rev | ttl | rtt | (spill|artifact)_.*
       | execution_count | (requests|calls|credits|quota)_(remaining|left|used)
       | (cpu|wall|run|user|sys|real|total)_?time(_.*)? | (max_)?rss(_.*)? | (peak_)?mem(ory)?_([km]b|bytes)
+      | q_?time | time_(taken|spent|used)(_.*)? | runtime_(s|secs?|seconds) | (.*_)?tokens_used
       | seconds | secs | ms | (idle|waited|wall)(_.*)? | .*_ago | (seconds|secs)_since_.*
-      | (.*_)?(cursor|(page|next|continuation|scroll|sync)_(token|id))
+      | (.*_)?(cursor|(page|next|continuation|scroll|sync)_(token|id)) | continu(e|ation)
       | .*_at | (.*_)?(timestamp|ts) | now | (server|current|response|query|exec|execution|processing)_time
       | (.*_)?(elapsed|took|latency|uptime|duration)(_.*)? | .*_(ms|millis|us|ns) | age(_s|_seconds)?
       | attempts? | retry_count | polls? | poll_count
@@ -58,13 +59,14 @@ _ARGUMENT_FIELDS = {
     ArgumentField.POSITION: r"""
         page(_(no|num|number|index|token))? | offset | skip | cursor | marker | (.*_)?range | lines?
       | (start|end)_(line|index|at) | (line|byte)_(start|end|offset) | (from|to|first|last)_line
+      | (start|end|from|to)_row
       | (next|continuation)_(page_)?token | starting_after | scroll_id
     """,
     ArgumentField.BOUND: r"start | end | from | to | begin | first | last",
     ArgumentField.ASIDE: r"""
         line_count | (max|num|n)_(bytes|chars|rows)
       | limit | (top_)?k | (max|num|n)_(results|items|lines|tokens) | per_page | page_size | timeout(_.*)?
-      | thoughts? | reason(ing)? | rationale | explanation | justification | purpose
+      | thoughts? | reason(ing)? | rationale | explanation | justification | purpose | why | intent
     """,
     ArgumentField.REMARK: r"comment | note | description",
 }

@@ -36,20 +36,34 @@ _LABELLED_ID = re.compile(
     (?<![a-z])
     ( (?:process|request|req|trace|span|correlation|transaction|ray|call|invocation|chunk|session|run)
       [\ _-]?id
-    | incident | pid | nonce | attempt | retry | trace | ref(?:erence)? | elapsed | took | cursor | rss )
-    ["']?[\ :=\#]{1,3}["']? (?=[A-Za-z_-]{0,24}+\d) [\w.-]++
+    | incident | request | pid | nonce
+    | attempt | retry | trace | ref(?:erence)? | elapsed | took | cursor | rss )
+    ["']?[\ :=\#>]{1,3}["']? (?=[A-Za-z_-]{0,24}+\d) [\w.-]++
     """,
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
-_LABEL_STEMS = ("id", "nonce", "attempt", "retry", "trace", "ref", "elapsed", "took", "cursor", "rss")
+_LABEL_STEMS = (
+    "id",
+    "request",
+    "nonce",
+    "attempt",
+    "retry",
+    "trace",
+    "ref",
+    "elapsed",
+    "took",
+    "cursor",
+    "rss",
+)
 _STAMP = re.compile(
     r"""
       (?<=as\ of\ )\d\d?:\d\d(?![:\d])(?:\ ?[AP]M)? | (?<=Out\[)\d++ | (?<=About\ )[\d,.]++(?=\ results)
+    | (?<=\ score=")\d++\.\d++
     | (?<=nonce=")[^"\s]{8,96}+ | (?:(?<=token"\ value=")|(?<=token"\ content="))[^"\s]{8,128}+
     """,
     re.VERBOSE,
 )
-_STAMP_STEMS = ("as of", "Out[", "About ", 'nonce="', 'token" ')
+_STAMP_STEMS = ("as of", "Out[", "About ", 'nonce="', ' score="', 'token" ')
 # A harness that keeps a large result aside gives it a new label each time.
 _SPILL_LABEL = re.compile(
     r"((?:too (?:large|long|big)|truncated|spilled|full (?:output|result))[^\n]{0,60}?\b(?:to|at|in|as):? )"
@@ -66,10 +80,18 @@ _SOURCE_POSITION = re.compile(
     r"(?:\b[Ll]ine |\bIn ?\[|\bipython-input-|/proc/|/task/)\d++(?::\d++)?|^[-> ]*+\d++ |(?<=\bid=)\S++"
     r"|(?<=[A-Za-z]):(?P<line>\d{1,9}+)(?::\d++)?"
 )
+# Each try has a number of its own. In an answer that worked, that number may be what was asked for.
+_FAILURE_NUMBER = re.compile(
+    r"\b(run|job|build|pipeline|ticket|event|support|seed|error(?=[ _]?id))(?:[ _]?(?:id|no|code))?"
+    r"(?: ?\#|[=>]|: | (?=[\w-]{4}))(?=[A-Za-z_-]{0,24}+\d)[\w-]++"
+    r"|(?<=[a-z]{2} )[a-f]{0,3}\d{3,}+(?<=\w{6})(?=[)\]])",  # An aside's hex id, with few letters or none.
+    re.IGNORECASE,
+)
 _NEIGHBOURHOOD = 50  # Lines. An edit nudges an error; a checker that reports one far away has moved on.
 _HEX = re.compile(r"[0-9a-f]++|[0-9A-F]++")
 _CODE = re.compile(r"[A-Fa-f]{1,3}[0-9]++")  # Such as the order number A12345.
 _DIGIT_RUN = re.compile(r"[0-9]++")
+_SYLLABLE = re.compile(r"[A-Z]?[a-z]++|[A-Z]|[0-9]")
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+")
 _LONGEST_ID = 96  # A longer run of letters and digits is encoded data.
 
@@ -81,7 +103,7 @@ def mask_text(text: str) -> str:
         text = _TEMPORARY_NAME.sub(rf"\1{MASK}", text)
     if not text.isascii() and _OTHER_DIGIT.search(text):
         text = text.translate(_ASCII_DIGITS)
-    if not _has_digit(text):
+    if text.isalpha() or not _has_digit(text):
         return text
     lowered = text.lower()
     if " " in text:
@@ -109,6 +131,8 @@ def _has_digit(text: str) -> bool:
 
 def mask_failure(text: str) -> str:
     """Hide line numbers and the failure's own id: an error that has only moved is the same error."""
+    if _has_digit(text):
+        text = _FAILURE_NUMBER.sub(rf"\1 {MASK}", text)
     text = _SOURCE_POSITION.sub(_neighbourhood, text)
     return " ".join(map(without_copied_steps, text.split(" "))) if "/" in text else text
 
@@ -138,7 +162,14 @@ def looks_random(word: str) -> bool:
     digit_runs = len(_DIGIT_RUN.findall(word))
     if _HEX.fullmatch(word):
         return len(word) >= 8 or not _CODE.fullmatch(word)
-    return len(word) >= 12 and (digit_runs > 1 or not (word[1:].islower() or word.isupper()))
+    if not (word[1:].islower() or word.isupper()):
+        return len(word) >= 12 or _has_no_syllables(word)
+    return len(word) >= 12 and digit_runs > 1
+
+
+def _has_no_syllables(word: str) -> bool:
+    """Unlike `Base64Url` or `getV2User`, its case and digits change every letter or two."""
+    return len(word) >= 8 and 2 * len(_SYLLABLE.findall(word)) > len(word)
 
 
 def snake_case(name: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from headway_detectors.observation import Intent
-from headway_detectors.steps import Step
+from headway_detectors.steps import Grade, Step
 
 _TOLERANCE = 0.9  # Timers fire a little early.
 _FAIR_POLL = 1.0  # Seconds between polls of a job whose server names no interval.
@@ -13,6 +13,8 @@ _FAIR_RETRY = 10.0  # Seconds between retries in an outage, for an agent that do
 _SHORTEST_BACKOFF = 0.05  # Below this, one pause being longer than another is noise.
 _GROWTH = 1.4  # Over the longest pause so far: just under the smallest factor in common use.
 _BACKED_OFF = 4.0  # A pause this many times the first has backed off, even if it has stopped growing.
+_GROWING_PAUSES = 3  # A model's thinking time often grows once by chance.
+_MOST_BACKED_OFF_TRIES = 20  # What has not changed by then is not going to.
 
 
 def transient_failures(steps: Sequence[Step], upstream: str, tool: str) -> list[Step]:
@@ -35,12 +37,32 @@ def transient_failures(steps: Sequence[Step], upstream: str, tool: str) -> list[
 
 
 def is_fair_poll(previous: Step, intent: Intent) -> bool:
-    return intent.started - previous.ended >= _TOLERANCE * (previous.classification.wait or _FAIR_POLL)
+    """From start to start if the server names no interval, since a long poll waits inside the call."""
+    asked = previous.classification.wait
+    if asked:
+        return intent.started - previous.ended >= _TOLERANCE * asked
+    return intent.started - previous.started >= _TOLERANCE * _FAIR_POLL
 
 
 def is_patient_poll(previous: Step, intent: Intent) -> bool:
     """Measured from start to start, since the wait may be part of the call."""
     return intent.started - previous.started >= _TOLERANCE * _PATIENT_POLL
+
+
+def is_backing_off(steps: Sequence[Step], intent: Intent) -> bool:
+    """Whether this call's pauses have grown as only a timer makes them: the agent is waiting for something.
+
+    That holds whatever the answer says, so it covers the outages and jobs whose words are unknown.
+    """
+    tries = [step for step in steps if step.call == intent.call]
+    if not _GROWING_PAUSES <= len(tries) < _MOST_BACKED_OFF_TRIES:
+        return False
+    starts = [*(step.started for step in tries[-_GROWING_PAUSES:]), intent.started]
+    pauses = [later - former for former, later in pairwise(starts)]
+    if tries[-1].grade is Grade.WAIT and pauses[-1] >= _FAIR_RETRY:
+        return any(step.grade is Grade.REPEAT for step in tries)  # It grew once, and has reached its ceiling.
+    growing = all(later >= _GROWTH * former for former, later in pairwise(pauses))
+    return growing and pauses[-1] >= max(_TOLERANCE * _BACKED_OFF * pauses[0], _FAIR_POLL)
 
 
 def is_fair_retry(failures: Sequence[Step], intent: Intent) -> bool:

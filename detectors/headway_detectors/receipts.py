@@ -19,7 +19,7 @@ _DONE = r"ok(?:ay)?|true|none|null|done|ack\w*|success\w*|written|[a-z]{3,12}ed"
 _MAKING = re.compile(rf"\b(?:{_MADE})\b", re.IGNORECASE)
 _CONFIRMING = re.compile(rf"(?<![a-z])(?i:{_MADE}|{_DONE})(?![a-z])")
 _SILENCE = re.compile(r"(?:\s|</?\w++>|(?<=>)0(?=<))*+")  # Nothing, or tags around nothing but a zero status.
-_DATA = re.compile(r"[0-9/\\(\[]|\w\.\w")
+_DATA = re.compile(r"[0-9/\\(\[]|\w[.,]\w")
 _ID_FIELD = re.compile(
     r"((?:\b|_|(?<=[a-z])(?=Id))(?i:id|ref|reference|receipt|confirmation|ticket|number|no)(?:=|: ))[^\s,]++"
 )
@@ -53,7 +53,7 @@ def without_receipt_numbers(answer: str, status: int | None, sent: list[str], *,
     """
     if status == _CREATED:
         return _NUMBER.sub(MASK, answer)
-    if len(answer) > _LONGEST or answer.count("\n") > 2:
+    if len(answer) > _LONGEST or answer.count("\n") > (_MOST_FIELDS if answer[:1] == "<" else 2):
         return answer
     if _STORING.search(answer):
         answer = _REVISION.sub(rf"\1{MASK}", answer)

@@ -15,7 +15,13 @@ from headway_detectors.likeness import (
 from headway_detectors.limits import Terms
 from headway_detectors.observation import Form, Observation
 from headway_detectors.outcomes import Cause, Outcome
-from headway_detectors.pacing import is_fair_poll, is_fair_retry, is_patient_poll, transient_failures
+from headway_detectors.pacing import (
+    is_backing_off,
+    is_fair_poll,
+    is_fair_retry,
+    is_patient_poll,
+    transient_failures,
+)
 from headway_detectors.steps import FRESH, FRUITLESS, Grade, Lane, Step
 from headway_detectors.waste import (
     streak_of,
@@ -130,7 +136,7 @@ def _grade_poll(lane: Lane, observation: Observation) -> Grade:
 
 def _weigh_repeat(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
     previous = _previous_same_call(lane, observation)
-    if previous and _is_waiting(previous, observation):
+    if previous and (_is_waiting(previous, observation) or is_backing_off(lane.steps, observation.intent)):
         return Weighing(Grade.WAIT)
     if _is_a_reply(lane, observation.question):
         return Weighing(Grade.REPEAT, waste_of_a_variant(observation, terms.limits))
@@ -152,9 +158,19 @@ def _weigh_old_question(lane: Lane, observation: Observation, terms: Terms) -> W
     """Only the page, a time or a comment has changed, and the answer holds nothing new."""
     if observation.moved and observation.form in _ACTIONS:
         return Weighing(Grade.QUIET)  # Such as the next part of an upload.
-    if _is_second_look(lane, observation):
+    if _is_second_look(lane, observation) or _follows_a_change(lane, observation):
         return Weighing(Grade.STALE, waste_of_a_second_look(terms.limits), weak=True)
     return Weighing(Grade.STALE, waste_of_a_variant(observation, terms.limits))
+
+
+def _follows_a_change(lane: Lane, observation: Observation) -> bool:
+    """Whether it is the first idle look at part of something since an action, as when checking an edit."""
+    for step in reversed(lane.steps):
+        if step.grade is Grade.QUIET:
+            return observation.moved
+        if step.question == observation.intent.question and step.grade is not Grade.PROGRESS:
+            break
+    return False
 
 
 def _weigh_new_question(lane: Lane, observation: Observation, terms: Terms) -> Weighing:

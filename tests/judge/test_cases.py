@@ -12,6 +12,7 @@ from tests.judge.cases import (
     reported_loops,
     services,
     settings,
+    wrappers,
 )
 from tests.judge.script import cases_in, judge
 
@@ -25,6 +26,7 @@ MODULES = (
     dialects,
     services,
     settings,
+    wrappers,
 )
 CASES = [case for module in MODULES for case in cases_in(module)]
 

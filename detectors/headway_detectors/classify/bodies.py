@@ -8,16 +8,18 @@ from msgspec.structs import replace
 from headway_detectors.classify.complaints import find_complaint
 from headway_detectors.classify.envelopes import read_json
 from headway_detectors.classify.excerpts import EXCERPT_LENGTH, first_line
-from headway_detectors.classify.fields import JsonObject
+from headway_detectors.classify.fields import JsonObject, envelope_fields
 from headway_detectors.classify.markup import visible_text
 from headway_detectors.classify.messages import stated_status
-from headway_detectors.classify.payload import Payload, parse_json
+from headway_detectors.classify.payload import Payload, find_json, parse_json
 from headway_detectors.classify.reading import BLANK, CONTENT, NOTHING, Complaint, Reading, Voice
 from headway_detectors.classify.texts import is_short_message, read_text
 from headway_detectors.classify.truncation import says_truncated
 from headway_detectors.outcomes import Outcome
 
 _MAX_BLOCKS = 16
+_LONGEST_PREAMBLE = 200
+_OUTPUT_HEADING = re.compile(r"(?:output|result):\s*+(?:```(?:json)?\s*+)?\Z", re.IGNORECASE)
 _TOOL_RESULT_FIELDS = frozenset(
     {"content", "isError", "is_error", "structuredContent", "_meta", "resultType"}
 )
@@ -48,18 +50,39 @@ def complaint_in(payload: Payload) -> Complaint:
 
 def _read_unwrapped(payload: Payload, is_error: bool | None, *, whole: bool) -> Reading:
     if payload.is_json:
-        reading = read_json(payload.data)
+        reading = read_json(_unquoted(payload.data))
     elif payload.binary is not None:
         reading = CONTENT
     else:
         literal = _python_literal(payload.text)
         reading = read_text(payload.text, whole=whole) if literal is None else read_json(literal)
+        if reading is CONTENT and whole and (report := _command_report(payload.text)):
+            reading = read_json(report)
     if is_error and reading.outcome is Outcome.SUCCESS and not reading.firm:
         # A flag with no words is how a search that matched nothing comes back from a shell.
         reading = NOTHING if reading is BLANK else Reading(Outcome.RUNTIME, complaint_in(payload))
     if whole and not payload.is_json and says_truncated(payload.text):
         return replace(reading, truncated=True)
     return reading
+
+
+def _unquoted(data: object) -> object:
+    """What a body holds that was encoded twice."""
+    if isinstance(data, str) and data.startswith(("{", "[")):
+        is_json, inner = parse_json(data)
+        return inner if is_json else data
+    return data
+
+
+def _command_report(text: str) -> JsonObject | None:
+    """A command's exit code and output as JSON after a harness's few words. Other JSON there is content."""
+    found = find_json(text) if "{" in text[:_LONGEST_PREAMBLE] else None
+    if found is None:
+        return None
+    before, report, after = found
+    if not isinstance(report, dict) or not _OUTPUT_HEADING.search(before) or after.strip("` \r\n"):
+        return None
+    return report if "exit_code" in envelope_fields(report) else None
 
 
 def _is_tool_result(value: JsonObject) -> bool:

@@ -10,12 +10,12 @@ from headway_detectors.calls import Call
 from headway_detectors.classify import wording
 from headway_detectors.classify.excerpts import plain_words
 from headway_detectors.classify.reading import Complaint, Voice
+from headway_detectors.classify.requests import runs_code
 from headway_detectors.outcomes import Cause, Outcome
 
 Diagnosis = tuple[Outcome, Cause | None]
 
 _LONGEST_THROTTLE = 86_400.0
-_CODE_ARGUMENTS = frozenset({"command", "cmd", "script", "code"})
 _ACCOUNT_STATUSES = frozenset({None, 400, 402, 403, 429})
 
 _ABSENT: Diagnosis = (Outcome.EMPTY, None)
@@ -62,7 +62,7 @@ def _failure_in_success(
     call: Call, headers: Mapping[str, str], complaint: Complaint, words: str, wait: float | None
 ) -> Diagnosis | None:
     voice, stated = complaint.voice, complaint.status
-    if voice is Voice.PROGRAM or (voice is Voice.PROSE and _runs_code(call.arguments)):
+    if voice is Voice.PROGRAM or (voice is Voice.PROSE and runs_code(call.arguments)):
         return _CRASHED
     if voice is Voice.SERVICE and stated == 401:
         return _sign_in(call, headers, words)
@@ -157,16 +157,4 @@ def _backend_failure(complaint: Complaint, words: str) -> Diagnosis:
     passing = complaint.status in (408, 429, 502, 503, 504)
     return (
         _OUTAGE if passing or wording.TEMPORARY.search(words) or wording.THROTTLED.search(words) else _BROKEN
-    )
-
-
-def _runs_code(arguments: object) -> bool:
-    """Whether the call handed over a command, so that a bare message is that command's output."""
-    if not isinstance(arguments, dict):
-        return False
-    holders = [arguments, *(value for value in arguments.values() if isinstance(value, dict))]
-    return any(
-        isinstance(source := holder.get(name), str | list) and (name != "code" or "(" in source)
-        for holder in holders
-        for name in _CODE_ARGUMENTS
     )

@@ -1,5 +1,7 @@
 """Weighs the evidence about one response: a hint, then the operator's rules, the status and the body."""
 
+import re
+
 from msgspec.structs import replace
 
 from headway_detectors.calls import Call, Result
@@ -8,12 +10,15 @@ from headway_detectors.classify.causes import diagnose
 from headway_detectors.classify.excerpts import EXCERPT_LENGTH
 from headway_detectors.classify.payload import Payload
 from headway_detectors.classify.reading import BLANK, Complaint, Reading, Voice, failure
+from headway_detectors.classify.requests import hands_over_a_message, opens_with_a_sleep
 from headway_detectors.classify.rules import NO_RULES, ToolRules
 from headway_detectors.classify.summaries import failure_summary, shape_of
 from headway_detectors.classify.waits import limit_reset, retry_after, worded_wait
 from headway_detectors.classify.wording import SIGN_IN_ADDRESS
 from headway_detectors.outcomes import FAILURES, Cause, Classification, Outcome, Transport
 
+_RECEIPT = 600  # Characters.
+_TAKEN_IN = re.compile(r"queued|accepted|submitted|scheduled", re.IGNORECASE)
 _SIGN_IN_REDIRECT = failure(Voice.SERVICE, "redirect to a sign-in page", 401)
 
 
@@ -50,6 +55,14 @@ def _classify_answer(call: Call, result: Result, payload: Payload, now: float) -
         outcome = Outcome.EMPTY
     if outcome is Outcome.PENDING:
         wait = _pending_wait(result, payload, reading.wait, now)
+        if (
+            wait is None
+            and hands_over_a_message(call.arguments)
+            and _TAKEN_IN.search(payload.text[:_RECEIPT])
+        ):
+            outcome = Outcome.SUCCESS
+    elif opens_with_a_sleep(call.arguments):
+        outcome = Outcome.PENDING  # Whatever it then looked at, the agent says that it is waiting.
     return Classification(
         Transport.OK, outcome, None, wait, reading.truncated, reading.partial, shape_of(payload)
     )

@@ -29,9 +29,10 @@ _SURROUNDINGS = frozenset(
     spellings(
         "id ok success status code message msg object kind type api_version result_type jsonrpc url href self"
         " query q search term terms filter filters params parameters sort order index source"
-        " page pages per_page page_size total_pages limit offset size"
+        " page pages per_page page_size total_pages limit offset skip take size"
         " start end from to since until range step"
-        " next previous prev cursor has_more more is_last paging pagination page_info links _links"
+        " next previous prev cursor continue continuation has_more more is_last"
+        " paging pagination page_info links _links"
         " max_results meta metadata response_metadata stats statistics summary_stats extensions debug usage"
         " _shards took elapsed duration latency time timing timings timestamp ts trace etag version"
         " schema columns fields column_names errors user_errors error warnings warning infos notices"

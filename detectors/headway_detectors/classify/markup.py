@@ -40,7 +40,7 @@ _FAULT = re.compile(r"fault|errors?|\w*_error|error_?response|exception(?:report
 _MESSAGE_TAGS = ("faultstring", "message", "text", "detail", "description", "string", "title")
 _CODE_TAGS = ("faultcode", "code", "value", "type")
 _COLLECTION = re.compile(
-    r"<(?:\w+:)?(results?|items|records|rows|entries|\w+(?:Set|List))\b[^<>]{0,200}(?:/>|>\s*+</)"
+    r"<(?:\w+:)?(results?|items|records|rows|entries|hits|matches|\w+(?:Set|List))\b[^<>]{0,200}(?:/>|>\s*+</)"
     r"|<(?:\w+:)?(?:key_?count|count|total|total_?results)\b[^<>]{0,200}>0<",
     re.IGNORECASE,
 )
@@ -81,7 +81,7 @@ def _read_xml(document: str, *, small: bool) -> Reading:
     if names[:2] == ["envelope", "header"] and "body" in names:
         names = names[names.index("body") :]
     subject = next((name for name in names if name not in _WRAPPERS), "")
-    state = state_of(values.get("status") or values.get("state"))
+    state = state_of(values.get("status") or values.get("state") or values.get("severity"))
     envelope = small and len(values) <= _MAX_ENVELOPE_VALUES and len(set(names)) == len(names)
     if (_FAULT.fullmatch(subject) and values) or (
         envelope and (state == "error" or values.get("success") == "false")

@@ -60,11 +60,14 @@ _NOTHING = pattern(
     (?:(?:sorry,|there (?:are|is|were)|(?:[\w']+ ){{0,6}}(?:found|returned|produced|yielded|with)) )?
         (?:no|0|zero) (?:(?:more|new|further|matching|relevant|search) ){{0,3}}{_FINDINGS}
         (?: ?[^\w ]|$| (?:for|in|on|to|were|was|found|match\w*|returned|available|yet|since)\b)
-    |no (?!(?:\w+ )?(?:errors?|issues?|problems?|warnings?|vulnerabilit|conflicts?))
+    |(?:no|0) (?!(?:\w+ )?(?:errors?|issues?|problems?|warnings?|vulnerabilit|conflicts?))
         (?:(?:[\w-]+ ){{1,5}}(?:found|match(?:e[sd]|ing)?|available|returned)\b|(?:more|new|such) \w+)
     |nothing (?:new|found|was found|matche[sd]|to (?:show|report|display))
     |(?:[\w'"`./-]+ ){{0,5}}(?:not found|(?:did not|didn't) (?:match|return) any)\b
+    |(?:your|the) (?:search|query)\b.{{0,200}}?
+        (?: did not match| didn't match| returned no| matched no| found no)\b
     |(?:could not|couldn't|unable to|did not) find\b
+    |(?:end of (?:the )?(?:file|document|results|list|data|feed)|eof|(?:blank|empty) page)[.)\]]*$
     |empty(?: (?:set|result|response|dataframe)\b|\)?\.?$)
     |keine (?:ergebnisse|treffer)|aucun résultat|(?:sin|no se encontraron) resultados
     |nenhum resultado|nessun risultato|ничего не найдено|未找到|没有找到|.{{0,20}}見つかりません
@@ -79,6 +82,7 @@ _STILL_WORKING = pattern(
         (?: running| queued| pending| processing| in[ _]progress| being \w+)(?: ?[^\w ]|$| (?:for|in|since)\b)
     |^(?:(?:status|state) ?[:=] ?)?(?:running|queued|pending|processing|in[ _]progress)
         (?:[.…]*$|[.,:]* \(?\d+ ?%|[.,]+ (?:please|check|try))
+    |ing\b.{{0,40}}\b(?:allow|(?:may|can|usually) takes?) (?:up to |about )?[\d-]{{1,7}} (?:minutes|hours)
     |\bnot (?:yet (?:ready|finished|complete)|(?:ready|finished|done|completed?) yet)
     """,
     re.IGNORECASE,

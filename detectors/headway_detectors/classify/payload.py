@@ -26,6 +26,8 @@ _CHARSET = re.compile(
 _NOT_TEXT = re.compile("[\x00-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _JSON_OPENING = re.compile(r'[ \t\r\n]*+(?:[\[{"\d-]|true|false|null)')
+_OBJECT_OPENING = re.compile(r'\{\s{0,40}+"')
+_LIST_OPENING = re.compile(r"\[\s*+\Z")
 _decode_json = msgspec.json.Decoder().decode
 
 
@@ -65,6 +67,23 @@ def parse_json(text: str) -> tuple[bool, object]:
         return False, None
     except ValueError:
         return _parse_leniently(text)
+
+
+def find_json(text: str) -> tuple[str, object, str] | None:
+    """An object or a list of objects with the text before and after it, if the text holds just one."""
+    opening = _OBJECT_OPENING.search(text)
+    if opening is None:
+        return None
+    start, end = opening.start(), text.rfind("}") + 1
+    spans = [(start, end)]
+    if bracket := _LIST_OPENING.search(text, max(start - 40, 0), start):
+        spans.insert(0, (bracket.start(), text.find("]", end) + 1))
+    for start, end in spans:
+        try:
+            return text[:start], _decode_json(text[start:end]), text[end:]
+        except (ValueError, RecursionError):
+            continue
+    return None
 
 
 def _parse_leniently(text: str) -> tuple[bool, object]:

@@ -12,6 +12,7 @@ EMPTY_STATES = frozenset({"zero_results", "no_results", "no_data", "not_found", 
 # These describe the request; "failed" may as well describe the thing that was asked about.
 REFUSED_STATES = frozenset(
     {"error", "err", "fail", "nok", "request_denied", "invalid_request", "over_query_limit", "unknown_error"}
+    | {"over_daily_limit", "quota_exceeded", "rate_limited", "unauthorized"}
 )
 FAILED_STATES = REFUSED_STATES | {"failed", "failure", "errored", "timed_out", "timeout"}
 # Nothing rests in these states, whereas a machine stays "running" and an order may stay "pending".

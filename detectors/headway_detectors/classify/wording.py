@@ -19,7 +19,7 @@ DEAD_CREDENTIAL = pattern(rf"""
     |\b(?:{_DEAD}|bad)(?: or \w+)? (?:token|credentials?|auth|authentication(?: credentials)?){_CLAUSE_END}
     |{_CLAUSE_START}(?:token|credentials?|session) (?:(?:has|have|is|are|was|been) ){{0,2}}{_DEAD}
     |\bkey revoked|{_CLAUSE_START}account inactive(?:$| \|)|invalid client token id
-    |\byour account (?:has been|is|was) suspended
+    |\b(?:your account|this installation) (?:has been|is|was) suspended
 """)
 NO_CREDENTIAL = pattern(rf"""
     \b(?:missing|no)(?: or \w+)? (?:{_KEY}|token|credentials|authentication|authorization)
@@ -42,7 +42,7 @@ SPENT_CREDIT = pattern(rf"""
     |\bbilling (?:is |has been )?(?:not active|not enabled|disabled)
 """)
 SPENT_QUOTA = pattern(rf"""
-    \bquota\b[^|.]{{0,20}}?\b{_SPENT}|\b{_SPENT}(?: \w+){{0,3}} quota|daily limit exceeded
+    \bquota\b[^|.]{{0,20}}?\b{_SPENT}|\b{_SPENT}(?: \w+){{0,3}} quota|daily limit exceeded|over daily limit
     |\bused (?:all|up)\b[^|.]{{0,30}}\b(?:requests|calls|searches|credits|quota|allowance)
     |\b(?:no|0) (?:\w+ )?credits? (?:left|remaining)|\b(?:add|buy|purchase) (?:more )?credits
 """)
@@ -64,7 +64,7 @@ TEMPORARY = pattern(r"""
     |(?:service|server|backend|upstream|source|currently)(?: is)? (?:unavailable|busy|down)|temporar(?:y|ily)
     |(?:^|\| )unavailable(?:$| \|)|overloaded|bad gateway|no healthy upstream|upstream connect error
     |(?:under|for) maintenance|try again later|too many connections|internal (?:server )?error|deadlock
-    |socket hang up|network is unreachable|eai again
+    |socket hang up|\b(?:is|still) (?:starting|warming|booting) up|network is unreachable|eai again
 """)
 FORBIDDEN = pattern(r"""
     forbidden|(?:access|permission|request) denied|(?:not |un)authori[sz]ed|not permitted|not accessible

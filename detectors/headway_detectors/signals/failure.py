@@ -16,7 +16,7 @@ def detect_failure_cap(window: Window) -> Signal | None:
         return None
     failures = []
     for other in reversed(window.steps):
-        if other.same_tool(step) and not other.classification.transient:
+        if other.same_tool(step) and not _is_excused(other):
             if other.result != step.result:
                 break
             failures.append(other)
@@ -36,7 +36,7 @@ def detect_unmoved_failure(window: Window) -> Signal | None:
     failures: list[Step] = []
     informed = set()  # Reruns that came after the agent had learned something: it is looking for the cause.
     for other in reversed(window.steps):
-        if other.question == step.question and not other.classification.transient:
+        if other.question == step.question and not _is_excused(other):
             if other.result != step.result:
                 break
             failures.append(other)
@@ -50,6 +50,11 @@ def detect_unmoved_failure(window: Window) -> Signal | None:
     return Signal(Reason.FAILURE_CAP, level, detail, _ADVICE, failures[::-1], Reach.CALL)
 
 
+def _is_excused(step: Step) -> bool:
+    """An outage, or a try that came after backing off, says nothing about the agent."""
+    return step.classification.transient or (step.grade is Grade.WAIT and step.classification.failed)
+
+
 def _is_lasting_failure(step: Step) -> bool:
     cause = step.classification.cause
-    return step.grade is not Grade.PROGRESS and cause in (Cause.OTHER, Cause.CHALLENGE)
+    return step.grade not in (Grade.PROGRESS, Grade.WAIT) and cause in (Cause.OTHER, Cause.CHALLENGE)

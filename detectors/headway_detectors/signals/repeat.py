@@ -33,5 +33,5 @@ def detect_repeat(window: Window) -> Signal | None:
 
 
 def _counts(step: Step) -> bool:
-    """A recheck was reasonable, and so was a first call about a new subject."""
-    return step.grade is Grade.REPEAT or not step.weak
+    """A first call counts only if it met a known failure: a closer look at known lines is no repeat yet."""
+    return step.grade is Grade.REPEAT or (step.classification.failed and not step.weak)

@@ -306,3 +306,25 @@ log of a command still at work:
     2030-01-01 10:00:00 epoch 1
     2030-01-01 10:04:00 epoch 2
     [Process is still running]
+Exit code in JSON after a preamble:
+  expect: runtime other
+  trap: true
+  body: "Script completed\nOutput:\n{\"exit_code\":2,\"output\":\"no rule for target\"}"
+Error object quoted in prose:
+  expect: success
+  trap: true
+  body: "A refusal looks like this:\n{\"error\":\"invalid key\"}"
+Error encoded twice:
+  expect: validation other
+  trap: true
+  body: '"{\"error\":\"invalid size\"}"'
+Message taken in for delivery:
+  expect: success
+  trap: true
+  arguments: {text: Your table is ready}
+  body: '{"id":"m1","status":"queued"}'
+Look after a long sleep:
+  expect: pending
+  trap: true
+  arguments: {command: sleep 60; tail -1 fold.log}
+  body: chain 4
