@@ -68,9 +68,9 @@ async def test_base_urls_still_work_when_other_hosts_are_refused(stage, secure_u
 
 
 async def test_mitmdump_outlives_ctrl_c_but_not_headway(stage):
-    wait = (
-        "import signal; signal.signal(2, lambda *_: print('heard', flush=True)); print(flush=True); input()"
-    )
+    # The handler may interrupt `print`, so it cannot use it.
+    handle = r"import os, signal; signal.signal(2, lambda *_: os.write(1, b'heard\n'))"
+    wait = f"{handle}; print(flush=True); os.read(0, 1)"
     process = await stage.start("--forward", *python(wait), stdin=PIPE)
     await next_line(process.stdout)
     headway = psutil.Process(process.pid)
