@@ -1,0 +1,79 @@
+"""Memory for runs and for open streams. Each figure comes from a fresh process."""
+
+import asyncio
+import random
+from contextlib import ExitStack, closing
+from functools import partial
+from statistics import mean
+
+from benchmarks.speed.agents import listener, searcher
+from benchmarks.speed.cost import AGENTS
+from benchmarks.speed.load import Crowd, check
+from benchmarks.speed.peers import MEMORY, REDIS, Stage
+from benchmarks.speed.processes import headway
+from benchmarks.speed.results import Row, Sizes, Target
+from benchmarks.speed.upstream import HELD
+from benchmarks.speed.wire import Connection, fetch, read_body, read_chunks, read_head
+
+_FULL_STEPS, _SHORT_STEPS = 110, 3  # The default window holds 100.
+_STREAM_SECONDS = 60
+
+
+async def _fill(stage: Stage, runs: int, steps: int) -> tuple[float, int]:
+    """Returns the rise in RSS for each run, and the RSS at the end."""
+    each = -(-runs // AGENTS)
+    with headway(MEMORY, stage.settings(runs={"max_in_memory": (each + 100) * AGENTS})) as server:
+        await Crowd(server, searcher, AGENTS).play(calls=min(100, each * 10))
+        before = server.rss()
+        await Crowd(server, partial(searcher, steps=steps), AGENTS).play(calls=each * steps)
+        return (server.rss() - before) / (each * AGENTS), server.rss()
+
+
+async def full_window(stage: Stage, sizes: Sizes) -> Row:
+    in_memory, _ = await _fill(stage, sizes.full_runs, _FULL_STEPS)
+    (server,) = stage.servers(REDIS)
+    known = set(stage.redis.scan_iter("headway:run:*", 1000))
+    await Crowd(server, partial(searcher, steps=_FULL_STEPS), AGENTS).play(calls=_FULL_STEPS)
+    added = set(stage.redis.scan_iter("headway:run:*", 1000)) - known
+    in_redis = mean(stage.redis.memory_usage(key, samples=0) for key in added)
+    sizes_kb = {MEMORY: in_memory / 1e3, "Redis itself": in_redis / 1e3}
+    return Row(
+        f"State of a run after {_FULL_STEPS} steps",
+        {name: {"KB a run": size} for name, size in sizes_kb.items()},
+        [Target(f"{name}: a run", size, 64, "KB") for name, size in sizes_kb.items()],
+    )
+
+
+async def short_runs(stage: Stage, sizes: Sizes) -> Row:
+    each, rss = await _fill(stage, sizes.short_runs, _SHORT_STEPS)
+    projected = (rss + each * (100_000 - sizes.short_runs)) / 1e6
+    what = "RSS with 100,000" + ("" if sizes.short_runs == 100_000 else ", projected")
+    return Row(
+        f"{sizes.short_runs:,} runs of {_SHORT_STEPS} steps",
+        {MEMORY: {"KB a run": each / 1e3, "RSS MB": rss / 1e6}},
+        [Target(what, projected, 1000, "MB")],
+    )
+
+
+async def open_streams(stage: Stage, sizes: Sizes) -> Row:
+    """The upstream holds every stream after its first token, until all are open."""
+    with headway(MEMORY, stage.settings()) as server, ExitStack() as stack:
+        await Crowd(server, listener, 1).play(calls=1)
+        before, streams = server.rss(), []
+        async with asyncio.timeout(_STREAM_SECONDS):
+            for number in range(sizes.streams):
+                connection = stack.enter_context(closing(await Connection.open(server.port)))
+                connection.write(next(listener(random.Random(number), HELD)))
+                reply = await read_head(connection.reader)
+                if reply.status == 200:
+                    await anext(read_chunks(connection.reader))
+                    streams.append((connection, reply))
+            rss = server.rss()
+            await fetch(stage.api.port, "/release")
+            for connection, reply in streams:
+                check(server, await read_body(connection.reader, reply))
+    return Row(
+        "Open streams on one worker",
+        {MEMORY: {"KB a stream": (rss - before) / sizes.streams / 1e3, "RSS MB": rss / 1e6}},
+        [Target("open at once, and ended whole", len(streams), sizes.streams, "", at_least=True)],
+    )
