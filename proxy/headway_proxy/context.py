@@ -7,16 +7,21 @@ from dataclasses import replace as with_settings
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
+from headway_detectors.arguments import read_arguments
 from headway_detectors.calls import Call, Result
 from headway_detectors.evidence import Requirement
 from headway_detectors.fingerprints import Fingerprinter
 from headway_detectors.limits import Terms
 from headway_detectors.observation import Observation, Observer
+from headway_proxy.concealing import concealed
 from headway_proxy.config import CallPolicy, Config, Policies
-from headway_proxy.messages import Request
-from headway_proxy.protocols.credentials import find_credential
+from headway_proxy.messages import Body, Request
+from headway_proxy.protocols.credentials import find_credential, private_values
 from headway_proxy.run_ids import Origin, RunId, inferred_run_id, stated_run_id
 from headway_proxy.stores.base import Store
+from headway_proxy.teams import Teams, within
+
+_NO_BODY = Body()
 
 
 class Sighting(Observation, frozen=True):
@@ -29,7 +34,7 @@ class Sighting(Observation, frozen=True):
 
 
 class RunContext(Struct, frozen=True):
-    name: str
+    name: str  # As the store and operators know it: with client keys, the team comes first.
     origin: Origin
     prints: Fingerprinter
     profile: str | None
@@ -38,6 +43,13 @@ class RunContext(Struct, frozen=True):
     trace: str | None = None  # The request's `traceparent`.
     evidence: tuple[Requirement, ...] = ()  # What the configuration requires of the run.
     keeps_excerpts: bool = False
+    team: str = ""
+    request: Request | None = None  # Without its body.
+
+    @property
+    def own_id(self) -> str:
+        """As its agent knows it."""
+        return self.name.removeprefix(within(self.team, ""))
 
     def policy(self, upstream: str, names: Sequence[str]) -> CallPolicy:
         return self.policies.for_call(self.profile, upstream, names)
@@ -55,14 +67,22 @@ class RunContext(Struct, frozen=True):
 
     def observe(self, observer: Observer, result: Result, now: float, names: Sequence[str] = ()) -> Sighting:
         seen = Sighting(*astuple(observer.observe(result, now)), observer._call, result, self, names)  # type: ignore[call-arg]
-        if self.keeps_summaries:
+        if self.keeps_summaries and not seen.classification.failed:
             return seen
-        return replace(seen, classification=replace(seen.classification, summary=""))
+        summary = (
+            concealed(seen.classification.summary, self._sent(seen.call)) if self.keeps_summaries else ""
+        )
+        return replace(seen, classification=replace(seen.classification, summary=summary))
+
+    def _sent(self, call: Call) -> list[str]:
+        values = read_arguments(call.arguments, frozenset(), 0.0).values
+        return [*values, *private_values(self.request)] if self.request else values
 
 
 class RunFinder:
     def __init__(self, config: Config, store: Store) -> None:
         self._config, self._store, self._policies = config, store, Policies(config)
+        self.teams = Teams(config)
         self._secret = config.secret.get_secret_value().encode() if config.secret else b""
         self._identity = f"{socket.gethostname()} {config.listen}"
         self._keeps_summaries, self._keeps_excerpts = (
@@ -86,7 +106,7 @@ class RunFinder:
         conversation: str | None = None,
     ) -> RunContext:
         """The keyword arguments are what a protocol found in the body."""
-        run = stated_run_id(request, stated)
+        team, run = self.teams.team_of(request.headers), stated_run_id(request, stated)
         secret = self._secret or await self._store.secret()
         if run is None:
             credential = find_credential(request)
@@ -97,17 +117,19 @@ class RunFinder:
                 caller=f"{self._identity} {request.caller} {credential}",
                 secret=secret,
             )
-        return await self.named(
-            run, request.headers.get("Headway-Profile"), request.headers.get("traceparent")
+        found = await self.named(
+            run, request.headers.get("Headway-Profile"), request.headers.get("traceparent"), team
         )
+        return replace(found, request=replace(request, body=_NO_BODY))
 
     async def named(
-        self, run: RunId, asked_profile: str | None = None, trace: str | None = None
+        self, run: RunId, asked_profile: str | None = None, trace: str | None = None, team: str = ""
     ) -> RunContext:
-        prints = Fingerprinter(self._secret or await self._store.secret(), run.name)
-        profile = self._config.profile_for(run.name, asked_profile)
+        name = within(team, run.name)
+        prints = Fingerprinter(self._secret or await self._store.secret(), name)
+        profile = self._config.profile_for(name, asked_profile)
         return RunContext(
-            run.name,
+            name,
             run.origin,
             prints,
             profile,
@@ -116,4 +138,5 @@ class RunFinder:
             trace,
             self._evidence[profile],
             self._keeps_excerpts,
+            team,
         )

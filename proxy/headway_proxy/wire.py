@@ -42,9 +42,9 @@ class Wire:
         call = replace(reading.call, tool=policy.tool_name) if policy.tool_name else reading.call
         observer = Observer(call, run.prints, now, rules=policy.rules)
         ticket = await self.referee.admit(run.name, observer.intent, terms, enforce=enforce)
-        labels = call_headers(run.name, call.tool, ticket.number, observing=not enforce)
+        labels = call_headers(run.own_id, call.tool, ticket.number, observing=not enforce)
         if enforce and ticket.verdict.halts:
-            reply = protocol.refuse(reading, Refusal.of(run.name, ticket.verdict, labels, now))
+            reply = protocol.refuse(reading, Refusal.of(run.own_id, ticket.verdict, labels, now, run.team))
             return Refused(reply, run.name, ticket.verdict, terms.limits.hold)
         step_id = run.prints.of(next(self._call_ids))
         pending = _WireCall(self, run, protocol, reading, policy, terms, observer, step_id, ticket, labels)

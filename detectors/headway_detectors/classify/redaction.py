@@ -57,4 +57,7 @@ def _hide_if_random(match: re.Match[str]) -> str:
     words = _WORD.findall(run)
     choppy = sum(map(len, words)) < _MIN_MEAN_WORD_LENGTH * len(words)
     unbroken = any(len(word) >= 20 for word in words)
-    return REDACTED if choppy or unbroken or (words and _HEXADECIMAL.search(run)) else run
+    if choppy or unbroken or (words and _HEXADECIMAL.search(run)):
+        return REDACTED
+    # The words of a path would outweigh one random step in it, such as a webhook's token.
+    return "/".join(_LONG_RUN.sub(_hide_if_random, step) for step in run.split("/")) if "/" in run else run

@@ -101,6 +101,10 @@ async def read_object(request: web.BaseRequest) -> dict[str, Any]:
         raise RequestError("The body broke off before its end.") from None
     if len(data) > MOST_BYTES:
         raise too_large
+    return as_object(data)
+
+
+def as_object(data: bytes | bytearray) -> dict[str, Any]:
     try:
         # The standard parser, because results written by Python hold NaN and unpaired surrogates.
         value = json.loads(data) if data.strip() else {}

@@ -13,6 +13,7 @@ from headway_proxy.problems import json_reply, problem_reply
 from headway_proxy.run_ids import InvalidRunIdError, checked_run_id
 from headway_proxy.services import Services
 from headway_proxy.stores.base import StoreError
+from headway_proxy.teams import UnknownKeyError
 
 _READING = ("GET", "HEAD")
 _ROUTES = (
@@ -51,11 +52,14 @@ class AgentEndpoints:
             detail = "Web pages may not use these endpoints. Send no Origin or Sec-Fetch-Site header."
             return _problem(403, "browser-request", detail)
         try:
+            team = self._runs.teams.team_of(headers)
             asked_profile, trace = headers.get("Headway-Profile"), headers.get("traceparent")
-            run = await self._runs.named(checked_run_id(run_id), asked_profile, trace)
+            run = await self._runs.named(checked_run_id(run_id), asked_profile, trace, team)
             if action is None:
                 return await self._actions.report(run)
             return await self._posts[action](run, await read_object(request))
+        except UnknownKeyError as error:
+            return error.reply()
         except RequestError as error:
             return _problem(error.status, error.code, str(error))
         except InvalidRunIdError as error:

@@ -62,7 +62,7 @@ class RunActions:
         headers = [
             *verdict_headers(deciding.verdict),
             *classification_headers(deciding.classification),
-            *call_headers(run.name, deciding.tool, deciding.number, observing=observing),
+            *call_headers(run.own_id, deciding.tool, deciding.number, observing=observing),
         ]
         if not observing and (advice := advice_in(deciding)):
             headers.append(("Headway-Advice", header_text(advice)))
@@ -71,7 +71,7 @@ class RunActions:
         if all(resent for _, resent in answers):
             headers.append(("Headway-Resent", "true"))
         each = [{"id": step.id} | _answer(one, observing) for step, one in zip(steps, receipts, strict=True)]
-        answer = {"run": run.name, "mode": _mode_of(run), **_answer(deciding, observing), "steps": each}
+        answer = {"run": run.own_id, "mode": _mode_of(run), **_answer(deciding, observing), "steps": each}
         return _with_headers(json_reply(answer), headers)
 
     async def complete(self, run: RunContext, body: dict[str, Any]) -> Reply:
@@ -103,7 +103,7 @@ class RunActions:
             proxy_error="proxy_internal_response",
             headers=[("Cache-Control", "no-store")],
             members={
-                "run": run.name,
+                "run": run.own_id,
                 "mode": _mode_of(run),
                 "state": state.status,
                 "missing": missing,
@@ -136,7 +136,7 @@ class RunActions:
         return [*run.evidence, *self._runs.evidence_for(state.ledger.profile), *state.ledger.declared]
 
     def _describe(self, run: RunContext, state: RunState) -> dict[str, object]:
-        return describe_run(run.name, state) | {
+        return describe_run(run.own_id, state) | {
             "mode": _mode_of(run),
             "report": describe_report(state, self._required(run, state)),
         }

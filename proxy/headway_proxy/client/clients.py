@@ -20,10 +20,11 @@ class Client:
         url: str | None = None,
         run: str | None = None,
         *,
+        key: str | None = None,
         profile: str | None = None,
         timeout: float = 10.0,
     ) -> None:
-        """`url` and `run` default to HEADWAY_URL and HEADWAY_RUN, which `headway run` sets."""
+        """The defaults are HEADWAY_URL and HEADWAY_RUN, which `headway run` sets, and HEADWAY_KEY."""
         self.url = (url or os.environ.get("HEADWAY_URL") or "http://127.0.0.1:8787").rstrip("/")
         self.run = run or os.environ.get("HEADWAY_RUN", "")
         self._address, self._timeout = urlsplit(self.url), timeout
@@ -31,9 +32,11 @@ class Client:
             raise ValueError("Name the run: pass run=, or set HEADWAY_RUN.")
         if self._address.scheme not in ("http", "https") or not self._address.hostname:
             raise ValueError("Headway's URL starts with http:// or https://, as in http://127.0.0.1:8787.")
-        self._headers = {"Content-Type": "application/json"} | (
-            {"Headway-Profile": profile} if profile else {}
-        )
+        key = (key or os.environ.get("HEADWAY_KEY", "")).strip()
+        if not key.isprintable():  # http.client would refuse it too, but quote it.
+            raise ValueError("The client key holds a control character.")
+        stated = {"Headway-Key": key, "Headway-Profile": profile}
+        self.headers = {name: value for name, value in stated.items() if value}  # For calls to `base_url`.
 
     def base_url(self, upstream: str) -> str:
         """Where a tool sends its calls to that upstream, so that they belong to this run."""
@@ -93,8 +96,10 @@ class Client:
         connection = kind(address.netloc, timeout=self._timeout)
         target = f"{address.path}/_headway/runs/{quote(self.run, safe='')}{action}"
         data = None if body is None else json.dumps(body, default=str).encode()
+        headers = {name: value.encode() for name, value in self.headers.items()}
+        headers["Content-Type"] = b"application/json"
         try:
-            connection.request("GET" if data is None else "POST", target, data, self._headers)
+            connection.request("GET" if data is None else "POST", target, data, headers)
             response = connection.getresponse()
             text = response.read()
         except (OSError, http.client.HTTPException) as error:
@@ -118,11 +123,13 @@ class AsyncClient:
         url: str | None = None,
         run: str | None = None,
         *,
+        key: str | None = None,
         profile: str | None = None,
         timeout: float = 10.0,
     ) -> None:
-        self._client = Client(url, run, profile=profile, timeout=timeout)
+        self._client = Client(url, run, key=key, profile=profile, timeout=timeout)
         self.url, self.run, self.base_url = self._client.url, self._client.run, self._client.base_url
+        self.headers = self._client.headers
 
     async def progress(self, milestone: str | None = None, *, evidence: Iterable[Evidence] = ()) -> bool:
         return await _in_a_thread(lambda: self._client.progress(milestone, evidence=evidence))

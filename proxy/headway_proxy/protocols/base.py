@@ -42,12 +42,13 @@ class Refusal(Struct, frozen=True):
     verdict: Verdict
     seconds_left: float | None  # Of a timed pause.
     headers: HeaderList  # The decision headers.
+    team: str = ""
 
     @classmethod
-    def of(cls, run_id: str, verdict: Verdict, labels: HeaderList, now: float) -> "Refusal":
+    def of(cls, run_id: str, verdict: Verdict, labels: HeaderList, now: float, team: str = "") -> "Refusal":
         is_timed = verdict.decision is Decision.PAUSE and verdict.until is not None
         seconds_left = (verdict.until or now) - now if is_timed else None
-        return cls(run_id, verdict, seconds_left, [*verdict_headers(verdict), *_NOT_SENT, *labels])
+        return cls(run_id, verdict, seconds_left, [*verdict_headers(verdict), *_NOT_SENT, *labels], team)
 
 
 class Advice(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """Find the credential that a request presents."""
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from urllib.parse import unquote
 
@@ -15,6 +16,7 @@ _KEY_PARAMETER = re.compile(
     r"(?:^|&)(?:(?:api[-_]?key|access_token|auth_token|appid)=([^&]++)|(?:key|token)=([^&]{20,}+))",
     re.IGNORECASE,
 )
+_PART_BREAK = re.compile(r"[\s;,=\"]++")
 _SIGNING_KEY = re.compile(r"(?:Credential=|oauth_token=\"|keyId=\")([^/\",\s]++)")
 
 
@@ -31,3 +33,12 @@ def find_credential(request: Request) -> str:
     if request.query and (found := _KEY_PARAMETER.search(request.query)):
         return unquote(found[1] or found[2])
     return ""
+
+
+def private_values(request: Request) -> Iterator[str]:
+    """All that an upstream could repeat from a request's address, credentials, cookies and own headers."""
+    yield from (unquote(pair.partition("=")[2]) for pair in request.query.split("&"))
+    for name, value in request.headers.items():
+        if is_credential_header(name) or name.lower().startswith(("cookie", "x-")):
+            yield value
+            yield from _PART_BREAK.split(value)

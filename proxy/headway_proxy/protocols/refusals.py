@@ -8,6 +8,7 @@ from headway_detectors.verdict import Decision, Scope
 from headway_proxy.messages import Reply
 from headway_proxy.problems import problem_reply
 from headway_proxy.protocols.base import Refusal
+from headway_proxy.teams import within
 
 # No SDK retries these statuses, or takes them for bad credentials.
 _STATUSES = {Decision.STOP: 400, Decision.PAUSE: 423}
@@ -48,7 +49,7 @@ def http_refusal(refusal: Refusal) -> Reply:
 
 
 def _how_to_resume(refusal: Refusal) -> str:
-    order = f"POST /api/runs/{quote(refusal.run_id, safe='')}/resume on the admin port"
+    order = f"POST /api/runs/{quote(within(refusal.team, refusal.run_id), safe=':')}/resume on the admin port"
     if extra := EXTRA_NEEDED.get(refusal.verdict.reason):
         return f"The budget is spent. A person can resume the run only by adding to it: {order} with {extra}."
     return f"A person can resume the run: {order}."
