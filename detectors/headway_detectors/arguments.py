@@ -1,6 +1,7 @@
 """Read a call's arguments: what exactly was sent, and what was being asked."""
 
 import re
+import zlib
 from datetime import UTC, datetime
 
 from msgspec import Struct
@@ -10,6 +11,7 @@ from headway_detectors.fields import ArgumentField, argument_field
 
 _DEEPEST = 32
 _MOST_VALUES = 512  # Past this the rest is taken as one opaque value.
+_LONGEST_PATH = 256  # Each value repeats its path, so a longer one is abridged.
 _SLIDE = 900  # Seconds: times that keep this close to the same distance from now are one sliding window.
 
 _MOMENT = re.compile(
@@ -71,6 +73,8 @@ def read_arguments(arguments: object, ignored: frozenset[str], now: float) -> Ar
 def _flatten(
     value: object, path: str, field: ArgumentField, ignored: frozenset[str], found: list[_Value], depth: int
 ) -> None:
+    if len(path) > _LONGEST_PATH:
+        path = f"{zlib.crc32(path.encode('utf-8', 'surrogatepass'))}{path[-64:]}"
     opened = depth < _DEEPEST and len(found) < _MOST_VALUES
     if opened and isinstance(value, dict):
         for name, member in value.items():

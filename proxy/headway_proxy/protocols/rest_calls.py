@@ -70,13 +70,13 @@ _template_once = lru_cache(maxsize=1024)(_template)
 
 
 def _form(encoded: str) -> dict[str, object]:
-    fields: dict[str, object] = {}
+    fields: dict[str, list[str]] = {}
     for pair in encoded.replace("+", " ").split("&"):
         name, _, value = pair.partition("=")
         if "%" in pair:
             name, value = unquote(name, errors="surrogateescape"), unquote(value, errors="surrogateescape")
-        fields[name] = value if name not in fields else f"{fields[name]}\0{value}"
-    return fields
+        fields.setdefault(name, []).append(value)
+    return {name: "\0".join(values) for name, values in fields.items()}
 
 
 @lru_cache(maxsize=1024)

@@ -1,0 +1,265 @@
+"""Each parser as a function of bytes, with samples. A documented error is caught; any other is a finding.
+
+The first byte of an input chooses among a target's options, and the rest is what is parsed.
+"""
+
+import gzip
+import io
+import json
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import product
+from typing import Any, NamedTuple
+
+import brotli
+from multidict import CIMultiDict
+
+from headway_detectors.calls import Call, Result
+from headway_detectors.classify.redaction import redact
+from headway_detectors.fingerprints import Fingerprinter
+from headway_detectors.masking import mask_failure, mask_text
+from headway_detectors.observation import Observer
+from headway_proxy.agent_api import bodies
+from headway_proxy.frontends.addresses import has_dot_segment, parse_address
+from headway_proxy.messages import Body, Request, Response
+from headway_proxy.protocols.base import Advice, Reading
+from headway_proxy.protocols.encodings import StreamDecoder, decoded, zstd
+from headway_proxy.protocols.event_streams import EventSplitter
+from headway_proxy.protocols.llm.base import Edits, Role, UnreadableError
+from headway_proxy.protocols.llm.history import History
+from headway_proxy.protocols.mcp import Mcp, pairing
+from headway_proxy.protocols.rest import Rest
+from headway_proxy.replay.reading import read_lines
+from headway_proxy.run_ids import InvalidRunIdError, inferred_run_id, stated_run_id
+from tests.llm import histories
+from tests.llm.formats import wire
+from tests.mcp_guard import wire as mcp_wire
+
+LIMIT = 1 << 20
+
+_PRINTS = Fingerprinter(b"secret", "run")
+_TYPES = ("application/json", "text/plain", "text/html", "application/xml", "text/csv", "text/event-stream")
+_STATUSES = (200, 202, 404, 429, 500, None)
+_CODINGS = ("gzip", "deflate", "br", "zstd", "gzip, br")
+_EDITS = (Edits(), Edits(wrap_up=True), Edits(ask_usage=True, end_degenerate=True))
+_ADVICE = Advice("Change course.")
+
+
+class Target(NamedTuple):
+    parse: Callable[[int, bytes], object]
+    samples: list[bytes]
+
+
+def _text(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")  # As aiohttp gives a request's head.
+
+
+def _chunks(option: int, data: bytes) -> Iterator[bytes]:
+    size = (7, 61, 509, 65536)[option >> 6]
+    return (data[start : start + size] for start in range(0, len(data), size))
+
+
+def _with_headers(data: bytes) -> tuple[CIMultiDict[str], bytes]:
+    head, _, body = data.rpartition(b"\n\n\n")
+    fields = (_text(line).partition(": ") for line in head.splitlines())
+    return CIMultiDict((name, value) for name, _, value in fields if name.isascii()), body
+
+
+def observe(call: Call, result: Result) -> None:
+    Observer(call, _PRINTS, 1.8e9).observe(result, 1.8e9 + 1)
+
+
+def events(option: int, data: bytes) -> None:
+    splitter = EventSplitter(64 if option & 1 else LIMIT)
+    found = [event for chunk in _chunks(option, data) for event in splitter.feed(chunk)]
+    if b"".join(event.raw for event in found) + splitter.rest() != data:
+        raise AssertionError("the events do not add up to the stream")
+    for event in found:
+        event.with_data(event.name.encode() + event.data)
+
+
+def payloads(option: int, data: bytes) -> None:
+    headers, body = _with_headers(data)
+    lowered = {"content-type": _TYPES[option % 6]} | {name.lower(): value for name, value in headers.items()}
+    result = Result(body, _STATUSES[option // 6 % 6], lowered, is_error=option >= 128 or None)
+    observe(Call("search", {"q": "paris", "page": 2}, credential="Bearer key"), result)
+
+
+def masking(option: int, data: bytes) -> None:
+    text = _text(data)
+    for each in (mask_text, mask_failure, redact):
+        each(text)
+    with suppress(ValueError, RecursionError):
+        text = json.loads(text) if option & 1 else text
+    observe(Call("search", text), Result(_text(data[:200]), is_error=bool(option & 2)))
+
+
+def requests(option: int, data: bytes) -> None:
+    target, _, rest = data.partition(b"\n")
+    headers, body = _with_headers(rest)
+    address = parse_address("/" + _text(target))
+    has_dot_segment(address.path)
+    method = "POST" if option & 1 else "GET"
+    request = Request("api", method, address.path, address.query[1:], headers, Body(body), address.run_id)
+    with suppress(InvalidRunIdError):
+        stated_run_id(request)
+    inferred_run_id(request, session=None, conversation=None, caller="", secret=b"secret")
+    observe(Rest(LIMIT).read_request(request).call, Result(b"Not found.", 404))
+
+
+def encodings(option: int, data: bytes) -> None:
+    coding = _CODINGS[option % 5]
+    if len(decoded(Body(data), coding, 4096).data) > 4096:
+        raise AssertionError("the limit was passed")
+    with suppress(LookupError, ValueError, zlib.error, brotli.error, zstd.ZstdError):
+        if decoder := StreamDecoder.for_encoding(coding, LIMIT):
+            for chunk in _chunks(option, data):
+                decoder.decode(chunk)
+
+
+def prompts(option: int, data: bytes) -> None:
+    api = histories.APIS[option % 4]
+    with suppress(UnreadableError):
+        prompt = wire.FORMS[api][0].read_prompt(histories.path_of(api), data)
+        _ = prompt.model, prompt.needs_structure, prompt.hides_usage, prompt.session, prompt.continues
+        History(prompt).first_reply()
+        users = [index for index in range(len(prompt)) if prompt.message(index).role is Role.USER]
+        prompt.rewritten(Edits(dict.fromkeys(users[-2:], "A note."), wrap_up=option > 127, ask_usage=True))
+
+
+def completions(option: int, data: bytes) -> None:
+    dialect = wire.FORMS[histories.APIS[option % 4]][0]
+    with suppress(UnreadableError):
+        dialect.read_completion(data)
+        dialect.wrapped_up(data)
+
+
+def streams(option: int, data: bytes) -> None:
+    wire.relay(list(wire.FORMS)[option % 5], _chunks(option, data), _EDITS[option // 5 % 3], limit=LIMIT)
+
+
+def mcp(option: int, data: bytes) -> None:
+    protocol, headers = Mcp(LIMIT), CIMultiDict(mcp_wire.HEADERS)
+    pairing.asked_and_cancelled(data)
+    pairing.answered(Body(data, "cut" if option & 2 else None), data[-pairing.EDGE :])
+    for sent in (data, _json(mcp_wire.call())):
+        reading = protocol.read_request(Request("m", "POST", "", "", headers, Body(sent)), declared=True)
+        if isinstance(reading, Reading):
+            response = Response(200, CIMultiDict(mcp_wire.EVENTS) if option & 1 else headers, Body(data))
+            observe(reading.call, protocol.read_response(reading, response) or Result())
+            protocol.advise(reading, response, _ADVICE)
+
+
+def replay_files(option: int, data: bytes) -> None:
+    for _ in read_lines(io.BytesIO(data)):
+        pass
+
+
+def agent_bodies(option: int, data: bytes) -> None:
+    with suppress(bodies.RequestError):
+        value = bodies.as_object(data)
+        if option % 3 == 0:
+            bodies.parse_steps(value)
+            return
+        asked = (
+            bodies.parse(value, bodies.Progress)
+            if option % 3 == 1
+            else bodies.parse(value, bodies.Completion)
+        )
+        for declared in asked.evidence or ():
+            _ = declared.requirement().key
+
+
+def _json(value: Any) -> bytes:
+    return json.dumps(value).encode()
+
+
+def _under(options: range, *samples: bytes) -> list[bytes]:
+    return [bytes([option]) + sample for option, sample in product(options, samples)]
+
+
+_HISTORY = [
+    histories.TASK,
+    histories.used(),
+    histories.Said("Done."),
+    "Go on.",
+    histories.used(is_error=True),
+]
+_STEP = {
+    "tool": "search",
+    "id": 1,
+    "args": {"q": "a"},
+    "result": "b",
+    "status": 200,
+    "headers": {"a": "b"},
+    "at": 1,
+}
+_EVIDENCE = [{"tool": "GET /logs", "arguments": {"service": "pay*"}, "outcomes": ["success"]}]
+_RESULTS = (
+    _json({"status": "error", "error": {"code": 429, "message": "Try again in 20 s"}, "retry_after": 3}),
+    _json({"data": {"items": [{"id": 7, "at": "2026-01-02T03:04:05Z"}]}, "total": 9, "has_more": True}),
+    _json({"job_id": "a1", "state": "running", "progress": 0.4, "exit_code": 1, "stderr": "failed"}),
+    b"Retry-After: Wed, 21 Oct 2026 07:28:00 GMT\n"
+    b"X-RateLimit-Reset: 1800000060\nContent-Range: bytes 0-9/99\n\n\n{}",
+    b"Content-Type: text/plain; charset=utf-16\nRetry-After: 12\n\n\nRate limit reached. Wait 1m30.5s.",
+    b"<html><title>502 Bad Gateway</title><body><h1>Error &#65;</h1><script>a</script></body></html>",
+    b'<?xml version="1.0"?><Error><Code>Throttling</Code><Message>Slow down</Message></Error>',
+    b'Traceback (most recent call last):\n  File "a.py", line 3\nKeyError: token=abc123\nexit code 1',
+    b"id,name\n1,a\n2,b\n[output truncated, 20 more lines] took 0.31s at 12:00:01, 0xdeadbeef",
+)
+_REQUESTS = (
+    b"r/job/api/pages/2?q=a+b&api_key=%41&from=1800000000\nX-Tenant: a\nbaggage: headway-run=a\n\n\n",
+    b"api/graphql\nAuthorization: AWS4 Credential=a/b\n\n\n"
+    + _json({"query": "query Q { a }", "variables": {}}),
+    b"api/rpc\nSOAPAction: a\n\n\n" + _json({"jsonrpc": "2.0", "method": "a", "params": [1]}),
+    b"api/form\nContent-Type: application/x-www-form-urlencoded; boundary=x\n\n\na=1&a=2&offset=10",
+)
+_MESSAGES = (
+    mcp_wire.call(_meta={"headway/run": "a"}),
+    mcp_wire.message("resources/read", uri="file:///a"),
+    mcp_wire.message("notifications/cancelled", None, requestId=1),
+    mcp_wire.text("Nothing.", isError=True, structuredContent={"a": 1}),
+    mcp_wire.response(
+        {"content": [{"type": "image", "data": "AA"}, {"type": "resource", "resource": {"text": "a"}}]}
+    ),
+    mcp_wire.error(-32602, "Bad."),
+)
+_PLAIN = b"data: a\n\n" * 20
+PACKED = (gzip.compress(_PLAIN), zlib.compress(_PLAIN), brotli.compress(_PLAIN), zstd.compress(_PLAIN))
+_RUN = _json({"id": "a", "steps": [_STEP]}) + b"\n"
+_ANSWERS = [wire.rendered(form, wire.CALLING) for form in wire.FORMS]
+
+TARGETS = {
+    "events": Target(
+        events, _under(range(2), b"\xef\xbb\xbfevent: a\r\ndata: b\r\n\r\n: c\rid: 1\r\rdata\n\n")
+    ),
+    "payloads": Target(payloads, _under(range(0, 256, 19), *_RESULTS)),
+    "masking": Target(masking, _under(range(4), *_RESULTS)),
+    "requests": Target(requests, _under(range(2), *_REQUESTS)),
+    "encodings": Target(encodings, [bytes([number]) + data for number, data in enumerate(PACKED)]),
+    "prompts": Target(
+        prompts,
+        [
+            bytes([n]) + _json(histories.body_of(api, _HISTORY, streamed=True))
+            for n, api in enumerate(histories.APIS)
+        ],
+    ),
+    "completions": Target(completions, [bytes([n]) + _json(_ANSWERS[n][0]) for n in range(4)]),
+    "streams": Target(streams, [bytes([n]) + b"".join(_ANSWERS[n % 5][1]) for n in range(195, 210)]),
+    "mcp": Target(
+        mcp,
+        [b"\0" + _json(each) for each in _MESSAGES] + [b"\1" + mcp_wire.event(each) for each in _MESSAGES],
+    ),
+    "replay-files": Target(
+        replay_files, _under(range(1), _RUN, gzip.compress(_RUN), _RUN.decode().encode("utf-16"))
+    ),
+    "agent-bodies": Target(
+        agent_bodies,
+        _under(
+            range(3),
+            _json({"steps": [_STEP]}),
+            _json({"milestone": "a", "evidence": _EVIDENCE, "detached": [1]}),
+        ),
+    ),
+}
