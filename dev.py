@@ -168,6 +168,8 @@ def test(arguments: list[str]) -> int:
     set_up([DEV_LOCK])
     python = program(VENV, "python")
     os.environ["PATH"] = os.pathsep.join([str(Path(python).parent), *os.get_exec_path()])
+    # Nothing was compiled at set-up, and the tests start hundreds of processes.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.chdir(ROOT)
     return hand_over(python, "-m", "pytest", *arguments)
 

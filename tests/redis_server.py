@@ -1,21 +1,16 @@
 """A real redis-server for tests, fetched on first use if the machine has none."""
 
-import asyncio
 import shutil
-import socket
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Self
 
-TOOLS = Path(__file__).resolve().parent.parent / ".tools"
+from tests.conda_forge import conda_program
 
 _HOST = "127.0.0.1"
 _OLDEST = 7
-_INSTALL_SECONDS = 300
 _START_SECONDS = 20
 _STOP_SECONDS = 5
 
@@ -26,52 +21,7 @@ def redis_binary(make: str = "redis") -> Path:
     program = f"{make}-server"
     if on_path := shutil.which(program):
         return Path(on_path)
-    prefix = TOOLS / make
-    binary = prefix / "bin" / program
-    if not binary.exists():
-        try:
-            _install(program, prefix)
-        except Exception as error:
-            raise RuntimeError(
-                f"The tests need {program}. It is not on PATH, and installing it from conda-forge "
-                f"failed ({type(error).__name__}: {error}). Install it with `apt install {program}`, "
-                f"`dnf install {make}` or `brew install {make}`; on Windows, run the tests in WSL."
-            ) from error
-    return binary
-
-
-def _install(program: str, prefix: Path) -> None:
-    prefix.parent.mkdir(exist_ok=True)
-    with TemporaryDirectory(prefix="partial-", dir=prefix.parent) as scratch, ThreadPoolExecutor(1) as pool:
-        staged = Path(scratch, "prefix")
-        # In a thread of its own, because an async fixture's loop may be running in this one.
-        pool.submit(asyncio.run, _download(program, staged, prefix, Path(scratch, "cache"))).result()
-        subprocess.run([staged / "bin" / program, "--version"], check=True, capture_output=True)
-        # One rename, so that an interrupted or concurrent install never leaves half a prefix.
-        try:
-            staged.rename(prefix)
-        except OSError:
-            if not (prefix / "bin" / program).exists():
-                raise
-
-
-async def _download(program: str, staged: Path, prefix: Path, cache_dir: Path) -> None:
-    import rattler
-
-    async with asyncio.timeout(_INSTALL_SECONDS):
-        records = await rattler.solve(
-            ["conda-forge"],
-            [f"{program} >={_OLDEST}"],
-            gateway=rattler.Gateway(cache_dir=cache_dir / "index"),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        await rattler.install(
-            records,
-            staged,
-            alternative_target_prefix=prefix,
-            cache_dir=cache_dir / "packages",
-            show_progress=False,
-        )
+    return conda_program(program, f"{program} >={_OLDEST}")
 
 
 def _free_port() -> int:

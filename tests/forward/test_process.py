@@ -121,7 +121,7 @@ async def test_without_mitmproxy_the_error_says_what_to_install(own_site, tmp_pa
     monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
     monkeypatch.setattr(mitmdump.sysconfig, "get_path", lambda _: str(tmp_path))
     error = await fails_to_start(own_site.config({"api": (await own_site.origin()).url}))
-    assert "pip install 'headway[forward]'" in error
+    assert "pip install '.[forward]'" in error
     assert "uv tool install" in error
 
 

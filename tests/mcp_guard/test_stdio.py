@@ -166,7 +166,7 @@ def test_a_server_that_dies_by_a_signal_and_leaves_its_output_open():
 def test_a_missing_command_is_named(tmp_path):
     done = run("--", str(tmp_path / "absent"), input=b"")
     assert (done.returncode, done.stdout) == (127, b"")
-    assert b"absent': No such file" in done.stderr
+    assert b"absent': command not found" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -44,8 +44,8 @@ def mcp(
     \b
     headway mcp --name files -- python file_server.py
     """
+    from headway_proxy.child_processes import StartError
     from headway_proxy.events.standard_error import set_up_logging
-    from headway_proxy.frontends.stdio_server import StartError
     from headway_proxy.server import ListenError
 
     _check(name, run_id)

@@ -10,6 +10,7 @@ import click
 
 from headway_proxy.cli.loop import run_to_the_end
 from headway_proxy.cli.options import proxy_options
+from headway_proxy.recording import Extra, record_options
 
 if TYPE_CHECKING:
     from headway_proxy.config import Config
@@ -40,6 +41,7 @@ def _grace(_context: click.Context, _option: click.Parameter, text: str) -> floa
 # Options end at the command's name, so that its own flags need no `--` before them.
 @click.command(context_settings={"allow_interspersed_args": False})
 @proxy_options
+@record_options
 @click.option("--run", "run_id", metavar="ID", callback=_run_id, help="The run's id. A fresh one by default.")
 @click.option(
     "--report",
@@ -64,6 +66,7 @@ def _grace(_context: click.Context, _option: click.Parameter, text: str) -> floa
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(
     config: "Config",
+    recorders: list[Extra],
     run_id: str,
     report_path: Path | None,
     grace: float | None,
@@ -84,5 +87,5 @@ def run(
 
     from headway_proxy.launch.session import Job, guard
 
-    job = Job(command, dict(os.environ), run_id, report_path, grace, forward)
+    job = Job(command, dict(os.environ), run_id, report_path, grace, forward, recorders)
     raise click.exceptions.Exit(run_to_the_end(guard(config, job, signals)))

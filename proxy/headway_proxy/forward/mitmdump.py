@@ -24,8 +24,8 @@ from headway_proxy.forward.errors import ForwardError
 from headway_proxy.frontends.listening import bind
 
 _HOW_TO_INSTALL = (
-    "On Python 3.12 or later, run: pip install 'headway[forward]'. On Python 3.11, put its mitmdump on PATH,"
-    " as with: uv tool install --python 3.12 mitmproxy"
+    "On Python 3.12 or later, run this in Headway's checkout: pip install '.[forward]'."
+    " On Python 3.11, put its mitmdump on PATH, as with: uv tool install --python 3.12 mitmproxy"
 )
 _OPTIONS = (
     "server=false",  # The addon serves Headway's socket instead.

@@ -11,7 +11,7 @@ _MAX_QUOTED = 64
 
 
 def not_a_path() -> Reply:
-    detail = f"Headway is not a forward proxy: make it the tool's base URL, not HTTP_PROXY. {_USAGE}"
+    detail = f"This port is a base URL, not a forward proxy; --forward opens one for HTTP_PROXY. {_USAGE}"
     return problem_reply(400, "bad-address", detail, proxy_error="http_request_error")
 
 

@@ -8,17 +8,11 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from headway_proxy.child_processes import PASSED_SIGNALS, StartError, shell_status
 from headway_proxy.frontends.stdio import StdioRelay
 from headway_proxy.frontends.stdio_pipes import Pipe, Worker
 
-_PASSED_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 _LINGER_SECONDS = 0.5
-
-
-class StartError(Exception):
-    def __init__(self, program: str, cause: OSError) -> None:
-        super().__init__(f"Cannot start {program!r}: {cause.strerror or cause}.")
-        self.status = 127 if isinstance(cause, FileNotFoundError) else 126  # As a shell's.
 
 
 def take_standard_streams() -> tuple[Pipe, Pipe]:
@@ -42,7 +36,7 @@ async def serve_through(
             hurry.set()
         child.send_signal(number)
 
-    for number in (signal.Signals[name] for name in _PASSED_SIGNALS if hasattr(signal, name)):
+    for number in (signal.Signals[name] for name in PASSED_SIGNALS if hasattr(signal, name)):
         with suppress(NotImplementedError):  # On Windows the console signals both processes.
             loop.add_signal_handler(number, pass_on, number)
     try:
@@ -55,7 +49,7 @@ async def serve_through(
             outward.cancel()
     finally:
         child.terminate()  # It still runs only if the relay failed.
-    return status if status >= 0 else 128 - status
+    return shell_status(status)
 
 
 def _start(

@@ -11,19 +11,10 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from headway_proxy.child_processes import StartError
 from headway_proxy.launch.signals import Signals, is_in_foreground
 
 _SECONDS_TO_CLEAN_UP = 10.0
-
-
-class StartError(Exception):
-    def __init__(self, program: str, cause: OSError) -> None:
-        is_missing = cause.errno in (errno.ENOENT, errno.ENOTDIR)
-        why = cause.strerror
-        if is_missing:
-            why = "its interpreter was not found" if shutil.which(program) else "command not found"
-        super().__init__(f"Cannot run {program!r}: {why}.")
-        self.status = 127 if is_missing else 126
 
 
 class Child:

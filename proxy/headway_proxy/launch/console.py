@@ -30,7 +30,7 @@ class _Log(logging.Handler):
         lines = self.format(record).splitlines()
         if self.held is None:
             say(*lines)
-        elif record.module != "events":  # The report tells of halts.
+        elif record.module != "logs":  # The report tells of halts.
             self.held.append(lines)
 
 

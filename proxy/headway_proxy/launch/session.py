@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from headway_proxy.child_processes import StartError, shell_status
 from headway_proxy.config import Config, Mode
-from headway_proxy.discovery import reachable
+from headway_proxy.discovery import announced, reachable
+from headway_proxy.events.standard_error import set_up_logging
 from headway_proxy.forward import ForwardError, ForwardProxy, start_forward
-from headway_proxy.launch.child import Child, StartError
+from headway_proxy.launch.child import Child
 from headway_proxy.launch.console import capture_logs, say, terminal_lent
 from headway_proxy.launch.interception import interception_variables
 from headway_proxy.launch.plan import Plan
@@ -21,12 +23,12 @@ from headway_proxy.launch.saving import save_report
 from headway_proxy.launch.signals import Signals
 from headway_proxy.launch.summary import summarise
 from headway_proxy.launch.watch import Watch
+from headway_proxy.recording import Extra
 from headway_proxy.server import ListenError, Running, running
 
 STOPPED = 122
 CANNOT_LISTEN = 125  # As `env` and `timeout` say that the fault is their own.
 
-_BY_SIGNAL = 128
 _LOOK_EVERY = 0.2
 _LAST_STEP_SECONDS = 0.1  # A stream's usage is recorded just after its client has read it.
 _CLOSING_SECONDS = 3.0  # Calls still open are those of processes that the command left behind.
@@ -40,18 +42,23 @@ class Job:
     report_path: Path | None
     grace: float | None  # None if the command is never ended.
     forward: bool = False
+    recorders: Sequence[Extra] = ()
 
 
 async def guard(config: Config, job: Job, signals: Signals) -> int:
     """Run the command behind a proxy, report, and return the status to exit with."""
-    capture_logs()
+    if config.log_format == "json":
+        set_up_logging(config.log_format)
+    else:
+        capture_logs()
     plan, stack = Plan(config, job.command, job.environ, forward=job.forward), AsyncExitStack()
     try:
-        server = await stack.enter_async_context(running(plan.config))
+        server = await stack.enter_async_context(running(plan.config, extras=job.recorders))
+        stack.enter_context(announced(server.admin_url, server.admin_token, "run"))
         listen = plan.forward_listen
         forward = await start_forward(server.services, listen, reachable(server.url)) if listen else None
         if signals.kept:
-            return _BY_SIGNAL + signals.kept[0]
+            return shell_status(-signals.kept[0])
         say(*_banner(plan, server, job.run_id))
         report = await _launch(plan, server, forward, job, signals)
         say(*summarise(report))
@@ -94,7 +101,7 @@ async def _launch(
     await asyncio.sleep(_LAST_STEP_SECONDS)
     await watch.look()
     code = child.ended.result()
-    status = code if code >= 0 else _BY_SIGNAL - code
+    status = shell_status(code)
     stopped = terminated or (mode is Mode.ENFORCE and code >= 0 and watch.ends_on_stop)
     return build_report(
         job.run_id,

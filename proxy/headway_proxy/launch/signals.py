@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+from headway_proxy.child_processes import PASSED_SIGNALS
+
 _FROM_KEYS = ("SIGINT", "SIGQUIT")
 _SI_KERNEL = 0x80
 
@@ -21,7 +22,7 @@ class Signals:
     def __init__(self) -> None:
         self.kept: list[int] = []
         self._receiver: Receiver | None = None
-        known = (getattr(signal, name) for name in _NAMES if hasattr(signal, name))
+        known = (getattr(signal, name) for name in PASSED_SIGNALS if hasattr(signal, name))
         # One that is ignored, as under nohup, stays ignored for the command too.
         self._numbers = [number for number in known if signal.getsignal(number) != signal.SIG_IGN]
         for number in self._numbers:
