@@ -1,6 +1,7 @@
 """A real redis-server for tests, fetched on first use if the machine has none."""
 
 import shutil
+import socket
 import subprocess
 import time
 from functools import cache
