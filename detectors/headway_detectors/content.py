@@ -14,7 +14,7 @@ _DEEPEST = 32
 _LONG_LINE = 160
 _FEWEST_ROWS = 3  # Fewer lines than this are a message, not a listing.
 _FRAME = 3  # Lines at each end of a text, where a tool says how the call went.
-_FEWEST_WORDS = 4  # Fewer are a name, not a passage.
+_FEWEST_SPACES = 4  # With fewer it is a name, not a passage.
 _WIDEST_SCHEMA, _LONGEST_KEY = 64, 32  # Beyond these, an object's keys are data.
 _EARLIEST_TIMESTAMP = 10**9
 _CONTAINERS, _NUMBERS = (dict, list), (int, float)
@@ -30,6 +30,7 @@ _Plan = list[tuple[str, str]]
 _RANK = re.compile(r"(?:\d{1,6}(?:[.)] |\t|: | ?\|)|\[\d{1,3}\] )\s*+")
 _SCORE = re.compile(r"\(0\.\d++\)|(?:[Ss]core|[Ss]imilarity|[Rr]elevance)[:= ]{1,2}\d\.\d++|\b\d\d?% match")
 _RECORD_BREAK = re.compile(r"(?<=[)}\]]), ?|(?<=>)(?=<)|(?<=[.。]) ")
+_HOLDS_JSON = re.compile(r'\{ ?\\*+"')
 _ENCODED_DATA = re.compile(r"[\w+/=-]++")
 _WORD_CHARACTER = re.compile(r"\w")
 
@@ -65,7 +66,7 @@ class _Cutter:
         if "{" not in text or depth > _DEEPEST:
             self._add_lines(text)
         elif not self._add_embedded_json(text, depth):
-            lines = text.split("\n") if '{"' in text else [text]
+            lines = text.split("\n") if _HOLDS_JSON.search(text) else [text]
             self._add_lines("\n".join([line for line in lines if not self._add_embedded_json(line, depth)]))
 
     def _add_embedded_json(self, text: str, depth: int) -> bool:
@@ -108,7 +109,7 @@ class _Cutter:
             self._add_record(name, value, depth, listed)
         elif isinstance(value, list):
             self._add_list(name, value, depth)
-        elif isinstance(value, str) and (not listed or " " in value or '{"' in value):
+        elif isinstance(value, str) and (not listed or " " in value or _HOLDS_JSON.search(value)):
             self.add_text(value, depth)
         else:
             self.pieces.append(f"{name}={value}")
@@ -134,7 +135,7 @@ class _Cutter:
             ):
                 fields.append(f"{key}={MASK}")
             elif isinstance(value, str):
-                if "\n" in value or '{"' in value:
+                if "\n" in value or ("{" in value and _HOLDS_JSON.search(value)):
                     self.add_text(value, depth)
                 elif treatment is _KEEP or (len(value) > _LONG_LINE and _ENCODED_DATA.fullmatch(value)):
                     fields.append(f"{key}={value}")
@@ -190,5 +191,5 @@ def _is_a_score(number: float, treatment: str, record: dict[str, object]) -> boo
         return False
     return treatment is _HIDE_FRACTION or (
         round(number, 2) != number
-        and any(isinstance(value, str) and value.count(" ") >= _FEWEST_WORDS for value in record.values())
+        and any(isinstance(value, str) and value.count(" ") >= _FEWEST_SPACES for value in record.values())
     )

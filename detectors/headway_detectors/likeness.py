@@ -14,13 +14,26 @@ _WIDEST_SLOT = 3
 
 
 def is_close_in_meaning(wording: Wording, earlier: Sequence[Wording]) -> bool:
-    """Close to the latest, or to most of the recent ones: one chance likeness among many means nothing."""
+    """Close to the latest, or to most of the recent ones: one chance likeness among many means nothing.
+
+    It does mean something if the question is made wholly of words that were tried before.
+    """
     scores = [
         closeness(wording.meaning, other.meaning)
         for other in earlier[-_RECENT:]
         if other.meaning and wording.meaning
     ]
-    return bool(scores) and max(scores[-1], median(scores)) >= _CLOSE
+    if max(scores, default=0.0) < _CLOSE:
+        return False
+    return max(scores[-1], median(scores)) >= _CLOSE or _has_no_new_word(wording, earlier)
+
+
+def _has_no_new_word(wording: Wording, earlier: Sequence[Wording]) -> bool:
+    return bool(wording.words) and _words_of(earlier).issuperset(wording.word_list())
+
+
+def _words_of(wordings: Sequence[Wording]) -> set[bytes]:
+    return {word for wording in wordings for word in wording.word_list()}
 
 
 def reuses_its_words(wording: Wording, earlier: Sequence[Wording]) -> bool:
@@ -46,7 +59,7 @@ def is_next_of_a_list(wording: Wording, earlier: Sequence[Wording]) -> bool:
     Swapping in a synonym looks the same, so the word must be unused or the template well established.
     """
     words, others = wording.word_list(), [other.word_list() for other in earlier]
-    used = {word for other in others for word in other}
+    used = _words_of(earlier)
     templates = []
     for age, other in enumerate(reversed(others)):
         head, tail = _shared_ends(words, other)

@@ -108,7 +108,7 @@ def mask_text(text: str) -> str:
     lowered = text.lower()
     if " " in text:
         text = _mask_in_sentences(text, lowered)
-    if any(map(lowered.__contains__, _LABEL_STEMS)):
+    if _has_stem(lowered, _LABEL_STEMS):
         text = _LABELLED_ID.sub(rf"\1 {MASK}", text)
     return _VOLATILE.sub(_replacement, text)
 
@@ -116,11 +116,18 @@ def mask_text(text: str) -> str:
 def _mask_in_sentences(text: str, lowered: str) -> str:
     if '", line ' in text:
         text = _FRAME_LINE.sub(MASK, text)
-    if any(map(text.__contains__, _STAMP_STEMS)):
+    if _has_stem(text, _STAMP_STEMS):
         text = _STAMP.sub(MASK, text)
-    if any(map(lowered.__contains__, _SPILL_STEMS)):
+    if _has_stem(lowered, _SPILL_STEMS):
         text = _SPILL_LABEL.sub(rf"\1{MASK}", text)
     return text
+
+
+def _has_stem(text: str, stems: tuple[str, ...]) -> bool:
+    for stem in stems:  # noqa: SIM110  # Twice as fast as any(), and it runs for every field.
+        if stem in text:
+            return True
+    return False
 
 
 def _has_digit(text: str) -> bool:

@@ -59,7 +59,7 @@ def is_backing_off(steps: Sequence[Step], intent: Intent) -> bool:
         return False
     starts = [*(step.started for step in tries[-_GROWING_PAUSES:]), intent.started]
     pauses = [later - former for former, later in pairwise(starts)]
-    if tries[-1].grade is Grade.WAIT and pauses[-1] >= _FAIR_RETRY:
+    if tries[-1].grade is Grade.WAIT and pauses[-1] >= max(_FAIR_RETRY, _TOLERANCE * pauses[-2]):
         return any(step.grade is Grade.REPEAT for step in tries)  # It grew once, and has reached its ceiling.
     growing = all(later >= _GROWTH * former for former, later in pairwise(pauses))
     return growing and pauses[-1] >= max(_TOLERANCE * _BACKED_OFF * pauses[0], _FAIR_POLL)

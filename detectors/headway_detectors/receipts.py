@@ -29,8 +29,8 @@ _SERIAL_NUMBER = re.compile(
     r"|(?<![\w=/.-])(?<!of )(?<!ed )(?<![Ss]ent )\d++"
     r"(?![%/]| ?(?:of|/) ?\d| (?:[a-z]++(?<=[^au]s)|left|more))"
 )
-_STORING = re.compile(r"\b(?:saved|updated|written|stored)\b", re.IGNORECASE)
-_REVISION = re.compile(r"\b((?:version|revision|rev)(?:=|:? )v?)\d++(?!\.\d)", re.IGNORECASE)
+_STORING = re.compile(r"\b(?:saved|updated|written|stored|patched)\b", re.IGNORECASE)
+_REVISION = re.compile(r"\b((?:version|revision|rev|generation)(?:=|:? )v?)\d++(?!\.\d)", re.IGNORECASE)
 _LINK = re.compile(r"https?://\S++")
 _NUMBER_IN_LINK = re.compile(r"(?<=/)\d++(?!\S)")
 _NUMBER = re.compile(r"[0-9]++")

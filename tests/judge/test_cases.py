@@ -8,6 +8,7 @@ from tests.judge.cases import (
     monitoring,
     more_healthy,
     more_loops,
+    rephrasing,
     reported_healthy,
     reported_loops,
     services,
@@ -27,6 +28,7 @@ MODULES = (
     services,
     settings,
     wrappers,
+    rephrasing,
 )
 CASES = [case for module in MODULES for case in cases_in(module)]
 

@@ -38,6 +38,11 @@ NOISES = [
     lambda s: f"<Shelf object at 0x{s.hex(12)}>",
     lambda s: f"\x1b[{s.randint(30, 37)}m*\x1b[0m",
 ]
+WRAPPINGS = [
+    json.dumps,
+    lambda text: json.dumps({"reply": text}),
+    lambda text: json.dumps({"reply": f"Finished.\nOutput:\n{text}"}),
+]
 
 
 @st.composite
@@ -73,6 +78,18 @@ def test_volatile_noise_never_hides_a_loop(seed, noises, period, as_json):
         return judge(s.steps).halt_after
 
     assert halt_after(noisy=True) == halt_after(noisy=False) is not None
+
+
+@quick
+@given(seeds, st.lists(st.sampled_from(WRAPPINGS), min_size=1, max_size=3), st.booleans())
+def test_wrapping_json_neither_hides_a_loop_nor_makes_one(seed, wrappings, advancing):
+    s = Script(seed)
+    for n in range(12):
+        answer = json.dumps({"shelf": "north", "kettles": n * advancing, "took": s.randint(0, 999)})
+        for wrap in wrappings:
+            answer = wrap(answer)
+        s("count", {}, answer)
+    assert (judge(s.steps).halt_after is None) == advancing
 
 
 @quick

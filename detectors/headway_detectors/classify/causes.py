@@ -8,9 +8,9 @@ from collections.abc import Mapping
 
 from headway_detectors.calls import Call
 from headway_detectors.classify import wording
+from headway_detectors.classify.asking import runs_code
 from headway_detectors.classify.excerpts import plain_words
 from headway_detectors.classify.reading import Complaint, Voice
-from headway_detectors.classify.requests import runs_code
 from headway_detectors.outcomes import Cause, Outcome
 
 Diagnosis = tuple[Outcome, Cause | None]

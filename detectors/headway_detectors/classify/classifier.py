@@ -5,12 +5,12 @@ import re
 from msgspec.structs import replace
 
 from headway_detectors.calls import Call, Result
+from headway_detectors.classify.asking import hands_over_a_message, opens_with_a_sleep
 from headway_detectors.classify.bodies import complaint_in, read_body
 from headway_detectors.classify.causes import diagnose
 from headway_detectors.classify.excerpts import EXCERPT_LENGTH
 from headway_detectors.classify.payload import Payload
 from headway_detectors.classify.reading import BLANK, Complaint, Reading, Voice, failure
-from headway_detectors.classify.requests import hands_over_a_message, opens_with_a_sleep
 from headway_detectors.classify.rules import NO_RULES, ToolRules
 from headway_detectors.classify.summaries import failure_summary, shape_of
 from headway_detectors.classify.waits import limit_reset, retry_after, worded_wait

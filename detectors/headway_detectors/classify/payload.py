@@ -26,7 +26,7 @@ _CHARSET = re.compile(
 _NOT_TEXT = re.compile("[\x00-\x06\x0e-\x1a\x1c-\x1f\ufffd]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _JSON_OPENING = re.compile(r'[ \t\r\n]*+(?:[\[{"\d-]|true|false|null)')
-_OBJECT_OPENING = re.compile(r'\{\s{0,40}+"')
+_OBJECT_OPENING = re.compile(r'\{\s{0,40}+(\\*+)"')
 _LIST_OPENING = re.compile(r"\[\s*+\Z")
 _decode_json = msgspec.json.Decoder().decode
 
@@ -70,13 +70,15 @@ def parse_json(text: str) -> tuple[bool, object]:
 
 
 def find_json(text: str) -> tuple[str, object, str] | None:
-    """An object or a list of objects with the text before and after it, if the text holds just one."""
+    """An object, bare or in a list or a string, with the text before and after it. None if there are two."""
     opening = _OBJECT_OPENING.search(text)
     if opening is None:
         return None
     start, end = opening.start(), text.rfind("}") + 1
     spans = [(start, end)]
-    if bracket := _LIST_OPENING.search(text, max(start - 40, 0), start):
+    if opening[1]:  # Its quotes are escaped, so it stands inside a string.
+        spans = [(text.find('"', text.rfind("\n", 0, start) + 1), text.rfind('"') + 1)]
+    elif bracket := _LIST_OPENING.search(text, max(start - 40, 0), start):
         spans.insert(0, (bracket.start(), text.find("]", end) + 1))
     for start, end in spans:
         try:

@@ -45,6 +45,7 @@ SPENT_QUOTA = pattern(rf"""
     \bquota\b[^|.]{{0,20}}?\b{_SPENT}|\b{_SPENT}(?: \w+){{0,3}} quota|daily limit exceeded|over daily limit
     |\bused (?:all|up)\b[^|.]{{0,30}}\b(?:requests|calls|searches|credits|quota|allowance)
     |\b(?:no|0) (?:\w+ )?credits? (?:left|remaining)|\b(?:add|buy|purchase) (?:more )?credits
+    |\byou have (?:no|0) \w+ (?:left|remaining) (?:this month|today|on your plan)
 """)
 UNPAID = pattern(r"payment required|\b(?:balance|credits?|quota|billing)\b")
 # Money or room that belongs to the business at hand, not to the caller's account with the service.
