@@ -26,7 +26,6 @@ from headway_proxy.services import Services
 from headway_proxy.serving.ports import ListenError, Ports, open_ports
 from headway_proxy.stores.base import Clock, Expiry, Store
 from headway_proxy.stores.memory import MemoryStore
-from headway_proxy.teams import warn_if_open
 
 __all__ = ["ListenError", "Running", "running"]
 
@@ -74,7 +73,6 @@ async def running(
 
         ports = ports or open_ports(config)
         stack.callback(ports.close)
-        warn_if_open(config)
         front = _Front(services)
         await _start_admin(stack, admin_app, ports, front.tls)  # First in, so that it outlasts the drain.
         stack.push_async_callback(front.close)

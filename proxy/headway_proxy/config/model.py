@@ -236,9 +236,12 @@ class Config(Section):
 
     def profile_for(self, run_id: str, requested: str | None) -> str | None:
         """Return the first profile that claims the run, or else the one that the client asked for."""
+        team, _, rest = run_id.partition(":")
+        own_id = rest if team in self.client_keys else run_id
         for name, profile in self.profiles.items():
-            for glob in profile.run_globs:
-                if glob.matches(run_id):
+            for text, glob in zip(profile.runs, profile.run_globs, strict=True):
+                names_a_team = ":" in text and text.partition(":")[0] in self.client_keys
+                if glob.matches(run_id if names_a_team else own_id):
                     return name
         if not requested:
             return None
