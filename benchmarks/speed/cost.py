@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from statistics import median
 
@@ -100,6 +101,7 @@ async def large_llm(stage: Stage, sizes: Sizes) -> Row:
 
 async def stream(stage: Stage, sizes: Sizes) -> Row:
     """Its latency is that of each token, and its throughput is bounded by the model's pace."""
+    sizes = replace(sizes, laps=(sizes.laps + 1) // 2)  # A lap cannot be shorter than a stream.
     figures = await _compare(stage, sizes, _EVERYONE, agents.listener, partial(agents.listener, user=STAMPED))
     row = Row(f"Stream of {TOKENS} tokens", figures)
     prompt = Target(
