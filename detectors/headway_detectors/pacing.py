@@ -54,14 +54,15 @@ def is_backing_off(steps: Sequence[Step], intent: Intent) -> bool:
 
     That holds whatever the answer says, so it covers the outages and jobs whose words are unknown.
     """
-    tries = [step for step in steps if step.call == intent.call]
+    answered = (step for step in steps if step.call == intent.call and step.ended <= intent.started)
+    tries = list({step.attempt: step for step in answered}.values())  # Parallel calls are one try.
     if not _GROWING_PAUSES <= len(tries) < _MOST_BACKED_OFF_TRIES:
         return False
     starts = [*(step.started for step in tries[-_GROWING_PAUSES:]), intent.started]
     pauses = [later - former for former, later in pairwise(starts)]
     if tries[-1].grade is Grade.WAIT and pauses[-1] >= max(_FAIR_RETRY, _TOLERANCE * pauses[-2]):
         return any(step.grade is Grade.REPEAT for step in tries)  # It grew once, and has reached its ceiling.
-    growing = all(later >= _GROWTH * former for former, later in pairwise(pauses))
+    growing = all(later >= _GROWTH * former >= _SHORTEST_BACKOFF for former, later in pairwise(pauses))
     return growing and pauses[-1] >= max(_TOLERANCE * _BACKED_OFF * pauses[0], _FAIR_POLL)
 
 
