@@ -43,7 +43,7 @@ class ForwardProxy:
         self._relays: dict[PrivateRelay, Callable[[Config], Config]] = {self._judged: lambda config: config}
         if config.forward.other_hosts == "tunnel":
             # The other paths of an intercepted host have been decrypted, so they cannot be tunnelled.
-            bystander = Bystander(config, services.store, services.bus, services.clock)
+            bystander = Bystander(services)
             self._relays[PrivateRelay(by_origin(config), bystander, self._answer)] = by_origin
         self._mitmdump = Mitmdump(listen, authority)
         self.url = f"http://{self._mitmdump.address}"

@@ -15,7 +15,8 @@ from headway_proxy.forwarding import Forward
 from headway_proxy.frontends.listening import bind
 from headway_proxy.frontends.replies import to_response
 from headway_proxy.frontends.reverse import OwnEndpoints, ReverseProxy
-from headway_proxy.messages import Request
+from headway_proxy.messages import Reply, Request
+from headway_proxy.services import Services
 
 
 class PrivateRelay(ReverseProxy):
@@ -53,13 +54,17 @@ class PrivateRelay(ReverseProxy):
 
 
 class Bystander(Engine):
-    """Lets every call pass, unread and unlabelled."""
+    """Lets every call pass, unread and unlabelled, if it has any key that is needed."""
+
+    def __init__(self, services: Services) -> None:
+        super().__init__(services.config, services.store, services.bus, services.clock)
+        self._judge = services.engine  # Its keys follow reloads.
 
     def request_limit(self, upstream: str, path: str) -> int:
         return 0
 
-    async def before(self, request: Request) -> Forward:
-        return Forward(request, ALLOW, [])
+    async def before(self, request: Request) -> Forward | Reply:
+        return self._judge.runs.teams.refusal(request.headers) or Forward(request, ALLOW, [])
 
 
 def by_origin(config: Config) -> Config:
