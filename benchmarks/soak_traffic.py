@@ -91,16 +91,13 @@ class Traffic:
         self, exchange: Exchange, reply: Message, label: str, arrived: bool, healthy: bool
     ) -> Result:
         headers = reply.headers
-        halts, transport = (
-            headers.get("headway-decision") in ("pause", "stop"),
-            headers.get("headway-transport"),
-        )
+        halts = headers.get("headway-decision") in ("pause", "stop")
         if healthy and halts:
             self.breaches[Check.HALTED].append(f"{label}: {reply}")
             return Result.HALTED
         if halts and not arrived:
             return Result.HALTED
-        if not arrived or transport in ("timeout", "unreachable"):
+        if not arrived or headers.get("content-type") == "application/problem+json":  # Only Headway sends it.
             self.breaches[Check.FAILED].append(f"{label}: {reply}")
             return Result.LOST
         is_wrap_up = halts and "wrap-up" in headers.get("headway-modified", "")

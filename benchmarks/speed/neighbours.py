@@ -52,7 +52,7 @@ async def neighbours(stage: Stage, sizes: Sizes) -> Row:
     growth: dict[str, int] = defaultdict(int)
     loop, seconds = asyncio.get_running_loop(), sizes.lap_seconds * 2
     # In a process of its own that yields to the small calls, so that only the proxy can delay them.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), os.nice, (19,)) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), os.nice, (5,)) as pool:
         await loop.run_in_executor(pool, _pull, stage.files.port, bodies["result"], 0.01, None)
         for crowd in crowds:
             await crowd.play(calls=5)

@@ -71,7 +71,7 @@ class Stage:
         # Large bodies have an upstream of their own, so that they hold up small calls only in the proxy.
         self.api, self.files = self._upstream(), self._upstream()
         for process in self.files.tree():
-            process.nice(19)
+            process.nice(5)
 
     def servers(self, *names: str) -> list[Server]:
         makers: dict[str, Callable[[], AbstractContextManager[Server]]] = {
