@@ -23,7 +23,7 @@ class VerdictReport(Struct):
 
 
 class StepReport(Struct):
-    """One answered call. Its lane is `wire`, or the conversation that told of it."""
+    """One answered call. Its lane is `wire`, `reported`, or the conversation that told of it."""
 
     lane: str
     step: int

@@ -183,3 +183,12 @@ async def test_a_demo_scenario_is_picked_and_opened(page, rig):
         await page.get_by_role("button", name="Play").click()
         await expect(page.locator("main h1")).to_have_text("demo-b")
         await expect(state(page)).to_have_text("Running")
+
+
+async def test_reported_steps_are_not_taken_for_a_conversation(page, rig):
+    proxy = await rig.start()
+    await work(proxy)
+    await proxy.own("runs/job/steps", "POST", json={"tool": "read_logs", "result": "disk is full"})
+    await visit(page, proxy, "job")
+    await expect(page.locator(".lane")).to_contain_text(["Reported calls"])
+    await expect(page.locator("main")).not_to_contain_text("Conversation")

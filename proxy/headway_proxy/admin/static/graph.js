@@ -19,10 +19,14 @@ function graphView({ nodes, edges }) {
   });
 }
 
+const DIRECT_LANES = new Map([
+  ["wire", "Tool calls"],
+  ["reported", "Reported calls"],
+]);
+
 function laneName(lane, lanes) {
-  return lane === "wire"
-    ? "Tool calls"
-    : `Conversation ${lanes.filter((name) => name !== "wire").indexOf(lane) + 1}`;
+  const conversations = lanes.filter((name) => !DIRECT_LANES.has(name));
+  return DIRECT_LANES.get(lane) ?? `Conversation ${conversations.indexOf(lane) + 1}`;
 }
 
 const nodeTop = (row) => GRAPH.margin + row * (GRAPH.nodeHeight + GRAPH.gap);
