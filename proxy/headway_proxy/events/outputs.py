@@ -50,7 +50,7 @@ def _start_spans(services: Services) -> None:
         from headway_proxy.events.spans import Spans
     except ImportError as error:
         raise MissingExtraError(
-            "The setting 'tracing' needs OpenTelemetry. Install it with: pip install 'headway[otel]'"
+            "The setting 'tracing' needs OpenTelemetry. Run this in Headway's checkout: pip install '.[otel]'"
         ) from error
     spans = Spans(services.config.runs.max_in_memory)
     services.bus.subscribe(spans)
