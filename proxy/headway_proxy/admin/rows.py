@@ -57,7 +57,7 @@ class Listed(Struct, frozen=True, array_like=True, gc=False):
             return self
         row = known.row if known.row.rank > self.row.rank else self.row
         mark = known.mark if self.mark is None or (known.mark and known.mark.at > self.mark.at) else self.mark
-        return Listed(row, mark)
+        return self if row is self.row and mark is self.mark else Listed(row, mark)
 
     @property
     def last_halt(self) -> HaltMark | None:
@@ -103,6 +103,11 @@ class Rows:
 
     def put(self, listed: Listed, now: float) -> None:
         run_id = listed.row.run
+        known = self._running.get(run_id)
+        if known and not listed.row.findings:  # Nearly every event. No shelf grows, so nothing need go.
+            self._running[run_id] = listed.merged_with(known)
+            self._running.move_to_end(run_id)
+            return
         listed = listed.merged_with(self.pop(run_id))
         findings = listed.row.findings
         shelf = self._halted if findings and _awaits_a_person(findings) else self._running
