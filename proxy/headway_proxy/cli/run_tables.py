@@ -50,7 +50,7 @@ def print_run(run: Json, admin_url: str, most_steps: int) -> None:
     halts = [finding for finding in run["findings"] if finding["scope"]]
     state = _state(run | (halts[-1] if halts else {}), bool(halts), bool(run["findings"]))
     console.print(Text.assemble((plain(run["run"]), "bold"), "  ", (state, _COLOURS.get(state, ""))))
-    used = f", {spend['tokens']:,} tokens, {_dollars(spend['cost'])}" if spend["tokens"] else ""
+    used = f", {spend['tokens']:,} tokens, {_cost(spend)}" if spend["tokens"] else ""
     began = (
         f", began {_ago(run['started_at'])}, last progress {_ago(run['progress_at'])}"
         if run["started_at"]
@@ -88,7 +88,7 @@ def _explanation(run: Json) -> Iterator[str]:
     if run["observed"]:
         yield "It is only observed: none of its calls is refused."
     if run["grant"]["left_alone"]:
-        yield "It is left alone: its calls are not judged for loops."
+        yield "It is left alone: its calls are not judged for loops, nor added to the timeline."
 
 
 def _step_cells(step: Json, has_lanes: bool) -> list[str]:
@@ -135,6 +135,13 @@ def _print_table(console: Console, headings: Sequence[str], rows: Sequence[Seque
 
 def _cell(heading: str, text: str) -> Text:
     return Text(plain(text), _COLOURS.get(text, "") if heading in ("STATE", "BROUGHT", "DECISION") else "")
+
+
+def _cost(spend: Json) -> str:
+    if not (unpriced := ", ".join(spend["unpriced_models"])):
+        return _dollars(spend["cost"])
+    known = f"{_dollars(spend['cost'])} and " if spend["cost"] else ""
+    return f"{known}no price for {unpriced}"
 
 
 def _dollars(amount: float) -> str:
