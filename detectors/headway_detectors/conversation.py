@@ -10,6 +10,8 @@ from headway_detectors.halts import Halt
 from headway_detectors.judge import judge_step
 from headway_detectors.limits import Terms
 from headway_detectors.observation import WIRE, Intent, Observation
+from headway_detectors.replies import worded_for_a_reply
+from headway_detectors.restarts import has_relapsed, widened
 from headway_detectors.run import Entry, Refusals, RunState
 from headway_detectors.states import Event, move
 from headway_detectors.steering import latest_verdict, status_under
@@ -39,12 +41,23 @@ def is_stopped(state: RunState, lane: str) -> bool:
 
 
 def judge_told_step(
-    state: RunState, thread: Thread, observation: Observation, terms: Terms, step_id: bytes, moment: Moment
+    state: RunState,
+    thread: Thread,
+    observation: Observation,
+    terms: Terms,
+    step_id: bytes,
+    moment: Moment,
+    *,
+    is_reply: bool = False,
 ) -> Entry:
     name = observation.intent.lane
     lane = state.lane(name)
     # A conversation is one agent at one task, however its run came by its id.
     entry = judge_step(state, observation, replace(terms, inferred=False), step_id, lane.count + 1)
+    if is_reply:
+        entry = worded_for_a_reply(entry, lane)
+    if entry.halts is None and moment is Moment.LIVE and has_relapsed(thread, entry.verdict):
+        return _halted(state, thread, entry, replace(entry.verdict, decision=terms.limits.on_stuck), terms)
     if entry.halts is None or entry.halts[-1].is_budget:
         return entry
     verdict, unhalted = entry.halts[-1].verdict, replace(entry, halts=None)
@@ -53,8 +66,7 @@ def judge_told_step(
     if verdict.scope is not Scope.CONVERSATION and thread.cautioned_at <= lane.success_attempt:
         # Only the model can leave one tool alone, so it is asked to, once.
         return replace(unhalted, verdict=replace(verdict, advice=f"{verdict.advice} {_ON_CAUTION}"))
-    halt = _conversation_halt(verdict, name, terms, observation.ended)
-    return replace(entry, verdict=halt.verdict, halts=(*state.halts, halt))
+    return _halted(state, thread, entry, verdict, terms)
 
 
 def judge_provider_failure(state: RunState, observation: Observation, terms: Terms) -> Entry:
@@ -92,8 +104,8 @@ def judge_degenerate_answer(state: RunState, lane: str, count: int, terms: Terms
     )
     if count < _MOST_DEGENERATE or is_stopped(state, lane):
         return Entry(now, verdict, lane)
-    halt = _conversation_halt(replace(verdict, decision=terms.limits.on_stuck), lane, terms, now)
-    return Entry(now, halt.verdict, lane, halts=(*state.halts, halt))
+    verdict = replace(verdict, decision=terms.limits.on_stuck)
+    return _halted(state, state.threads.get(lane, Thread()), Entry(now, lane=lane), verdict, terms)
 
 
 def hear_person(state: RunState, name: str, thread: Thread, now: float, moment: Moment) -> Entry | None:
@@ -128,6 +140,9 @@ def _is_hammering(lane: Lane, observation: Observation) -> bool:
     return bool(tries) and observation.intent.started - tries[0].ended < _FAIR_PACE * len(tries)
 
 
-def _conversation_halt(verdict: Verdict, lane: str, terms: Terms, now: float) -> Halt:
-    until = verdict.until or (now + terms.limits.cool_down if terms.inferred else None)
-    return Halt(replace(verdict, scope=Scope.CONVERSATION, until=until), lane)
+def _halted(state: RunState, thread: Thread, entry: Entry, verdict: Verdict, terms: Terms) -> Entry:
+    until = verdict.until or (entry.at + terms.limits.cool_down if terms.inferred else None)
+    verdict = widened(state, entry.lane, thread, replace(verdict, scope=Scope.CONVERSATION, until=until))
+    halts = (*state.halts, Halt(verdict, entry.lane))
+    status = status_under(entry.status or state.status, halts)
+    return replace(entry, verdict=verdict, halts=halts, status=None if status is state.status else status)

@@ -13,7 +13,7 @@ class Spend(Struct, frozen=True, array_like=True, gc=False):
     output_tokens: int = 0
     cost: float = 0.0  # US dollars, for the models that have a price.
     unpriced: tuple[str, ...] = ()  # The models that have none.
-    unmetered: int = 0  # Answered calls whose usage was not reported.
+    unmetered: int = 0  # Answered calls whose usage was not reported, or only in part.
 
     @property
     def tokens(self) -> int:

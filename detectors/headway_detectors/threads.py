@@ -68,3 +68,5 @@ class Thread(Struct, frozen=True, array_like=True, gc=False):
     wrap_up: WrapUp = WrapUp()
     degenerate: int = 0  # Answers in a row that were.
     rerun: int = 0  # Tells its steps from those of an earlier conversation that began in the same way.
+    restarts: int = 0  # Conversations in a row with its opening that were halted before it began.
+    reply: bytes = b""  # The key of the latest answer, if its call id tells it from any other.

@@ -37,11 +37,17 @@ def unjudged_headers(run_id: str | None, why: str) -> Headers:
 
 
 def spend_headers(spend: Spend) -> Headers:
-    headers = [("Headway-Tokens", str(spend.tokens))]
+    """A total that is unknown is left out, so that it cannot be read as zero."""
+    headers = []
+    if spend.tokens or not spend.unmetered:
+        headers.append(("Headway-Tokens", str(spend.tokens)))
+    if spend.cost or not (spend.unpriced or spend.unmetered):
+        headers.append(("Headway-Cost", f"{spend.cost:.6f}"))
     if spend.unpriced:
         headers.append(("Headway-Unpriced", header_text(", ".join(spend.unpriced))))
-    # A run of unpriced models alone has an unknown cost, not one of zero.
-    return [*headers, ("Headway-Cost", f"{spend.cost:.6f}")] if spend.cost or not spend.unpriced else headers
+    if spend.unmetered:
+        headers.append(("Headway-Unmetered", str(spend.unmetered)))
+    return headers
 
 
 def verdict_headers(verdict: Verdict) -> Headers:

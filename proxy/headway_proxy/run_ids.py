@@ -36,10 +36,18 @@ def stated_run_id(request: Request, in_body: str | None = None) -> RunId | None:
     name = request.run_id
     if name is None:
         name = request.headers.get("Headway-Run")
-    if not name and (member := _BAGGAGE_MEMBER.search(",".join(request.headers.getall("baggage", ())))):
-        name = unquote(member[1])
-    name = name or in_body
+    name = name or run_in_baggage(",".join(request.headers.getall("baggage", ()))) or in_body
     return checked_run_id(name) if name else None
+
+
+def run_in_baggage(baggage: str) -> str | None:
+    member = _BAGGAGE_MEMBER.search(baggage)
+    return unquote(member[1]) if member else None
+
+
+def trace_in(traceparent: str) -> str | None:
+    trace = _TRACE.match(traceparent)
+    return trace[1] if trace else None
 
 
 def checked_run_id(name: str) -> RunId:
@@ -55,11 +63,11 @@ def checked_run_id(name: str) -> RunId:
 def inferred_run_id(
     request: Request, *, session: str | None, conversation: str | None, caller: str, secret: bytes
 ) -> RunId:
-    """`session` and `conversation` are what a protocol found in the body."""
+    """`session` and `conversation` are what a protocol found in the body. A session may be a traceparent."""
     headers = request.headers
     session = _session_header(request) or session
-    if not session and (trace := _TRACE.match(headers.get("traceparent", ""))):
-        return RunId(f"trace-{trace[1]}", Origin.SESSION)
+    if trace := trace_in(session or headers.get("traceparent", "")):
+        return RunId(f"trace-{trace}", Origin.SESSION)
     # Hashed, since a session id can be as good as a password and run ids are logged.
     if session := session or headers.get("Mcp-Session-Id"):
         return RunId(f"session-{_digest(session, secret)}", Origin.SESSION)

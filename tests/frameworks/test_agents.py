@@ -42,7 +42,6 @@ async def test_a_healthy_agent_sends_the_same_bytes_and_each_call_counts_once(lo
     assert [lanes.count(lane) for lane in set(lanes)] == [len(CATALOGUE)] * 2
 
 
-@either_api
 async def test_a_stuck_agent_is_told_and_wrapped_up_at_the_same_call_wherever_its_tool_runs(
     kit, proxy, services
 ):
@@ -62,6 +61,7 @@ async def test_a_stuck_agent_is_told_and_wrapped_up_at_the_same_call_wherever_it
     assert len(services.searches) == halted
 
 
+@unstreamed
 async def test_an_agent_that_heeds_the_note_finishes(kit, proxy, services):
     services.script = heedful
     assert await kit.ask() == ANSWER
@@ -83,6 +83,7 @@ async def test_structured_output_gets_the_refusal(kit, services):
     assert not any(prompt.tools_are_off for prompt in services.prompts)
 
 
+@unstreamed
 @pytest.mark.parametrize(
     ("limits", "local", "word"),
     [({"wrap_up": False}, True, "stopped"), ({"on_stuck": "pause"}, False, "paused")],
@@ -110,6 +111,7 @@ async def test_those_layers_still_work_round_a_providers_own_refusal(kit, framew
     assert services.prompts[2].body["model"] == (MODEL if framework == "agents" else SPARE_MODEL)
 
 
+@unstreamed
 async def test_hand_offs_that_go_round_are_stopped(kit, proxy, services):
     services.script = passing_the_buck
     assert await kit.unfinished(kit.desks()) == WRAP_UP

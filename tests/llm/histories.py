@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass, field
 from uuid import uuid4
 
+from headway_proxy.protocols.llm.base import STOPPED_LINE
+
 APIS = ("chat", "responses", "anthropic", "gemini")
 MODEL = "m-1"
 TASK = "Find the stock of every part."
@@ -36,6 +38,9 @@ class Said:
 
     text: str = ""
     uses: tuple[Use, ...] = ()
+
+
+WRAPPED_UP = Said(f"{STOPPED_LINE}\n\nNoted.")
 
 
 def used(**fields) -> Said:

@@ -6,6 +6,7 @@ import pytest
 from aiohttp import ClientPayloadError, ClientSession
 
 from tests.harness import Answer, eventually
+from tests.llm.agents import agent_on
 from tests.llm.formats.wire import Script, rendered
 from tests.llm.histories import MODEL, TASK, Said, body_of, news, path_of
 from tests.llm.provider import Say
@@ -179,3 +180,37 @@ async def test_stream_usage_is_asked_for_only_under_a_budget_and_hidden(provider
     seen = await client.send("chat", [TASK], streamed=True, run=run)
     assert ("stream_options" in provider.asked[0].body) is bool(limits)
     assert b"prompt_tokens" not in seen.body
+
+
+async def test_an_answer_without_usage_is_counted_as_unmetered_and_never_free(provider):
+    client = await provider.start(prices=PRICES)
+    await client.send("chat", [TASK], streamed=True)
+    unknown = await client.send("chat", [TASK], streamed=True)
+    assert (unknown["Tokens"], unknown["Cost"], unknown["Unmetered"]) == (None, None, "1")
+    partial = await client.send("chat", [TASK])
+    assert (partial["Tokens"], partial["Cost"], partial["Unmetered"]) == ("130", "0.003460", "2")
+
+
+async def test_an_ended_stream_counts_as_a_floor_and_as_unmetered(client, provider):
+    provider.next = [Say(BABBLE)]
+    pieces = (await client.send("chat", [TASK], streamed=True)).body.count(b"look")
+    seen = await client.send("chat", [TASK])
+    assert 0 < int(seen["Tokens"]) - 130 <= pieces
+    assert seen["Unmetered"] == "1"
+
+
+@pytest.mark.parametrize("words", ["Unknown field: stream_options", "Invalid request."])
+async def test_a_server_that_rejects_the_ask_for_usage_is_asked_once(provider, words):
+    rejection = Say(status=400, error={"error": {"message": words}}, headers={"retry-after-ms": "1"})
+    provider.model = lambda asked: rejection if "stream_options" in asked.body else Say("Done.")
+    async with agent_on("chat", await provider.start(limits={"max_tokens": 999}), streamed=True) as agent:
+        assert [await agent.run(), await agent.run("And the nuts?")] == ["Done."] * 2
+    assert ["stream_options" in asked.body for asked in provider.asked] == [True, False, False]
+
+
+async def test_a_request_that_is_wrong_in_itself_does_not_end_the_ask_for_usage(provider):
+    client, wrong = await provider.start(limits={"max_tokens": 999}), Say(status=400, error={"error": "No."})
+    provider.next = [wrong, wrong, Say(), wrong]
+    seen = [await client.send("chat", [task], streamed=True) for task in ("Bad.", "Bad.", TASK, "Bad.")]
+    assert ["stream_options" in asked.body for asked in provider.asked] == [True, False, True, True]
+    assert [one.headers.get("x-should-retry") for one in seen] == ["true", None, None, None]

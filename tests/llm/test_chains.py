@@ -64,7 +64,7 @@ async def test_a_text_loop_is_stopped_and_each_note_is_sent_once(client, provide
         seen.append(await chain.say("Continue."))
     assert seen[-1].halt == ("stop", "repeat", "conversation")
     told, wrapped_up = [note for asked in provider.asked for note in asked.notes]
-    assert ("tools are off" in told, wrapped_up.count("The same call")) == (False, 1)
+    assert ("tools are off" in told, wrapped_up.count("The same reply")) == (False, 1)
 
 
 async def test_a_retry_gets_its_note_again_and_is_no_step(client, provider):

@@ -1,15 +1,15 @@
 """Notes, the wrap-up, and what does and does not end a halt."""
 
+import asyncio
 import json
 
 import pytest
 
 from headway_proxy.protocols.llm.base import STOPPED_LINE
-from tests.harness import ADMIN_TOKEN, Answer, bearer
-from tests.llm.histories import TASK, Said, body_of, loop, news, used
+from tests.harness import ADMIN_TOKEN, Answer, bearer, eventually
+from tests.llm.histories import TASK, WRAPPED_UP, Said, Use, body_of, loop, news, used
 from tests.llm.provider import Say
 
-WRAPPED_UP = Said(f"{STOPPED_LINE}\n\nNoted.")
 SESSION = {"x-session-id": "one"}
 
 
@@ -223,3 +223,57 @@ async def test_observing_changes_nothing(api, streamed, provider):
         assert (seen.body, seen["Mode"], seen["Modified"]) == (provider.sent, "observe", None)
         decisions.add(seen.decision)
     assert decisions >= {"replan", "stop"}
+
+
+@pytest.mark.parametrize("ending", ["resume", "stop", "timeout"])
+async def test_a_paused_conversation_is_held_for_a_person(provider, ending):
+    client, history = await provider.start(limits={"on_stuck": "pause", "hold": "10m"}), loop(4)
+    await client.play("chat", history[:-1])
+    held = asyncio.create_task(client.send("chat", history))
+
+    async def is_paused():
+        return (await client.proxy.state())["halts"]
+
+    await eventually(is_paused)
+    assert (await client.send("chat", ["A sibling.", news(1)])).status == 200
+    assert not held.done()
+    if ending == "resume":
+        await resume(client, note="Ask the warehouse.")
+    elif ending == "stop":
+        await client.proxy.order("stop")
+    else:
+        provider.rig.clock.advance(601)
+    assert (await held).status == {"resume": 200, "stop": 400, "timeout": 423}[ending]
+    assert provider.asked[-1].raw.count(b"Ask the warehouse.") == (ending == "resume")
+    assert await client.steps() == 5
+
+
+async def test_a_history_trimmed_to_its_latest_turn_is_still_one_conversation(client, provider):
+    history, seen = [TASK], []
+    while not (seen and seen[-1]["Scope"]) and len(seen) < 12:
+        provider.next = [Say("", use := Use())]
+        seen.append(await client.send("chat", history))
+        history = [TASK, Said(uses=(use,))]
+    assert (len(seen), seen[-1].halt) == (5, ("stop", "repeat", "conversation"))
+
+
+@pytest.mark.parametrize(
+    ("turns", "words"),
+    [
+        ([Said("I will check."), "continue"], "The same reply got the same message back 8 times."),
+        (
+            [Said("Yours."), "No, yours.", Said("Not mine."), "Nor mine."],
+            "replies and what came back brought",
+        ),
+    ],
+)
+async def test_a_loop_of_text_is_not_spoken_of_as_calls(client, provider, turns, words):
+    last = (await client.play("chat", [TASK, *turns * 12]))[-1]
+    assert (last.decision, words in last["Detail"]) == ("stop", True)
+    assert not any("call" in note.lower() for note in provider.asked[-1].notes)
+
+
+async def test_a_broken_body_on_a_common_route_says_that_it_is_unjudged(client, provider):
+    provider.next = [Say(status=400)]
+    seen = await client.post("/v1/messages", sent := b'{"model": "m", "messages": [{"role"')
+    assert (seen["Unjudged"], provider.asked[-1].raw) == ("unreadable", sent)

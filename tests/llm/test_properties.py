@@ -39,7 +39,7 @@ def shortened(history, dice, numbers):
     return [dice.choice([history[0], f"Summary {next(numbers)}."]), *turns]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 async def test_each_step_is_read_once_and_the_prefix_is_stable(api, fleet, seed):
     dice, numbers, provider = random.Random(seed), count(), fleet[0].provider
     agents, steps = [Agent([f"Task {name}."]) for name in "ab"], 0

@@ -92,6 +92,7 @@ async def test_which_run_a_call_belongs_to(rig):
     traces = [f"00-{trace * 32}-{span * 16}-01" for trace, span in ("a1", "a2", "b1", "01")]
     first, again, second, invalid = [await run_of({"traceparent": trace}) for trace in traces]
     assert first == again != second != invalid
+    assert first == (await proxy.call(run=None, headers={"traceparent": traces[1]}))["Run"]
     assert invalid == await run_of({"headway-run": 7, "baggage": None}) == await run_of("no object")
 
 

@@ -6,13 +6,14 @@ from msgspec.structs import replace
 from headway_detectors.admission import spend_verdict, with_budget_halt
 from headway_detectors.conversation import judge_degenerate_answer
 from headway_detectors.policy import gravest
+from headway_detectors.restarts import restarts_of
 from headway_detectors.run import Entry, RunState
 from headway_detectors.spend import Spend
 from headway_detectors.steering import status_under
 from headway_detectors.threads import Awaited, Chain, Thread
 from headway_detectors.verdict import Verdict
 from headway_proxy.conversations.asking import Asking
-from headway_proxy.conversations.placing import first_lane
+from headway_proxy.conversations.placing import first_lane, reply_key
 from headway_proxy.conversations.steps import MOST_CALLS, observer_of
 from headway_proxy.protocols.llm.base import Completion, Ending
 
@@ -31,7 +32,9 @@ def entry_for_answer(state: RunState, answered: Answered) -> Entry:
     thread = state.threads.get(lane, asking.place.thread)
     if answer and asking.place.is_opening and not answered.is_wrap_up:
         lane = first_lane(state, thread.opening, answer.message, asking.run.prints)
-        thread = state.threads.get(lane) or Thread(thread.opening, heard=thread.heard)
+        thread = state.threads.get(lane) or Thread(
+            thread.opening, heard=thread.heard, restarts=restarts_of(state, thread.opening)
+        )
     entry, terms = Entry(answered.at, answered.verdict, lane), asking.terms(state)
     if answer is None:
         if answered.is_wrap_up:
@@ -41,6 +44,8 @@ def entry_for_answer(state: RunState, answered: Answered) -> Entry:
         thread = replace(thread, answered=True, degenerate=thread.degenerate + 1, advice=entry.verdict)
     else:
         thread = replace(thread, answered=True, degenerate=0)
+    if answer:
+        thread = replace(thread, reply=reply_key(answer.message, asking.run.prints))
     if answer and answer.id:
         thread = replace(thread, chain=_chained(thread.chain, asking, answer))
     # Most openings are all there is to their conversations, and must not crowd out those that go on.

@@ -94,7 +94,10 @@ class PendingTurn:
             if classification.failed or has_been_failing(state, asking):
                 on_provider = await judge_provider(services.referee, asking, failure, classification, now)
                 verdict = gravest((verdict, on_provider))
-        return self._headers(verdict, classification, spend)
+        headers = self._headers(verdict, classification, spend)
+        if services.meter.asks.learn(asking.call, failure, asked=self._edits.ask_usage):
+            headers.append(("x-should-retry", "true"))  # OpenAI's SDKs then retry whatever the status.
+        return headers
 
     def _as_the_client_gets(self, completion: Completion | None) -> Completion | None:
         if completion is None or not _is_an_answer(completion):

@@ -81,7 +81,9 @@ class Follower:
 
         def judge(state: RunState) -> Entry:
             terms = terms_in(state, run, seen.policy)
-            return judge_told_step(state, self._thread, seen.observation, terms, step_id, moment)
+            return judge_told_step(
+                state, self._thread, seen.observation, terms, step_id, moment, is_reply=step.is_reply
+            )
 
         entry = await self._commit(judge, seen.observation, enforced=seen.policy.mode is Mode.ENFORCE)
         return entry.verdict if entry else ALLOW

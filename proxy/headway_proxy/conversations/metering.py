@@ -2,8 +2,11 @@
 
 import asyncio
 
+from msgspec.structs import replace
+
 from headway_detectors.spend import Spend
 from headway_proxy.config import Config
+from headway_proxy.conversations.usage_asks import UsageAsks
 from headway_proxy.protocols.llm.base import Completion, Ending
 from headway_proxy.protocols.llm.calls import ModelCall, readable_name
 from headway_proxy.protocols.llm.pricing import Pricing
@@ -13,6 +16,7 @@ class Meter:
     def __init__(self, config: Config) -> None:
         self._upstreams, self._pricing = config.upstreams, Pricing(config.prices)
         self._is_loaded = False
+        self.asks = UsageAsks()
 
     async def prepare(self) -> None:
         """The bundled prices are slow to read, so a proxy that sees no LLM traffic never reads them."""
@@ -27,8 +31,9 @@ class Meter:
             return Spend(1, unmetered=int(was_accepted and not has_failed))
         usage, url = completion.usage, self._upstreams[call.request.upstream].url
         names = [name for name in (completion.model, call.model) if name]
+        spend = Spend(1, usage.input_tokens, usage.output_tokens, unmetered=int(completion.is_usage_partial))
         for name in names:
             if (cost := self._pricing.cost(name, usage, url)) is not None:
-                return Spend(1, usage.input_tokens, usage.output_tokens, cost)
+                return replace(spend, cost=cost)
         unpriced = readable_name(names[0]) if names else "a model with no name"
-        return Spend(1, usage.input_tokens, usage.output_tokens, unpriced=(unpriced,))
+        return replace(spend, unpriced=(unpriced,))

@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headway_detectors.fingerprints import Fingerprinter
+from headway_detectors.restarts import restarts_of
 from headway_detectors.run import RunState
 from headway_detectors.threads import Awaited, Thread, Tip
 from headway_proxy.conversations.speech import heard_print
@@ -78,11 +79,26 @@ def place_in(state: RunState, history: History, prints: Fingerprinter) -> Place:
         tip = replace(thread.tip, index=index, dropped=thread.tip.dropped + shift)
         thread = replace(thread, opening=opening, tip=tip)
         return Place(lane, thread, request, _new_turns(keys, age, thread), is_known=True, shift=shift)
-    lane, count = first_lane(state, opening, latest.said, prints), sum(1 for _ in history.turns())
+    count = sum(1 for _ in history.turns())
+    if answered := _answered_with(state, keys.at(count - 1)):
+        thread = replace(state.threads[answered], opening=opening)
+        return Place(answered, thread, request, _new_turns(keys, count, thread), is_known=True)
+    lane = first_lane(state, opening, latest.said, prints)
     thread = state.threads.get(lane) or _blank(history, opening, prints)
+    if count == 1:
+        thread = replace(thread, restarts=restarts_of(state, opening))
     if count == 1 and lane != _plain_name(opening, latest.said, prints):
         thread = replace(thread, rerun=state.told_steps)
     return Place(lane, thread, request, _new_turns(keys, count, thread))
+
+
+def reply_key(reply: Message, prints: Fingerprinter) -> bytes:
+    """Empty if another conversation could get the same reply."""
+    return prints.of(identity_of(reply)) if _has_a_random_id(reply) else b""
+
+
+def _has_a_random_id(reply: Message) -> bool:
+    return any(len(call.id) >= _RANDOM_ID and call.name not in call.id for call in reply.calls[:1])
 
 
 def _plain_name(opening: bytes, reply: Message, prints: Fingerprinter) -> str:
@@ -112,13 +128,20 @@ def _grown_from(state: RunState, keys: _Keys, opening: bytes) -> tuple[str, int,
         if thread.opening == opening and thread.tip.key:
             lanes.setdefault(thread.tip.index, []).append((lane, thread.tip))
     earliest = min(lanes, default=len(keys.history.prompt))
+    halted = None
     for age, turn in enumerate(keys.history.turns()):
-        if turn.index < earliest:
+        if turn.index < earliest or (halted and age > 1):
             break
         for lane, tip in lanes.get(turn.index, ()):
-            if tip.key == keys.at(age) and (tip.is_unique or keys.at(age + 1) in (b"", tip.previous_key)):
+            if tip.key != keys.at(age) or not (tip.is_unique or keys.at(age + 1) in (b"", tip.previous_key)):
+                continue
+            thread = state.threads[lane]
+            # Without call ids, a restart comes to the very history at which an earlier one was halted.
+            if not age and thread.verdict.halts and not tip.is_unique:
+                halted = halted or (lane, age, turn.index)
+            elif not halted or (age and thread.restarts and not thread.verdict.halts):
                 return lane, age, turn.index
-    return None
+    return halted
 
 
 def _moved_from(state: RunState, keys: _Keys) -> tuple[str, int, int] | None:
@@ -134,6 +157,13 @@ def _moved_from(state: RunState, keys: _Keys) -> tuple[str, int, int] | None:
     return None
 
 
+def _answered_with(state: RunState, key: bytes) -> str | None:
+    """The lane whose latest answer opens a history that has kept nothing older."""
+    return next(
+        (lane for lane, thread in state.threads.items() if thread.reply == key and thread.tip.key), None
+    )
+
+
 def _new_turns(keys: _Keys, count: int, thread: Thread) -> list[NewTurn]:
     turns, tip = [], thread.tip
     for age in reversed(range(count)):
@@ -142,7 +172,7 @@ def _new_turns(keys: _Keys, count: int, thread: Thread) -> list[NewTurn]:
         call = next(iter(turn.said.calls), None)
         call_id = keys.prints.of(call.id) if call and call.id else b""
         is_fresh = bool(call_id) and call_id not in tip.call_ids
-        is_random = is_fresh and call is not None and len(call.id) >= _RANDOM_ID and call.name not in call.id
+        is_random = is_fresh and _has_a_random_id(turn.said)
         is_unique = is_random or (is_fresh and bool(tip.call_ids))
         call_ids = (*tip.call_ids[1 - _RECENT_IDS :], call_id) if call_id else tip.call_ids
         tip = Tip(key, turn.index, tip.dropped, tip.key, call_ids, is_unique)

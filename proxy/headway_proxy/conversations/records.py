@@ -37,7 +37,7 @@ def updated_record(state: RunState, asking: Asking, history: History, found: Fin
     if not (place.turns or advice):
         return Record(thread, notes)
     verdict = gravest((thread.verdict, thread.advice, advice or ALLOW))
-    if asking.may_edit:
+    if asking.may_edit and not asking.call.is_compaction:
         words = [*found.doubts, _words_for(verdict, told_before=place.thread.verdict)]
         if advice and advice.reason == Reason.OPERATOR:
             words.append(note_for(advice))
@@ -76,7 +76,12 @@ def _while_stopped(state: RunState, asking: Asking, thread: Thread) -> Thread:
 def _waiting_advice(state: RunState, asking: Asking) -> Verdict | None:
     """A retry takes only a person's note, since a resumed run sends the refused request again."""
     advice, place = state.advice, asking.place
-    if advice is None or not asking.may_edit or not speaks_for_the_run(state, asking):
+    if (
+        advice is None
+        or not asking.may_edit
+        or asking.call.is_compaction
+        or not speaks_for_the_run(state, asking)
+    ):
         return None
     return advice if place.turns or place.is_opening or advice.reason == Reason.OPERATOR else None
 

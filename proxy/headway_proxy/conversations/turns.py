@@ -32,6 +32,8 @@ from headway_proxy.run_ids import Origin
 from headway_proxy.stores.base import Clock
 from headway_proxy.waiting_room import Refused
 
+_COMPACTIONS = "compaction"  # A lane that holds no steps, and so is never halted.
+
 
 class Turns:
     def __init__(self, config: Config, runs: RunFinder, referee: Referee, clock: Clock) -> None:
@@ -47,7 +49,9 @@ class Turns:
         policy = run.policy(call.request.upstream, call.names)
         asking = Asking(call, run, policy, UNREAD, conversation, self._clock())
         if asking.is_nameless:
-            return self._forward(asking, RunState(), ALLOW, _edits(asking, RunState(), Record(UNREAD.thread)))
+            return self._forward(
+                asking, RunState(), ALLOW, self._edits(asking, RunState(), Record(UNREAD.thread))
+            )
 
         record = Record(UNREAD.thread)
         if call.history:
@@ -57,13 +61,13 @@ class Turns:
         verdict, state = await self._ask_leave(asking)
         if not (verdict.halts and asking.is_enforced):
             verdict = verdict if verdict.halts else gravest((_still_standing(record.thread.verdict), verdict))
-            return self._forward(asking, state, verdict, _edits(asking, state, record))
+            return self._forward(asking, state, verdict, self._edits(asking, state, record))
         if (history := call.history) and (
             claim := await self._referee.commit(
                 run.name, lambda latest: claim_wrap_up(latest, asking, history, verdict, record.notes)
             )
         ):
-            edits = _edits(asking, state, replace(record, notes=claim.notes or ()))
+            edits = self._edits(asking, state, replace(record, notes=claim.notes or ()))
             return self._forward(asking, state, verdict, replace(edits, wrap_up=True))
         labels = [*_labels(asking, state), *spend_headers(total(state.spend))]
         reply = http_refusal(Refusal.of(run.name, verdict, labels, asking.at))
@@ -105,7 +109,11 @@ class Turns:
         run = asking.run
         # A run named by its conversation may start afresh, which a store's counters cannot.
         is_counted = not asking.is_retry and run.origin is not Origin.CONVERSATION
-        intent, terms = asking.observer(asking.place.lane).intent, run.terms(asking.policy)
+        # A full history must be compacted before the message that lifts its stop can be sent. A compaction
+        # that brings the stop is refused, or its agent would carry on with a history that nobody knows.
+        is_aside = asking.call.is_compaction and not asking.place.turns
+        lane = _COMPACTIONS if is_aside else asking.place.lane
+        intent, terms = asking.observer(lane).intent, run.terms(asking.policy)
         return await self._referee.admit_turn(
             run.name, intent, terms, enforce=asking.is_enforced, counted=is_counted
         )
@@ -116,15 +124,16 @@ class Turns:
         headers, limit = [*labels, *spend_headers(total(state.spend))], self._config.conversation_limit
         return Forward(asking.call.edited(edits), verdict, headers, pending, limit, edits.wrap_up)
 
-
-def _edits(asking: Asking, state: RunState, record: Record) -> Edits:
-    history, terms = asking.call.history, asking.terms(state)
-    if history is None or not asking.may_edit:
-        return Edits()
-    # The policy's own budgets, which hold for the run that an opening's answer will name.
-    is_metered = any(budget.max_tokens or budget.max_cost for budget in asking.policy.limits.budgets)
-    ask_usage = is_metered and history.prompt.hides_usage
-    return Edits(texts_by_index(record.notes), ask_usage=ask_usage, end_degenerate=not terms.exempt)
+    def _edits(self, asking: Asking, state: RunState, record: Record) -> Edits:
+        history, terms = asking.call.history, asking.terms(state)
+        if history is None or not asking.may_edit:
+            return Edits()
+        # The policy's own budgets, which hold for the run that an opening's answer will name.
+        is_metered = any(budget.max_tokens or budget.max_cost for budget in asking.policy.limits.budgets)
+        ask_usage = (
+            is_metered and history.prompt.hides_usage and self._services.meter.asks.may_ask(asking.call)
+        )
+        return Edits(texts_by_index(record.notes), ask_usage=ask_usage, end_degenerate=not terms.exempt)
 
 
 def _labels(asking: Asking, state: RunState) -> Headers:

@@ -125,6 +125,7 @@ def test_little_is_kept_of_a_long_stream_and_all_is_forwarded(form):
 LOOPS = {
     "text": Script(("Well. ", *pieces("I am sorry. " * 1500, 50))),
     "reasoning": Script(thoughts=pieces("Wait, let me check again.\n" * 700, 50)),
+    "sentence": Script(pieces("I am a bot. " * 360, 3)),
     "chinese": Script(pieces("我不知道。" * 3000, 50)),
     "zeros": Script(pieces("0" * 50_000, 500)),
     "whitespace": Script(pieces("".join(random.Random(1).choices(" \n\t", k=15_000)), 50)),
@@ -139,7 +140,8 @@ def test_a_degenerate_stream_is_ended_only_when_asked(form, loop):
     assert (watched.ending, watched.usage, sent) == (Ending.DEGENERATE, USAGE, b"".join(events))
     ended, sent = relay(form, events, GUARDED)
     assert (ended.ending, ended.id) == (Ending.DEGENERATE, "")
-    assert ended.usage.output_tokens > 2000
+    assert (watched.is_usage_partial, ended.is_usage_partial) == (False, True)
+    assert 0 < ended.usage.output_tokens <= len(events)
     assert len(sent) < len(b"".join(events))
 
 
@@ -156,6 +158,7 @@ def test_in_arguments_only_whitespace_degenerates(form):
     "text",
     [
         "company " * 1000,
+        "I am a bot. " * 240,
         "I will not talk in class, and I will always do my homework on time, as my teacher asks.\n" * 200,
         ("0, " * 99 + "0\n") * 100,
         "[" + "null, " * 3000 + "]",

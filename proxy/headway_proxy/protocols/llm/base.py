@@ -71,6 +71,7 @@ class Completion(Struct, frozen=True):
     usage: Usage | None = None
     error: bytes = b""  # The provider's error, as JSON, when the ending is FAILED.
     fault: Transport | None = None
+    is_usage_partial: bool = False  # The stream ended before the provider's count, so `usage` is a floor.
 
 
 class Edits(Struct, frozen=True):
@@ -97,6 +98,10 @@ class Prompt(Interface):
     @property
     def hides_usage(self) -> bool:
         """It is streamed, and usage will come only if `Edits.ask_usage` is set."""
+
+    @property
+    def is_compaction(self) -> bool:
+        """It asks the provider to shorten the history, and not for the model's next turn."""
 
     @property
     def session(self) -> str | None:

@@ -29,6 +29,7 @@ _COMMON_ENDINGS = ("/messages", "/responses")
 _CLIENT_HEADERS = ("anthropic-version", "x-stainless-lang")
 _NOT_IN_A_NAME = re.compile(r"[^\w.:/@-]", re.ASCII)
 _LONGEST_NAME = 64
+_TELLING_START = 4096  # Bytes of a body that could not be read.
 
 
 def readable_name(name: str) -> str:
@@ -61,6 +62,10 @@ class ModelCall(Struct, frozen=True):
     def stored_conversation(self) -> str | None:
         """The provider's name for the conversation, if each request gives that and no answer's id."""
         return self.history.prompt.conversation if self.history else None
+
+    @property
+    def is_compaction(self) -> bool:
+        return self.history is not None and self.history.prompt.is_compaction
 
     @property
     def is_signed(self) -> bool:
@@ -116,7 +121,10 @@ class Llm:
 
 def _is_surely_an_llm(request: Request) -> bool:
     has_an_sdk_header = any(name in request.headers for name in _CLIENT_HEADERS)
-    return has_an_sdk_header or not request.path.rstrip("/").endswith(_COMMON_ENDINGS)
+    if has_an_sdk_header or not request.path.rstrip("/").endswith(_COMMON_ENDINGS):
+        return True
+    start = request.body.data[:_TELLING_START]
+    return b'"model"' in start and (b'"messages"' in start or b'"input"' in start)
 
 
 def _declined_upgrade() -> Reply:

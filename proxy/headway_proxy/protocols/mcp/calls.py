@@ -1,7 +1,6 @@
 """Read a request as a tool call or the read of a resource, or say why it is neither."""
 
 import re
-from urllib.parse import unquote
 
 from msgspec import Struct
 
@@ -12,6 +11,7 @@ from headway_proxy.protocols.credentials import find_credential
 from headway_proxy.protocols.encodings import decoded
 from headway_proxy.protocols.mcp import recognition
 from headway_proxy.protocols.mcp.jsonrpc import Message, RequestId, as_id, object_at, parse
+from headway_proxy.run_ids import run_in_baggage, trace_in
 
 CALL_TOOL, READ_RESOURCE = "tools/call", "resources/read"
 
@@ -68,21 +68,12 @@ def _read_call(request: Request, message: Message) -> Reading | Unjudged:
         read_only=not is_tool,
     )
     meta = {key: value for key, value in object_at(params, "_meta").items() if isinstance(value, str)}
+    traceparent = meta.get("traceparent", "")
     return Reading(
         request,
         call,
         names,
-        run_id=meta.get(_RUN_KEY) or _run_in_baggage(meta.get("baggage", "")),
-        session=_trace_id(meta.get("traceparent", "")),
+        run_id=meta.get(_RUN_KEY) or run_in_baggage(meta.get("baggage", "")),
+        session=traceparent if trace_in(traceparent) else None,
         parsed=Asked(request_id, is_tool and params.get("task") is None),
     )
-
-
-def _run_in_baggage(baggage: str) -> str | None:
-    members = (member.partition(";")[0].partition("=") for member in baggage.split(","))
-    return next((unquote(value.strip()) for key, _, value in members if key.strip() == _RUN_KEY), None)
-
-
-def _trace_id(traceparent: str) -> str | None:
-    trace = traceparent.partition("-")[2].partition("-")[0]
-    return trace if trace.strip("0") else None

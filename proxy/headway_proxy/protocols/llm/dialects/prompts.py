@@ -29,6 +29,7 @@ class LazyPrompt(ABC):
     has_tools = False
     needs_structure = False
     hides_usage = False
+    is_compaction = False
     session: str | None = None
     continues: str | None = None
     conversation: str | None = None

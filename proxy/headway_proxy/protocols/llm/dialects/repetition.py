@@ -5,10 +5,12 @@ import re
 _BLOCK = 1024  # Characters judged at a time. A phrase is at most half as long.
 _LEAST_REPEATS = 250
 _LEAST_PROSE = 8 * _BLOCK  # More than a word asked for a thousand times.
+_SEVERAL_WORDS = 3  # Such a phrase needs only its repeats: nobody asks for a sentence as often as for a word.
 _LEAST_FILLER = 32 * _BLOCK  # More than a table of zeros, 100 by 100.
 _LEAST_WHITESPACE = 8 * _BLOCK
 # What fills tables and drawings is no word: markup, literals, and one letter again and again.
 _FILLER = re.compile(r"</?\w+>|&\w+;|\b(?:null|none|nil|nan|true|false|0x\w+)\b", re.IGNORECASE)
+_WORD = re.compile(r"(?<!\S)[^\W\d_]++")
 
 
 class RepetitionWatch:
@@ -42,9 +44,11 @@ class RepetitionWatch:
             self._repeated = 0
             return False
         self._repeated = _BLOCK + (self._repeated if previous.endswith(block[:period]) else 0)
-        if self._repeated < max(_LEAST_PROSE, period * _LEAST_REPEATS):
+        if self._repeated < period * _LEAST_REPEATS:
             return False
         # The block's edges cut words in two, so the phrase is taken from its middle.
         phrase = _FILLER.sub(lambda filler: " " * len(filler[0]), block)[_BLOCK // 4 : -_BLOCK // 4]
+        if len(set(_WORD.findall(phrase.partition(" ")[2].rpartition(" ")[0]))) >= _SEVERAL_WORDS:
+            return True
         is_prose = len(set(filter(str.isalpha, phrase))) > 1
-        return is_prose or self._repeated >= _LEAST_FILLER
+        return self._repeated >= (_LEAST_PROSE if is_prose else _LEAST_FILLER)

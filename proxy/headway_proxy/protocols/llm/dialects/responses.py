@@ -77,14 +77,21 @@ class ResponsesPrompt(LazyPrompt):
         self.conversation = None if request.previous_response_id else conversation or None
         self.continues = request.previous_response_id or self.conversation
         is_stored = as_text(as_object(decoded(request.prompt)).get("id")).startswith("pmpt_")
-        has_items = bool(history) and not members(history[-1]).keys().isdisjoint(("role", "type", "id"))
+        last = members(history[-1]) if history else {}
+        has_items = not last.keys().isdisjoint(("role", "type", "id"))
         if not (is_stored or request.previous_response_id or (request.model and (has_items or conversation))):
             raise UnreadableError("the body names no model, or holds no input")
         self.model = request.model or ""
-        self.has_tools = bool(request.tools)
+        self.is_compaction = decoded(last.get("type", NULL)) == "compaction_trigger"
         self.needs_structure = requires_call(request.tool_choice) or requires_json(
             as_object(decoded(request.text)).get("format")
         )
+
+    @property
+    def has_tools(self) -> bool:  # type: ignore[override]
+        """They may also be given in an input item."""
+        kinds = (decoded(members(item).get("type", NULL)) for item in self._history)
+        return bool(self._request.tools) or "additional_tools" in kinds
 
     def _read(self, item: Object) -> Message:
         return read_item(item)

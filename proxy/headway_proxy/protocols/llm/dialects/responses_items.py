@@ -30,6 +30,7 @@ _CLIENT_OUTPUTS = frozenset(
     f"{tool}_call_output"
     for tool in ("function", "custom_tool", "computer", "shell", "local_shell", "apply_patch")
 )
+_SETTINGS = ("additional_tools", "compaction_trigger")  # The client writes them, so they are no reply.
 _OTHER_CALLS = ("program", "mcp_approval_request")
 _BOOKKEEPING = frozenset(
     {"type", "id", "call_id", "status", "caller", "created_by", "execution", "fingerprint", "container_id"}
@@ -52,6 +53,8 @@ def read_item(item: Object) -> Message:
         role = ROLES.get(as_text(item.get("role")))
         separator = "" if role is Role.MODEL else "\n"
         return Message(role, content_text(item.get("content"), separator)) if role else SILENCE
+    if kind in _SETTINGS:
+        return Message(Role.SYSTEM)
     if kind in _HOSTED:
         call = _read_call(kind, item)
         return Message(Role.MODEL, calls=(call,), results=_hosted_results(kind, item, call))

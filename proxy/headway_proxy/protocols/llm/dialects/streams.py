@@ -50,7 +50,7 @@ class CompletionStream(ABC):
         self._model = ""
         self._usage: Usage | None = None
         self._text = bytearray()
-        self._characters = 0
+        self._characters = self._pieces = 0
         self._degenerate = False
         self._skipped_last = False
         self._text_watch = RepetitionWatch()
@@ -89,6 +89,7 @@ class CompletionStream(ABC):
             usage=self._usage_so_far() if ending is Ending.DEGENERATE else self._reported_usage(),
             error=self._error,
             fault=fault if ending is Ending.BROKEN else None,
+            is_usage_partial=self._stated in (None, Ending.FAILED) or self._reported_usage() is None,
         )
 
     def release(self, advice: Advice | None) -> bytes:
@@ -145,9 +146,9 @@ class CompletionStream(ABC):
         usage = self._reported_usage() or Usage()
         if self._stated is not None and usage.output_tokens:
             return usage
-        return replace(
-            usage, output_tokens=max(usage.output_tokens, self._characters // _CHARACTERS_PER_TOKEN)
-        )
+        # Repeated text can have very long tokens, but each piece of a stream holds at least one.
+        floor = min(self._pieces, self._characters // _CHARACTERS_PER_TOKEN)
+        return replace(usage, output_tokens=max(usage.output_tokens, floor))
 
     def _fail(self, error: object) -> None:
         self._error = encoded({"error": error})
@@ -158,6 +159,7 @@ class CompletionStream(ABC):
 
     def _hear(self, text: str, watch: RepetitionWatch, kept: bytearray | None = None) -> None:
         self._characters += len(text)
+        self._pieces += bool(text)
         if watch.feed(text):
             self._degenerate = True
         if kept is not None and self._room > 0:
