@@ -178,3 +178,12 @@ def test_no_token_is_left_in_a_folder_that_others_can_read(state_dir):
     folder.chmod(0o755)
     with announced("http://127.0.0.1:1", "t", "serve"):
         assert list(folder.iterdir()) == []
+
+
+async def test_a_wrong_duration_is_a_mistake_in_usage_and_resumes_nothing(found):
+    result = await headway("resume", "job", "--extra-time", "soon")
+    assert result.exit_code == 2
+    assert re.search("--extra-time.*expected a duration", result.stderr)
+    assert (await found.call()).refused
+    assert (await headway("resume", "job", "--extra-time", "10m")).exit_code == 0
+    assert (await get(found, "runs/job"))["grant"]["run_time"] >= 600

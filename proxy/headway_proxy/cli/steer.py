@@ -19,6 +19,12 @@ _why_option = click.option(
 )
 
 
+def _duration(text: str) -> float:
+    from headway_proxy.config import parse_duration  # Late, so that help comes at once.
+
+    return parse_duration(text)
+
+
 @click.command()
 @_run_argument
 @_why_option
@@ -43,7 +49,7 @@ def stop(proxies: Sequence["LocalProxy"], as_json: bool, run: str, why: str) -> 
 @click.option("--extra-steps", metavar="N", type=click.IntRange(0), help="Add to its step budgets.")
 @click.option("--extra-tokens", metavar="N", type=click.IntRange(0), help="Add to its token budgets.")
 @click.option("--extra-cost", metavar="DOLLARS", type=click.FloatRange(0), help="Add to its cost budgets.")
-@click.option("--extra-time", metavar="DURATION", help="Add to its time budgets, as in 10m.")
+@click.option("--extra-time", metavar="DURATION", type=_duration, help="Add to its time budgets, as in 10m.")
 @click.option(
     "--leave-alone/--judge-again",
     default=None,
