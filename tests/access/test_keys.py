@@ -11,6 +11,8 @@ from headway_proxy.server import running
 from headway_proxy.serving.reloading import Reloader
 from headway_proxy.teams import warn_if_open, without_key_variables, without_keys
 from tests.harness import ADMIN_TOKEN, Answer, Proxy, bearer, rigged
+from tests.llm.histories import APIS, TASK, Use, loop
+from tests.llm.provider import Say, provided
 from tests.mcp_guard import wire as mcp
 from tests.redis_server import RedisServer
 
@@ -106,6 +108,31 @@ async def test_the_agent_sees_its_own_id_and_the_operator_the_team_too(rig):
     assert await listed(proxy) == {"red:job": "stopped", "blue:job": "running"}
     assert (await proxy.order("resume", "red:job")).status == 200
     assert not (await proxy.call(headers=RED)).refused
+
+
+@pytest.mark.parametrize("api", APIS)
+async def test_conversations_belong_to_a_team(rig, api):
+    async with provided(rig) as provider:
+        client = await provider.start(client_keys=KEYS)
+        opening = await client.send(api, [TASK], run=None, headers=RED)
+        assert (await client.proxy.own(f"runs/{opening['Run']}", headers=RED)).status == 200
+        history = await client.until_stopped(api, headers=RED)
+        refused = await client.send(api, [*history, loop(1)[1]], headers=RED)
+        assert (refused.status, refused["Run"], refused.json()["run"]) == (400, "job", "job")
+        assert (await client.send(api, history[:2], headers=BLUE)).decision == "allow"
+
+
+async def test_a_reply_that_the_provider_keeps_is_not_shown_to_another_team(rig):
+    async with provided(rig) as provider:
+        client, use = await provider.start(client_keys=KEYS), Use(name="merger_plan")
+        provider.next = [Say("", use)]
+        reply = (await client.send("responses", [TASK], headers=RED)).json()["id"]
+        result = {"type": "function_call_output", "call_id": use.id, "output": "Done."}
+        for headers, is_shown in ((BLUE, False), (RED, True)):
+            await client.send(
+                "responses", [], extra={"previous_response_id": reply, "input": [result]}, headers=headers
+            )
+            assert (b"merger_plan" in (await client.proxy.own("runs/job", headers=headers)).body) is is_shown
 
 
 async def test_a_glob_matches_the_agents_id_unless_it_opens_with_a_team(rig):

@@ -32,6 +32,7 @@ from headway_proxy.protocols.llm.base import Completion, Edits, Ending, Unreadab
 from headway_proxy.protocols.rest import plain_result
 from headway_proxy.referee import Referee
 from headway_proxy.stores.base import Clock
+from headway_proxy.teams import within
 
 _UNREAD = Classification(Transport.OK, Outcome.UNKNOWN)
 
@@ -84,7 +85,8 @@ class PendingTurn:
         asking, verdict = self._asking, self._verdict
         if answer and answer.id:
             kept = KeptReply(answer.id, answer.message, asking.conversation)
-            services.replies.keep(asking.upstream, asking.call.stored_conversation or answer.id, kept)
+            upstream = within(asking.run.team, asking.upstream)
+            services.replies.keep(upstream, asking.call.stored_conversation or answer.id, kept)
         classification = self._classify(completion, failure, now)
         spend = services.meter.spend(asking.call, completion, was_accepted=failure is None)
         if not asking.is_nameless:
@@ -118,7 +120,7 @@ class PendingTurn:
             place_in(RunState(), history, run.prints),
         )
         self._asking = replace(asking, run=run, policy=policy, place=place, conversation=conversation)
-        self._labels = [*self._labels, ("Headway-Run", header_text(run.name))]
+        self._labels = [*self._labels, ("Headway-Run", header_text(run.own_id))]
         return True
 
     def _classify(self, completion: Completion | None, failure: Result | None, now: float) -> Classification:

@@ -30,6 +30,7 @@ from headway_proxy.protocols.refusals import http_refusal
 from headway_proxy.referee import Referee
 from headway_proxy.run_ids import Origin
 from headway_proxy.stores.base import Clock
+from headway_proxy.teams import within
 from headway_proxy.waiting_room import Refused
 
 _COMPACTIONS = "compaction"  # A lane that holds no steps, and so is never halted.
@@ -70,7 +71,7 @@ class Turns:
             edits = self._edits(asking, state, replace(record, notes=claim.notes or ()))
             return self._forward(asking, state, verdict, replace(edits, wrap_up=True))
         labels = [*_labels(asking, state), *spend_headers(total(state.spend))]
-        reply = http_refusal(Refusal.of(run.name, verdict, labels, asking.at))
+        reply = http_refusal(Refusal.of(run.own_id, verdict, labels, asking.at, run.team))
         return Refused(reply, run.name, verdict, policy.limits.hold)
 
     def _what_came_before(self, call: ModelCall) -> tuple[KeptReply | None, str | None]:
@@ -78,7 +79,8 @@ class Turns:
         if (history := call.history) is None:
             return None, None
         if continues := history.prompt.continues:
-            kept = self._services.replies.get(call.request.upstream, continues)
+            team = self._runs.teams.team_of(call.request.headers)
+            kept = self._services.replies.get(within(team, call.request.upstream), continues)
             return kept, (kept and kept.conversation) or continues
         first_reply = history.first_reply()
         return None, conversation_key(history, first_reply) if first_reply else None
@@ -138,7 +140,7 @@ class Turns:
 
 def _labels(asking: Asking, state: RunState) -> Headers:
     call = asking.call
-    labels = call_headers(asking.run.name, call.tool, state.steps, observing=not asking.is_enforced)
+    labels = call_headers(asking.run.own_id, call.tool, state.steps, observing=not asking.is_enforced)
     if asking.is_nameless:
         labels = [label for label in labels if label[0] != "Headway-Run"]
     unjudged = "unknown-history" if has_unknown_calls(asking.place) else call.unjudged
