@@ -66,7 +66,7 @@ class RunContext(Struct, frozen=True):
         return Terms(limits, self.origin is not Origin.STATED, policy.exempt)
 
     def observe(self, observer: Observer, result: Result, now: float, names: Sequence[str] = ()) -> Sighting:
-        seen = Sighting(*astuple(observer.observe(result, now)), observer._call, result, self, names)  # type: ignore[call-arg]
+        seen = Sighting(*astuple(observer.observe(result, now)), observer.call, result, self, names)  # type: ignore[call-arg]
         if self.keeps_summaries and not seen.classification.failed:
             return seen
         summary = (

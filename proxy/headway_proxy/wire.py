@@ -11,7 +11,7 @@ from headway_detectors.calls import Result
 from headway_detectors.limits import Terms
 from headway_detectors.observation import Observation, Observer
 from headway_detectors.oversight import persons_note
-from headway_detectors.verdict import Verdict
+from headway_detectors.verdict import ALLOW, Verdict
 from headway_proxy.advice import doubt_about, note_for
 from headway_proxy.config import CallPolicy, Mode
 from headway_proxy.context import RunContext, RunFinder
@@ -41,7 +41,11 @@ class Wire:
         terms, enforce = run.terms(policy), policy.mode is Mode.ENFORCE
         call = replace(reading.call, tool=policy.tool_name) if policy.tool_name else reading.call
         observer = Observer(call, run.prints, now, rules=policy.rules)
-        ticket = await self.referee.admit(run.name, observer.intent, terms, enforce=enforce)
+        if reading.resumes:
+            state = await self.referee.read(run.name, now)
+            ticket = Ticket(ALLOW, (state.wire_steps if state else 0) + 1)
+        else:
+            ticket = await self.referee.admit(run.name, observer.intent, terms, enforce=enforce)
         labels = call_headers(run.own_id, call.tool, ticket.number, observing=not enforce)
         if enforce and ticket.verdict.halts:
             reply = protocol.refuse(reading, Refusal.of(run.own_id, ticket.verdict, labels, now, run.team))

@@ -19,7 +19,6 @@ NOT_CALLS = [
     message("notifications/cancelled", None, requestId=1),
     message("notifications/progress", None, progressToken=1, progress=1),
     response({"action": "accept"}),
-    call(requestState="opaque", inputResponses={}),
     [message("tools/list"), message("ping", 2)],
 ]
 
@@ -41,6 +40,19 @@ async def test_only_calls_are_refused_in_a_stopped_run(rig):
     ]
     seen.append(await proxy.call("/.well-known/oauth-protected-resource/mcp", Answer(NOTHING)))
     assert [(each["Unjudged"], each.json()) for each in seen] == [("not-a-call", NOTHING)] * len(seen)
+
+
+async def test_a_call_that_asks_for_input_is_one_step_and_its_loop_is_halted(rig):
+    proxy = await rig.start(limits={"repeat_threshold": 4, "max_steps": 5})
+    asks = Answer(response({"resultType": "input_required", "requestState": "opaque"}))
+    later_round = call(requestState="opaque", inputResponses={"consent": {"action": "accept"}})
+    for number in range(1, 5):
+        await post(proxy, call(), asks)
+        seen = await post(proxy, later_round)
+        assert seen["Step"] == str(number)
+    assert seen.halt == ("stop", "repeat", "run")
+    assert (await post(proxy, call(), asks)).refused
+    assert not (await post(proxy, later_round)).refused
 
 
 async def test_a_declared_upstream_is_never_read_as_rest(rig):

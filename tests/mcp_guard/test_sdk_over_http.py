@@ -16,14 +16,13 @@ def streaming_url(serve_app):
     return serve_app(lambda _: library().streamable_http_app()) + "/mcp"
 
 
-# On the newest version, the call that asks for consent takes rounds, which are no steps.
-@pytest.mark.parametrize(("mode", "steps"), [("legacy", 29), ("auto", 28)])
-async def test_a_healthy_session_sees_no_difference(rig, streaming_url, mode, steps):
+@pytest.mark.parametrize("mode", ["legacy", "auto"])
+async def test_a_healthy_session_sees_no_difference(rig, streaming_url, mode):
     proxy = await rig.start({"url": streaming_url})
     async with connect(streaming_url, mode) as direct, connect(f"{proxy.url}/r/job/api", mode) as guarded:
         assert await browse(guarded) == await browse(direct)
     state = await proxy.state()
-    assert (state["state"], state["steps"]) == ("running", steps)
+    assert (state["state"], state["steps"]) == ("running", 29)
 
 
 @pytest.mark.parametrize("version", KNOWN_PROTOCOL_VERSIONS)

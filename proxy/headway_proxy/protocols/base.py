@@ -26,6 +26,7 @@ class Reading(Struct, frozen=True):
     names: Sequence[str]  # What the configuration's tool patterns are matched against.
     run_id: str | None = None  # Stated in the body. One in the address or the headers outranks it.
     session: str | None = None  # An id that the client sent in the body for its own ends.
+    resumes: bool = False  # A later round of a call that was let through: judged, never refused or counted.
     parsed: object = None  # For the protocol's own use.
 
 

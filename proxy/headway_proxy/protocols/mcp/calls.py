@@ -54,15 +54,14 @@ def _read_call(request: Request, message: Message) -> Reading | Unjudged:
     request_id, subject = as_id(message.get("id")), params.get("name" if is_tool else "uri")
     if request_id is None or not isinstance(subject, str):
         return Unjudged.UNREADABLE
-    if params.get("inputResponses") is not None or params.get("requestState") is not None:
-        return Unjudged.NOT_A_CALL  # A later round of a call that was already let through.
     if is_tool:
         names, arguments = [subject], params.get("arguments")
     else:
         names, arguments = [READ_RESOURCE, f"{READ_RESOURCE} {subject}"], {"uri": subject}
+    given = params.get("inputResponses")
     call = Call(
         f"{request.upstream} {names[0]}"[:_LONGEST_NAME],
-        {} if arguments is None else arguments,
+        {"arguments": arguments, "given": given} if given else {} if arguments is None else arguments,
         request.upstream,
         find_credential(request) or None,  # With none in sight, the server may still hold one of its own.
         read_only=not is_tool,
@@ -75,5 +74,6 @@ def _read_call(request: Request, message: Message) -> Reading | Unjudged:
         names,
         run_id=meta.get(_RUN_KEY) or run_in_baggage(meta.get("baggage", "")),
         session=traceparent if trace_in(traceparent) else None,
+        resumes=given is not None or params.get("requestState") is not None,
         parsed=Asked(request_id, is_tool and params.get("task") is None),
     )
