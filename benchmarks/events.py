@@ -31,7 +31,7 @@ async def microseconds(upstream, settings):
 
     async with running(config, extras=[tap]) as server, ClientSession() as client:
         (bus,) = buses
-        consumers = [each for each in bus._consumers if each.__module__.startswith("headway_proxy.events")]
+        consumers = list(bus._consumers)
         bus.subscribe(seen.extend)
         await (await client.get(f"{server.url}/r/job/api/search")).read()
         events = [replace(seen[0], run_id=f"run-{number % RUNS}") for number in range(EVENTS)]

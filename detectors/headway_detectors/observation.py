@@ -25,7 +25,7 @@ from headway_detectors.wording import Question
 if TYPE_CHECKING:
     from headway_detectors.plugins.hooks import Hooks
 
-WIRE = "wire"  # The lane of the calls that Headway relays itself. Any other lane is a conversation.
+WIRE = "wire"  # The lane of the calls that Headway relays itself. All but it and REPORTED are conversations.
 
 _MOST_PIECES = 256
 _BRIEF = 120  # Characters.
@@ -111,10 +111,6 @@ class Observer:
             credential=fingerprinter.of(call.credential) if call.credential else b"",
             started=started,
         )
-
-    @property
-    def _call(self) -> Call:
-        return self.call
 
     def observe(self, result: Result, ended: float) -> Observation:
         payload = read_payload(result)

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headway_detectors.limits import Budget, Terms
+from headway_detectors.outcomes import Classification
 from headway_detectors.states import Event
 from headway_detectors.steps import Step
 from headway_detectors.verdict import Decision, Reason, Verdict
@@ -89,6 +90,16 @@ class Ruling(Struct, frozen=True, array_like=True, gc=False):
     verdict: Verdict
 
 
+class Unjudged(Struct, frozen=True, array_like=True, gc=False):
+    """A step of a run that is left alone, which no window holds."""
+
+    lane: str
+    number: int
+    tool: str
+    at: float
+    classification: Classification
+
+
 class Oversight(Struct, array_like=True):
     findings: tuple[Finding, ...] = ()
     finding_count: int = 0
@@ -99,6 +110,7 @@ class Oversight(Struct, array_like=True):
     interventions: tuple[Intervention, ...] = ()
     rulings: tuple[Ruling, ...] = ()
     cleared_steps: tuple[tuple[str, Step], ...] = ()  # With their lanes. The judge no longer reads them.
+    unjudged: tuple[Unjudged, ...] = ()
 
     def record(self, intervention: Intervention) -> None:
         kept = [*self.interventions, intervention]
@@ -113,6 +125,10 @@ class Oversight(Struct, array_like=True):
 
     def keep_ruling(self, ruling: Ruling) -> None:
         self.rulings = (*self.rulings, ruling)[-MOST_KEPT:]
+
+    def keep_unjudged(self, step: Unjudged) -> None:
+        if self.grant.left_alone:  # An exempt tool's calls, such as health checks, would only be noise.
+            self.unjudged = (*self.unjudged, step)[-MOST_KEPT:]
 
     def keep_cleared(self, lane: str, steps: Sequence[Step]) -> None:
         cleared = ((lane, replace(step, wording=None)) for step in steps[-MOST_KEPT:])

@@ -13,7 +13,7 @@ from headway_detectors.halts import Halt
 from headway_detectors.ledger import REPORTED, Demand, Ledger, Marks, Milestone, Receipt
 from headway_detectors.memory import Memory
 from headway_detectors.observation import WIRE
-from headway_detectors.oversight import Intervention, Oversight, Ruling, persons_note
+from headway_detectors.oversight import Intervention, Oversight, Ruling, Unjudged, persons_note
 from headway_detectors.spend import Spend
 from headway_detectors.states import Status
 from headway_detectors.steps import Grade, Lane, Step
@@ -136,6 +136,9 @@ class RunState(Struct, array_like=True):
             ledger.add_step(entry.step, entry.verdict, marks.excerpt if marks else "")
         elif marks:
             ledger.add_unjudged_step(marks)
+            self.oversight.keep_unjudged(
+                Unjudged(entry.lane, marks.number, marks.tool, entry.at, marks.classification)
+            )
             if self.oversight.grant.left_alone and not marks.classification.failed:
                 ledger.settle(entry.at)  # No step of such a run is graded, so any answer must do.
         if marks:

@@ -30,7 +30,7 @@ class StepReport(Struct):
     tool: str
     transport: Transport
     outcome: Outcome
-    grade: Grade
+    grade: Grade | None  # None for a step that was not judged.
     seconds: float
     summary: str
 

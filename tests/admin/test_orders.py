@@ -100,6 +100,9 @@ async def test_a_run_is_left_alone_until_a_person_says_otherwise(each_rig):
     assert (await proxy.call()).refused
     await resume(proxy, extra_steps=1)
     assert {(await proxy.call()).decision for _ in range(8)} == {"allow"}
+    run = await get(proxy, "runs/job")
+    unjudged = [step["step"] for step in run["timeline"] if step["grade"] is None]
+    assert unjudged == list(range(run["steps"] - 7, run["steps"] + 1))
     await resume(proxy, leave_alone=False)
     await proxy.until_halted()
 

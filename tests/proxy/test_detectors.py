@@ -155,3 +155,10 @@ async def test_parallel_calls_are_one_attempt_and_attempts_add_up(proxy):
     assert await fan_out() == {"allow"}
     assert "stop" not in await fan_out() | await fan_out()
     assert "stop" in await fan_out()
+
+
+async def test_a_header_that_counts_the_calls_does_not_hide_their_loop(rig):
+    proxy = await rig.start(limits={"repeat_threshold": 4})
+    counting = [await proxy.call(headers={"X-Agent-Step": str(number)}) for number in range(4)]
+    tenants = [await proxy.call(run="other", headers={"X-Tenant": str(number)}) for number in range(4)]
+    assert (counting[-1].decision, tenants[-1].decision) == ("stop", "allow")

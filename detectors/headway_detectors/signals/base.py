@@ -44,7 +44,7 @@ class Window(Struct, frozen=True):
 
 
 class Signal(Struct, frozen=True):
-    reason: Reason
+    reason: str  # A `Reason`, or a plug-in's own.
     level: Level
     detail: str
     advice: str

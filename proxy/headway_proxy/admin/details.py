@@ -6,7 +6,7 @@ from itertools import groupby, product
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from headway_detectors.oversight import EXTRA_NEEDED, MOST_KEPT, Grant
+from headway_detectors.oversight import EXTRA_NEEDED, MOST_KEPT, Grant, Unjudged
 from headway_detectors.run import RunState
 from headway_detectors.states import Event
 from headway_detectors.steps import FRUITLESS, Grade, Step
@@ -26,7 +26,7 @@ _Place = tuple[str, int]  # A lane, and a step's number in it.
 
 
 class TimelineStep(StepReport):
-    """`looping` marks the steps behind a current verdict. `decision` is null once it has been forgotten."""
+    """`looping` marks the steps behind a current verdict. `decision` is null if forgotten or not judged."""
 
     at: float
     decision: Decision | None
@@ -119,11 +119,12 @@ def detail_of(
     steps = sorted(kept, key=lambda pair: (pair[1].started, pair[1].number))[-_MOST_STEPS:]
     rulings = {(ruling.lane, ruling.number): ruling.verdict for ruling in oversight.rulings}
     looping = _looping(state, rulings)
+    timeline = [*_timeline(steps, rulings, looping), *map(_unjudged, oversight.unjudged)]
     return RunDetail(
         **asdict(report_run(run_id, state)),
         observed=oversight.observed,
         updated_at=state.updated_at,
-        timeline=_timeline(steps, rulings, looping),
+        timeline=sorted(timeline, key=lambda step: step.at)[-_MOST_STEPS:],
         graph=_graph(steps, looping),
         findings=[
             FindingReport(
@@ -186,6 +187,16 @@ def _timeline(
             )
         )
     return timeline
+
+
+def _unjudged(step: Unjudged) -> TimelineStep:
+    reading = step.classification
+    report = StepReport(
+        step.lane, step.number, step.tool, reading.transport, reading.outcome, None, 0.0, reading.summary
+    )
+    return TimelineStep(
+        **asdict(report), at=step.at, decision=None, reason=None, detail=None, progress=False, looping=False
+    )
 
 
 def _graph(steps: Sequence[tuple[str, Step]], looping: set[_Place]) -> Graph:

@@ -88,11 +88,11 @@ def _explanation(run: Json) -> Iterator[str]:
     if run["observed"]:
         yield "It is only observed: none of its calls is refused."
     if run["grant"]["left_alone"]:
-        yield "It is left alone: its calls are not judged for loops, nor added to the timeline."
+        yield "It is left alone: its calls are not judged for loops."
 
 
 def _step_cells(step: Json, has_lanes: bool) -> list[str]:
-    facts = [step["tool"], step["outcome"], step["grade"], step["decision"] or "", step["summary"]]
+    facts = [step["tool"], step["outcome"], step["grade"] or "", step["decision"] or "", step["summary"]]
     return [str(step["step"]), *[step["lane"]] * has_lanes, *facts]
 
 

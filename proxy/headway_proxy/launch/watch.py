@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 
 from headway_detectors.halts import Halt
+from headway_detectors.ledger import REPORTED
 from headway_detectors.observation import WIRE
 from headway_detectors.run import RunState
 from headway_detectors.spend import total
@@ -74,7 +75,7 @@ class Watch:
         state = self.state
         if state is None:
             return False
-        latest = next((name for name in reversed(state.lanes) if name != WIRE), None)
+        latest = next((name for name in reversed(state.lanes) if name not in (WIRE, REPORTED)), None)
         return any(
             (halt.verdict.scope is Scope.RUN or halt.lane == latest)
             and (not halt.is_budget or state.refusals.last > 0)

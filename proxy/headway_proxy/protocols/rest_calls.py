@@ -28,6 +28,7 @@ _BOUNDARY = re.compile(r'boundary="?([^";]+)')
 _PLUMBING_HEADER = re.compile(
     r"x-(forwarded|real|b3|stainless|amzn?|datadog|goog-api|ms-client|litellm)-.*"
     r"|.*(request|trace|correlation|session|idempotency|signature|nonce|time|date|retry|attempt|csrf|xsrf).*"
+    r"|.*-(call|step|turn|iteration|seq|sequence|count|counter)(-(id|no|number|index))?"
 )
 
 

@@ -101,7 +101,7 @@ function runNotices(run) {
       "grey",
     ],
     run.grant.left_alone && [
-      "This run is left alone: its calls are not judged for loops, nor added to the timeline.",
+      "This run is left alone: its calls are not judged for loops.",
       "blue",
     ],
   ].filter(Boolean);
@@ -173,7 +173,7 @@ function stepEntry(step, before, lanes, observed) {
       { class: "marks" },
       tone &&
         badge(observed && step.decision !== "warn" ? `Would ${step.decision}` : capital(step.decision), tone),
-      html("span", { class: `toned ${stepTone(step)}` }, wordsFor(GRADES, step.grade)),
+      html("span", { class: `toned ${stepTone(step)}` }, step.grade ? wordsFor(GRADES, step.grade) : "Not judged"),
     ),
     html("p", {}, facts.filter(Boolean).join(" · ")),
     tone && step.decision !== before?.decision && html("p", { class: `said ${tone}` }, step.detail),
