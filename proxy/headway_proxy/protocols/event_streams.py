@@ -47,10 +47,15 @@ class EventSplitter:
         self._buffer = bytearray()
         self._overflowed = False
 
+    @property
+    def is_between_events(self) -> bool:
+        return not (self._buffer or self._overflowed)
+
     def feed(self, chunk: bytes) -> list[Event]:
-        if not self._buffer and chunk.find(b"\n\n") == len(chunk) - 2 > 0 and _CR not in chunk:
-            was_whole, self._overflowed = not self._overflowed, False
-            return [Event(chunk, was_whole)]  # Nearly every chunk of a live stream is one event.
+        if self.is_between_events and _CR not in chunk:
+            *whole, rest = chunk.split(b"\n\n")
+            if not rest:  # As in nearly every chunk of a live stream.
+                return [Event(lines + b"\n\n") for lines in whole]
         buffer, events, start = self._buffer, [], 0
         searched = max(len(buffer) - _LONGEST_BLANK_LINE, 0)
         buffer += chunk

@@ -1,5 +1,8 @@
 """A streamed answer of the Anthropic Messages API."""
 
+from typing import Literal
+
+import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
@@ -24,6 +27,15 @@ class _ToolBlock(Struct):
     arguments: bytearray = field(default_factory=bytearray)
 
 
+class _Token(Struct, gc=False):
+    type: Literal["content_block_delta"]
+    index: int
+    delta: Object
+
+
+_decode_token = msgspec.json.Decoder(_Token).decode
+
+
 def _event(kind: str, **fields: object) -> bytes:
     return event_bytes(encoded({"type": kind, **fields}), kind)
 
@@ -42,6 +54,11 @@ class AnthropicStream(CompletionStream):
         self._in_text = False
         self._blocks_sent = 0
         self._opened = False
+
+    def _read_token(self, data: bytes) -> bool:
+        token = _decode_token(data)
+        self._hear_delta(token.index, token.delta)
+        return True
 
     def _read(self, event: Event, payload: Object) -> bytes:
         kind = payload.get("type")
@@ -88,22 +105,25 @@ class AnthropicStream(CompletionStream):
         self._open_block, self._blocks_sent = self._blocks_sent, self._blocks_sent + 1
         return _event("content_block_start", index=self._open_block, content_block=block)
 
-    def _read_delta(self, event: Event, payload: Object) -> bytes:
-        delta = as_object(payload.get("delta"))
+    def _hear_delta(self, index: object, delta: Object) -> None:
         if text := as_text(delta.get("text")):
             self._hear_text(text)
         elif "partial_json" in delta:
-            block = self._tool_blocks.get(as_count(payload.get("index")))
+            block = self._tool_blocks.get(as_count(index))
             self._hear(
                 as_text(delta["partial_json"]), self._arguments_watch, block.arguments if block else None
             )
         else:
             self._hear(as_text(delta.get("thinking")), self._reasoning_watch)
+
+    def _read_delta(self, event: Event, payload: Object) -> bytes:
+        delta = as_object(payload.get("delta"))
+        self._hear_delta(payload.get("index"), delta)
         if not self._edits.wrap_up:
             return event.raw
         if self._open_block is None:
             return b""
-        if text:
+        if text := as_text(delta.get("text")):
             return _text_delta(self._open_block, self._opening(text))
         return _event("content_block_delta", index=self._open_block, delta=delta)
 

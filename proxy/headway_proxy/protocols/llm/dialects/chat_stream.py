@@ -1,5 +1,8 @@
 """A streamed answer of OpenAI Chat Completions."""
 
+from typing import Literal
+
+import msgspec
 from msgspec import Struct
 
 from headway_proxy.protocols.event_streams import Event, event_bytes
@@ -36,6 +39,25 @@ class _Call(Struct):
     arguments: bytearray
 
 
+class _OpenChoice(Struct, gc=False):
+    delta: Object
+    index: Literal[0] = 0
+    finish_reason: None = None
+
+
+class _Token(Struct, gc=False):
+    """A chunk that only adds to the first choice. Any other fails to decode."""
+
+    choices: tuple[_OpenChoice]
+    object: Literal["chat.completion.chunk", ""] = ""
+    error: None = None
+    usage: None = None
+    x_groq: None = None
+
+
+_decode_token = msgspec.json.Decoder(_Token).decode
+
+
 class ChatStream(CompletionStream):
     """Of several choices, the first is read and all are edited."""
 
@@ -48,6 +70,12 @@ class ChatStream(CompletionStream):
         self._refused = False
         self._finished: dict[int, bool] = {}  # By choice.
         self._opened: set[int] = set()
+
+    def _read_token(self, data: bytes) -> bool:
+        if not (self._model and 0 in self._finished):
+            return False
+        self._read_delta(_decode_token(data).choices[0].delta)
+        return True
 
     def _take(self, event: Event, data: bytes) -> bytes:
         if not data.startswith(_DONE):
@@ -77,17 +105,18 @@ class ChatStream(CompletionStream):
         return event.with_data(encoded(payload)) if self._edits.wrap_up and not self._error else event.raw
 
     def _read_choice(self, choice: Object) -> None:
-        delta = as_object(choice.get("delta"))
-        if content := delta.get("content"):
-            self._hear_text(content if isinstance(content, str) else content_text(content, ""))
-        if len(delta) > 1 or not content:
-            self._read_rest(delta)
+        self._read_delta(as_object(choice.get("delta")))
         if reason := choice.get("finish_reason"):
             self._stated = stated_ending(reason, refused=self._refused)
             if self._stated is Ending.FAILED:
                 self._fail(choice_error(choice))
 
-    def _read_rest(self, delta: Object) -> None:
+    def _read_delta(self, delta: Object) -> None:
+        if content := delta.get("content"):
+            text = content if isinstance(content, str) else content_text(content, "")
+            self._hear(text, self._text_watch, self._text)
+            if len(delta) == 1:
+                return
         if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
             self._hear(as_text(reasoning), self._reasoning_watch)
         if refusal := delta.get("refusal"):

@@ -28,6 +28,7 @@ class GeminiStream(CompletionStream):
 
     def __init__(self, edits: Edits, limit: int) -> None:
         super().__init__(edits, limit)
+        self._takes_tokens = False  # Each event holds many, and may hold the usage too.
         self._other_parts: list[Object] = []
         self._finished: dict[int, bool] = {}  # By candidate.
         self._owes_line: dict[int, bool] = {}

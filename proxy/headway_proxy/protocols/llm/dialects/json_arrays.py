@@ -13,6 +13,8 @@ _QUOTE, _OPENING_BRACE = b'"{'
 class ArraySplitter:
     """An element comes with the bracket or comma before it. A lone object is one element."""
 
+    is_between_events = False  # It has elements, and no events.
+
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._buffer = bytearray()

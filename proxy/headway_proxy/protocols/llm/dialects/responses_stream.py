@@ -1,5 +1,6 @@
 """A streamed answer of the OpenAI Responses API."""
 
+import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
@@ -45,6 +46,16 @@ class _Item(Struct):
     arguments: bytearray = field(default_factory=bytearray)
 
 
+class _Token(Struct, gc=False):
+    type: str
+    delta: str
+    output_index: object = None
+    sequence_number: object = None
+
+
+_decode_token = msgspec.json.Decoder(_Token).decode
+
+
 class ResponsesStream(CompletionStream):
     def __init__(self, edits: Edits, limit: int) -> None:
         super().__init__(edits, limit)
@@ -54,13 +65,19 @@ class ResponsesStream(CompletionStream):
         self._sequence_number: object = None
         self._wrap_up = WrapUpEvents() if edits.wrap_up else None
 
+    def _read_token(self, data: bytes) -> bool:
+        token = _decode_token(data)
+        if not token.type.endswith(".delta"):
+            return False
+        self._sequence_number = token.sequence_number
+        self._hear_delta(token.type, token.delta, token.output_index)
+        return True
+
     def _read(self, event: Event, payload: Object) -> bytes:
         kind = as_text(payload.get("type"))
         self._sequence_number = payload.get("sequence_number")
-        if kind in TEXT_DELTAS:
-            self._hear_text(as_text(payload.get("delta")))
-        elif kind.endswith(".delta"):
-            self._read_delta(kind, payload)
+        if kind.endswith(".delta"):
+            self._hear_delta(kind, as_text(payload.get("delta")), payload.get("output_index"))
         elif kind in (ITEM_ADDED, ITEM_DONE):
             self._read_item(payload, len(event.raw), done=kind == ITEM_DONE)
         elif kind == "error" or (payload.get("error") and "output_index" not in payload):
@@ -71,12 +88,13 @@ class ResponsesStream(CompletionStream):
             return event.raw
         return self._closing() if self.answered else self._wrap_up.passed(payload)
 
-    def _read_delta(self, kind: str, payload: Object) -> None:
-        text = as_text(payload.get("delta"))
-        if "reasoning" in kind:
+    def _hear_delta(self, kind: str, text: str, index: object) -> None:
+        if kind in TEXT_DELTAS:
+            self._hear_text(text)
+        elif "reasoning" in kind:
             self._hear(text, self._reasoning_watch)
         elif "audio" not in kind:
-            item = self._items.get(as_count(payload.get("output_index")))
+            item = self._items.get(as_count(index))
             self._hear(text, self._arguments_watch, item.arguments if item else None)
 
     def _read_item(self, payload: Object, size: int, *, done: bool) -> None:

@@ -1,5 +1,6 @@
 """What the dialects' stream readers share: forwarding, holding the last event, and the ending."""
 
+import re
 from abc import ABC, abstractmethod
 from typing import Protocol as Interface
 
@@ -16,9 +17,13 @@ from headway_proxy.protocols.llm.dialects.values import Object, decoded, encoded
 _CR, _LF = b"\r\n"
 _CHARACTERS_PER_TOKEN = 4
 _ENTRY_BYTES = 256  # Charged for each call or block, so that endless empty ones fill the limit too.
+_lone_event = re.compile(rb"(?:event: .*+\n)?data: (\{.*+)\n\n").fullmatch
 
 
 class Splitter(Interface):
+    @property
+    def is_between_events(self) -> bool: ...
+
     def feed(self, chunk: bytes) -> list[Event]: ...
 
     def rest(self) -> bytes: ...
@@ -41,6 +46,8 @@ class CompletionStream(ABC):
         self.ends_early = False
         self._edits = edits
         self._splitter: Splitter = EventSplitter(limit)
+        self._takes_tokens = not edits.wrap_up
+        self._expects_token = False
         self._room = limit
         self._held = bytearray()
         self._unended = b""
@@ -58,19 +65,27 @@ class CompletionStream(ABC):
         self._arguments_watch = RepetitionWatch(whitespace_only=True)
 
     def feed(self, chunk: bytes) -> bytes:
+        if self._expects_token and self._takes_as_token(chunk):
+            return chunk
         forwarded = b""
         for event in self._splitter.feed(chunk):
             if self.answered:
                 if not self.ends_early:
                     self._held += event.raw
                 continue
+            if self._takes_tokens and event.whole and self._takes_as_token(event.raw):
+                self._skipped_last = False
+                forwarded += event.raw
+                continue
             passed = self._pass(event)
             if self.answered:
                 self._held += passed
                 continue
             forwarded += passed
-            if self._degenerate and self._edits.end_degenerate and self._stated is None:
-                self.answered = self.ends_early = True
+            if self._degenerate:
+                self._end_early()
+        is_plain = self._takes_tokens and not (self.answered or self._skipped_last)
+        self._expects_token = is_plain and self._splitter.is_between_events
         return forwarded
 
     def answer(self, fault: Transport | None) -> Completion:
@@ -100,6 +115,27 @@ class CompletionStream(ABC):
             except UnreadableError:
                 return b""
         return bytes(self._held) + self._unended + self._splitter.rest()
+
+    def _takes_as_token(self, raw: bytes) -> bool:
+        """The short way, for the bytes of one event that only adds to the answer, as nearly all do."""
+        lone = _lone_event(raw)
+        try:
+            if lone is None or _CR in raw or not self._read_token(lone[1]):
+                return False
+        except (ValueError, RecursionError):
+            return False
+        if self._degenerate:
+            self._end_early()
+        return True
+
+    def _read_token(self, data: bytes) -> bool:
+        """Take note of such an event as `_read` would. For any other, change nothing: say no, or raise."""
+        return False
+
+    def _end_early(self) -> None:
+        if self._edits.end_degenerate and self._stated is None:
+            self.answered = self.ends_early = True
+            self._expects_token = False
 
     def _pass(self, event: Event) -> bytes:
         self._skipped_last = not event.whole
