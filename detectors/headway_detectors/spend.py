@@ -1,6 +1,8 @@
 """What a run's LLM calls have used. It is stored: new fields go last, with defaults."""
 
 from collections.abc import Mapping
+from functools import reduce
+from operator import add
 
 from msgspec import Struct
 
@@ -20,15 +22,16 @@ class Spend(Struct, frozen=True, array_like=True, gc=False):
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Spend") -> "Spend":
+        unpriced = self.unpriced + other.unpriced
         return Spend(
             self.calls + other.calls,
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
             self.cost + other.cost,
-            tuple(dict.fromkeys(self.unpriced + other.unpriced))[:_MOST_UNPRICED],
+            unpriced and tuple(dict.fromkeys(unpriced))[:_MOST_UNPRICED],
             self.unmetered + other.unmetered,
         )
 
 
 def total(by_upstream: Mapping[str, Spend]) -> Spend:
-    return sum(by_upstream.values(), Spend())
+    return reduce(add, by_upstream.values()) if by_upstream else Spend()

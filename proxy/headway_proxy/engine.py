@@ -3,8 +3,6 @@
 import asyncio
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
 from headway_detectors.oversight import Grant, Intervention
 from headway_detectors.run import RunState
 from headway_detectors.states import Event
@@ -52,11 +50,7 @@ class Engine:
         # A call that is still uploading, or waiting out a pause, may be for an upstream that has gone.
         config = config.model_copy(update={"upstreams": {**self._config.upstreams, **config.upstreams}})
         runs = RunFinder(config, self._store)
-        turns, former = Turns(config, runs, self.referee, self._clock), self._turns
-        # What ties a request to the reply that it goes on from is in this process alone.
-        turns._services = replace(turns._services, replies=former._services.replies)
-        turns._locks = former._locks
-        self._config, self.runs, self._turns = config, runs, turns
+        self._config, self.runs, self._turns = config, runs, self._turns.reconfigure(config, runs)
         self._wire, self._llm = Wire(runs, self.referee, self._clock), Llm(config.conversation_limit)
 
     def request_limit(self, upstream: str, path: str) -> int:

@@ -67,6 +67,8 @@ def _chained(chain: Chain, asking: Asking, answer: Completion) -> Chain:
 def _with_spend(state: RunState, entry: Entry, answered: Answered) -> Entry:
     asking, upstream = answered.asking, answered.asking.upstream
     entry = replace(entry, spend={upstream: answered.spent})
+    if not asking.policy.limits.budgets:
+        return entry
     after = {**state.spend, upstream: state.spend.get(upstream, Spend()) + answered.spent}
     spending = spend_verdict(after, upstream, asking.terms(state))
     if not spending.halts:

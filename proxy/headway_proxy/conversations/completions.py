@@ -127,7 +127,7 @@ class PendingTurn:
         asking = self._asking
         if failure:
             return asking.run.observe(asking.observer(asking.place.lane), failure, now).classification
-        return classify_completion(completion, asking.as_call(), now) if completion else _UNREAD
+        return classify_completion(completion, asking, now) if completion else _UNREAD
 
     async def _record(self, answered: Answered, *, afresh: bool) -> tuple[Verdict, RunState]:
         asking, recorded_in = self._asking, RunState()
@@ -135,7 +135,9 @@ class PendingTurn:
         def propose(state: RunState) -> Entry:
             nonlocal recorded_in
             recorded_in = state  # The store applies the entry to it.
-            return replace(entry_for_answer(RunState() if afresh else state, answered), afresh=afresh)
+            if afresh:
+                return replace(entry_for_answer(RunState(), answered), afresh=True)
+            return entry_for_answer(state, answered)
 
         entry = await self._services.referee.commit(asking.run.name, propose, enforced=asking.is_enforced)
         return gravest((entry.verdict, self._verdict)) if entry else self._verdict, recorded_in

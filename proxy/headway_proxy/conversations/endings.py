@@ -1,8 +1,9 @@
 """How a model's own answer is classified."""
 
-from headway_detectors.calls import Call, Result
+from headway_detectors.calls import Result
 from headway_detectors.classify import NO_RULES, classify, read_payload
 from headway_detectors.outcomes import Cause, Classification, Outcome, Transport
+from headway_proxy.conversations.asking import Asking
 from headway_proxy.protocols.llm.base import Completion, Ending
 
 _OK = Transport.OK
@@ -20,13 +21,13 @@ _BY_ENDING = {
 }
 
 
-def classify_completion(completion: Completion, call: Call, now: float) -> Classification:
+def classify_completion(completion: Completion, asking: Asking, now: float) -> Classification:
     if completion.ending is Ending.BROKEN:
         summary = "The stream stopped before its end."
         return Classification(completion.fault or _OK, Outcome.UPSTREAM, Cause.OUTAGE, summary=summary)
     if completion.ending is Ending.FAILED:
         result = Result(completion.error, 200, is_error=True)
-        stated = classify(call, result, read_payload(result), NO_RULES, now)
+        stated = classify(asking.as_call(), result, read_payload(result), NO_RULES, now)
         if stated.failed and stated.outcome is not Outcome.RUNTIME:
             return stated
     return _BY_ENDING[completion.ending]

@@ -1,9 +1,8 @@
-"""Judge the new turns of one request, in order."""
+"""Judge the new turns of one request, in order, and store the record that they leave."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from headway_detectors.conversation import Moment, hear_person, is_stopped, judge_told_step
@@ -15,6 +14,7 @@ from headway_detectors.verdict import ALLOW, Scope, Verdict
 from headway_proxy.config import Mode
 from headway_proxy.conversations.asking import Asking, terms_in
 from headway_proxy.conversations.placing import NewTurn
+from headway_proxy.conversations.records import Findings, Record, changed_notes, entry_for, updated_record
 from headway_proxy.conversations.speech import heard_print
 from headway_proxy.conversations.steps import ToldStep, calls_in, observe, reply_in
 from headway_proxy.protocols.llm.history import History, Turn
@@ -25,18 +25,18 @@ _UNKNOWN_PAUSE = 15.0  # Seconds between turns that are read late: a patient pac
 _MOST_HEARD = 16
 
 
-class Findings(Struct, frozen=True):
-    thread: Thread  # As the new turns leave it.
-    doubts: Sequence[str]  # About the results of the latest turn.
-
-
 class Follower:
-    def __init__(self, referee: Referee, asking: Asking, state: RunState, result_limit: int) -> None:
-        self._referee, self._asking, self._state, self._result_limit = referee, asking, state, result_limit
+    def __init__(
+        self, referee: Referee, asking: Asking, history: History, state: RunState, result_limit: int
+    ) -> None:
+        self._referee, self._asking, self._history = referee, asking, history
+        self._state, self._result_limit = state, result_limit
         self._lane, self._thread = asking.place.lane, asking.place.thread
         self._doubts: list[str] = []
+        self._record: Record | None = None  # Set if the last step's entry has stored it.
 
-    async def follow(self, history: History) -> Findings:
+    async def follow(self) -> tuple[Record, RunState | None]:
+        """With the run's state if the record was written just now, so that the state is the latest."""
         turns, now = self._asking.place.turns, self._asking.at
         if len(turns) > 1 and self._state.started_at is None:
             # The times of turns that are read late are guesses, which must not use up a time budget.
@@ -45,10 +45,24 @@ class Follower:
             await self._judge_turn(new, at, moment)
             if moment is Moment.PAST:
                 await asyncio.sleep(0)  # A long history must not hold up other calls.
-        if not turns and is_stopped(self._state, self._lane) and (latest := history.turn(0)):
+        if not turns and is_stopped(self._state, self._lane) and (latest := self._history.turn(0)):
             # The user may have changed a message that was refused.
             await self._hear(self._words_after(latest), Moment.LIVE)
-        return Findings(self._thread, self._doubts)
+        return (self._record, self._state) if self._record else await self._store_record()
+
+    async def _store_record(self) -> tuple[Record, RunState | None]:
+        record = Record(self._thread)
+
+        def propose(state: RunState) -> Entry | None:
+            nonlocal record
+            record = self._record_of(state, self._thread)
+            return entry_for(state, self._asking, record)
+
+        entry = await self._commit(propose)
+        return record, self._state if entry else None
+
+    def _record_of(self, state: RunState, thread: Thread) -> Record:
+        return updated_record(state, self._asking, self._history, Findings(thread, self._doubts))
 
     def _timed(self) -> Iterator[tuple[NewTurn, float, Moment]]:
         turns, now, steps = self._asking.place.turns, self._asking.at, self._state.lane(self._lane).steps
@@ -59,33 +73,55 @@ class Follower:
 
     async def _judge_turn(self, new: NewTurn, at: float, moment: Moment) -> None:
         turn, self._doubts = new.turn, []
-        verdicts = [await self._judge_step(step, at, moment) for step in calls_in(new)]
+        steps, is_finished = calls_in(new), turn.is_finished
+        verdicts: list[Verdict] = []
+
+        async def judge(step: ToldStep, *, is_last: bool) -> None:
+            is_closing = is_last and moment is not Moment.PAST and verdicts.count(ALLOW) == len(verdicts)
+            verdicts.append(await self._judge_step(step, at, moment, new if is_closing else None))
+
+        for step in steps:
+            await judge(step, is_last=step is steps[-1] and not is_finished)
         if verdicts:
             self._thread = replace(self._thread, after_calls=True)
-        heard = self._words_after(turn)
-        is_nudged = heard in self._thread.heard and not self._thread.after_calls
-        if turn.is_finished and not await self._hear(heard, moment) and new.has_reply:
-            verdicts.append(await self._judge_step(reply_in(new, is_nudged=is_nudged), at, moment))
-        verdict, thread = gravest(verdicts), self._thread
+        if is_finished:
+            heard = self._words_after(turn)
+            is_nudged = heard in self._thread.heard and not self._thread.after_calls
+            if not await self._hear(heard, moment) and new.has_reply:
+                await judge(reply_in(new, is_nudged=is_nudged), is_last=True)
+        if self._record is None:
+            self._thread = self._thread_after(new, gravest(verdicts))
+
+    def _thread_after(self, new: NewTurn, verdict: Verdict) -> Thread:
+        thread = self._thread
         if verdict.scope in (Scope.CALLS, Scope.UPSTREAM):
             thread = replace(thread, cautioned_at=self._state.lane(self._lane).attempt)
-        self._thread = replace(thread, tip=new.tip, verdict=verdict, after_calls=not turn.is_finished)
+        return replace(thread, tip=new.tip, verdict=verdict, after_calls=not new.turn.is_finished)
 
-    async def _judge_step(self, step: ToldStep, at: float, moment: Moment) -> Verdict:
+    async def _judge_step(self, step: ToldStep, at: float, moment: Moment, closes: NewTurn | None) -> Verdict:
+        """`closes`: the turn, if this is the request's last step and the turn's others were allowed."""
         run = self._asking.run
         step_id = run.prints.of(step.name)
         if step_id in self._state.step_ids:
             return ALLOW
         seen = await observe(step, self._asking, self._state.lane(self._lane), at, self._result_limit)
         self._doubts.append(seen.doubt)
+        record: Record | None = None
 
         def judge(state: RunState) -> Entry:
-            terms = terms_in(state, run, seen.policy)
-            return judge_told_step(
+            nonlocal record
+            record, terms = None, terms_in(state, run, seen.policy)
+            entry = judge_told_step(
                 state, self._thread, seen.observation, terms, step_id, moment, is_reply=step.is_reply
             )
+            if closes is None or entry.verdict != ALLOW or entry.halts or state.halts or state.advice:
+                return entry
+            # This step changes nothing that the record depends on, so one write stores both.
+            record = self._record_of(state, self._thread_after(closes, ALLOW))
+            return replace(entry, thread=record.thread, notes=changed_notes(state, self._lane, record))
 
         entry = await self._commit(judge, seen.observation, enforced=seen.policy.mode is Mode.ENFORCE)
+        self._record = record if entry else None
         return entry.verdict if entry else ALLOW
 
     def _words_after(self, turn: Turn) -> bytes:

@@ -17,6 +17,8 @@ _MOST_SHELVED = 32
 
 def carried_notes(state: RunState, place: Place, history: History, prints: Fingerprinter) -> tuple[Note, ...]:
     """The earlier notes whose messages are still in the history, at the indexes that those now have."""
+    if not state.notes:
+        return ()
     if history.is_chained and place.turns:
         return ()  # The provider has kept them, with the rest of the history.
     opening = opening_print(history, prints)

@@ -1,5 +1,7 @@
 """Bring a conversation's record up to date after a request's turns were judged, with any note that is due."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -10,7 +12,6 @@ from headway_detectors.threads import Note, Thread, WrapUp
 from headway_detectors.verdict import ALLOW, Reason, Scope, Verdict
 from headway_proxy.advice import note_for
 from headway_proxy.conversations.asking import Asking
-from headway_proxy.conversations.following import Findings
 from headway_proxy.conversations.notes import (
     carried_notes,
     notes_to_store,
@@ -18,6 +19,11 @@ from headway_proxy.conversations.notes import (
     without_unanswered_wrap_up,
 )
 from headway_proxy.protocols.llm.history import History
+
+
+class Findings(Struct, frozen=True):
+    thread: Thread  # As the new turns leave it.
+    doubts: Sequence[str]  # About the results of the latest turn.
 
 
 class Record(Struct, frozen=True):
@@ -32,12 +38,19 @@ def updated_record(state: RunState, asking: Asking, history: History, found: Fin
     if is_stopped(state, place.lane):
         thread = _while_stopped(state, asking, thread)
     else:
-        thread, notes = replace(thread, wrap_up=WrapUp()), without_unanswered_wrap_up(notes, history)
+        thread, notes = (
+            replace(thread, wrap_up=WrapUp()),
+            notes and without_unanswered_wrap_up(notes, history),
+        )
     advice = _waiting_advice(state, asking)
     if not (place.turns or advice):
         return Record(thread, notes)
     verdict = gravest((thread.verdict, thread.advice, advice or ALLOW))
-    if asking.may_edit and not asking.call.is_compaction:
+    if (
+        (advice or verdict != ALLOW or any(found.doubts))
+        and asking.may_edit
+        and not asking.call.is_compaction
+    ):
         words = [*found.doubts, _words_for(verdict, told_before=place.thread.verdict)]
         if advice and advice.reason == Reason.OPERATOR:
             words.append(note_for(advice))
@@ -48,14 +61,19 @@ def updated_record(state: RunState, asking: Asking, history: History, found: Fin
 def entry_for(state: RunState, asking: Asking, record: Record) -> Entry | None:
     """None if there is nothing to store, as for a retry or a plain opening."""
     lane = asking.place.lane
-    to_store = notes_to_store(state, lane, record.notes)
-    notes = None if to_store == state.notes.get(lane, ()) else to_store
+    notes = changed_notes(state, lane, record)
     stored = state.threads.get(lane, record.thread if asking.place.is_opening else None)
     if notes is None and record.thread == stored and not record.took_advice:
         return None
     return Entry(
         asking.at, state.verdict, lane, thread=record.thread, notes=notes, advised=record.took_advice
     )
+
+
+def changed_notes(state: RunState, lane: str, record: Record) -> tuple[Note, ...] | None:
+    stored = state.notes.get(lane, ())
+    to_store = notes_to_store(state, lane, record.notes) if stored else record.notes
+    return None if to_store == stored else to_store
 
 
 def speaks_for_the_run(state: RunState, asking: Asking) -> bool:

@@ -1,12 +1,13 @@
 """The order of things for a request to a model. Its steps are in the request, so it is judged first."""
 
 import asyncio
+from itertools import compress
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
 from headway_detectors.policy import gravest
-from headway_detectors.run import Entry, RunState
+from headway_detectors.run import RunState
 from headway_detectors.spend import total
 from headway_detectors.verdict import ALLOW, Scope, Verdict
 from headway_proxy.config import Config
@@ -18,7 +19,7 @@ from headway_proxy.conversations.following import Follower
 from headway_proxy.conversations.metering import Meter
 from headway_proxy.conversations.notes import texts_by_index
 from headway_proxy.conversations.placing import UNREAD, conversation_key, place_in
-from headway_proxy.conversations.records import Record, entry_for, updated_record
+from headway_proxy.conversations.records import Record
 from headway_proxy.conversations.wrap_ups import claim_wrap_up
 from headway_proxy.decision_headers import Headers, call_headers, spend_headers
 from headway_proxy.forwarding import Forward
@@ -28,7 +29,7 @@ from headway_proxy.protocols.llm.calls import ModelCall
 from headway_proxy.protocols.llm.history import History
 from headway_proxy.protocols.refusals import http_refusal
 from headway_proxy.referee import Referee
-from headway_proxy.run_ids import Origin
+from headway_proxy.run_ids import Origin, stated_run_id
 from headway_proxy.stores.base import Clock
 from headway_proxy.teams import within
 from headway_proxy.waiting_room import Refused
@@ -42,7 +43,17 @@ class Turns:
         self._services = Services(config, runs, referee, clock, Meter(config), KeptReplies())
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
+    def reconfigure(self, config: Config, runs: RunFinder) -> "Turns":
+        """The successor, for requests from now on. Those under way end with the settings that they had."""
+        turns = Turns(config, runs, self._referee, self._clock)
+        # What ties a request to the reply that it goes on from is in this process alone.
+        turns._services = replace(turns._services, replies=self._services.replies)
+        turns._locks = self._locks
+        return turns
+
     async def admit(self, call: ModelCall) -> Forward | Refused:
+        if call.read_later:
+            call = await asyncio.to_thread(call.read_later)
         await self._services.meter.prepare()
         kept, conversation = self._what_came_before(call)
         session = call.history.prompt.session if call.history else None
@@ -54,12 +65,14 @@ class Turns:
                 asking, RunState(), ALLOW, self._edits(asking, RunState(), Record(UNREAD.thread))
             )
 
-        record = Record(UNREAD.thread)
+        record, state, verdict = Record(UNREAD.thread), None, ALLOW
         if call.history:
             # One at a time, or forks that arrive together would all go on in their parent's lane.
             async with self._locks.setdefault(run.name, asyncio.Lock()):
-                asking, record = await self._follow(asking, call.history, kept)
-        verdict, state = await self._ask_leave(asking)
+                asking, record, state = await self._follow(asking, call.history, kept)
+        # Only a halt or a budget can refuse a request, so the store is not asked again without one.
+        if state is None or state.halts or policy.limits.budgets:
+            verdict, state = await self._ask_leave(asking)
         if not (verdict.halts and asking.is_enforced):
             verdict = verdict if verdict.halts else gravest((_still_standing(record.thread.verdict), verdict))
             return self._forward(asking, state, verdict, self._edits(asking, state, record))
@@ -82,12 +95,14 @@ class Turns:
             team = self._runs.teams.team_of(call.request.headers)
             kept = self._services.replies.get(within(team, call.request.upstream), continues)
             return kept, (kept and kept.conversation) or continues
+        if history.prompt.session or stated_run_id(call.request):
+            return None, None
         first_reply = history.first_reply()
         return None, conversation_key(history, first_reply) if first_reply else None
 
     async def _follow(
         self, asking: Asking, history: History, kept: KeptReply | None
-    ) -> tuple[Asking, Record]:
+    ) -> tuple[Asking, Record, RunState | None]:
         run = asking.run
         state = await self._referee.read(run.name, asking.at) or RunState()
         if history.is_chained:
@@ -96,16 +111,8 @@ class Turns:
             place = place_in(state, history, run.prints)
         is_unanswered = place.is_known and not (place.turns or place.is_opening or place.thread.answered)
         asking = replace(asking, place=place, is_retry=is_unanswered or place.pace_lane in state.lanes)
-        found = await Follower(self._referee, asking, state, self._config.inspect_limit).follow(history)
-        record = Record(found.thread)
-
-        def propose(latest: RunState) -> Entry | None:
-            nonlocal record
-            record = updated_record(latest, asking, history, found)
-            return entry_for(latest, asking, record)
-
-        await self._referee.commit(run.name, propose)
-        return asking, record
+        follower = Follower(self._referee, asking, history, state, self._config.inspect_limit)
+        return asking, *await follower.follow()
 
     async def _ask_leave(self, asking: Asking) -> tuple[Verdict, RunState]:
         run = asking.run
@@ -127,15 +134,17 @@ class Turns:
         return Forward(asking.call.edited(edits), verdict, headers, pending, limit, edits.wrap_up)
 
     def _edits(self, asking: Asking, state: RunState, record: Record) -> Edits:
-        history, terms = asking.call.history, asking.terms(state)
+        history = asking.call.history
         if history is None or not asking.may_edit:
             return Edits()
         # The policy's own budgets, which hold for the run that an opening's answer will name.
-        is_metered = any(budget.max_tokens or budget.max_cost for budget in asking.policy.limits.budgets)
         ask_usage = (
-            is_metered and history.prompt.hides_usage and self._services.meter.asks.may_ask(asking.call)
+            history.prompt.hides_usage
+            and any(budget.max_tokens or budget.max_cost for budget in asking.policy.limits.budgets)
+            and self._services.meter.asks.may_ask(asking.call)
         )
-        return Edits(texts_by_index(record.notes), ask_usage=ask_usage, end_degenerate=not terms.exempt)
+        notes = texts_by_index(record.notes) if record.notes else {}
+        return Edits(notes, ask_usage=ask_usage, end_degenerate=not asking.terms(state).exempt)
 
 
 def _labels(asking: Asking, state: RunState) -> Headers:
@@ -153,6 +162,5 @@ def _still_standing(verdict: Verdict) -> Verdict:
 
 
 def _modified(edits: Edits) -> Headers:
-    changes = {"note": bool(edits.notes), "wrap-up": edits.wrap_up, "usage": edits.ask_usage}
-    made = ", ".join(name for name, is_made in changes.items() if is_made)
+    made = ", ".join(compress(("note", "wrap-up", "usage"), (edits.notes, edits.wrap_up, edits.ask_usage)))
     return [("Headway-Modified", made)] if made else []

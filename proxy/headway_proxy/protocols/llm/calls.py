@@ -1,6 +1,8 @@
 """Recognise a request to an LLM API, and rewrite one."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -30,6 +32,7 @@ _CLIENT_HEADERS = ("anthropic-version", "x-stainless-lang")
 _NOT_IN_A_NAME = re.compile(r"[^\w.:/@-]", re.ASCII)
 _LONGEST_NAME = 64
 _TELLING_START = 4096  # Bytes of a body that could not be read.
+_UNPACKED_IN_PLACE = 32 * 1024  # Compressed bytes. For fewer, a thread would cost more than it frees.
 
 
 def readable_name(name: str) -> str:
@@ -43,15 +46,13 @@ class ModelCall(Struct, frozen=True):
     request: Request
     dialect: Dialect
     history: History | None
+    tool: str
     unjudged: Unjudged | None = None  # Why there is no history.
+    read_later: "Callable[[], ModelCall] | None" = None  # Gives the call with its history, and blocks.
 
     @property
     def model(self) -> str:
         return self.history.prompt.model if self.history else ""
-
-    @property
-    def tool(self) -> str:
-        return f"{self.request.upstream} {self.dialect.name} {readable_name(self.model)}".rstrip()
 
     @property
     def names(self) -> list[str]:
@@ -71,7 +72,7 @@ class ModelCall(Struct, frozen=True):
     def is_signed(self) -> bool:
         headers = self.request.headers
         scheme = headers.get("Authorization", "").lower()
-        return scheme.startswith(_SIGNING_SCHEMES) or any(name in headers for name in _SIGNATURE_HEADERS)
+        return scheme.startswith(_SIGNING_SCHEMES) or any(map(headers.__contains__, _SIGNATURE_HEADERS))
 
     def is_streamed_as(self, content_type: str) -> bool:
         """Gemini alone streams plain JSON, and only on a route of its own."""
@@ -90,22 +91,29 @@ class Llm:
         self._limit = limit
 
     def serves(self, path: str) -> bool:
-        return any(dialect.serves(path) for dialect in DIALECTS)
+        return _dialect_at(path) is not None
 
     def read_request(self, request: Request, *, declared: bool) -> ModelCall | Unjudged | Reply | None:
         """None if it is not for an LLM API. `declared`: its upstream is set to be one."""
         path = request.path
         if request.method == "POST":
-            for dialect in DIALECTS:
-                if dialect.serves(path):
-                    history = self._read_history(request, dialect)
-                    if isinstance(history, History):
-                        return ModelCall(request, dialect, history)
-                    if declared or _is_surely_an_llm(request):
-                        return ModelCall(request, dialect, None, history)
+            if dialect := _dialect_at(path):
+                if _is_slow_to_unpack(request) and (declared or _is_surely_an_llm(request)):
+                    return ModelCall(
+                        request, dialect, None, "", read_later=partial(self._read, request, dialect)
+                    )
+                call = self._read(request, dialect)
+                if call.history or declared or _is_surely_an_llm(request):
+                    return call
         elif "Upgrade" in request.headers and path.endswith("/responses" if declared else "/v1/responses"):
             return _declined_upgrade()
         return Unjudged.NOT_A_CALL if declared or is_side_call(request.method, path) else None
+
+    def _read(self, request: Request, dialect: Dialect) -> ModelCall:
+        history, tool = self._read_history(request, dialect), f"{request.upstream} {dialect.name}"
+        if not isinstance(history, History):
+            return ModelCall(request, dialect, None, tool, history)
+        return ModelCall(request, dialect, history, f"{tool} {readable_name(history.prompt.model)}".rstrip())
 
     def _read_history(self, request: Request, dialect: Dialect) -> History | Unjudged:
         if request.body.unread_checksum is not None:
@@ -117,6 +125,17 @@ class Llm:
             return History(dialect.read_prompt(request.path, body.data))
         except UnreadableError:
             return Unjudged.UNREADABLE
+
+
+def _dialect_at(path: str) -> Dialect | None:
+    for dialect in DIALECTS:
+        if dialect.serves(path):
+            return dialect
+    return None
+
+
+def _is_slow_to_unpack(request: Request) -> bool:
+    return len(request.body.data) > _UNPACKED_IN_PLACE and "Content-Encoding" in request.headers
 
 
 def _is_surely_an_llm(request: Request) -> bool:

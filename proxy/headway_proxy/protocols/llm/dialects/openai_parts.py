@@ -18,6 +18,8 @@ _REASONING = frozenset({"thinking", "reasoning", "reasoning_text", "redacted_thi
 
 
 def content_text(content: object, separator: str = "\n") -> str:
+    if content is None or isinstance(content, str):
+        return content or ""
     if isinstance(content, list):
         return separator.join(filter(None, map(_part_text, content)))
     return _part_text(content)
