@@ -61,6 +61,25 @@ async def test_silence_is_a_504(rig, start):
     assert await upstream.read_to_close() == b""
 
 
+async def test_an_interim_answer_does_not_switch_the_timeout_off(rig):
+    await rig.start({"timeout": 0.1})
+    _, received = await rig.call(request("/api/"), head("HTTP/1.1 103 Early Hints"))
+    assert_problem(received, 504, "http_response_timeout")
+
+
+@pytest.mark.parametrize("rest", [0, 0.5], ids=["at once", "after longer than the timeout"])
+async def test_a_reused_connection_is_timed_anew(rig, rest):
+    await rig.start({"timeout": 0.4})
+    client, upstream = await rig.begin(request("/api/"))
+    upstream.send(answer())
+    await client.read_message()
+    await asyncio.sleep(rest)
+    client.send(request("/api/"))
+    await upstream.read_message()
+    assert_problem(await client.read_message(), 504, "http_response_timeout")
+    assert len(rig.origin.peers) == 1
+
+
 async def test_the_timeout_limits_silence_and_not_length(rig):
     await rig.start({"timeout": 0.5})
     client, upstream = await rig.begin(request("/api/"))

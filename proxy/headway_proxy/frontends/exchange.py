@@ -2,7 +2,7 @@
 
 import asyncio
 
-from aiohttp import ClientResponse, web
+from aiohttp import web
 from msgspec import structs
 from multidict import CIMultiDict, CIMultiDictProxy
 
@@ -16,6 +16,7 @@ from headway_proxy.frontends.downloads import Download
 from headway_proxy.frontends.faults import Fault, FaultError
 from headway_proxy.frontends.headers import declared_length, end_to_end, forget_body
 from headway_proxy.frontends.holding import hold_seconds
+from headway_proxy.frontends.lines import Answer
 from headway_proxy.frontends.replies import VerbatimResponse, may_have_body, to_response
 from headway_proxy.frontends.rewriting import AddressRewriter, has_addresses, proxy_authority, proxy_scheme
 from headway_proxy.frontends.uploads import Upload
@@ -24,7 +25,6 @@ from headway_proxy.messages import Annotation, Body, Response
 from headway_proxy.taps import StreamCutError, Tap
 
 _NO_HEADERS: CIMultiDictProxy[str] = CIMultiDictProxy(CIMultiDict())
-_NEVER_BLOCKS = 16 * 1024  # Into an empty buffer, so such a write needs no timer.
 
 
 class Exchange:
@@ -48,7 +48,7 @@ class Exchange:
         self._forward = forward
         self._engine = engine  # None for an unjudged call, and once the call has been reported.
         self._limit = limit
-        self._answer: ClientResponse | None = None
+        self._answer: Answer | None = None
         self._copy: BodyCopy | None = None  # Only for a body that did not come with its headers.
 
     async def run(
@@ -76,7 +76,7 @@ class Exchange:
         finally:
             self._hang_up()
 
-    async def _deliver(self, answer: ClientResponse, data: bytes) -> web.StreamResponse:
+    async def _deliver(self, answer: Answer, data: bytes) -> web.StreamResponse:
         annotation = await self._report(Response(answer.status, answer.headers, Body(data)))
         headers = self._headers_for_client(answer)
         headers.extend(annotation.headers)
@@ -87,9 +87,9 @@ class Exchange:
             headers["Content-Length"] = str(len(data))
         return VerbatimResponse(answer.status, answer.reason, headers, data)
 
-    async def _hold_or_stream(self, answer: ClientResponse, hold: float) -> web.StreamResponse:
-        download = Download(answer, self._limit)
-        self._copy = download.copy
+    async def _hold_or_stream(self, answer: Answer, hold: float) -> web.StreamResponse:
+        copy = self._copy = BodyCopy(self._limit)
+        download = Download(answer, copy)
         held = bytearray()
         if hold:
             try:
@@ -100,10 +100,11 @@ class Exchange:
                 pass  # The hold ran out. The upstream's own timeout is a FaultError.
             if len(held) <= self._limit and download.finished:
                 return await self._deliver(answer, bytes(held))
-        return await self._stream(answer, download, bytes(held))
+        return await self._stream(answer, download, copy, bytes(held))
 
-    async def _stream(self, answer: ClientResponse, download: Download, chunk: bytes) -> web.StreamResponse:
-        copy = download.copy
+    async def _stream(
+        self, answer: Answer, download: Download, copy: BodyCopy, chunk: bytes
+    ) -> web.StreamResponse:
         headers = self._headers_for_client(answer)
         headers.extend(self._forward.headers)
         length = declared_length(answer.headers)
@@ -113,7 +114,8 @@ class Exchange:
         try:
             await response.start(self._request)
             while copy.length != length and not download.finished:
-                await self._write(response, chunk)
+                if response.write_now(chunk):
+                    await self._until_read()
                 chunk = await download.read()
             # The last bytes wait for the verdict, so that the client's next call meets it.
             await self._report(Response(answer.status, answer.headers, copy.body()))
@@ -132,7 +134,7 @@ class Exchange:
                 raise
         return response
 
-    def _tap(self, answer: ClientResponse) -> Tap | None:
+    def _tap(self, answer: Answer) -> Tap | None:
         tap = (
             self._engine.tap(self._forward, Response(answer.status, answer.headers)) if self._engine else None
         )
@@ -140,8 +142,8 @@ class Exchange:
             self._engine = None
         return tap
 
-    async def _stream_through(self, tap: Tap, answer: ClientResponse) -> web.StreamResponse:
-        download, headers = Download(answer, 0), self._headers_for_client(answer)
+    async def _stream_through(self, tap: Tap, answer: Answer) -> web.StreamResponse:
+        download, headers = Download(answer), self._headers_for_client(answer)
         headers.extend(self._forward.headers)
         if tap.decodes:
             forget_body(headers)
@@ -151,8 +153,8 @@ class Exchange:
         try:
             await response.start(self._request)
             while not download.finished and not tap.ended:
-                if passed := await tap.pass_on(await download.read()):
-                    await self._write(response, passed)
+                if response.write_now(await tap.pass_on(await download.read())):
+                    await self._until_read()
             self._hang_up()
             await response.write_eof(await tap.finish())
         except BaseException as error:
@@ -160,8 +162,8 @@ class Exchange:
             fault = error.fault.transport if isinstance(error, FaultError) else Transport.TIMEOUT
             try:
                 held = await tap.finish(fault)
-                if held and isinstance(error, FaultError):
-                    await self._write(response, held)
+                if held and isinstance(error, FaultError) and response.write_now(held):
+                    await self._until_read()
             except (StreamCutError, ConnectionError, TimeoutError):
                 pass  # It is being cut anyway.
             finally:
@@ -170,15 +172,11 @@ class Exchange:
                 raise
         return response
 
-    async def _write(self, response: VerbatimResponse, chunk: bytes) -> None:
-        transport = self._request.transport
-        if transport and not transport.get_write_buffer_size() and len(chunk) < _NEVER_BLOCKS:
-            await response.write(chunk)
-            return
+    async def _until_read(self) -> None:
         async with asyncio.timeout(self._upstream.silence):  # For a client that stops reading.
-            await response.write(chunk)
+            await self._request.writer.drain()
 
-    async def _switch_protocols(self, answer: ClientResponse, *, asked: bool) -> web.StreamResponse:
+    async def _switch_protocols(self, answer: Answer, *, asked: bool) -> web.StreamResponse:
         if not asked or not websocket.names_upgrade(answer.headers):  # RFC 9110 7.8
             self._hang_up()
             self._answer = None
@@ -201,7 +199,7 @@ class Exchange:
             reply = structs.replace(reply, headers=[*earlier, *reply.headers])
         return to_response(reply)
 
-    def _headers_for_client(self, answer: ClientResponse) -> CIMultiDict[str]:
+    def _headers_for_client(self, answer: Answer) -> CIMultiDict[str]:
         headers = end_to_end(answer.headers)
         if self._keeps_addresses or not has_addresses(headers):
             return headers
@@ -225,5 +223,5 @@ class Exchange:
 
     def _hang_up(self) -> None:
         """Cancel the upstream's work. A connection whose answer was complete is already back in the pool."""
-        if self._answer is not None and not self._answer.closed:
+        if self._answer is not None:
             self._answer.close()

@@ -74,7 +74,7 @@ def fault_in_connecting(error: Exception, *, proxied: bool) -> Fault:
 def fault_before_answer(error: Exception) -> Fault:
     if isinstance(error, TimeoutError):
         return Fault.SILENT
-    return Fault.MALFORMED if isinstance(error, aiohttp.ClientResponseError) else Fault.TERMINATED
+    return Fault.MALFORMED if isinstance(error, HttpProcessingError) else Fault.TERMINATED
 
 
 def fault_during_answer(error: Exception) -> Fault:

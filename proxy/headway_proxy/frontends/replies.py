@@ -28,7 +28,7 @@ def may_have_body(status: int) -> bool:
 
 
 class VerbatimResponse(web.StreamResponse):
-    """Returned from a handler, it goes out in one write. To stream, call `start` and then `write`."""
+    """Returned from a handler, it goes out in one write. To stream, call `start` and then `write_now`."""
 
     _writer: AbstractStreamWriter | None = None
     _reusable = True
@@ -68,6 +68,7 @@ class VerbatimResponse(web.StreamResponse):
             if modern:
                 headers["Transfer-Encoding"] = "chunked"
                 writer.enable_chunking()
+                self._chunked = True
             else:
                 self._ends_by_closing = True
         # After an unread request body, nobody knows where the next request starts.
@@ -80,11 +81,18 @@ class VerbatimResponse(web.StreamResponse):
 
     async def start(self, request: web.BaseRequest) -> None:
         """Send the headers now, ahead of any body."""
+        self._client = request.protocol
         (await self.prepare(request)).send_headers()
 
-    async def write(self, data: bytes | bytearray | memoryview) -> None:
-        assert self._writer is not None
-        await self._writer.write(data)
+    def write_now(self, data: bytes) -> bool:
+        """Returns whether the client has fallen behind, in which case the request's writer must drain."""
+        if not data:
+            return False
+        transport = self._client.transport
+        if transport is None or transport.is_closing():
+            raise ConnectionResetError
+        transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
+        return self._client.writing_paused
 
     async def write_eof(self, data: bytes = b"") -> None:
         assert self._writer is not None

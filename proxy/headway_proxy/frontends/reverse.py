@@ -25,7 +25,7 @@ from headway_proxy.frontends.headers import declared_length, for_upstream, token
 from headway_proxy.frontends.listening import BACKLOG, bind
 from headway_proxy.frontends.outbound import WayOut
 from headway_proxy.frontends.replies import to_response
-from headway_proxy.frontends.uploads import WRITE_SIZE, Upload, invite_body, read_start
+from headway_proxy.frontends.uploads import ONE_WRITE, Upload, invite_body, read_start
 from headway_proxy.frontends.upstream import Pool, UpstreamClient
 from headway_proxy.messages import Body, Reply, Request
 
@@ -246,6 +246,6 @@ def _frame_body(
             headers["Transfer-Encoding"] = "chunked"
         else:
             headers["Content-Length"] = str(length)
-    if rest is None and len(data) <= WRITE_SIZE:
+    if rest is None and len(data) <= ONE_WRITE:
         return data or None
     return Upload(data, rest, silence)

@@ -2,14 +2,16 @@
 
 import asyncio
 
-from aiohttp import HttpVersion11, Payload, StreamReader, web
-from aiohttp.abc import AbstractStreamWriter
+from aiohttp import HttpVersion11, StreamReader, web
 from aiohttp.http import StreamWriter
 
 from headway_proxy.frontends.faults import WIRE_ERRORS, Fault, FaultError
+from headway_proxy.frontends.lines import Line
 
-# Socket buffers take this much at once, so writing it cannot stall.
-WRITE_SIZE = 64 * 1024
+# A body up to this size goes out with its head, and sending it counts as the upstream's silence.
+ONE_WRITE = 512 * 1024
+_PIECE = 64 * 1024
+LAST_CHUNK = b"0\r\n\r\n"
 
 
 def invite_body(request: web.BaseRequest) -> None:
@@ -23,10 +25,11 @@ async def read_start(request: web.BaseRequest, limit: int, silence: float, so_fa
     """The whole body or, if it is longer than the limit, a start that is longer too."""
     if not so_far:
         invite_body(request)
-    start = bytearray(so_far)
-    while len(start) <= limit and (chunk := await _read_chunk(request.content, silence)):
-        start += chunk
-    return bytes(start)
+    pieces, size = [so_far], len(so_far)
+    while size <= limit and not request.content.at_eof():
+        pieces.append(await _read_chunk(request.content, silence))
+        size += len(pieces[-1])
+    return b"".join(pieces)
 
 
 async def _read_chunk(content: StreamReader, silence: float) -> bytes:
@@ -37,38 +40,38 @@ async def _read_chunk(content: StreamReader, silence: float) -> bytes:
         raise FaultError(Fault.UPLOAD_BROKEN) from error
 
 
-class Upload(Payload):
-    """A large body. aiohttp's read timeout starts only once a body is sent, so this times the sending."""
-
-    _autoclose = True  # It owns nothing that needs closing.
+class Upload:
+    """A large body. The wait for an answer is timed only once a body is sent, so this times the sending."""
 
     def __init__(self, start: bytes, rest: StreamReader | None, silence: float) -> None:
-        super().__init__(start)
         self._start = start
         self._rest = rest
         self._silence = silence
         self.client_failed = False
 
-    async def write(self, writer: AbstractStreamWriter) -> None:
-        assert isinstance(writer, StreamWriter)
+    async def send(self, line: Line, *, chunked: bool) -> None:
+        """A failure goes to whoever waits for the answer."""
+        writer = StreamWriter(line, asyncio.get_running_loop())
+        if chunked:
+            writer.enable_chunking()
         try:
             await self._write_in_pieces(writer, self._start)
             while self._rest is not None and (chunk := await _read_chunk(self._rest, self._silence)):
                 await self._write_in_pieces(writer, chunk)
-        except BaseException as error:
+            if chunked and line.transport is not None:
+                line.transport.write(LAST_CHUNK)
+        except (FaultError, *WIRE_ERRORS) as error:
             self.client_failed = isinstance(error, FaultError)
-            # An orderly close would wait for ever to flush to an upstream that has stopped reading.
-            if writer.transport is not None:
-                writer.transport.abort()
-            raise
+            line.set_exception(ConnectionAbortedError() if self.client_failed else error)
+            if line.transport is not None:
+                line.transport.abort()
+        else:
+            line.start_timeout()
 
     async def _write_in_pieces(self, writer: StreamWriter, data: bytes) -> None:
         """Time each piece alone, so that a slow upstream is not taken for a silent one."""
-        for offset in range(0, len(data), WRITE_SIZE):
-            await writer.write(data[offset : offset + WRITE_SIZE], drain=False)
+        for offset in range(0, len(data), _PIECE):
+            await writer.write(data[offset : offset + _PIECE], drain=False)
             if writer.protocol.writing_paused:
                 async with asyncio.timeout(self._silence):
                     await writer.drain()
-
-    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        raise TypeError("A streamed upload cannot be read as text")

@@ -3,11 +3,12 @@
 import asyncio
 from typing import Any, cast
 
-from aiohttp import ClientResponse, web
+from aiohttp import web
 from aiohttp.streams import EMPTY_PAYLOAD
 from multidict import CIMultiDict, MultiMapping
 
 from headway_proxy.frontends.headers import tokens
+from headway_proxy.frontends.lines import Answer
 
 # Quiet is normal on a WebSocket, so the upstream's timeout does not apply.
 IDLE_SECONDS = 3600.0
@@ -26,10 +27,10 @@ def add_upgrade(headers: CIMultiDict[str]) -> None:
     headers["Upgrade"] = "websocket"
 
 
-async def tunnel(request: web.BaseRequest, answer: ClientResponse) -> None:
+async def tunnel(request: web.BaseRequest, answer: Answer) -> None:
     """Join two upgraded connections until one closes or both fall idle."""
-    upstream_protocol = answer.connection.protocol if answer.connection else None
-    if upstream_protocol is None or request.transport is None:
+    upstream_protocol = answer.line
+    if upstream_protocol.transport is None or request.transport is None:
         return
     loop = asyncio.get_running_loop()
     closed = asyncio.Event()

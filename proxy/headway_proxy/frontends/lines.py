@@ -1,0 +1,130 @@
+"""A connection to an upstream, and the answer that is arriving on it."""
+
+import asyncio
+import select
+from collections.abc import Callable
+
+from aiohttp import ClientPayloadError, StreamReader
+from aiohttp.client_proto import ResponseHandler
+from aiohttp.connector import Connection
+from aiohttp.http import RawResponseMessage
+
+_TIMER_RESOLUTION = 0.001
+
+
+class Line(ResponseHandler):
+    """aiohttp sets a new timer for every read. This moves a deadline, which one timer looks at when due."""
+
+    was_reset = False
+    _was_paused = False
+    _deadline: float | None = None
+    _alarm: asyncio.TimerHandle | None = None
+    _alarm_at = 0.0
+    _is_readable: Callable[[], object] | None = None
+
+    def is_stale(self) -> bool:
+        """Whether the upstream has closed a pooled connection, though the event loop has yet to see it.
+
+        Before a byte is written is the only time when changing connections cannot send a call twice.
+        """
+        if self._is_readable is not None:
+            return self.should_close or bool(self._is_readable())  # All that an idle peer says is goodbye.
+        if self.transport is not None and (sock := self.transport.get_extra_info("socket")) is not None:
+            self._is_readable = _readability_probe(sock.fileno())
+        return False
+
+    def pause_reading(self) -> None:
+        self._was_paused = True
+        super().pause_reading()
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        # The body's reader asks after every chunk. Only a parser that was once paused can hold bytes back.
+        if self._was_paused:
+            super().resume_reading(resume_parser)
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        body, self.was_reset = self._payload, exc is not None
+        super().connection_lost(exc)
+        if self._alarm is not None:
+            self._alarm.cancel()
+        # On a malformed chunk aiohttp closes the connection but leaves the body's reader waiting.
+        if isinstance(body, StreamReader) and not body.is_eof() and body.exception() is None:
+            body.set_exception(ClientPayloadError("The connection closed before the body ended"))
+
+    def _reschedule_timeout(self) -> None:
+        if not self._read_timeout or self.transport is None:
+            self._deadline = None
+            return
+        deadline = self._deadline = self._loop.time() + self._read_timeout
+        if self._alarm is None or deadline < self._alarm_at:
+            self._set_alarm(deadline)
+
+    def _drop_timeout(self) -> None:
+        self._deadline = None
+
+    def _set_alarm(self, when: float) -> None:
+        if self._alarm is not None:
+            self._alarm.cancel()
+        self._alarm, self._alarm_at = self._loop.call_at(when, self._check_deadline), when
+
+    def _check_deadline(self) -> None:
+        self._alarm = None
+        if self._deadline is None:
+            return
+        if self._deadline > self._loop.time() + _TIMER_RESOLUTION:
+            self._set_alarm(self._deadline)
+        else:
+            self._on_read_timeout()
+
+
+class Answer:
+    """It gives its connection back to the pool as soon as the body has arrived, read or not."""
+
+    __slots__ = ("_connection", "_uploading", "content", "headers", "line", "reason", "status")
+
+    def __init__(
+        self,
+        head: RawResponseMessage,
+        content: StreamReader,
+        line: Line,
+        connection: Connection,
+        uploading: asyncio.Task[None] | None,
+    ) -> None:
+        self.status, self.reason, self.headers = head.code, head.reason, head.headers
+        self.content, self.line = content, line
+        self._connection: Connection | None = connection
+        self._uploading = uploading
+        if head.code != 101:
+            content.on_eof(self._release)
+
+    def close(self) -> None:
+        """Cancel the upstream's work, unless the answer is complete."""
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            hang_up(connection, self._uploading)
+
+    def _release(self) -> None:
+        transport, uploading = self.line.transport, self._uploading
+        if transport is None or transport.get_write_buffer_size() or (uploading and not uploading.done()):
+            self.close()  # It has gone, or it answered before it had the whole request.
+        elif (connection := self._connection) is not None:
+            self._connection = None
+            connection.release()
+
+
+def hang_up(connection: Connection, uploading: asyncio.Task[None] | None) -> None:
+    if uploading is not None:
+        uploading.cancel()
+    transport = connection.transport
+    # An orderly close would wait for ever to flush to an upstream that has stopped reading.
+    if transport is not None and not transport.is_closing() and transport.get_write_buffer_size():
+        transport.abort()
+    connection.close()
+
+
+def _readability_probe(descriptor: int) -> Callable[[], object]:
+    if not hasattr(select, "poll"):  # Windows
+        return lambda: select.select([descriptor], [], [], 0)[0]
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    return lambda: poller.poll(0)
