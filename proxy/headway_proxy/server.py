@@ -55,14 +55,16 @@ async def running(
 
     `ports` are a supervisor's, in place of those that the configuration names.
     """
-    await asyncio.to_thread(load_embedder)
+    await asyncio.to_thread(load_embedder)  # Before listening, since loading it holds the GIL.
     async with AsyncExitStack() as stack:
         store, bus = _open_store(config, clock or time.time), EventBus()
         stack.push_async_callback(store.close)
         await store.start()
         clock = clock or store.now
-        warming = asyncio.create_task(asyncio.to_thread(Pricing(config.prices).load))
-        stack.push_async_callback(asyncio.wait, [warming])
+        # Otherwise the first LLM call loads the prices, and a proxy that has none never does.
+        if any(upstream.protocol == "llm" for upstream in config.upstreams.values()):
+            warming = asyncio.create_task(asyncio.to_thread(Pricing(config.prices).load))
+            stack.push_async_callback(asyncio.wait, [warming])
         engine = Engine(config, store, bus, clock, [*protocols, Mcp(config.inspect_limit)])
         services = Services(config, clock, store, bus, engine, stack)
         for start in (start_outputs, *extras):

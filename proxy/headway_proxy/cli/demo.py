@@ -1,6 +1,5 @@
 """`headway demo`."""
 
-import logging
 import os
 
 import click
@@ -29,6 +28,8 @@ def demo(scenario: str | None, ui: bool, model_url: str | None, model_name: str 
 
     Without a SCENARIO it plays them all.
     """
+    import logging
+
     from headway_proxy.cli.timeline import plain
     from headway_proxy.config.addresses import check_upstream_url
     from headway_proxy.demo.model_agent import ModelError

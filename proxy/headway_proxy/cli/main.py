@@ -1,5 +1,7 @@
 """The `headway` command. Each subcommand imports its libraries only when it runs."""
 
+import gc
+
 import click
 
 from headway_proxy.build import build_name
@@ -12,14 +14,33 @@ from headway_proxy.cli.runs import runs, show
 from headway_proxy.cli.serve import serve
 from headway_proxy.cli.steer import pause, resume, stop
 
+# Start-up makes many objects and next to no garbage. `tune_for_serving` lowers this afterwards.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+
+
+def _show_version(context: click.Context, _: click.Parameter, is_asked: bool) -> None:
+    if is_asked:  # In a checkout the name takes a call to git.
+        click.echo(f"headway {build_name()}")
+        context.exit()
+
 
 @click.group(
     commands=[serve, run, mcp, demo, replay, check, runs, show, pause, resume, stop],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-@click.version_option(build_name(), message="headway %(version)s")
-def main() -> None:
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version and exit.",
+)
+@click.pass_context
+def main(context: click.Context) -> None:
     """A proxy between an AI agent and its tools that halts a run once it has stopped making headway.
 
     New here? Watch it work with `headway demo`.
     """
+    if context.invoked_subcommand in ("serve", "mcp"):
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

@@ -102,12 +102,14 @@ async def _guard(
     from headway_proxy.frontends.stdio import StdioRelay
     from headway_proxy.frontends.stdio_server import serve_through, take_standard_streams
     from headway_proxy.server import running
+    from headway_proxy.serving.interpreter import tune_for_serving
     from headway_proxy.teams import without_key_variables, without_keys
 
     from_client, to_client = take_standard_streams()
     environment = {key: value for key, value in os.environ.items() if key not in _PRIVATE_VARIABLES}
     environment, config = without_key_variables(config, environment), without_keys(config)
     async with running(config, extras=recorders) as server:
+        tune_for_serving()
         token = "" if config.admin.token else f", with the token {server.admin_token}"
         click.echo(
             f"Headway is guarding {name} (mode {config.mode}), with its endpoints on {server.url}."

@@ -1,7 +1,6 @@
 """`headway run`."""
 
 import os
-import secrets
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,7 +20,7 @@ def _run_id(_context: click.Context, _option: click.Parameter, name: str | None)
     from headway_proxy.run_ids import LONGEST_RUN_ID
 
     if name is None:
-        return f"run-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
+        return f"run-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
     if not 0 < len(name) <= LONGEST_RUN_ID or not name.isprintable():
         raise click.BadParameter(f"a run id has 1 to {LONGEST_RUN_ID} printable characters")
     if has_dot_segment(f"/{name}"):

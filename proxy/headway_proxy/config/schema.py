@@ -1,10 +1,14 @@
 """Prints the JSON Schema of the configuration file: `python -m headway_proxy.config.schema`."""
 
+import ast
+import inspect
 import json
+from itertools import pairwise
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
+from headway_proxy.config.fields import Section
 from headway_proxy.config.limit_settings import KEYS_WITH_OFF, LimitSettings
 from headway_proxy.config.model import STDIO_KEYS, Config
 from headway_proxy.config.names import NAME_PATTERN
@@ -23,6 +27,7 @@ def build_schema() -> Schema:
     """Return pydantic's schema, widened from the values that settings hold to the ways they are written."""
     schema = Config.model_json_schema()
     definitions = schema.pop("$defs")
+    _describe(Section, definitions | {Config.__name__: schema})
     for section in (schema, *definitions.values()):
         section.pop("title", None)
         if "properties" in section:
@@ -47,6 +52,18 @@ def build_schema() -> Schema:
         **schema,
         "$defs": definitions | _TEXT_FORMS,
     }
+
+
+def _describe(base: type[Section], schemas: dict[str, Schema]) -> None:
+    """Add the docstring under each setting. pydantic would parse the source for it at every start."""
+    for section in base.__subclasses__():
+        _describe(section, schemas)
+        settings = schemas.get(section.__name__, {}).get("properties", {})
+        for owner in reversed(section.__mro__[: section.__mro__.index(Section)]):
+            for pair in pairwise(ast.iter_child_nodes(ast.parse(inspect.getsource(owner)).body[0])):
+                match pair:
+                    case ast.AnnAssign(ast.Name(key)), ast.Expr(ast.Constant(str(text))) if key in settings:
+                        settings[key]["description"] = inspect.cleandoc(text)
 
 
 def _widen(key: str, setting: Schema) -> Schema:

@@ -10,6 +10,7 @@ from headway_proxy.build import build_name
 from headway_proxy.config import Address, Config, hide_password
 from headway_proxy.discovery import announced, reachable
 from headway_proxy.recording import Extra
+from headway_proxy.serving.interpreter import tune_for_serving
 from headway_proxy.serving.ports import open_ports
 from headway_proxy.serving.reloading import Reloader
 from headway_proxy.serving.signals import Requests
@@ -26,6 +27,7 @@ async def serve_alone(config: Config, read_again: Callable[[], Config], extras: 
 
     async with running(config, extras=extras) as server:
         more = [await _start_forward(server, config.forward.listen)] if config.forward.listen else []
+        tune_for_serving()
         with announced(server.admin_url, server.admin_token, "serve"):
             _greet(config, server.url, server.admin_url, server.admin_token, *more)
             await requests.follow(Reloader(config, read_again, server.reconfigure))
@@ -40,6 +42,7 @@ async def serve_with_workers(
     async with AsyncExitStack() as stack:
         stack.push_async_callback(supervisor.close)
         await supervisor.start()
+        tune_for_serving()
         stack.enter_context(announced(admin_url, token, "serve"))
         _greet(config, url, admin_url, token)
         await requests.follow(Reloader(config, read_again, supervisor.reconfigure))

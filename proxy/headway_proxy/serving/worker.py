@@ -13,6 +13,7 @@ from headway_proxy.cli.loop import run_to_the_end
 from headway_proxy.events.standard_error import set_up_logging
 from headway_proxy.server import Running, running
 from headway_proxy.serving.channel import Channel, Orders
+from headway_proxy.serving.interpreter import tune_for_serving
 from headway_proxy.serving.ports import Ports
 from headway_proxy.serving.shared_metrics import SharedMetrics
 
@@ -33,6 +34,7 @@ async def _work(line: socket) -> None:
     ports = Ports(*([_inherited(each) for each in group] for group in orders.descriptors))
     extras = [*orders.extras, SharedMetrics(orders.siblings).start]
     async with running(config, extras=extras, ports=ports) as server:
+        tune_for_serving()
         channel.send("ready")
         await _follow(channel, server)
 
