@@ -63,8 +63,9 @@ async def test_silence_is_a_504(rig, start):
 
 async def test_an_interim_answer_does_not_switch_the_timeout_off(rig):
     await rig.start({"timeout": 0.1})
-    _, received = await rig.call(request("/api/"), head("HTTP/1.1 103 Early Hints"))
-    assert_problem(received, 504, "http_response_timeout")
+    client, upstream = await rig.begin(request("/api/"))
+    upstream.send(head("HTTP/1.1 103 Early Hints"))
+    assert_problem(await client.read_message(), 504, "http_response_timeout")
 
 
 @pytest.mark.parametrize("rest", [0, 0.5], ids=["at once", "after longer than the timeout"])
