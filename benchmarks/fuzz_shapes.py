@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import headway_detectors
 import headway_proxy
 from benchmarks import fuzz_targets as parse
+from headway_detectors.calls import Call, Result
 from tests.llm import histories
 from tests.llm.formats import wire
 from tests.mcp_guard import wire as mcp_wire
@@ -50,6 +51,7 @@ RUNS = [
             "#",
             "a,",
             "é",
+            "文",
             "\x1b[",
             "error: ",
         ),
@@ -67,7 +69,9 @@ CARRIERS: dict[str, Callable[[str], object]] = {
     "page": lambda text: parse.payloads(26, b"<html><body>" + text.encode()),
     "error field": lambda text: parse.payloads(0, _json({"error": text, "status": text[:9], text: 1})),
     "data field": lambda text: parse.payloads(0, _json({"output": text, "status": text})),
-    "arguments": lambda text: parse.masking(1, _json({"command": text, "offset": text})),
+    "arguments": lambda text: parse.observe(
+        Call("run", {"command": text, "offset": text}), Result(b"Saved.")
+    ),
     "masks": lambda text: parse.masking(0, text.encode()),
     "address": lambda text: parse.requests(0, "api/{0}?{0}".format(text.replace("\n", " ")).encode()),
     "header": lambda text: parse.requests(

@@ -3,6 +3,7 @@
 import re
 import zlib
 from datetime import UTC, datetime
+from hashlib import sha256
 
 from msgspec import Struct
 
@@ -12,6 +13,8 @@ from headway_detectors.fields import ArgumentField, argument_field
 _DEEPEST = 32
 _MOST_VALUES = 512  # Past this the rest is taken as one opaque value.
 _LONGEST_PATH = 256  # Each value repeats its path, so a longer one is abridged.
+_MOST_ANALYSED = 16_384  # Characters of all values together. Past this, long values are read by their start.
+_LEAST_ANALYSED = 64  # Of each value.
 _SLIDE = 900  # Seconds: times that keep this close to the same distance from now are one sliding window.
 
 _MOMENT = re.compile(
@@ -43,31 +46,45 @@ def read_arguments(arguments: object, ignored: frozenset[str], now: float) -> Ar
     _flatten(arguments, "", _CONTENT, ignored, found, 0)
     sent, asked, remarks, spans = [], [], [], []
     values = [value for _, _, value in found]
+    longest = _MOST_ANALYSED if sum(map(len, values)) <= _MOST_ANALYSED else _share_of_each(values)
     paged = timed = False
-    for path, field, value in found:
+    for path, field, whole in found:
+        value, rest = (whole, "") if len(whole) <= longest else (whole[:longest], _digest(whole[longest:]))
         moment = _moment(value) if len(value) >= _SHORTEST_MOMENT and value[0] in "12" else None
         if field is _THROWAWAY or (moment and field is ArgumentField.SENT_AT):
             continue
-        sent.append(f"{path}={value}")
+        sent.append(f"{path}={whole}")
         if moment:
             timed = True
             asked.append((path, f"now{round((moment - now) / _SLIDE):+}"))
+        elif field is _ASIDE:
+            continue
         elif field is not _CONTENT and _is_position(field, value):
             paged = paged or value not in _FIRST_PAGE
         elif field is _REMARK and " " in value:
-            remarks.append((path, value))
-        elif field is not _ASIDE and value[-2:-1].isdigit() and _SPAN.fullmatch(value):
+            remarks.append((path, value + rest))
+        elif value[-2:-1].isdigit() and _SPAN.fullmatch(value):
             spans.append((path, value))
-        elif field is not _ASIDE:
+        else:
             unpaged = without_positions(value)
             paged = paged or unpaged != value
-            asked.append((path, without_asides(unpaged)))
+            asked.append((path, without_asides(unpaged) + rest))
             values += announcements(value)
     if len(spans) > 1:
         asked += spans  # Two mark out a period of their own; one only says how far to look back.
     if remarks and not any(" " in value for _, value in asked):
         asked += remarks
     return Arguments("\0".join(sorted(sent)), sorted(asked), values, paged, timed or bool(spans))
+
+
+def _share_of_each(values: list[str]) -> int:
+    long_values = sum(len(value) > _LEAST_ANALYSED for value in values)
+    return max(_MOST_ANALYSED // max(long_values, 1), _LEAST_ANALYSED)
+
+
+def _digest(text: str) -> str:
+    """It has a digit and so reads as a name: a change that nobody read is never taken for a rewording."""
+    return "0" + sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:16]
 
 
 def _flatten(
@@ -78,8 +95,13 @@ def _flatten(
     opened = depth < _DEEPEST and len(found) < _MOST_VALUES
     if opened and isinstance(value, dict):
         for name, member in value.items():
-            if name not in ignored:
-                _flatten(member, f"{path}.{name}", argument_field(name), ignored, found, depth + 1)
+            if name in ignored:
+                continue
+            inner = f"{path}.{name}"
+            if type(member) is str and len(inner) <= _LONGEST_PATH:
+                found.append((inner, argument_field(name), member))
+            else:
+                _flatten(member, inner, argument_field(name), ignored, found, depth + 1)
     elif opened and isinstance(value, list) and len(value) < _MOST_VALUES:
         for index, item in enumerate(value):
             _flatten(item, f"{path}.{index}", field, ignored, found, depth + 1)

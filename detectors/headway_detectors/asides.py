@@ -19,11 +19,12 @@ _POSITION_IN_COMMAND = re.compile(
 
 def without_positions(text: str) -> str:
     """Without the page or the range of lines that it asks for."""
-    if text.isalnum():
-        return text
-    bare = _POSITION_IN_ADDRESS.sub("", text)
+    is_addressed = "/" in text or ":" in text or "=" in text or "#" in text
+    bare = _POSITION_IN_ADDRESS.sub("", text) if is_addressed else text
+    if " -" not in bare and " offset " not in bare and " OFFSET " not in bare:
+        return bare
     # A word is left in its place, or an edit of the same file would seem to be this call with words added.
-    return _POSITION_IN_COMMAND.sub(" excerpt", bare) if " " in bare else bare
+    return _POSITION_IN_COMMAND.sub(" excerpt", bare)
 
 
 def without_asides(text: str) -> str:
@@ -31,7 +32,7 @@ def without_asides(text: str) -> str:
     bare = _CACHE_BUSTER.sub("", text) if "?" in text else text
     if " " not in bare:
         return bare
-    if said := _ANNOUNCEMENT.match(bare):
+    if "echo " in bare and (said := _ANNOUNCEMENT.match(bare)):
         bare = bare[said.end() :]
     if "#" in bare or "/" in bare:
         bare = _COMMENT.sub("", bare)
@@ -42,5 +43,5 @@ def without_asides(text: str) -> str:
 
 def announcements(text: str) -> list[str]:
     """What a command prints about itself before it does its work."""
-    said = _ANNOUNCEMENT.match(text)
+    said = _ANNOUNCEMENT.match(text) if "echo " in text else None
     return [said[2]] if said else []

@@ -1,6 +1,7 @@
 """Take a call's own words out of its result: hearing them back teaches the agent nothing."""
 
 import re
+from functools import lru_cache
 from urllib.parse import quote, quote_plus
 
 from headway_detectors.arguments import Arguments
@@ -11,6 +12,8 @@ _MOST_VALUES = 16
 _SHORTEST_TEXT = 4  # Shorter values turn up inside other words by chance.
 _LONGEST_TEXT = 2000
 _LONGEST_FILE = 20_000
+_LONGEST_FILES = 2 * _LONGEST_FILE  # Together, as the two sides of an edit.
+_LONGEST_ROUTE = 80
 _LONGEST_HEADING = 160
 _MESSAGE_PIECES = 3  # A result of more pieces has a body, and only its first and last can be headings.
 _QUOTATION = re.compile(r"""['"`](.{8,})['"`]""")
@@ -19,18 +22,22 @@ _NUMBER = re.compile(r"[0-9]++")
 
 def without_echoes(pieces: list[str], arguments: Arguments) -> list[str]:
     """The pieces in the same order, with echoes masked. If there are none, the very same list."""
+    if not pieces:
+        return pieces
     plain, whole, numbers = pieces, "\n".join(pieces), set()
-    for value in sorted(arguments.values[:_MOST_VALUES], key=len, reverse=True):
+    values = sorted(arguments.values[:_MOST_VALUES], key=len, reverse=True)
+    for value in values:
         if value.isdigit():
             numbers.add(value)
         elif "\n" in value:
-            own_lines = set(cut_into_lines(value[:_LONGEST_FILE]))
+            files = sum("\n" in other and len(other) > _LONGEST_TEXT for other in values)
+            own_lines = set(cut_into_lines(value[: _LONGEST_FILES // max(files, 2)]))
             plain = [MASK if piece in own_lines else piece for piece in plain]
         elif _SHORTEST_TEXT <= len(value) <= _LONGEST_TEXT:
             for echo in _spellings(value, whole):
                 if len(echo) >= _SHORTEST_TEXT and echo in whole:
                     plain = [piece.replace(echo, MASK) for piece in plain]
-    if plain and (numbers or arguments.paged):
+    if numbers or arguments.paged:
         plain = _without_numbers(list(plain), numbers, paged=arguments.paged)
     return pieces if plain == pieces else plain
 
@@ -49,10 +56,19 @@ def without_quotations(pieces: list[str], arguments: Arguments) -> list[str]:
 
 
 def _spellings(value: str, within: str) -> list[str]:
-    spellings = [" ".join(mask_text(value).split())]
-    if " " in value and ("+" in within or "%20" in within):
-        spellings += [quote_plus(value, errors="replace"), quote(value, errors="replace")]
-    return spellings
+    if " " not in value:
+        is_route = "/" in value and len(value) <= _LONGEST_ROUTE
+        return [_route_as_in_a_piece(value) if is_route else _as_in_a_piece(value)]
+    if "+" in within or "%20" in within:
+        return [_as_in_a_piece(value), quote_plus(value, errors="replace"), quote(value, errors="replace")]
+    return [_as_in_a_piece(value)]
+
+
+def _as_in_a_piece(value: str) -> str:
+    return " ".join(mask_text(value).split())
+
+
+_route_as_in_a_piece = lru_cache(maxsize=1024)(_as_in_a_piece)  # Routes and paths come again and again.
 
 
 def _without_numbers(pieces: list[str], numbers: set[str], *, paged: bool) -> list[str]:

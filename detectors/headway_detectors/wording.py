@@ -58,13 +58,14 @@ class Question:
 
     @cached_property
     def subject(self) -> bytes:
-        fixed = [f"{path}={value}" for path, value in self._asked if value not in self._phrases]
+        phrases = set(self._phrases)
+        fixed = [f"{path}={value}" for path, value in self._asked if value not in phrases]
         return self._fingerprinter.of("\0".join(["subject", self._tool, *fixed]))
 
     @cached_property
     def names(self) -> list[bytes]:
         """Fingerprints of the subject, and of the numbers and identifiers in the free text."""
-        names = [f"name\0{word}" for word in dict.fromkeys(self._words) if _NAME.search(word)]
+        names = [f"name\0{word}" for word in filter(_NAME.search, dict.fromkeys(self._words))]
         if len(names) > _MOST_NAMES:
             names[_MOST_NAMES:] = ["".join(names[_MOST_NAMES:])]
         return [self.subject, *self._fingerprinter.of_each(names)]
@@ -100,4 +101,6 @@ class Question:
 
     @cached_property
     def _words(self) -> list[str]:
-        return list(map(without_copied_steps, _WORD.findall(_OPTION.sub("", " ".join(self._phrases)))))
+        text = " ".join(self._phrases)
+        words = _WORD.findall(_OPTION.sub("", text) if "-" in text else text)
+        return list(map(without_copied_steps, words)) if "/" in text else words
