@@ -12,9 +12,10 @@ class Sizes:
     full_runs: int = 160
     short_runs: int = 100_000
     streams: int = 2000
+    full_steps: tuple[int, ...] = (110, 1000)  # The window holds 100; the memory of content fills later.
 
 
-SMALLEST = Sizes(1, 0.02, 100, 20_000_000, 16, 160, 20)
+SMALLEST = Sizes(1, 0.02, 100, 20_000_000, 16, 160, 20, (110,))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from benchmarks.speed.results import Row, Sizes, Target
 from benchmarks.speed.upstream import HELD
 from benchmarks.speed.wire import Connection, fetch, read_body, read_chunks, read_head
 
-_FULL_STEPS, _SHORT_STEPS = 110, 3  # The default window holds 100.
+_SHORT_STEPS = 3
 _STREAM_SECONDS = 60
 
 
@@ -29,19 +29,22 @@ async def _fill(stage: Stage, runs: int, steps: int) -> tuple[float, int]:
         return (server.rss() - before) / (each * AGENTS), server.rss()
 
 
-async def full_window(stage: Stage, sizes: Sizes) -> Row:
-    in_memory, _ = await _fill(stage, sizes.full_runs, _FULL_STEPS)
+async def _in_redis(stage: Stage, steps: int) -> float:
     (server,) = stage.servers(REDIS)
     known = set(stage.redis.scan_iter("headway:run:*", 1000))
-    await Crowd(server, partial(searcher, steps=_FULL_STEPS), AGENTS).play(calls=_FULL_STEPS)
+    await Crowd(server, partial(searcher, steps=steps), AGENTS).play(calls=steps)
     added = set(stage.redis.scan_iter("headway:run:*", 1000)) - known
-    in_redis = mean(stage.redis.memory_usage(key, samples=0) for key in added)
-    sizes_kb = {MEMORY: in_memory / 1e3, "Redis itself": in_redis / 1e3}
-    return Row(
-        f"State of a run after {_FULL_STEPS} steps",
-        {name: {"KB a run": size} for name, size in sizes_kb.items()},
-        [Target(f"{name}: a run", size, 64, "KB") for name, size in sizes_kb.items()],
-    )
+    return mean(stage.redis.memory_usage(key, samples=0) for key in added)
+
+
+async def full_window(stage: Stage, sizes: Sizes) -> Row:
+    row = Row("State of a run with a full window")
+    for steps in sizes.full_steps:
+        in_memory, _ = await _fill(stage, sizes.full_runs, steps)
+        for name, size in {MEMORY: in_memory, "Redis itself": await _in_redis(stage, steps)}.items():
+            row.figures.setdefault(name, {})[f"KB after {steps:,} steps"] = size / 1e3
+            row.targets.append(Target(f"{name}: a run of {steps:,} steps", size / 1e3, 64, "KB"))
+    return row
 
 
 async def short_runs(stage: Stage, sizes: Sizes) -> Row:

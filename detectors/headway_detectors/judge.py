@@ -77,7 +77,7 @@ def judge_step(
         learned=learned,
         window=terms.limits.window,
         # It changes nothing, but tells a recording of a window that was cleared with no event of its own.
-        cleared_lanes=(intent.lane,) if lane.count and not lane.steps and intent.lane != WIRE else (),
+        cleared_lanes=(intent.lane,) if lane.count and not lane.latest and intent.lane != WIRE else (),
         status=status if status is not state.status else None,
         halts=halts if halts != state.halts else None,
         refusals=Refusals() if got_something_done and state.refusals.count else None,

@@ -1,8 +1,11 @@
 """A judged step, and the lane that keeps a window of them. They are stored: new fields go last."""
 
+from contextlib import suppress
 from enum import StrEnum
+from functools import lru_cache
+from itertools import chain
 
-from msgspec import Struct, field
+from msgspec import Struct, field, msgpack
 
 from headway_detectors.memory import Memory
 from headway_detectors.outcomes import Classification
@@ -10,6 +13,7 @@ from headway_detectors.wording import Wording
 
 _CONTENT_GENERATION = 2048
 _STEPS_KEPT_PER_ATTEMPT = 8
+_BLOCK = 8  # Steps that are packed together.
 
 
 class Grade(StrEnum):
@@ -51,6 +55,11 @@ class Step(Struct, frozen=True, array_like=True, gc=False):
         return self.tool == other.tool and self.upstream == other.upstream
 
 
+_pack = msgpack.Encoder().encode
+# Judging one step reads the window several times.
+_unpack = lru_cache(maxsize=128)(msgpack.Decoder(tuple[Step, ...]).decode)
+
+
 class Wait(Struct, frozen=True, array_like=True, gc=False):
     """Polls of one job with no change, which can outlast the window."""
 
@@ -59,9 +68,13 @@ class Wait(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Lane(Struct, array_like=True):
-    """The recent steps of one conversation, or of the wire."""
+    """The recent steps of one conversation, or of the wire.
 
-    steps: list[Step] = []
+    A step that brings news is judged without the window, so all but its end is kept packed, in a fifth of
+    the space.
+    """
+
+    latest: list[Step] = []  # The end of the window. It is empty only if the window is.
     seen: Memory = field(default_factory=lambda: Memory(_CONTENT_GENERATION))
     capacity: int = 0
     count: int = 0
@@ -72,6 +85,17 @@ class Lane(Struct, array_like=True):
     success_attempt: int = 0  # The latest whose progress was not a new failure.
     quiet_steps: int = 0  # Since the last progress.
     wait: Wait | None = None  # Since the last progress.
+    blocks: list[bytes] = []  # The steps before `latest`.
+    packed: int = 0  # How many of those are still in the window.
+
+    @property
+    def steps(self) -> list[Step]:
+        """The window, oldest first."""
+        if not self.packed:
+            return self.latest
+        return [*chain.from_iterable(map(_unpack, self.blocks)), *self.latest][
+            -self.packed - len(self.latest) :
+        ]
 
     def attempt_of(self, started: float) -> int:
         """Measured against the attempt's first answer alone, so that overlapping calls never chain."""
@@ -101,9 +125,24 @@ class Lane(Struct, array_like=True):
         # A wide fan-out must not push the attempts before it out of the window.
         if self.attempt_size <= _STEPS_KEPT_PER_ATTEMPT:
             self.capacity = max(self.capacity, window)
-            self.steps.append(step)
-            del self.steps[: -self.capacity]
+            self._keep(step)
+
+    def _keep(self, step: Step) -> None:
+        latest = self.latest
+        latest.append(step)
+        if not self.packed:
+            del latest[: -self.capacity]
+        elif self.packed + len(latest) > self.capacity:
+            self.packed -= 1
+            if self.packed % _BLOCK == 0:
+                del self.blocks[0]
+        if len(latest) > _BLOCK:
+            with suppress(UnicodeEncodeError):  # A name with half a surrogate pair waits unpacked.
+                self.blocks.append(_pack(latest[:_BLOCK]))
+                self.packed += _BLOCK
+                del latest[:_BLOCK]
 
     def clear_window(self) -> None:
         """Start counting afresh. What the lane has seen stays seen."""
-        self.steps, self.attempt_size, self.quiet_steps, self.wait = [], 0, 0, None
+        self.latest, self.blocks, self.packed = [], [], 0
+        self.attempt_size, self.quiet_steps, self.wait = 0, 0, None

@@ -49,11 +49,12 @@ class Weighing(Struct, frozen=True):
 def weigh(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
     """The grade rests on all that the lane has seen; the attempt just before can add to the waste."""
     weighing = _weigh_alone(lane, observation, terms)
-    if not lane.steps or lane.steps[-1].attempt == lane.attempt_of(observation.intent.started):
+    before = lane.latest[-1] if lane.latest else None
+    if before is None or before.attempt == lane.attempt_of(observation.intent.started):
         return weighing
-    if weighing.grade is Grade.PROGRESS and _is_another_guess(lane.steps[-1], observation):
+    if weighing.grade is Grade.PROGRESS and _is_another_guess(before, observation):
         return replace(weighing, waste=waste_of_a_guess(terms.limits), weak=True)
-    if weighing.grade in _VARIANTS and not weighing.weak and _changed_nothing(lane.steps[-1], observation):
+    if weighing.grade in _VARIANTS and not weighing.weak and _changed_nothing(before, observation):
         return replace(weighing, waste=waste_of_an_idle_change(terms.limits))
     return weighing
 
@@ -236,5 +237,5 @@ def _is_second_look(lane: Lane, observation: Observation) -> bool:
     question, attempt = observation.intent.question, lane.attempt_of(observation.intent.started)
     streak = [step for step in streak_of(lane.steps, lane.progress_attempt) if step.grade in FRUITLESS]
     just_answered = [step for step in lane.steps[-_JUST_ASKED:] if step.grade is Grade.PROGRESS]
-    recent = (*lane.steps[-1:], *just_answered, *streak)
+    recent = (*lane.latest[-1:], *just_answered, *streak)
     return not any(step.question == question and step.attempt < attempt for step in recent)
