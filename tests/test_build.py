@@ -14,12 +14,14 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from headway_proxy.build import VERSION
 
 ROOT = Path(__file__).resolve().parent.parent
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
 PACKAGES = [ROOT / "detectors" / "headway_detectors", ROOT / "proxy" / "headway_proxy"]
+DATA = {".css", ".html", ".js", ".lua"}
 
 
 def run(directory: Path, *command: str) -> str:
@@ -135,6 +137,9 @@ def test_the_wheel_holds_the_packages_and_licence_and_nothing_else(source: Path)
     assert {name.partition("/")[0] for name in names} == {"headway_detectors", "headway_proxy", metadata}
     assert {"headway_detectors/py.typed", "headway_proxy/py.typed", f"{metadata}/licenses/LICENSE"} <= names
     assert [name for name in names if "stray" in name] == []
+    data = [it.relative_to(top.parent) for top in PACKAGES for it in top.rglob("*.*") if it.suffix in DATA]
+    assert {it.suffix for it in data} == DATA
+    assert {it.as_posix() for it in data} <= names
 
 
 @pytest.mark.parametrize(
@@ -153,11 +158,19 @@ def test_each_lock_meets_what_pyproject_declares(lock: str, declared: list[str])
         assert any(requirement.specifier.filter(versions)), f"{requirement}: run `python3 dev.py lock`"
 
 
+def test_no_lower_bound_admits_a_minor_release_older_than_the_one_that_is_tested() -> None:
+    project, pinned = PYPROJECT["project"], pins("dev.txt")
+    for requirement in map(Requirement, project["dependencies"] + project["optional-dependencies"]["otel"]):
+        oldest = min(Version(it) for name, it in pinned if name == canonicalize_name(requirement.name))
+        for bound in (Version(it.version) for it in requirement.specifier if it.operator == ">="):
+            assert (bound.major, bound.minor) == (oldest.major, oldest.minor), f"{requirement}: {oldest}"
+
+
 def test_the_tests_run_on_the_versions_that_ship() -> None:
     assert pins("runtime.txt") | pins("build.txt") <= pins("dev.txt")
 
 
-def test_every_package_that_the_source_imports_is_declared() -> None:
+def test_the_packages_declared_are_those_that_the_source_uses() -> None:
     project = PYPROJECT["project"]
     extras = [entry for extra in project.get("optional-dependencies", {}).values() for entry in extra]
     declared = {canonicalize_name(Requirement(entry).name) for entry in project["dependencies"] + extras}
@@ -172,3 +185,5 @@ def test_every_package_that_the_source_imports_is_declared() -> None:
         name for name in outside if declared.isdisjoint(map(canonicalize_name, providers.get(name, [name])))
     }
     assert undeclared == set()
+    used = {canonicalize_name(it) for name in outside for it in providers.get(name, [name])}
+    assert declared - used == {"backports-zstd", "wordllama"}  # Only the second's data files are read.
