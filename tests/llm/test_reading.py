@@ -3,13 +3,14 @@
 import asyncio
 import gzip
 import json
+import random
 
 import brotli
 import pytest
 
 from headway_proxy.protocols.encodings import zstd
 from tests.harness import Answer
-from tests.llm.histories import TASK, Said, Use, body_of, loop, news, path_of, used
+from tests.llm.histories import MODEL, TASK, Said, Use, body_of, loop, news, path_of, used
 from tests.llm.provider import stuck
 
 
@@ -151,6 +152,15 @@ async def test_a_compressed_request_is_read_and_passes_as_it_came_until_it_needs
         assert (provider.asked[-1].raw, provider.asked[-1].headers["Content-Encoding"]) == (data, coding)
     assert "Content-Encoding" not in provider.asked[-1].headers
     assert provider.asked[-1].notes
+
+
+async def test_a_large_compressed_request_is_judged_or_said_to_be_unreadable(client, provider):
+    history = [random.Random(0).randbytes(100_000).hex(), *loop(30)[1:]]
+    data, headers = gzip.compress(json.dumps(body_of("chat", history)).encode()), {"Content-Encoding": "gzip"}
+    seen = await client.post(path_of("chat"), data, headers=headers)
+    assert (seen.halt, seen["Tool"]) == (("stop", "repeat", "conversation"), f"llm openai-chat {MODEL}")
+    broken = await client.post(path_of("chat"), data[:-100], headers=headers, run="other")
+    assert (broken["Unjudged"], broken["Tool"]) == ("unreadable", "llm openai-chat")
 
 
 async def test_azure_s_route_is_recognised(client):

@@ -98,7 +98,8 @@ def reply_key(reply: Message, prints: Fingerprinter) -> bytes:
 
 
 def _has_a_random_id(reply: Message) -> bool:
-    return any(len(call.id) >= _RANDOM_ID and call.name not in call.id for call in reply.calls[:1])
+    calls = reply.calls
+    return bool(calls) and len(calls[0].id) >= _RANDOM_ID and calls[0].name not in calls[0].id
 
 
 def _plain_name(opening: bytes, reply: Message, prints: Fingerprinter) -> str:

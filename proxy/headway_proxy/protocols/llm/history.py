@@ -2,8 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterator
 
 import msgspec
 from msgspec import Struct
@@ -68,21 +67,29 @@ class History:
         self.prompt = prompt
         self._messages: dict[int, Message] = {}
         self._turns: list[Turn] = []
-        self._unread = self._read_turns()
+        self._opening: Message | None = None
+        self.last_user_index = self._find_last_user()
+        # Where the turns that are still unread end. It starts past any prefilled reply.
+        self._unread_end = 0 if self.last_user_index is None else self.last_user_index + 1
 
     def message(self, index: int) -> Message:
-        if index not in self._messages:
+        message = self._messages.get(index)
+        if message is None:
             try:
-                self._messages[index] = self.prompt.message(index)
+                message = self.prompt.message(index)
             except UnreadableError:
-                self._messages[index] = _SILENCE  # One odd message need not hide the rest.
-        return self._messages[index]
+                message = _SILENCE  # One odd message need not hide the rest.
+            self._messages[index] = message
+        return message
 
     def turn(self, age: int) -> Turn | None:
         """Age 0 is the latest turn that has been answered."""
-        while len(self._turns) <= age < _MOST_TURNS and (turn := next(self._unread, None)):
-            self._turns.append(turn)
-        return self._turns[age] if age < len(self._turns) else None
+        turns = self._turns
+        while age >= len(turns):
+            if age >= _MOST_TURNS or (turn := self._read_turn()) is None:
+                return None
+            turns.append(turn)
+        return turns[age]
 
     def turns(self) -> Iterator[Turn]:
         """Latest first."""
@@ -100,40 +107,44 @@ class History:
         """Everything that a chained request brings."""
         return self._merged(Role.USER, range(len(self.prompt)))
 
-    @cached_property
-    def last_user_index(self) -> int | None:
-        indexes = reversed(range(len(self.prompt)))
-        return next((index for index in indexes if self.message(index).role is Role.USER), None)
-
-    @cached_property
+    @property
     def opening(self) -> Message:
         """What the user said before the model's first reply. System prompts change, so none is in it."""
-        return self._merged(Role.USER, range(self._first_reply_index))
+        if self._opening is None:
+            self._opening = self._merged(Role.USER, range(self._first_reply_index()))
+        return self._opening
 
     def first_reply(self) -> Message | None:
         """None for an opening request."""
         if self.turn(0) is None:
             return None
-        start = end = self._first_reply_index
+        start = end = self._first_reply_index()
         while end < min(len(self.prompt), start + _LONGEST_REPLY) and self.message(end).role is not Role.USER:
             end += 1
         return self._merged(Role.MODEL, range(start, end))
 
-    @cached_property
-    def _first_reply_index(self) -> int:
-        indexes = range(min(len(self.prompt), _LONGEST_OPENING))
-        return next((index for index in indexes if self.message(index).role is Role.MODEL), len(indexes))
+    def _find_last_user(self) -> int | None:
+        for index in reversed(range(len(self.prompt))):
+            if self.message(index).role is Role.USER:
+                return index
+        return None
 
-    def _read_turns(self) -> Iterator[Turn]:
-        end = 0 if self.last_user_index is None else self.last_user_index + 1  # Past any prefilled reply.
-        while end:
-            middle = self._back_over(Role.USER, end)
-            start = self._back_over(Role.MODEL, middle)
-            if start == middle:
-                return
-            said, heard = range(start, middle), range(middle, end)
-            yield Turn(start, self._merged(Role.MODEL, said), self._merged(Role.USER, heard))
-            end = start
+    def _first_reply_index(self) -> int:
+        end = min(len(self.prompt), _LONGEST_OPENING)
+        for index in range(end):
+            if self.message(index).role is Role.MODEL:
+                return index
+        return end
+
+    def _read_turn(self) -> Turn | None:
+        end = self._unread_end
+        middle = self._back_over(Role.USER, end)
+        start = self._back_over(Role.MODEL, middle)
+        if start == middle:
+            self._unread_end = 0
+            return None
+        self._unread_end, said, heard = start, range(start, middle), range(middle, end)
+        return Turn(start, self._merged(Role.MODEL, said), self._merged(Role.USER, heard))
 
     def _back_over(self, role: Role, end: int) -> int:
         """Where the messages of this role that come just before `end` begin, with system messages between."""
@@ -143,8 +154,10 @@ class History:
             start = index if found is role else start
         return start
 
-    def _merged(self, role: Role, indexes: Iterable[int]) -> Message:
-        parts: Sequence[Message] = [part for part in map(self.message, indexes) if part.role is role]
+    def _merged(self, role: Role, indexes: range) -> Message:
+        if len(indexes) == 1 and (only := self.message(indexes.start)).role is role:
+            return only
+        parts = [part for part in map(self.message, indexes) if part.role is role]
         if len(parts) == 1:
             return parts[0]
         return Message(

@@ -17,6 +17,7 @@ from headway_proxy.protocols.llm.dialects.chat_messages import (
     reported_error,
     stated_ending,
 )
+from headway_proxy.protocols.llm.dialects.chat_plain import read_plain
 from headway_proxy.protocols.llm.dialects.chat_stream import ChatStream
 from headway_proxy.protocols.llm.dialects.openai_parts import content_text, requires_call, requires_json
 from headway_proxy.protocols.llm.dialects.prompts import (
@@ -69,13 +70,16 @@ class ChatPrompt(LazyPrompt):
         self.model = request.model or (deployment[1] if deployment else "")
         self.has_tools = bool(request.tools or request.functions)
         self.needs_structure = (
-            requires_json(decoded(request.response_format))
+            (request.response_format is not NULL and requires_json(decoded(request.response_format)))
             or requires_call(request.tool_choice)
             or requires_call(request.function_call)
         )
         self.hides_usage = request.stream is True and not as_object(request.stream_options).get(
             "include_usage"
         )
+
+    def message(self, index: int) -> Message:
+        return read_plain(self._history[index]) or super().message(index)
 
     def _read(self, item: Object) -> Message:
         return read_message(item)
