@@ -14,6 +14,8 @@ class StartError(Exception):
         why = cause.strerror
         if is_missing:
             why = "its interpreter was not found" if shutil.which(program) else "command not found"
+            if " " in program and shutil.which(program.partition(" ")[0]):
+                why += ". Give the program and each argument as words of their own, not in one string"
         super().__init__(f"Cannot run {program!r}: {why}.")
         self.status = 127 if is_missing else 126  # As a shell's.
 

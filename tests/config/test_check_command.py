@@ -81,3 +81,8 @@ def test_the_file_option_leaves_a_commands_own_options_alone():
 def test_help_does_not_import_pydantic():
     code = "import sys, headway_proxy.cli.check; print('pydantic' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_it_says_when_no_file_was_read():
+    assert "name it with -c FILE" in invoke().stderr
+    assert invoke("-c", EXAMPLES / "agent-tools.yaml").stderr == ""

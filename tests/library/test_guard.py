@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import itertools
 import pickle
 import subprocess
 import sys
@@ -269,3 +270,11 @@ def test_importing_it_loads_nothing_heavy():
 )
 def test_the_examples_run(name, ending):
     assert python(EXAMPLES / name).splitlines()[-1] == ending
+
+
+def test_events_without_times_count_on_a_guard_that_also_runs_tools():
+    guard = Guard(clock=itertools.count(1_800_000_000, 5).__next__)
+    with guard.call("search", {"q": "hours"}) as call:
+        call.result = "Nine to five."
+    steps = list(guard.watch([{"tool": "read", "result": PAGE}] * 8))
+    assert (steps[-1].verdict.halts, steps[-1].verdict.reason) == (True, "repeat")

@@ -54,6 +54,7 @@ class Guard:
         self._prints = Fingerprinter(secrets.token_bytes(32), "")
         self._desk = Desk(LocalRun(), threading.RLock(), clock, not observe, on_step)
         self._latest_event: float | None = None
+        self._runs_tools = False
 
     @property
     def verdict(self) -> Verdict:
@@ -71,6 +72,7 @@ class Guard:
         rules: ToolRules = NO_RULES,
     ) -> ToolCall:
         """A context manager, plain or async, for one call. Set its `result` inside the block."""
+        self._runs_tools = True
         call = Call(tool, as_arguments(args), upstream, read_only=read_only)
         return ToolCall(
             self._desk,
@@ -132,6 +134,8 @@ class Guard:
             stated = result_of(replace(event, result=result.body))
             result = replace(stated, unread_checksum=result.unread_checksum)
         with desk.lock:
+            if event.at is None and self._runs_tools:  # Or it would seem to predate them, and never count.
+                event = replace(event, at=desk.clock())
             started = self._latest_event = start_of(event, self._latest_event)
             step = desk.run.play(
                 Observer(call, self._prints, started, rules=hooked_rules(NO_RULES, self._hooks)),

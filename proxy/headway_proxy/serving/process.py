@@ -71,6 +71,7 @@ def _greet(config: Config, url: str, admin_url: str, token: str, *more: str) -> 
             for name, it in config.upstreams.items()
         ),
         *more,
+        "To see the runs, use `headway runs`, or open the next address in a browser.",
         f"The admin API is on {admin_url}" + ("" if config.admin.token else f", with the token {token}"),
     ]
     click.echo("\n".join(lines), err=True)
