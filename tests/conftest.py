@@ -1,10 +1,20 @@
 """Fixtures for any test that needs a running proxy or a real Redis."""
 
+import signal
+
 import pytest
 from redis import Redis
 
 from tests.harness import rigged
 from tests.redis_server import RedisServer
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _signals_that_children_can_hear():
+    """A shell starts a background job with these ignored, and every child would inherit that."""
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="session", autouse=True)
