@@ -3,6 +3,7 @@
 import re
 import zlib
 from datetime import UTC, datetime
+from functools import lru_cache
 from hashlib import sha256
 
 from msgspec import Struct
@@ -66,15 +67,25 @@ def read_arguments(arguments: object, ignored: frozenset[str], now: float) -> Ar
         elif value[-2:-1].isdigit() and _SPAN.fullmatch(value):
             spans.append((path, value))
         else:
-            unpaged = without_positions(value)
-            paged = paged or unpaged != value
-            asked.append((path, without_asides(unpaged) + rest))
-            values += announcements(value)
+            is_route = path == ".route" and len(value) <= _LONGEST_PATH
+            bare, has_position, announced = (_read_route if is_route else _read_text)(value)
+            paged = paged or has_position
+            asked.append((path, bare + rest))
+            values += announced
     if len(spans) > 1:
         asked += spans  # Two mark out a period of their own; one only says how far to look back.
     if remarks and not any(" " in value for _, value in asked):
         asked += remarks
     return Arguments("\0".join(sorted(sent)), sorted(asked), values, paged, timed or bool(spans))
+
+
+def _read_text(text: str) -> tuple[str, bool, list[str]]:
+    """What it asks, whether it states a position, and what it announces."""
+    unpaged = without_positions(text)
+    return without_asides(unpaged), unpaged != text, announcements(text)
+
+
+_read_route = lru_cache(maxsize=1024)(_read_text)  # Every REST call has one, and an API has few.
 
 
 def _share_of_each(values: list[str]) -> int:

@@ -3,12 +3,13 @@
 import re
 from functools import lru_cache
 from hashlib import blake2s
+from typing import Any
 
 from headway_detectors.classify import Payload
 from headway_detectors.classify.payload import find_json
 from headway_detectors.fields import ResultField, result_field
 from headway_detectors.labels import mask_labelled_values
-from headway_detectors.masking import MASK, mask_text, steady
+from headway_detectors.masking import MASK, is_plain, mask_text, steady
 
 _DEEPEST = 32
 _LONG_LINE = 160
@@ -25,7 +26,7 @@ _HIT_FIELDS = frozenset(
 _OUTPUT_FIELDS = frozenset({"output", "stdout"})
 
 _KEEP, _MASK, _HIDE, _HIDE_FRACTION = "keep", "mask", "hide", "hide a fraction"
-_Plan = list[tuple[str, str]]
+_Plan = list[tuple[str, str, str, str]]  # A key, its treatment, its label, and the label with a mask.
 
 _RANK = re.compile(r"(?:\d{1,6}(?:[.)] |\t|: | ?\|)|\[\d{1,3}\] )\s*+")
 _SCORE = re.compile(r"\(0\.\d++\)|(?:[Ss]core|[Ss]imilarity|[Rr]elevance)[:= ]{1,2}\d\.\d++|\b\d\d?% match")
@@ -84,7 +85,7 @@ class _Cutter:
         is_listing = len(originals) == len(lines) >= _FEWEST_ROWS
         last_bar = text.count("\n", 0, text.rfind("%|")) if "%|" in text else -1
         for index, whole_line in enumerate(lines):
-            if index < last_bar and "%|" in whole_line:
+            if not whole_line or (index < last_bar and "%|" in whole_line):
                 continue  # Which frames of a progress bar get printed is chance; only the last is a state.
             # A terminal shows only what follows the last carriage return.
             line = whole_line.rstrip().rpartition("\r")[2].lstrip()
@@ -121,39 +122,48 @@ class _Cutter:
             self.pieces.append(f"{name}={mask_text(row) if self._masked else row}")
             return
         for item in items:
-            self.add_value(name, item, depth + 1, listed=True)
-
-    def _add_record(self, name: str, record: dict[str, object], depth: int, listed: bool) -> None:
-        """One piece for the plain fields together, so that familiar values in a new combination are news."""
-        fields = []
-        for key, treatment in _treatments(tuple(record), self._ignored, self._masked, listed):
-            value = record[key]
-            if isinstance(value, _CONTAINERS):
-                self.add_value(key, value, depth + 1, listed=listed)
-            elif (treatment is _HIDE and (value or type(value) in _NUMBERS)) or (  # A missing cursor is news.
-                listed and type(value) is float and _is_a_score(value, treatment, record)
-            ):
-                fields.append(f"{key}={MASK}")
-            elif isinstance(value, str):
-                if "\n" in value or ("{" in value and _HOLDS_JSON.search(value)):
-                    self.add_text(value, depth)
-                elif treatment is _KEEP or (len(value) > _LONG_LINE and _ENCODED_DATA.fullmatch(value)):
-                    fields.append(f"{key}={value}")
-                else:
-                    fields.append(f"{key}={mask_text(value)}")
-            elif treatment is _KEEP or not isinstance(value, _NUMBERS):
-                fields.append(f"{key}={value}")
-            elif value > _EARLIEST_TIMESTAMP:
-                fields.append(f"{key}={mask_text(str(value))}")
+            if type(item) is dict and depth < _DEEPEST:
+                self._add_record(name, item, depth + 1, True)
             else:
-                fields.append(f"{key}={steady(value) if type(value) is float else value}")
+                self.add_value(name, item, depth + 1, listed=True)
+
+    def _add_record(self, name: str, record: dict[str, Any], depth: int, listed: bool) -> None:
+        """One piece for the plain fields together, so that familiar values in a new combination are news."""
+        keys = tuple(record)
+        is_a_schema = len(keys) <= _WIDEST_SCHEMA and len("".join(keys)) <= _WIDEST_SCHEMA * _LONGEST_KEY
+        fields = []
+        for key, treatment, label, hidden in (_plan_once if is_a_schema else _plan)(
+            keys, self._ignored, self._masked, listed
+        ):
+            value = record[key]
+            kind = type(value)
+            if kind is dict or kind is list:
+                self.add_value(key, value, depth + 1, listed=listed)
+            elif treatment is _HIDE and (value or kind in _NUMBERS):  # A missing cursor is news.
+                fields.append(hidden)
+            elif kind is not str:
+                is_a_score = kind is float and listed and _is_a_score(value, treatment, record)
+                fields.append(hidden if is_a_score else label + _scalar(value, treatment))
+            elif "\n" in value or ("{" in value and _HOLDS_JSON.search(value)):
+                self.add_text(value, depth)
+            elif treatment is _KEEP or is_plain(value) or _is_encoded_data(value):
+                fields.append(label + value)
+            else:
+                fields.append(label + mask_text(value))
         if fields:
             self.pieces.append(f"{name}: {' '.join(fields)}")
 
 
-def _treatments(keys: tuple[str, ...], ignored: frozenset[str], masked: bool, listed: bool) -> _Plan:
-    is_a_schema = len(keys) <= _WIDEST_SCHEMA and len("".join(keys)) <= _WIDEST_SCHEMA * _LONGEST_KEY
-    return (_plan_once if is_a_schema else _plan)(keys, ignored, masked, listed)
+def _scalar(value: float | None, treatment: str) -> str:
+    if treatment is _KEEP or value is None:
+        return str(value)
+    if value > _EARLIEST_TIMESTAMP:
+        return mask_text(str(value))
+    return steady(value) if type(value) is float else str(value)
+
+
+def _is_encoded_data(text: str) -> bool:
+    return len(text) > _LONG_LINE and _ENCODED_DATA.fullmatch(text) is not None
 
 
 def _plan(keys: tuple[str, ...], ignored: frozenset[str], masked: bool, listed: bool) -> _Plan:
@@ -179,7 +189,7 @@ def _plan(keys: tuple[str, ...], ignored: frozenset[str], masked: bool, listed: 
             plan.append((key, _KEEP))
         else:
             plan.append((key, _MASK))
-    return plan
+    return [(key, treatment, f"{key}=", f"{key}={MASK}") for key, treatment in plan]
 
 
 _plan_once = lru_cache(maxsize=1024)(_plan)  # An API's records come in few shapes.

@@ -6,7 +6,7 @@ from urllib.parse import quote, quote_plus
 
 from headway_detectors.arguments import Arguments
 from headway_detectors.content import cut_into_lines
-from headway_detectors.masking import MASK, mask_numbers, mask_text
+from headway_detectors.masking import MASK, is_plain, mask_numbers, mask_text
 
 _MOST_VALUES = 16
 _SHORTEST_TEXT = 4  # Shorter values turn up inside other words by chance.
@@ -17,7 +17,7 @@ _LONGEST_ROUTE = 80
 _LONGEST_HEADING = 160
 _MESSAGE_PIECES = 3  # A result of more pieces has a body, and only its first and last can be headings.
 _QUOTATION = re.compile(r"""['"`](.{8,})['"`]""")
-_NUMBER = re.compile(r"[0-9]++")
+_NUMBER = re.compile(r"([0-9]++)")
 
 
 def without_echoes(pieces: list[str], arguments: Arguments) -> list[str]:
@@ -65,7 +65,7 @@ def _spellings(value: str, within: str) -> list[str]:
 
 
 def _as_in_a_piece(value: str) -> str:
-    return " ".join(mask_text(value).split())
+    return " ".join((value if is_plain(value) else mask_text(value)).split())
 
 
 _route_as_in_a_piece = lru_cache(maxsize=1024)(_as_in_a_piece)  # Routes and paths come again and again.
@@ -79,6 +79,7 @@ def _without_numbers(pieces: list[str], numbers: set[str], *, paged: bool) -> li
             continue
         if has_body and paged:
             pieces[index] = mask_numbers(piece)  # Such as "lines 21-40 of 48".
-        elif not numbers.isdisjoint(_NUMBER.findall(piece)):
-            pieces[index] = _NUMBER.sub(lambda found: MASK if found[0] in numbers else found[0], piece)
+        elif any(map(piece.__contains__, numbers)):
+            parts = _NUMBER.split(piece)
+            pieces[index] = "".join([MASK if part in numbers and part.isascii() else part for part in parts])
     return pieces

@@ -13,10 +13,11 @@ class Fingerprinter:
 
     def __init__(self, secret: bytes, run_id: str) -> None:
         # BLAKE2 resists length extension, so a key may simply be put in front of the text.
-        self._key = blake2s(b"%d:%b%b" % (len(secret), secret, _utf8(run_id)), digest_size=16).digest()
+        keyed = b"%d:%b%b" % (len(secret), secret, run_id.encode("utf-8", "surrogatepass"))
+        self._key = blake2s(keyed, digest_size=16).digest()
 
     def of(self, text: str) -> bytes:
-        return blake2s(self._key + _utf8(text)).digest()[:FINGERPRINT_BYTES]
+        return blake2s(self._key + text.encode("utf-8", "surrogatepass")).digest()[:FINGERPRINT_BYTES]
 
     def of_each(self, texts: Iterable[str]) -> list[bytes]:
         key = self._key
@@ -29,7 +30,3 @@ class Fingerprinter:
         """Flip a secret choice of up to 256 bits, which keeps the distance between any two values."""
         mask = int.from_bytes(blake2s(self._key, person=b"conceal").digest()[: len(bits)])
         return (int.from_bytes(bits) ^ mask).to_bytes(len(bits))
-
-
-def _utf8(text: str) -> bytes:
-    return text.encode("utf-8", "surrogatepass")

@@ -21,7 +21,7 @@ from headway_detectors.signals.polling import detect_endless_wait, detect_impati
 from headway_detectors.signals.repeat import detect_repeat
 from headway_detectors.signals.rewording import detect_rewording
 from headway_detectors.signals.stall import detect_endless_batch, detect_stall
-from headway_detectors.states import Event, move
+from headway_detectors.states import Event, Status, move
 from headway_detectors.steering import status_under
 from headway_detectors.steps import Grade, Lane, Step
 from headway_detectors.verdict import ALLOW, Decision, Reason, Verdict
@@ -41,6 +41,10 @@ DETECTORS: tuple[Detector, ...] = (
     detect_stall,
     detect_endless_batch,
 )
+
+# Bound once, since looking up a member of an enum is slow.
+_PROGRESS, _RUNNING = Grade.PROGRESS, Status.RUNNING
+_GETTING_ON, _REFUSALS = (Grade.PROGRESS, Grade.QUIET), (Cause.CREDENTIAL, Cause.CREDIT)
 
 
 def judge_step(
@@ -66,8 +70,10 @@ def judge_step(
         spending = _check_budgets(state, observation, step, terms, used)
         halts = with_budget_halt(halts, spending, intent)
         verdict = gravest((spending, verdict) if spending.halts else (verdict, spending))
-    got_something_done = step is not None and step.grade in (Grade.PROGRESS, Grade.QUIET)
-    status = status_under(move(state.status, Event.CALL), halts)
+    got_something_done = step is not None and step.grade in _GETTING_ON
+    status = state.status
+    if halts or status is not _RUNNING:
+        status = status_under(move(status, Event.CALL), halts)
     return Entry(
         at=now,
         verdict=verdict,
@@ -120,8 +126,7 @@ def _window(lane: Lane, step: Step, limits: Limits) -> Window:
 
 def _signals(lane: Lane, step: Step, limits: Limits, *, hooked: bool) -> Sequence[Signal]:
     hooks = limits.hooks if hooked and isinstance(limits, HookedLimits) else None
-    is_refused = step.classification.cause in (Cause.CREDENTIAL, Cause.CREDIT)
-    if step.grade is Grade.PROGRESS and not is_refused:
+    if step.grade is _PROGRESS and step.classification.cause not in _REFUSALS:
         # No built-in detector could object to it, as to nearly every step of a healthy run.
         return hooks.review([], _window(lane, step, limits)) if hooks and hooks.detects else ()
     window = _window(lane, step, limits)
@@ -138,7 +143,7 @@ def _after_a_new_credential(
     for halt in halts:
         if not halt.lets_try(intent) or classification.transient:
             kept.append(halt)
-        elif classification.cause in (Cause.CREDENTIAL, Cause.CREDIT):
+        elif classification.cause in _REFUSALS:
             kept.append(with_failed_credentials(halt, [*halt.failed_credentials, intent.credential], limits))
     return tuple(kept)
 

@@ -44,8 +44,9 @@ def reuses_its_words(wording: Wording, earlier: Sequence[Wording]) -> bool:
 
 def only_adds_words(wording: Wording, earlier: Sequence[Wording]) -> bool:
     """Whether it keeps every word of a recent question, and so is about the same things."""
-    words = Counter(wording.word_list())
-    return any(other.words and words >= Counter(other.word_list()) for other in earlier[-_RECENT:])
+    words = wording.word_list()
+    others = (other.word_list() for other in earlier[-_RECENT:] if other.words)
+    return any(Counter(words) >= Counter(other) for other in filter(set(words).issuperset, others))
 
 
 def got_a_like_answer(wording: Wording, earlier: Sequence[Wording]) -> bool:

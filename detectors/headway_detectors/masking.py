@@ -93,7 +93,13 @@ _CODE = re.compile(r"[A-Fa-f]{1,3}[0-9]++")  # Such as the order number A12345.
 _DIGIT_RUN = re.compile(r"[0-9]++")
 _SYLLABLE = re.compile(r"[A-Z]?[a-z]++|[A-Z]|[0-9]")
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+")
+_NOT_PLAIN = b"0123456789/\x1b"
 _LONGEST_ID = 96  # A longer run of letters and digits is encoded data.
+
+
+def is_plain(text: str) -> bool:
+    """Whether it has no digit, slash or escape, and so nothing to mask. It is quicker to ask than to try."""
+    return text.isascii() and len(text.encode().translate(None, _NOT_PLAIN)) == len(text)
 
 
 def mask_text(text: str) -> str:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 WIRE = "wire"  # The lane of the calls that Headway relays itself. All but it and REPORTED are conversations.
 
+_EMPTY = Outcome.EMPTY  # Bound once, since looking up a member of an enum is slow.
 _MOST_PIECES = 256
 _BRIEF = 120  # Characters.
 _SHORT = 400
@@ -113,28 +114,34 @@ class Observer:
         )
 
     def observe(self, result: Result, ended: float) -> Observation:
+        arguments, fingerprinter, rules = self._arguments, self._fingerprinter, self._rules
         payload = read_payload(result)
-        classification = classify(self.call, result, payload, self._rules, ended)
+        classification = classify(self.call, result, payload, rules, ended)
         if self._hooks:
             classification = self._hooks.classify(self.call, result, payload, classification, ended)
-        pieces = self._pieces(result, payload, classification)
-        echo_free = without_echoes(pieces, self._arguments)
+        failed = classification.failed
+        pieces = self._pieces(result, payload, classification, failed)
+        echo_free = without_echoes(pieces, arguments)
         echoed = echo_free is not pieces
-        if classification.failed:
-            echo_free = without_quotations(echo_free, self._arguments)
+        if failed:
+            echo_free = without_quotations(echo_free, arguments)
         form, gist = self._form_and_gist(result, classification, "\n".join(sorted(echo_free)), echoed)
-        if self._arguments.paged and not classification.failed and _has_masked_rows(pieces):
+        if arguments.paged and not failed and _has_masked_rows(pieces):
             # On a later page, rows that differ only in their times and ids are different rows.
-            pieces = cut_into_pieces(payload, self._rules.ignore_fields, masked=False)
-            echo_free = without_echoes(pieces, self._arguments)
+            pieces = cut_into_pieces(payload, rules.ignore_fields, masked=False)
+            echo_free = without_echoes(pieces, arguments)
         sampled = len(pieces) > _MOST_PIECES
         if sampled:
             pieces = echo_free = heapq.nsmallest(_MOST_PIECES, set(echo_free), key=_sampling_order)
-        fingerprinter = self._fingerprinter
-        prints = fingerprinter.of_each(pieces)
-        result_print = fingerprinter.of(f"{classification.outcome}\0{gist}")
+        prints = echo_free_prints = fingerprinter.of_each(pieces)
+        if echo_free is not pieces:
+            echo_free_prints = [
+                known if plain == piece else fingerprinter.of(plain)
+                for piece, plain, known in zip(pieces, echo_free, prints, strict=True)
+            ]
+        result_print = fingerprinter.of(classification.outcome + "\0" + gist)
         is_short = len(gist) <= _SHORT and form is not Form.UNREAD
-        remark = _remark(payload) if is_short and pieces and not classification.failed else ""
+        remark = _remark(payload) if is_short and pieces and not failed else ""
         return Observation(
             intent=self.intent,
             ended=ended,
@@ -143,23 +150,25 @@ class Observer:
             result=result_print,
             exchange=fingerprinter.of((self.intent.call + result_print).hex()),
             pieces=prints,
-            echo_free_pieces=prints if echo_free is pieces else fingerprinter.of_each(echo_free),
+            echo_free_pieces=echo_free_prints,
             sampled=sampled,
-            moved=self._arguments.paged or self._arguments.timed,
+            moved=arguments.paged or arguments.timed,
             is_short=is_short,
             progress_hint=result.progress_hint,
-            question=Question(self._tool, self._arguments.asked, remark, fingerprinter, self._embedder),
+            question=Question(self._tool, arguments.asked, remark, fingerprinter, self._embedder),
             tone=Tone(gist, echoed),
-            rules=self._rules,
+            rules=rules,
         )
 
-    def _pieces(self, result: Result, payload: Payload, classification: Classification) -> list[str]:
-        if result.unread_checksum is not None and not classification.failed:
+    def _pieces(
+        self, result: Result, payload: Payload, classification: Classification, failed: bool
+    ) -> list[str]:
+        if result.unread_checksum is not None and not failed:
             return [result.unread_checksum]
-        if classification.outcome is Outcome.EMPTY:
+        if classification.outcome is _EMPTY:
             return []  # Whatever surrounds an empty answer, it says "nothing here".
         pieces = cut_into_pieces(payload, self._rules.ignore_fields)
-        if classification.failed:
+        if failed:
             return [mask_failure(piece) for piece in pieces] or [f"failed {result.status}"]
         if result.status not in (None, 200) or not pieces:
             # A range, a redirect or a HEAD says what it has to say in its headers.
@@ -173,7 +182,7 @@ class Observer:
     ) -> tuple[Form, str]:
         if result.unread_checksum is not None and not classification.failed:
             return Form.UNREAD, gist
-        if classification.outcome is Outcome.EMPTY:
+        if classification.outcome is _EMPTY:
             return Form.NOTHING, gist
         if not self.call.read_only and not classification.failed:
             receipt = gist

@@ -122,7 +122,7 @@ class RunState(Struct, array_like=True):
         self.refusals = entry.refusals or self.refusals
         if entry.lane not in _DIRECT:
             self._apply_to_conversation(entry)
-        elif (entry.step or entry.cleared_lanes) and not self._has_a_persons_note():
+        elif (entry.step or entry.cleared_lanes) and not (self.advice and self._has_a_persons_note()):
             self.advice = entry.verdict if entry.step and entry.verdict.advice else None
         self._apply_to_oversight(entry)
         if entry.step_id:
@@ -169,7 +169,7 @@ class RunState(Struct, array_like=True):
         oversight, verdict = self.oversight, entry.verdict
         if entry.step_id or entry.spend:
             oversight.observed = entry.observed
-        if entry.step and verdict.decision is not Decision.ALLOW:
+        if verdict is not ALLOW and entry.step and verdict.decision is not Decision.ALLOW:
             oversight.keep_ruling(Ruling(entry.lane, entry.step.number, verdict))
         if entry.advised and entry.lane in _DIRECT:
             oversight.note_for_wire = ""
@@ -215,8 +215,7 @@ class RunState(Struct, array_like=True):
         return is_halted, bool(self.notes.get(name)), is_followed
 
     def _append(self, entry: Entry, step: Step) -> None:
-        lane = self.lane(entry.lane)
-        self.lanes.pop(entry.lane, None)  # To the end, so that the longest idle is dropped first.
+        lane = self.lanes.pop(entry.lane, None) or Lane()  # To the end: the longest idle is dropped first.
         self.lanes[entry.lane] = lane
         if len(self.lanes) > _MOST_LANES:
             del self.lanes[min(list(self.lanes)[:-1], key=lambda name: self._cost_of_forgetting(name)[2])]

@@ -29,6 +29,7 @@ class Grade(StrEnum):
     STALE = "stale"  # A different call, and nothing new.
 
 
+_PROGRESS = Grade.PROGRESS  # Bound once, since looking up a member of an enum is slow.
 FRESH = frozenset({Grade.QUIET, Grade.WAIT, Grade.HASTY})  # Something may have changed unseen.
 FRUITLESS = frozenset({Grade.REPEAT, Grade.REWORDED, Grade.STALE})
 
@@ -102,7 +103,7 @@ class Lane(Struct, array_like=True):
         return self.attempt if self.attempt_size and started < self.attempt_answered else self.attempt + 1
 
     def wait_after(self, step: Step) -> Wait | None:
-        if step.grade is Grade.PROGRESS:
+        if step.grade is _PROGRESS:
             return None
         if step.classification.failed or step.grade not in (Grade.WAIT, Grade.HASTY):
             return self.wait
@@ -116,7 +117,7 @@ class Lane(Struct, array_like=True):
             self.attempt, self.attempt_size, self.attempt_answered = step.attempt, 0, step.ended
         self.attempt_size += 1
         self.count += 1
-        if step.grade is Grade.PROGRESS:
+        if step.grade is _PROGRESS:
             self.progress_attempt, self.quiet_steps = step.attempt, 0
             if not step.classification.failed:
                 self.success_attempt = step.attempt

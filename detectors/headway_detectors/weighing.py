@@ -46,9 +46,14 @@ class Weighing(Struct, frozen=True):
     weak: bool = False
 
 
+_NEWS = Weighing(Grade.PROGRESS)
+
+
 def weigh(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
     """The grade rests on all that the lane has seen; the attempt just before can add to the waste."""
     weighing = _weigh_alone(lane, observation, terms)
+    if weighing is _NEWS and not observation.classification.failed:
+        return weighing
     before = lane.latest[-1] if lane.latest else None
     if before is None or before.attempt == lane.attempt_of(observation.intent.started):
         return weighing
@@ -74,7 +79,7 @@ def _changed_nothing(before: Step, observation: Observation) -> bool:
 def _weigh_alone(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
     classification = observation.classification
     if observation.progress_hint:
-        return Weighing(Grade.PROGRESS)
+        return _NEWS
     if classification.transient:
         return Weighing(_grade_retry(lane, observation))
     is_repeat = observation.exchange in lane.seen
@@ -96,7 +101,7 @@ def _weigh_alone(lane: Lane, observation: Observation, terms: Terms) -> Weighing
 def _has_news(lane: Lane, observation: Observation) -> bool:
     seen = lane.seen
     for piece, echo_free in zip(observation.pieces, observation.echo_free_pieces, strict=True):
-        if piece not in seen and echo_free not in seen:
+        if piece not in seen and (echo_free is piece or echo_free not in seen):
             return True
     # The same call with another answer: something is gone from it, or lies outside the sample.
     return observation.intent.call in seen and not _is_a_reply(lane, observation.question)
@@ -106,7 +111,7 @@ def _weigh_news(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
     """New words are progress, unless both sides of a conversation only say again what they have said."""
     question = observation.question
     if not observation.is_short:
-        return Weighing(Grade.PROGRESS)
+        return _NEWS
     # The wording is kept, so that the very next variation of the call can be recognised.
     wording, grade = question.wording(with_meaning=question.got_a_remark), Grade.PROGRESS
     if wording and question.got_a_remark and not _names_something_new(lane, question):

@@ -12,6 +12,7 @@ from headway_detectors.masking import without_copied_steps
 _MOST_WORDS = 48
 _MOST_NAMES = 64
 _WORD_BYTES = 4
+_WORD_PRINT = re.compile(b".{1,%d}" % _WORD_BYTES, re.DOTALL)
 
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, Japanese and Chinese put no spaces in.
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]++(?:[./@-][^\W{_UNSPACED}]++)*+")
@@ -29,7 +30,7 @@ class Wording(Struct, frozen=True, array_like=True, gc=False):
     answer_meaning: bytes = b""  # Only for an answer that is a short remark.
 
     def word_list(self) -> list[bytes]:
-        return [self.words[at : at + _WORD_BYTES] for at in range(0, len(self.words), _WORD_BYTES)]
+        return _WORD_PRINT.findall(self.words)
 
 
 class Question:
@@ -72,9 +73,7 @@ class Question:
 
     def said(self) -> list[bytes]:
         """A fingerprint of the remark, to be found among what a later call has `heard`."""
-        return self._fingerprinter.of_each(
-            [f"said\0{' '.join(self._remark.split())}"] if self._remark else []
-        )
+        return [self._fingerprinter.of(f"said\0{' '.join(self._remark.split())}")] if self._remark else []
 
     def heard(self) -> list[bytes]:
         return self._fingerprinter.of_each(f"said\0{phrase}" for phrase in self._phrases)

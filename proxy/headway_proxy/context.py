@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Sequence
 from dataclasses import replace as with_settings
+from functools import lru_cache
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
@@ -22,6 +23,7 @@ from headway_proxy.stores.base import Store
 from headway_proxy.teams import Teams, within
 
 _NO_BODY = Body()
+_STATED = Origin.STATED  # Bound once, since looking up a member of an enum is slow.
 
 
 class Sighting(Observation, frozen=True):
@@ -49,21 +51,21 @@ class RunContext(Struct, frozen=True):
     @property
     def own_id(self) -> str:
         """As its agent knows it."""
-        return self.name.removeprefix(within(self.team, ""))
+        return self.name.removeprefix(within(self.team, "")) if self.team else self.name
 
     def policy(self, upstream: str, names: Sequence[str]) -> CallPolicy:
         return self.policies.for_call(self.profile, upstream, names)
 
     def terms(self, policy: CallPolicy) -> Terms:
         limits = policy.limits
-        if self.origin is Origin.CALLER and limits.budgets:
+        if limits.budgets and self.origin is Origin.CALLER:
             # The id stands for every agent of one caller, for ever, so a lifetime budget would stop them all.
             budgets = (
                 with_settings(budget, max_steps=None, max_run_time=None, max_tokens=None, max_cost=None)
                 for budget in limits.budgets
             )
             limits = with_settings(limits, budgets=tuple(budgets))
-        return Terms(limits, self.origin is not Origin.STATED, policy.exempt)
+        return Terms(limits, self.origin is not _STATED, policy.exempt)
 
     def observe(self, observer: Observer, result: Result, now: float, names: Sequence[str] = ()) -> Sighting:
         seen = Sighting(*astuple(observer.observe(result, now)), observer.call, result, self, names)  # type: ignore[call-arg]
@@ -84,6 +86,7 @@ class RunFinder:
         self._config, self._store, self._policies = config, store, Policies(config)
         self.teams = Teams(config)
         self._secret = config.secret.get_secret_value().encode() if config.secret else b""
+        self._context_of = lru_cache(maxsize=1024)(self._new_context)
         self._identity = f"{socket.gethostname()} {config.listen}"
         self._keeps_summaries, self._keeps_excerpts = (
             config.summaries != "off",
@@ -117,26 +120,29 @@ class RunFinder:
                 caller=f"{self._identity} {request.caller} {credential}",
                 secret=secret,
             )
-        found = await self.named(
-            run, request.headers.get("Headway-Profile"), request.headers.get("traceparent"), team
-        )
-        return replace(found, request=replace(request, body=_NO_BODY))
+        headers = request.headers
+        found = self._context_of(run.name, headers.get("Headway-Profile"), team, secret)
+        bare = replace(request, body=_NO_BODY) if request.body.data else request
+        return replace(found, origin=run.origin, trace=headers.get("traceparent"), request=bare)
 
     async def named(
         self, run: RunId, asked_profile: str | None = None, trace: str | None = None, team: str = ""
     ) -> RunContext:
-        name = within(team, run.name)
-        prints = Fingerprinter(self._secret or await self._store.secret(), name)
+        found = self._context_of(run.name, asked_profile, team, self._secret or await self._store.secret())
+        return replace(found, origin=run.origin, trace=trace)
+
+    def _new_context(self, own_id: str, asked_profile: str | None, team: str, secret: bytes) -> RunContext:
+        """What is the same for all of a run's calls."""
+        name = within(team, own_id)
         profile = self._config.profile_for(name, asked_profile)
         return RunContext(
             name,
-            run.origin,
-            prints,
+            _STATED,
+            Fingerprinter(secret, name),
             profile,
             self._policies,
             self._keeps_summaries,
-            trace,
-            self._evidence[profile],
-            self._keeps_excerpts,
-            team,
+            evidence=self._evidence[profile],
+            keeps_excerpts=self._keeps_excerpts,
+            team=team,
         )

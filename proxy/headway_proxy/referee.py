@@ -1,5 +1,7 @@
 """The judge applied to stored runs. Every change to a run is committed here, and published as an event."""
 
+from __future__ import annotations  # Or those of inner functions are evaluated on every call.
+
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
@@ -13,7 +15,7 @@ from headway_detectors.oversight import Finding, Intervention
 from headway_detectors.policy import gravest
 from headway_detectors.run import Entry, RunState
 from headway_detectors.signals.budget import check_steps
-from headway_detectors.spend import total
+from headway_detectors.spend import Spend, total
 from headway_detectors.states import Status
 from headway_detectors.steering import pass_time, steer
 from headway_detectors.verdict import ALLOW, Verdict
@@ -24,6 +26,7 @@ from headway_proxy.events.record import Kind, RunEvent
 from headway_proxy.stores.base import Admission, Proposal, Quota, Store
 
 _STEP_NUMBERS = (Quota("steps"),)
+_NO_SPEND = Spend()
 _FINAL = (Status.STOPPED, Status.COMPLETED)
 
 
@@ -125,28 +128,26 @@ class Referee:
         enforce: bool,
     ) -> tuple[Verdict, Admission]:
         """`prefix` opens the names of the budgets' counters. With None, the call uses no budget."""
-
-        def quotas() -> Sequence[Quota]:
-            if prefix is None or not (budgets := terms.limits.budgets):
-                return tallies
-            return [
-                *tallies,
-                *(Quota(prefix + one.counter, one.max_steps if enforce else None) for one in budgets),
-            ]
-
-        admission = await self._reserve(run_id, quotas(), {}, despite_halts=not enforce)
-        terms = admission.state.oversight.grant.applied_to(terms)
-        if admission.state.halts or terms.inferred:
+        quotas = _quotas(tallies, prefix, terms, enforce)
+        admission = await self._store.admit(run_id, quotas, despite_halts=not enforce)
+        state = admission.state
+        if state.refunds:
+            admission = _less_refunds(admission, quotas)
+        if admission.reserved and not (state.halts or terms.inferred or terms.limits.budgets):
+            return ALLOW, admission  # Nothing could refuse it.
+        terms = state.oversight.grant.applied_to(terms)
+        quotas = _quotas(tallies, prefix, terms, enforce)  # A grant may have raised them.
+        if state.halts or terms.inferred:
             new_task_after = terms.limits.cool_down if terms.inferred else None
             await self.commit(run_id, lambda state: pass_time(state, intent.started, new_task_after))
         verdict = admission_verdict(admission.state, intent, terms)
         if not verdict.halts and not admission.reserved:
-            admission = await self._reserve(run_id, quotas(), admission.state.refunds, despite_halts=True)
+            admission = await self._reserve(run_id, quotas, admission.state.refunds)
             if not admission.reserved:
                 verdict = gravest(map(check_steps, terms.limits.budgets, admission.counts[len(tallies) :]))
         if verdict.halts and enforce:
             # Only the state shows that time has run out, and it comes back with the step already counted.
-            refunded = [quota.counter for quota in quotas()] if admission.reserved else []
+            refunded = [quota.counter for quota in quotas] if admission.reserved else []
             entry = await self.commit(
                 run_id,
                 lambda state: replace(record_refusal(state, intent, verdict, terms), refunded=refunded),
@@ -157,19 +158,24 @@ class Referee:
             return entry.verdict if entry else verdict, admission
         return verdict, admission
 
-    async def _reserve(
-        self, run_id: str, quotas: Sequence[Quota], refunds: Mapping[str, int], *, despite_halts: bool
-    ) -> Admission:
+    async def _reserve(self, run_id: str, quotas: Sequence[Quota], refunds: Mapping[str, int]) -> Admission:
         """The store's counters only go up, so refunds raise its limits and are taken off its counts."""
         if refunds:
             quotas = [
                 Quota(one.counter, one.limit and one.limit + refunds.get(one.counter, 0)) for one in quotas
             ]
-        admission = await self._store.admit(run_id, quotas, despite_halts=despite_halts)
-        if not (refunds := admission.state.refunds):
-            return admission
-        counts = zip(quotas, admission.counts, strict=True)
-        return replace(admission, counts=[count - refunds.get(one.counter, 0) for one, count in counts])
+        return _less_refunds(await self._store.admit(run_id, quotas, despite_halts=True), quotas)
+
+
+def _quotas(tallies: Sequence[Quota], prefix: str | None, terms: Terms, enforce: bool) -> Sequence[Quota]:
+    if prefix is None or not (budgets := terms.limits.budgets):
+        return tallies
+    return [*tallies, *(Quota(prefix + one.counter, one.max_steps if enforce else None) for one in budgets)]
+
+
+def _less_refunds(admission: Admission, quotas: Sequence[Quota]) -> Admission:
+    refunds, counts = admission.state.refunds, zip(quotas, admission.counts, strict=True)
+    return replace(admission, counts=[count - refunds.get(one.counter, 0) for one, count in counts])
 
 
 def _event_of(
@@ -203,7 +209,7 @@ def _event_of(
         entry,
         state.status,
         state.steps,
-        total(state.spend),
+        total(state.spend) if state.spend else _NO_SPEND,
         entry.at if state.started_at is None else state.started_at,
         state.oversight.observed,
         findings,

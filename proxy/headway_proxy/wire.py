@@ -1,13 +1,13 @@
 """The order of things for a call that is itself a step, as one over REST or MCP is."""
 
 import asyncio
-import itertools
-import secrets
+import random
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from headway_detectors.calls import Result
+from headway_detectors.fingerprints import FINGERPRINT_BYTES
 from headway_detectors.limits import Terms
 from headway_detectors.observation import Observation, Observer
 from headway_detectors.oversight import persons_note
@@ -25,20 +25,19 @@ from headway_proxy.stores.base import Clock
 from headway_proxy.waiting_room import Refused
 
 READ_IN_PLACE = 64 * 1024  # A larger result is read in a thread, so that other calls go on meanwhile.
+_ENFORCE = Mode.ENFORCE  # Bound once, since looking up a member of an enum is slow.
 
 
 class Wire:
     def __init__(self, runs: RunFinder, referee: Referee, clock: Clock) -> None:
         self._runs, self.referee, self.clock = runs, referee, clock
-        self._call_ids = (
-            f"{prefix}{number}" for prefix in [secrets.token_hex(8)] for number in itertools.count()
-        )
+        self._chance = random.Random()  # Step ids need only differ.
 
     async def admit(self, protocol: Protocol, reading: Reading) -> Forward | Refused:
         now, request = self.clock(), reading.request
         run = await self._runs.find(request, stated=reading.run_id, session=reading.session)
         policy = run.policy(request.upstream, reading.names)
-        terms, enforce = run.terms(policy), policy.mode is Mode.ENFORCE
+        terms, enforce = run.terms(policy), policy.mode is _ENFORCE
         call = replace(reading.call, tool=policy.tool_name) if policy.tool_name else reading.call
         observer = Observer(call, run.prints, now, rules=policy.rules)
         if reading.resumes:
@@ -50,7 +49,7 @@ class Wire:
         if enforce and ticket.verdict.halts:
             reply = protocol.refuse(reading, Refusal.of(run.own_id, ticket.verdict, labels, now, run.team))
             return Refused(reply, run.name, ticket.verdict, terms.limits.hold)
-        step_id = run.prints.of(next(self._call_ids))
+        step_id = self._chance.randbytes(FINGERPRINT_BYTES)
         pending = _WireCall(self, run, protocol, reading, policy, terms, observer, step_id, ticket, labels)
         return Forward(request, ticket.verdict, labels, pending)
 
@@ -69,12 +68,10 @@ class _WireCall(Struct, frozen=True):
 
     async def judge(self, response: Response) -> Annotation:
         now = self.wire.clock()
-
-        def observe() -> tuple[Result, Observation] | None:
-            result = self.protocol.read_response(self.reading, response)
-            return None if result is None else (result, self._observe(result, now))
-
-        observed = await asyncio.to_thread(observe) if is_large(response) else observe()
+        if is_large(response):
+            observed = await asyncio.to_thread(self._read, response, now)
+        else:
+            observed = self._read(response, now)
         if observed is None:
             return Annotation(Forward(self.reading.request, self.ticket.verdict, self.labels).headers)
         verdict, advice = await self._conclude(*observed)
@@ -95,12 +92,16 @@ class _WireCall(Struct, frozen=True):
             return (await self._conclude(answer, await asyncio.to_thread(self._observe, answer, now)))[1]
         return (await self._conclude(answer, self._observe(answer, now)))[1]
 
+    def _read(self, response: Response, now: float) -> tuple[Result, Observation] | None:
+        result = self.protocol.read_response(self.reading, response)
+        return None if result is None else (result, self._observe(result, now))
+
     def _observe(self, result: Result, now: float) -> Observation:
         result = with_hints(result) if self.policy.trusted else result
         return self.run.observe(self.observer, result, now, self.reading.names)
 
     async def _conclude(self, result: Result, observation: Observation) -> tuple[Verdict, Advice | None]:
-        enforce = self.policy.mode is Mode.ENFORCE
+        enforce = self.policy.mode is _ENFORCE
         verdict = await self.wire.referee.judge(
             self.run.name, observation, self.terms, self.step_id, self.ticket, enforce=enforce
         )

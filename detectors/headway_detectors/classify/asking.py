@@ -19,8 +19,10 @@ def runs_code(arguments: object) -> bool:
 
 
 def opens_with_a_sleep(arguments: object) -> bool:
-    values = arguments.values() if isinstance(arguments, dict) else (arguments,)
-    return any(type(value) is str and value.startswith("sleep ") and _SLEEP.match(value) for value in values)
+    for value in arguments.values() if isinstance(arguments, dict) else (arguments,):
+        if type(value) is str and value.startswith("sleep ") and _SLEEP.match(value):
+            return True
+    return False
 
 
 def hands_over_a_message(arguments: object) -> bool:

@@ -17,6 +17,7 @@ from headway_detectors.classify.waits import limit_reset, retry_after, worded_wa
 from headway_detectors.classify.wording import SIGN_IN_ADDRESS
 from headway_detectors.outcomes import FAILURES, Cause, Classification, Outcome, Transport
 
+_OK, _PENDING = Transport.OK, Outcome.PENDING  # Bound once, since looking up a member of an enum is slow.
 _RECEIPT = 600  # Characters.
 _TAKEN_IN = re.compile(r"queued|accepted|submitted|scheduled", re.IGNORECASE)
 _SIGN_IN_REDIRECT = failure(Voice.SERVICE, "redirect to a sign-in page", 401)
@@ -53,7 +54,7 @@ def _classify_answer(call: Call, result: Result, payload: Payload, now: float) -
         outcome = _outcome_by_status(status, reading)
     elif reading is BLANK and call.read_only:
         outcome = Outcome.EMPTY
-    if outcome is Outcome.PENDING:
+    if outcome is _PENDING:
         wait = _pending_wait(result, payload, reading.wait, now)
         if (
             wait is None
@@ -63,9 +64,7 @@ def _classify_answer(call: Call, result: Result, payload: Payload, now: float) -
             outcome = Outcome.SUCCESS
     elif opens_with_a_sleep(call.arguments):
         outcome = Outcome.PENDING  # Whatever it then looked at, the agent says that it is waiting.
-    return Classification(
-        Transport.OK, outcome, None, wait, reading.truncated, reading.partial, shape_of(payload)
-    )
+    return Classification(_OK, outcome, None, wait, reading.truncated, reading.partial, shape_of(payload))
 
 
 def _outcome_by_status(status: int, reading: Reading) -> Outcome:

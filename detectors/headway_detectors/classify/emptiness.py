@@ -55,6 +55,10 @@ class _Holds(IntEnum):
 
 
 def is_empty(value: object) -> bool:
+    if type(value) is dict:
+        for key in _RESULTS.intersection(value):
+            if type(found := value[key]) is list and found and type(found[0]) is dict and "id" in found[0]:
+                return False  # The common case, decided without the closer reading.
     return _holds(value, 0) not in (_Holds.CONTENT, _Holds.NOTHING_TELLING)
 
 

@@ -42,7 +42,7 @@ def read_payload(result: Result) -> Payload:
     body = result.body
     raw = body.encode("utf-8", "surrogatepass") if isinstance(body, str) else body
     text = None
-    if b"\0" not in raw[:_SNIFF_LENGTH]:
+    if 0 not in raw[:_SNIFF_LENGTH]:
         try:
             text = raw.decode()
         except UnicodeDecodeError:

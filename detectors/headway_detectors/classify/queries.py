@@ -10,14 +10,17 @@ from headway_detectors.outcomes import Outcome
 _MAX_QUERIES = 32
 _MAX_QUERY_FIELDS = 10
 _MAX_OWN_FIELDS = 2
+_COLLECTIONS = (dict, list)
 
 
 def read_queries(results: object, voice: Voice) -> Reading | None:
     """A failure when every query failed, a partial success when some did."""
-    if not isinstance(results, dict | list):
+    if not isinstance(results, _COLLECTIONS):
         return None
     keyed = isinstance(results, dict)
-    members = list(islice(results.values() if isinstance(results, dict) else results, _MAX_QUERIES))
+    members = (
+        [*islice(results.values(), _MAX_QUERIES)] if isinstance(results, dict) else results[:_MAX_QUERIES]
+    )
     failed = [
         member
         for member in members

@@ -39,8 +39,9 @@ def read_call(request: Request, limit: int) -> tuple[Call, list[str]]:
     arguments: dict[str, object] = {"route": f"{request.method}:{template}", "path": path_values}
     if request.query:
         arguments["query"] = _form(request.query)
-    if telling := [{name.lower(): mask_text(value)} for name, value in headers.items() if _is_argument(name)]:
-        arguments["headers"] = telling
+    if any(map(_is_argument, headers)):
+        telling = ((name, value) for name, value in headers.items() if _is_argument(name))
+        arguments["headers"] = [{name.lower(): mask_text(value)} for name, value in telling]
     names = [f"{request.method} {template}", f"{request.method} {request.path or '/'}"]
     read_only = request.method in _SAFE_METHODS
     if request.body.data:
@@ -71,13 +72,19 @@ _template_once = lru_cache(maxsize=1024)(_template)
 
 
 def _form(encoded: str) -> dict[str, object]:
-    fields: dict[str, list[str]] = {}
+    fields: dict[str, object] = {}
+    repeated: dict[str, list[str]] = {}
     for pair in encoded.replace("+", " ").split("&"):
         name, _, value = pair.partition("=")
         if "%" in pair:
             name, value = unquote(name, errors="surrogateescape"), unquote(value, errors="surrogateescape")
-        fields.setdefault(name, []).append(value)
-    return {name: "\0".join(values) for name, values in fields.items()}
+        if name in fields:
+            repeated.setdefault(name, [str(fields[name])]).append(value)
+        else:
+            fields[name] = value
+    for name, values in repeated.items():
+        fields[name] = "\0".join(values)
+    return fields
 
 
 @lru_cache(maxsize=1024)

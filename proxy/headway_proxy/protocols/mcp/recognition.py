@@ -18,7 +18,7 @@ _SESSION_IN_QUERY = re.compile(r"(?:^|&)session_?id=", re.IGNORECASE)
 
 
 def has_own_headers(request: Request) -> bool:
-    return any(name in request.headers for name in _OWN_HEADERS)
+    return any(map(request.headers.__contains__, _OWN_HEADERS))
 
 
 def is_discovery(request: Request) -> bool:
