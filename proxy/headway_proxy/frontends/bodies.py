@@ -1,9 +1,16 @@
-"""The bounded copy of a body that the engine reads."""
+"""Bodies in passing: their chunked framing, and the bounded copy that the engine reads."""
 
 import secrets
 import zlib
 
 from headway_proxy.messages import Body
+
+LAST_CHUNK = b"0\r\n\r\n"
+
+
+def as_chunk(data: bytes) -> bytes:
+    """No bytes make no chunk, since an empty one would end the body (RFC 9112 7.1)."""
+    return b"%x\r\n%b\r\n" % (len(data), data) if data else b""
 
 
 def unfinished_body(start: bytes) -> Body:

@@ -51,9 +51,7 @@ class Exchange:
         self._answer: Answer | None = None
         self._copy: BodyCopy | None = None  # Only for a body that did not come with its headers.
 
-    async def run(
-        self, target: str, headers: CIMultiDict[str], body: bytes | Upload | None
-    ) -> web.StreamResponse:
+    async def run(self, target: str, headers: CIMultiDict[str], body: bytes | Upload) -> web.StreamResponse:
         try:
             method = self._forward.request.method
             answer = self._answer = await self._upstream.send(method, target, headers, body)

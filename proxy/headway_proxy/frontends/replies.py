@@ -8,8 +8,10 @@ from email.utils import formatdate
 
 from aiohttp import HttpVersion11, web
 from aiohttp.abc import AbstractStreamWriter
+from aiohttp.http_writer import _serialize_headers
 from multidict import CIMultiDict
 
+from headway_proxy.frontends.bodies import LAST_CHUNK, as_chunk
 from headway_proxy.messages import Reply
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -30,12 +32,14 @@ def may_have_body(status: int) -> bool:
 class VerbatimResponse(web.StreamResponse):
     """Returned from a handler, it goes out in one write. To stream, call `start` and then `write_now`."""
 
-    _writer: AbstractStreamWriter | None = None
+    _request: web.BaseRequest | None = None
+    _unsent_head = b""
     _reusable = True
     _ends_by_closing = False
 
     def __init__(self, status: int, phrase: str | None, headers: CIMultiDict[str], body: bytes = b"") -> None:
-        super().__init__(status=status, reason=phrase, headers=headers)
+        """It keeps `headers`, and adds to them."""
+        super().__init__(status=status, reason=phrase, _real_headers=headers)
         self._whole_body = body
 
     @property
@@ -46,28 +50,26 @@ class VerbatimResponse(web.StreamResponse):
         self._reusable = False
 
     async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter:
-        if self._writer is not None:
-            return self._writer
-        writer = self._writer = request.writer
-        self._frame(request, writer)
-        status_line = f"HTTP/1.1 {self.status} {self.reason}"
-        try:
-            await writer.write_headers(status_line, self.headers)
-        except ValueError:
-            # Control characters become spaces (RFC 9110 5.5), rather than cost the client its answer.
-            cleaned = CIMultiDict((_clean(name), _clean(value)) for name, value in self.headers.items())
-            await writer.write_headers(_clean(status_line), cleaned)
-        return writer
+        if self._request is None:
+            self._request, self._client = request, request.protocol
+            self._frame(request)
+            status_line, headers = f"HTTP/1.1 {self._status} {self._reason}", self._headers
+            try:
+                self._unsent_head = _serialize_headers(status_line, headers)
+            except ValueError:
+                # Control characters become spaces (RFC 9110 5.5), rather than cost the client its answer.
+                cleaned = CIMultiDict((_clean(name), _clean(value)) for name, value in headers.items())
+                self._unsent_head = _serialize_headers(_clean(status_line), cleaned)
+        return request.writer
 
-    def _frame(self, request: web.BaseRequest, writer: AbstractStreamWriter) -> None:
-        headers = self.headers
+    def _frame(self, request: web.BaseRequest) -> None:
+        headers = self._headers
         modern = request.version >= HttpVersion11
-        if request.method == "HEAD" or not may_have_body(self.status):
+        if request.method == "HEAD" or not may_have_body(self._status):
             self._whole_body = b""
         elif "Content-Length" not in headers:
             if modern:
                 headers["Transfer-Encoding"] = "chunked"
-                writer.enable_chunking()
                 self._chunked = True
             else:
                 self._ends_by_closing = True
@@ -81,22 +83,30 @@ class VerbatimResponse(web.StreamResponse):
 
     async def start(self, request: web.BaseRequest) -> None:
         """Send the headers now, ahead of any body."""
-        self._client = request.protocol
-        (await self.prepare(request)).send_headers()
+        writer = await self.prepare(request)
+        head, self._unsent_head = self._unsent_head, b""
+        writer.output_size += len(head)  # So that aiohttp never adds an error page of its own.
+        self._send(head)
 
     def write_now(self, data: bytes) -> bool:
         """Returns whether the client has fallen behind, in which case the request's writer must drain."""
-        if not data:
-            return False
+        return bool(data) and self._send(as_chunk(data) if self._chunked else data)
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        if self._eof_sent:
+            return
+        assert self._request is not None
+        self._eof_sent, data = True, data or self._whole_body
+        rest = self._unsent_head + (as_chunk(data) + LAST_CHUNK if self._chunked else data)
+        if rest and self._send(rest):
+            await self._request.writer.drain()
+
+    def _send(self, data: bytes) -> bool:
         transport = self._client.transport
         if transport is None or transport.is_closing():
             raise ConnectionResetError
-        transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
+        transport.write(data)
         return self._client.writing_paused
-
-    async def write_eof(self, data: bytes = b"") -> None:
-        assert self._writer is not None
-        await self._writer.write_eof(data or self._whole_body)
 
     def cut(self, request: web.BaseRequest) -> None:
         """End a response that has begun, in such a way that the client cannot take it for whole."""

@@ -229,7 +229,7 @@ def _frame_body(
     forward: Forward,
     headers: CIMultiDict[str],
     silence: float,
-) -> bytes | Upload | None:
+) -> bytes | Upload:
     """Choose the body to send, and say in `headers` how it is framed."""
     sent = forward.request
     # Only a body that was read to its end can be replaced.
@@ -238,7 +238,7 @@ def _frame_body(
         if data or "Content-Length" in headers:
             headers["Content-Length"] = str(len(data))
     elif not request.body_exists:
-        return None
+        return b""
     else:
         data, rest = start, None if request.content.at_eof() else request.content
         length = declared_length(request.headers)
@@ -247,5 +247,5 @@ def _frame_body(
         else:
             headers["Content-Length"] = str(length)
     if rest is None and len(data) <= ONE_WRITE:
-        return data or None
+        return data
     return Upload(data, rest, silence)

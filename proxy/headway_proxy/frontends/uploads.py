@@ -5,13 +5,13 @@ import asyncio
 from aiohttp import HttpVersion11, StreamReader, web
 from aiohttp.http import StreamWriter
 
+from headway_proxy.frontends.bodies import LAST_CHUNK
 from headway_proxy.frontends.faults import WIRE_ERRORS, Fault, FaultError
 from headway_proxy.frontends.lines import Line
 
 # A body up to this size goes out with its head, and sending it counts as the upstream's silence.
 ONE_WRITE = 512 * 1024
 _PIECE = 64 * 1024
-LAST_CHUNK = b"0\r\n\r\n"
 
 
 def invite_body(request: web.BaseRequest) -> None:

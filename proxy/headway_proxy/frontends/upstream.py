@@ -6,15 +6,17 @@ what a proxy must not do, and it costs CPU on every call.
 """
 
 import asyncio
-from functools import partial
+from functools import cached_property, partial
 
 import aiohttp
 from aiohttp import ClientRequest
+from aiohttp.client_reqrep import ConnectionKey
 from aiohttp.http_writer import _serialize_headers
 from multidict import CIMultiDict
 from yarl import URL
 
 from headway_proxy.config import Upstream
+from headway_proxy.frontends.bodies import LAST_CHUNK, as_chunk
 from headway_proxy.frontends.faults import (
     WIRE_ERRORS,
     Fault,
@@ -24,7 +26,7 @@ from headway_proxy.frontends.faults import (
 )
 from headway_proxy.frontends.lines import Answer, Line, hang_up
 from headway_proxy.frontends.outbound import WayOut
-from headway_proxy.frontends.uploads import LAST_CHUNK, Upload
+from headway_proxy.frontends.uploads import Upload
 
 MAX_FIELD_BYTES = 64 * 1024
 MAX_FIELDS = 256
@@ -43,6 +45,14 @@ class Pool(aiohttp.TCPConnector):
         self._factory = partial(Line, loop=self._loop)  # type: ignore[assignment]
 
 
+class _Route(ClientRequest):
+    """Never sent. It tells the pool where to connect and how, under a key that is worked out once."""
+
+    @cached_property
+    def connection_key(self) -> ConnectionKey:
+        return super().connection_key
+
+
 class UpstreamClient:
     def __init__(self, upstream: Upstream, pool: Pool, way_out: WayOut) -> None:
         self.base = URL(upstream.url)
@@ -54,8 +64,7 @@ class UpstreamClient:
         proxy = self._proxy = way_out.proxy_for(self.base)
         is_secure = self.base.scheme == "https"
         needs_tls = is_secure or (proxy is not None and proxy.url.scheme == "https")
-        # Never sent. It tells the pool where to connect, and how.
-        self._route = ClientRequest(
+        self._route = _Route(
             "GET", self.base, loop=asyncio.get_running_loop(), ssl=way_out.trust if needs_tls else True
         )
         # A proxy reads a plain request, and gives a secure one a tunnel.
@@ -63,13 +72,9 @@ class UpstreamClient:
         self._origin = f"http://{self.host}" if self._reading_proxy else ""
         if proxy is not None:
             # The login goes with the CONNECT alone, since whatever is in the tunnel reaches the upstream.
-            login = proxy.headers if is_secure else {}
-            # aiohttp would add Host as it connects, and then file the connection under another key.
-            self._route.update_proxy(proxy.url, None, {**login, "Host": self._route.headers["Host"]})
+            self._route.update_proxy(proxy.url, None, dict(proxy.headers) if is_secure else None)
 
-    async def send(
-        self, method: str, target: str, headers: CIMultiDict[str], body: bytes | Upload | None
-    ) -> Answer:
+    async def send(self, method: str, target: str, headers: CIMultiDict[str], body: bytes | Upload) -> Answer:
         """Send a request for a target below the base URL. `headers` are final, framing included."""
         head = self._head(method, target, headers)
         try:
@@ -119,9 +124,7 @@ class UpstreamClient:
         return _serialize_headers(f"{method} {self._origin}{target} HTTP/1.1", headers)
 
 
-def _write(
-    line: Line, head: bytes, body: bytes | Upload | None, *, chunked: bool
-) -> asyncio.Task[None] | None:
+def _write(line: Line, head: bytes, body: bytes | Upload, *, chunked: bool) -> asyncio.Task[None] | None:
     """Returns the task that goes on writing, if one write does not do."""
     transport = line.transport
     if transport is None or transport.is_closing():
@@ -129,9 +132,6 @@ def _write(
     if isinstance(body, Upload):
         transport.write(head)
         return asyncio.create_task(body.send(line, chunked=chunked))
-    if chunked:
-        transport.write(head + (b"%x\r\n%b\r\n" % (len(body), body) if body else b"") + LAST_CHUNK)
-    else:
-        transport.write(head + body if body else head)
+    transport.write(head + (as_chunk(body) + LAST_CHUNK if chunked else body))
     line.start_timeout()
     return None
