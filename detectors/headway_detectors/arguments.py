@@ -104,7 +104,10 @@ def _flatten(
     if len(path) > _LONGEST_PATH:
         path = f"{zlib.crc32(path.encode('utf-8', 'surrogatepass'))}{path[-64:]}"
     opened = depth < _DEEPEST and len(found) < _MOST_VALUES
-    if opened and isinstance(value, dict):
+    if opened and isinstance(value, dict) and len(value) >= _MOST_VALUES:
+        names = sorted(value.keys() - ignored)  # Its keys are data, and their order means nothing.
+        found.append((path, field, f"{names}{[*map(value.get, names)]}"))
+    elif opened and isinstance(value, dict):
         for name, member in value.items():
             if name in ignored:
                 continue

@@ -35,6 +35,13 @@ def test_the_order_of_large_arguments_makes_no_difference():
     assert read(arguments).asked == read(dict(reversed(arguments.items()))).asked
 
 
+def test_a_wide_object_is_one_value_whatever_the_order_of_its_keys():
+    table = {f"key{n}": n for n in range(5000)}
+    assert len(read(table).asked) == 1
+    assert read(table).sent == read(dict(reversed(table.items()))).sent
+    assert read(table).asked != read({**table, "key4999": 0}).asked
+
+
 @pytest.mark.parametrize(("grows", "halts"), [(True, False), (False, True)])
 def test_a_large_file_may_be_written_again_only_if_it_changes(grows, halts):
     script = Script()

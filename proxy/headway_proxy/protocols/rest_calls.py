@@ -14,6 +14,7 @@ from headway_proxy.protocols.credentials import find_credential, is_credential_h
 from headway_proxy.protocols.encodings import decoded
 
 _LONGEST_NAME = 160
+_MOST_UNQUOTED = 32_768  # Characters of a form. Unquoting is slow, and the rest compares as well quoted.
 _SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "QUERY"})
 
 # Words, versions, and names with one digit such as oauth2. Any other segment may be an id or a secret.
@@ -74,9 +75,11 @@ _template_once = lru_cache(maxsize=1024)(_template)
 def _form(encoded: str) -> dict[str, object]:
     fields: dict[str, object] = {}
     repeated: dict[str, list[str]] = {}
+    room = _MOST_UNQUOTED
     for pair in encoded.replace("+", " ").split("&"):
         name, _, value = pair.partition("=")
-        if "%" in pair:
+        if "%" in pair and len(pair) <= room:
+            room -= len(pair)
             name, value = unquote(name, errors="surrogateescape"), unquote(value, errors="surrogateescape")
         if name in fields:
             repeated.setdefault(name, [str(fields[name])]).append(value)
