@@ -57,8 +57,12 @@ class Step(Struct, frozen=True, array_like=True, gc=False):
 
 
 _pack = msgpack.Encoder().encode
-# Judging one step reads the window several times.
-_unpack = lru_cache(maxsize=128)(msgpack.Decoder(tuple[Step, ...]).decode)
+_unpack = msgpack.Decoder(list[Step]).decode
+
+
+@lru_cache(maxsize=1)  # Judging one step reads the window several times.
+def _steps_in(blocks: tuple[bytes, ...]) -> list[Step]:
+    return list(chain.from_iterable(map(_unpack, blocks)))
 
 
 class Wait(Struct, frozen=True, array_like=True, gc=False):
@@ -94,9 +98,7 @@ class Lane(Struct, array_like=True):
         """The window, oldest first."""
         if not self.packed:
             return self.latest
-        return [*chain.from_iterable(map(_unpack, self.blocks)), *self.latest][
-            -self.packed - len(self.latest) :
-        ]
+        return _steps_in(tuple(self.blocks))[-self.packed :] + self.latest
 
     def attempt_of(self, started: float) -> int:
         """Measured against the attempt's first answer alone, so that overlapping calls never chain."""
