@@ -1,5 +1,6 @@
 """A judged step, and the lane that keeps a window of them. They are stored: new fields go last."""
 
+import zlib
 from contextlib import suppress
 from enum import StrEnum
 from functools import lru_cache
@@ -14,6 +15,7 @@ from headway_detectors.wording import Wording
 _CONTENT_GENERATION = 2048
 _STEPS_KEPT_PER_ATTEMPT = 8
 _BLOCK = 8  # Steps that are packed together.
+_ZLIB_OPENING = 0x78  # No msgpack list opens with it.
 
 
 class Grade(StrEnum):
@@ -56,8 +58,15 @@ class Step(Struct, frozen=True, array_like=True, gc=False):
         return self.tool == other.tool and self.upstream == other.upstream
 
 
-_pack = msgpack.Encoder().encode
-_unpack = msgpack.Decoder(list[Step]).decode
+_encode, _decode = msgpack.Encoder().encode, msgpack.Decoder(list[Step]).decode
+
+
+def _pack(steps: list[Step], *, tightly: bool) -> bytes:
+    return zlib.compress(_encode(steps), 1) if tightly else _encode(steps)
+
+
+def _unpack(block: bytes) -> list[Step]:
+    return _decode(zlib.decompress(block) if block[0] == _ZLIB_OPENING else block)
 
 
 @lru_cache(maxsize=1)  # Judging one step reads the window several times.
@@ -141,7 +150,8 @@ class Lane(Struct, array_like=True):
                 del self.blocks[0]
         if len(latest) > _BLOCK:
             with suppress(UnicodeEncodeError):  # A name with half a surrogate pair waits unpacked.
-                self.blocks.append(_pack(latest[:_BLOCK]))
+                # Compressing takes time, and only a long run needs the room for its memory of content.
+                self.blocks.append(_pack(latest[:_BLOCK], tightly=self.count > self.capacity))
                 self.packed += _BLOCK
                 del latest[:_BLOCK]
 
