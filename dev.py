@@ -36,6 +36,7 @@ STAMP = VENV / "installed-locks.txt"
 RUNTIME_LOCK = "requirements/runtime.txt"
 BUILD_LOCK = "requirements/build.txt"
 DEV_LOCK = "requirements/dev.txt"
+WHOLE_SUITE = ["--numprocesses=logical", "--maxprocesses=4", "--dist=loadfile"]
 UV_REQUIREMENT = "uv>=0.13,<0.14"
 
 
@@ -171,7 +172,7 @@ def test(arguments: list[str]) -> int:
     # Nothing was compiled at set-up, and the tests start hundreds of processes.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.chdir(ROOT)
-    return hand_over(python, "-m", "pytest", *arguments)
+    return hand_over(python, "-m", "pytest", *(arguments or WHOLE_SUITE))
 
 
 def lint(arguments: list[str]) -> int:

@@ -7,6 +7,8 @@ import sys
 
 from playwright.async_api import Browser, Playwright
 
+from tests.conda_forge import alone_installing
+
 _NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "microsoft-edge")
 _ON_A_MAC = "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
 _FROM_DEBIAN = "apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y chromium"
@@ -27,11 +29,12 @@ async def _program(playwright: Playwright) -> str:
     installs = [(sys.executable, "-m", "playwright", "install", "chromium")]
     if shutil.which("apt-get") and os.geteuid() == 0:  # A container, where a fetched one lacks its libraries.
         installs.insert(0, ("sh", "-c", _FROM_DEBIAN))
-    for install in (None, *installs):
-        if install:
-            await _run(install)
-        if found := next(filter(None, map(shutil.which, candidates)), None):
-            return found
+    with alone_installing():
+        for install in (None, *installs):
+            if install:
+                await _run(install)
+            if found := next(filter(None, map(shutil.which, candidates)), None):
+                return found
     raise RuntimeError(
         "The dashboard's tests need Chromium or Chrome. None is on PATH, and none could be installed."
         " Install it with `apt install chromium`, `dnf install chromium` or"
