@@ -17,7 +17,7 @@ from headway_detectors.run import Entry, RunState
 from headway_detectors.signals.budget import check_steps
 from headway_detectors.steering import note_user_message, pass_time
 from headway_detectors.steps import Grade
-from headway_detectors.verdict import Verdict
+from headway_detectors.verdict import Verdict, note_for
 
 
 class JudgedStep(Struct, frozen=True):
@@ -30,7 +30,7 @@ class JudgedStep(Struct, frozen=True):
     @property
     def advice(self) -> str:
         """What to tell the model, or nothing."""
-        return advice_in(self.verdict)
+        return note_for(self.verdict)
 
 
 class Pass(Struct, frozen=True):
@@ -38,10 +38,6 @@ class Pass(Struct, frozen=True):
 
     number: int
     used: Sequence[int]  # Steps counted against each budget, with this one.
-
-
-def advice_in(verdict: Verdict) -> str:
-    return f"{verdict.detail} {verdict.advice}" if verdict.advice else ""
 
 
 class LocalRun:

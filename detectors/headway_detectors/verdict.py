@@ -63,3 +63,7 @@ class Verdict(Struct, frozen=True, array_like=True, gc=False):
 
 
 ALLOW = Verdict()
+
+
+def note_for(verdict: Verdict) -> str:
+    return f"{verdict.detail} {verdict.advice}" if verdict.advice else ""

@@ -5,10 +5,6 @@ from headway_detectors.outcomes import Classification, Transport
 from headway_detectors.verdict import Verdict
 
 
-def note_for(verdict: Verdict) -> str:
-    return f"{verdict.detail} {verdict.advice}" if verdict.advice else ""
-
-
 def doubt_about(subject: str, classification: Classification, limits: Limits, *, flagged: bool | None) -> str:
     """`flagged` is the protocol's own error flag, which tells the model already."""
     if not limits.mark_failures:

@@ -11,8 +11,8 @@ from headway_detectors.fingerprints import FINGERPRINT_BYTES
 from headway_detectors.limits import Terms
 from headway_detectors.observation import Observation, Observer
 from headway_detectors.oversight import persons_note
-from headway_detectors.verdict import ALLOW, Verdict
-from headway_proxy.advice import doubt_about, note_for
+from headway_detectors.verdict import ALLOW, Verdict, note_for
+from headway_proxy.advice import doubt_about
 from headway_proxy.config import CallPolicy, Mode
 from headway_proxy.context import RunContext, RunFinder
 from headway_proxy.decision_headers import call_headers, classification_headers, verdict_headers

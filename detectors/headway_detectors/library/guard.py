@@ -16,7 +16,7 @@ from headway_detectors.fingerprints import Fingerprinter
 from headway_detectors.library.tool_calls import Desk, ToolCall, guarded
 from headway_detectors.library.values import as_arguments, as_result
 from headway_detectors.limits import Budget, Limits, Sensitivity, Terms
-from headway_detectors.local_run import JudgedStep, LocalRun, advice_in
+from headway_detectors.local_run import JudgedStep, LocalRun
 from headway_detectors.observation import Observer
 from headway_detectors.oversight import Grant, Intervention
 from headway_detectors.plugins.hooks import hooked_limits, hooked_rules
@@ -25,7 +25,7 @@ from headway_detectors.plugins.plugin import Plugin
 from headway_detectors.states import Event
 from headway_detectors.steering import steer
 from headway_detectors.tool_events import CALL_DURATION, ToolEvent, result_of, start_of
-from headway_detectors.verdict import Decision, Verdict
+from headway_detectors.verdict import Decision, Verdict, note_for
 
 _Parameters = ParamSpec("_Parameters")
 _Returned = TypeVar("_Returned")
@@ -161,7 +161,7 @@ class Guard:
         with self._desk.lock:
             state = self._desk.run.state
             advice, state.advice = state.advice, None
-        return advice_in(advice) if advice and self._desk.enforces else ""
+        return note_for(advice) if advice and self._desk.enforces else ""
 
     def progress(self) -> None:
         """Report a milestone or a user's message. It clears the window, but lifts no halt."""

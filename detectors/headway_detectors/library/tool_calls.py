@@ -13,10 +13,10 @@ from msgspec.structs import replace
 
 from headway_detectors.library.values import as_failure, as_result
 from headway_detectors.limits import Terms
-from headway_detectors.local_run import JudgedStep, LocalRun, Pass, advice_in
+from headway_detectors.local_run import JudgedStep, LocalRun, Pass
 from headway_detectors.observation import Observation, Observer
 from headway_detectors.outcomes import Outcome
-from headway_detectors.verdict import Verdict
+from headway_detectors.verdict import Verdict, note_for
 
 _UNSET = iter(())  # Like any iterator it is left unread, so a result that was never set is not "the same".
 _NOT_THE_TOOLS_DOING = (KeyboardInterrupt, SystemExit, GeneratorExit)
@@ -33,7 +33,7 @@ class HaltedError(Exception):
 
     def __str__(self) -> str:
         verdict = self.verdict
-        return f"Headway refused this call ({verdict.reason}). {advice_in(verdict) or verdict.detail}"
+        return f"Headway refused this call ({verdict.reason}). {note_for(verdict) or verdict.detail}"
 
 
 class Desk(Struct, frozen=True):

@@ -16,7 +16,7 @@ from headway_detectors.outcomes import FAILURES, Outcome
 from headway_detectors.oversight import persons_note
 from headway_detectors.reported import judge_milestone, judge_reported_step
 from headway_detectors.run import Entry, RunState
-from headway_proxy.advice import note_for
+from headway_detectors.verdict import note_for
 from headway_proxy.agent_api.bodies import ReportedStep
 from headway_proxy.config import CallPolicy, Mode
 from headway_proxy.context import RunContext, Sighting

@@ -9,8 +9,7 @@ from headway_detectors.conversation import is_stopped
 from headway_detectors.policy import gravest
 from headway_detectors.run import Entry, RunState
 from headway_detectors.threads import Note, Thread, WrapUp
-from headway_detectors.verdict import ALLOW, Reason, Scope, Verdict
-from headway_proxy.advice import note_for
+from headway_detectors.verdict import ALLOW, Reason, Scope, Verdict, note_for
 from headway_proxy.conversations.asking import Asking
 from headway_proxy.conversations.notes import (
     carried_notes,
