@@ -13,8 +13,8 @@ from unittest.mock import patch
 
 from accuracy import LabelledRun, Scores, print_table, read_sources, share, total
 
-from headway_detectors import waste
-from headway_detectors.steps import FRUITLESS
+from headway_detectors.state.steps import FRUITLESS
+from headway_detectors.weighing import waste
 from headway_proxy.config import Config
 from headway_proxy.replay.judging import Replayer, summarise
 

@@ -17,10 +17,11 @@ from multidict import CIMultiDict
 
 from headway_detectors.calls import Call, Result
 from headway_detectors.classify.redaction import redact
-from headway_detectors.fingerprints import Fingerprinter
-from headway_detectors.masking import mask_failure, mask_text
-from headway_detectors.observation import Observer
+from headway_detectors.observing.fingerprints import Fingerprinter
+from headway_detectors.observing.masking import mask_failure, mask_text
+from headway_detectors.observing.observation import Observer
 from headway_proxy.agent_api import bodies
+from headway_proxy.engine.run_ids import InvalidRunIdError, inferred_run_id, stated_run_id
 from headway_proxy.frontends.addresses import has_dot_segment, parse_address
 from headway_proxy.messages import Body, Request, Response
 from headway_proxy.protocols.base import Advice, Reading
@@ -31,7 +32,6 @@ from headway_proxy.protocols.llm.history import History
 from headway_proxy.protocols.mcp import Mcp, pairing
 from headway_proxy.protocols.rest import Rest
 from headway_proxy.replay.reading import read_lines
-from headway_proxy.run_ids import InvalidRunIdError, inferred_run_id, stated_run_id
 from tests.llm import histories
 from tests.llm.formats import wire
 from tests.mcp_guard import wire as mcp_wire

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-from headway_detectors.halts import Halt
 from headway_detectors.limits import Terms
-from headway_detectors.observation import WIRE, Intent
+from headway_detectors.observing.observation import WIRE, Intent
 from headway_detectors.policy import gravest
-from headway_detectors.run import Entry, Refusals, RunState
 from headway_detectors.signals.budget import check_run_time, check_spend, check_steps
-from headway_detectors.spend import Spend, total
+from headway_detectors.state.halts import Halt
+from headway_detectors.state.run import Entry, Refusals, RunState
+from headway_detectors.state.spend import Spend, total
 from headway_detectors.steering import status_under
 from headway_detectors.verdict import Decision, Reason, Scope, Verdict
 

@@ -6,17 +6,17 @@ from enum import Enum, auto
 
 from msgspec.structs import replace
 
-from headway_detectors.halts import Halt
 from headway_detectors.judge import judge_step
 from headway_detectors.limits import Terms
-from headway_detectors.observation import WIRE, Intent, Observation
+from headway_detectors.observing.observation import WIRE, Intent, Observation
 from headway_detectors.replies import worded_for_a_reply
 from headway_detectors.restarts import has_relapsed, widened
-from headway_detectors.run import Entry, Refusals, RunState
-from headway_detectors.states import Event, move
+from headway_detectors.state.halts import Halt
+from headway_detectors.state.run import Entry, Refusals, RunState
+from headway_detectors.state.states import Event, move
+from headway_detectors.state.steps import Lane
+from headway_detectors.state.threads import Thread
 from headway_detectors.steering import latest_verdict, status_under
-from headway_detectors.steps import Lane
-from headway_detectors.threads import Thread
 from headway_detectors.verdict import ALLOW, Decision, Reason, Scope, Verdict
 
 _MOST_LIFTS = 3

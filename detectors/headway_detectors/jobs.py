@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from headway_detectors.calls import Call, Result
 from headway_detectors.classify import read_payload
-from headway_detectors.fingerprints import Fingerprinter
+from headway_detectors.observing.fingerprints import Fingerprinter
 
 _MOST_FIELDS = 64
 _DEEPEST = 3

@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from headway_detectors.admission import standing_verdict, with_budget_halt
-from headway_detectors.halts import Halt
 from headway_detectors.limits import HookedLimits, Limits, Terms
-from headway_detectors.observation import WIRE, Observation
+from headway_detectors.observing.observation import WIRE, Observation
 from headway_detectors.outcomes import Cause
 from headway_detectors.policy import decide, gravest, lapsing_if_inferred, with_failed_credentials
-from headway_detectors.run import Entry, Refusals, RunState
 from headway_detectors.signals.base import Detector, Signal, Window, told_first
 from headway_detectors.signals.budget import check_progress, check_run_time, check_steps
 from headway_detectors.signals.credentials import detect_dead_credential
@@ -21,12 +19,14 @@ from headway_detectors.signals.polling import detect_endless_wait, detect_impati
 from headway_detectors.signals.repeat import detect_repeat
 from headway_detectors.signals.rewording import detect_rewording
 from headway_detectors.signals.stall import detect_endless_batch, detect_stall
-from headway_detectors.states import Event, Status, move
+from headway_detectors.state.halts import Halt
+from headway_detectors.state.run import Entry, Refusals, RunState
+from headway_detectors.state.states import Event, Status, move
+from headway_detectors.state.steps import Grade, Lane, Step
 from headway_detectors.steering import status_under
-from headway_detectors.steps import Grade, Lane, Step
 from headway_detectors.verdict import ALLOW, Decision, Reason, Verdict
-from headway_detectors.waste import stall_of, streak_of
-from headway_detectors.weighing import weigh
+from headway_detectors.weighing.grading import weigh
+from headway_detectors.weighing.waste import stall_of, streak_of
 
 DETECTORS: tuple[Detector, ...] = (
     detect_dead_credential,

@@ -7,16 +7,16 @@ from msgspec import Struct
 
 from headway_detectors.admission import admission_verdict, record_refusal
 from headway_detectors.calls import Result
-from headway_detectors.fingerprints import FINGERPRINT_BYTES
 from headway_detectors.judge import judge_step
 from headway_detectors.limits import Terms
-from headway_detectors.observation import WIRE, Intent, Observation, Observer
+from headway_detectors.observing.fingerprints import FINGERPRINT_BYTES
+from headway_detectors.observing.observation import WIRE, Intent, Observation, Observer
 from headway_detectors.outcomes import Classification
 from headway_detectors.policy import gravest
-from headway_detectors.run import Entry, RunState
 from headway_detectors.signals.budget import check_steps
+from headway_detectors.state.run import Entry, RunState
+from headway_detectors.state.steps import Grade
 from headway_detectors.steering import note_user_message, pass_time
-from headway_detectors.steps import Grade
 from headway_detectors.verdict import Verdict, note_for
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from headway_detectors.halts import Halt
 from headway_detectors.limits import Limits, Terms
-from headway_detectors.observation import WIRE, Intent
+from headway_detectors.observing.observation import WIRE, Intent
 from headway_detectors.signals.base import Level, Reach, Signal
-from headway_detectors.steps import Grade, Step
+from headway_detectors.state.halts import Halt
+from headway_detectors.state.steps import Grade, Step
 from headway_detectors.verdict import ALLOW, SEVERITY, Decision, Scope, Verdict
 
 _MOST_EVIDENCE = 12

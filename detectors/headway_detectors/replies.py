@@ -4,9 +4,9 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
-from headway_detectors.run import Entry
 from headway_detectors.signals.base import times
-from headway_detectors.steps import Grade, Lane, Step
+from headway_detectors.state.run import Entry
+from headway_detectors.state.steps import Grade, Lane, Step
 from headway_detectors.verdict import Reason, Verdict
 
 _OF_TALK = frozenset({Reason.REPEAT, Reason.CYCLE, Reason.STALL, Reason.REWORDING})

@@ -3,12 +3,12 @@
 from msgspec.structs import replace
 
 from headway_detectors.judge import judge_step
-from headway_detectors.ledger import Milestone, Receipt
 from headway_detectors.limits import Terms
-from headway_detectors.observation import Observation
-from headway_detectors.oversight import Intervention
-from headway_detectors.run import Entry, RunState
-from headway_detectors.states import Event
+from headway_detectors.observing.observation import Observation
+from headway_detectors.state.ledger import Milestone, Receipt
+from headway_detectors.state.oversight import Intervention
+from headway_detectors.state.run import Entry, RunState
+from headway_detectors.state.states import Event
 from headway_detectors.steering import status_under, steer
 from headway_detectors.verdict import Scope
 

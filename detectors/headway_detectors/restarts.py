@@ -4,8 +4,8 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
-from headway_detectors.run import RunState
-from headway_detectors.threads import Thread
+from headway_detectors.state.run import RunState
+from headway_detectors.state.threads import Thread
 from headway_detectors.verdict import Decision, Reason, Scope, Verdict
 
 _MOST_RESTARTS = 2

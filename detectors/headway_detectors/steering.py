@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from headway_detectors.halts import Halt
-from headway_detectors.oversight import Intervention
 from headway_detectors.policy import gravest
-from headway_detectors.run import Entry, Refusals, RunState
-from headway_detectors.states import Event, Status, move
+from headway_detectors.state.halts import Halt
+from headway_detectors.state.oversight import Intervention
+from headway_detectors.state.run import Entry, Refusals, RunState
+from headway_detectors.state.states import Event, Status, move
 from headway_detectors.verdict import ALLOW, Decision, Reason, Scope, Verdict
 
 _EVENTS = {Decision.PAUSE: Event.PAUSE, Decision.STOP: Event.STOP}

@@ -5,7 +5,7 @@ import re
 from urllib.parse import quote
 
 from headway_detectors.outcomes import Classification
-from headway_detectors.spend import Spend
+from headway_detectors.state.spend import Spend
 from headway_detectors.verdict import Decision, Verdict
 from headway_proxy.build import build_name
 

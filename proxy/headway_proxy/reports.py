@@ -4,10 +4,10 @@ from msgspec import Struct, to_builtins
 from msgspec.structs import asdict
 
 from headway_detectors.outcomes import Outcome, Transport
-from headway_detectors.run import RunState
-from headway_detectors.spend import total
-from headway_detectors.states import Status
-from headway_detectors.steps import Grade, Step
+from headway_detectors.state.run import RunState
+from headway_detectors.state.spend import total
+from headway_detectors.state.states import Status
+from headway_detectors.state.steps import Grade, Step
 from headway_detectors.verdict import Decision, Scope, Verdict
 
 

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 
 from aiohttp import web
 
-from headway_detectors.embedding import load_embedder
+from headway_detectors.observing.embedding import load_embedder
 from headway_proxy.admin.app import build_admin_app
 from headway_proxy.agent_api.endpoints import AgentEndpoints
 from headway_proxy.config import Config
-from headway_proxy.engine import Engine
+from headway_proxy.engine.core import Engine
 from headway_proxy.events.bus import EventBus
 from headway_proxy.events.outputs import start_outputs
 from headway_proxy.frontends.connections import IDLE_SECONDS

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 from headway_proxy.config import Config
-from headway_proxy.engine import Engine
+from headway_proxy.engine.core import Engine
 from headway_proxy.events.bus import EventBus
 from headway_proxy.stores.base import Clock, Store
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from headway_detectors.states import Event
+from headway_detectors.state.states import Event
 from headway_proxy.config import Config
 from headway_proxy.server import running
 from tests.harness import Answer, Proxy

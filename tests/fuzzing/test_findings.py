@@ -4,7 +4,7 @@ import pytest
 from multidict import CIMultiDict
 
 from benchmarks.fuzz_targets import TARGETS
-from headway_detectors.arguments import read_arguments
+from headway_detectors.observing.arguments import read_arguments
 from headway_proxy.messages import Request
 from headway_proxy.protocols.rest_calls import read_call
 

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headway_detectors.arguments import read_arguments
+from headway_detectors.observing.arguments import read_arguments
 from headway_detectors.outcomes import Classification, Outcome, Transport
-from headway_detectors.steps import Grade, Lane, Step
+from headway_detectors.state.steps import Grade, Lane, Step
 from tests.judge.script import Script, play
 
 CHAPTER = "".join(chr(0x4E00 + n * n % 5003) if n % 40 else "\n" for n in range(60_000))

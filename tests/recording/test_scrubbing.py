@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from headway_detectors.fingerprints import Fingerprinter
+from headway_detectors.observing.fingerprints import Fingerprinter
 from headway_proxy.recording.scrubbing import Scrubber
 
 VALUE = "Zq81madeUpForThisTest42x"

@@ -10,8 +10,8 @@ import uvloop
 from yarl import URL
 
 from headway_proxy.config import Config
-from headway_proxy.engine import Engine
-from headway_proxy.forwarding import Forward
+from headway_proxy.engine.core import Engine
+from headway_proxy.engine.forwarding import Forward
 from headway_proxy.messages import Request, Response
 from headway_proxy.server import running
 from tests.relay.authority import Authority

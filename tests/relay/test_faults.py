@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 
 from headway_detectors.outcomes import Transport
-from headway_proxy.engine import Engine
+from headway_proxy.engine.core import Engine
 from headway_proxy.frontends import holding
 from headway_proxy.frontends import upstream as upstream_client
 from tests.relay.wire import CHUNKED, LAST_CHUNK, PATIENCE, answer, chunk, head, request

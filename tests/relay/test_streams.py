@@ -7,7 +7,7 @@ import zlib
 
 import pytest
 
-from headway_proxy.engine import Engine
+from headway_proxy.engine.core import Engine
 from headway_proxy.frontends import holding
 from headway_proxy.messages import Annotation, Body
 from tests.relay.wire import CHUNKED, LAST_CHUNK, answer, chunk, head, request

@@ -6,7 +6,7 @@ import pytest
 from msgspec import structs
 
 from headway_detectors.outcomes import Transport
-from headway_proxy.engine import Engine
+from headway_proxy.engine.core import Engine
 from headway_proxy.messages import Body
 from tests.relay.wire import CHUNKED, LAST_CHUNK, answer, chunk, request
 

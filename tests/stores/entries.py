@@ -2,10 +2,10 @@
 
 from hashlib import sha256
 
-from headway_detectors.halts import Halt
 from headway_detectors.outcomes import Classification, Outcome, Transport
-from headway_detectors.run import Entry
-from headway_detectors.steps import Grade, Step
+from headway_detectors.state.halts import Halt
+from headway_detectors.state.run import Entry
+from headway_detectors.state.steps import Grade, Step
 from headway_detectors.verdict import Decision, Scope, Verdict
 from headway_proxy.stores.base import Quota
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from msgspec.msgpack import encode
 
-from headway_detectors.run import RunState
+from headway_detectors.state.run import RunState
 from headway_proxy.stores.base import Quota
 from tests.stores.entries import HALTED, IDLE, RESUME, STEPS, STOP, TIMED_PAUSE, WINDOW, numbers, put, step
 

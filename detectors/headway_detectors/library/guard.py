@@ -12,17 +12,17 @@ from msgspec.structs import replace
 
 from headway_detectors.calls import Call
 from headway_detectors.classify import NO_RULES, ToolRules
-from headway_detectors.fingerprints import Fingerprinter
 from headway_detectors.library.tool_calls import Desk, ToolCall, guarded
 from headway_detectors.library.values import as_arguments, as_result
 from headway_detectors.limits import Budget, Limits, Sensitivity, Terms
 from headway_detectors.local_run import JudgedStep, LocalRun
-from headway_detectors.observation import Observer
-from headway_detectors.oversight import Grant, Intervention
+from headway_detectors.observing.fingerprints import Fingerprinter
+from headway_detectors.observing.observation import Observer
 from headway_detectors.plugins.hooks import hooked_limits, hooked_rules
 from headway_detectors.plugins.loading import load_hooks
 from headway_detectors.plugins.plugin import Plugin
-from headway_detectors.states import Event
+from headway_detectors.state.oversight import Grant, Intervention
+from headway_detectors.state.states import Event
 from headway_detectors.steering import steer
 from headway_detectors.tool_events import CALL_DURATION, ToolEvent, result_of, start_of
 from headway_detectors.verdict import Decision, Verdict, note_for

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from headway_detectors.library.values import as_failure, as_result
 from headway_detectors.limits import Terms
 from headway_detectors.local_run import JudgedStep, LocalRun, Pass
-from headway_detectors.observation import Observation, Observer
+from headway_detectors.observing.observation import Observation, Observer
 from headway_detectors.outcomes import Outcome
 from headway_detectors.verdict import Verdict, note_for
 

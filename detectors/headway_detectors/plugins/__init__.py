@@ -5,7 +5,7 @@ from headway_detectors.classify import Payload
 from headway_detectors.outcomes import Cause, Classification, Outcome
 from headway_detectors.plugins.plugin import Answer, Plugin
 from headway_detectors.signals.base import Level, Reach, Signal, Window
-from headway_detectors.steps import Grade, Step
+from headway_detectors.state.steps import Grade, Step
 
 __all__ = [
     "Answer",

@@ -8,9 +8,9 @@ import msgspec
 from msgspec.structs import replace
 
 from headway_detectors.classify import redact
-from headway_detectors.halts import Halt
 from headway_detectors.outcomes import FAILURES, Classification
 from headway_detectors.signals.base import Level, Reach, Signal, Window
+from headway_detectors.state.halts import Halt
 from headway_detectors.verdict import Verdict
 
 _REASON = re.compile(r"[a-z][a-z0-9-]{0,39}")

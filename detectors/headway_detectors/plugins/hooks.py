@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from headway_detectors.calls import Call, Result
 from headway_detectors.classify import NO_RULES, Payload, ToolRules, classify
-from headway_detectors.embedding import Embedder
 from headway_detectors.limits import HookedLimits, Limits
-from headway_detectors.observation import HookedRules
+from headway_detectors.observing.embedding import Embedder
+from headway_detectors.observing.observation import HookedRules
 from headway_detectors.outcomes import Classification, Outcome
 from headway_detectors.plugins import checks
 from headway_detectors.plugins.plugin import Answer, Plugin

@@ -7,9 +7,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headway_detectors.limits import Limits
-from headway_detectors.steps import Step, Wait
+from headway_detectors.state.steps import Step, Wait
 from headway_detectors.verdict import Reason
-from headway_detectors.waste import STALL
+from headway_detectors.weighing.waste import STALL
 
 _WARN_AT = 0.4
 _TELL_AT = 0.6

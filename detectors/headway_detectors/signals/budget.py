@@ -1,7 +1,7 @@
 """Budgets. Unlike the other detectors, they read the whole run rather than a window."""
 
 from headway_detectors.limits import Budget
-from headway_detectors.spend import Spend
+from headway_detectors.state.spend import Spend
 from headway_detectors.verdict import ALLOW, Decision, Reason, Scope, Verdict
 
 _WARN_AT = 0.9

@@ -1,7 +1,7 @@
 """A sequence of calls goes round, and every answer is the one it had before."""
 
 from headway_detectors.signals.base import Signal, Window, level_of_waste, times
-from headway_detectors.steps import Grade
+from headway_detectors.state.steps import Grade
 from headway_detectors.verdict import Reason
 
 

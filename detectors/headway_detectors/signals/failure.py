@@ -2,7 +2,7 @@
 
 from headway_detectors.outcomes import Cause
 from headway_detectors.signals.base import Reach, Signal, Window, attempts_in, level_for, times
-from headway_detectors.steps import Grade, Step
+from headway_detectors.state.steps import Grade, Step
 from headway_detectors.verdict import Reason
 
 _ADVICE = "What you changed made no difference. Read the error again and take another approach."

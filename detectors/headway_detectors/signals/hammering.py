@@ -1,10 +1,10 @@
 """A throttle or an outage is retried without backing off."""
 
 from headway_detectors.outcomes import Cause
-from headway_detectors.pacing import transient_failures
 from headway_detectors.signals.base import Reach, Signal, Window, level_for, times
-from headway_detectors.steps import Grade
+from headway_detectors.state.steps import Grade
 from headway_detectors.verdict import Reason
+from headway_detectors.weighing.pacing import transient_failures
 
 DEFAULT_PAUSE = 30.0
 LONGEST_PAUSE = 3600.0  # However long a server asks for, the agent may try it again after this.

@@ -2,7 +2,7 @@
 
 from headway_detectors.signals.base import Level, Reach, Signal, Window, attempts_in, level_for, times
 from headway_detectors.signals.hammering import LONGEST_PAUSE
-from headway_detectors.steps import Grade
+from headway_detectors.state.steps import Grade
 from headway_detectors.verdict import Reason
 
 _SLACK_FOR_POLLS = 4  # Polling too soon is ruder than it is useless: one of the polls will find the job done.

@@ -1,7 +1,7 @@
 """The same call keeps getting the same answer."""
 
 from headway_detectors.signals.base import Level, Signal, Window, attempts_in, level_for, times
-from headway_detectors.steps import Grade, Step
+from headway_detectors.state.steps import Grade, Step
 from headway_detectors.verdict import Reason
 
 

@@ -1,7 +1,7 @@
 """One question is asked in ever new words, and nothing new comes back."""
 
 from headway_detectors.signals.base import Signal, Window, attempts_in, level_of_waste, times
-from headway_detectors.steps import Grade
+from headway_detectors.state.steps import Grade
 from headway_detectors.verdict import Reason
 
 

@@ -1,7 +1,7 @@
 """The calls differ, and none of them teaches the agent anything."""
 
 from headway_detectors.signals.base import Signal, Window, level_for, level_of_waste
-from headway_detectors.steps import FRUITLESS, Grade
+from headway_detectors.state.steps import FRUITLESS, Grade
 from headway_detectors.verdict import Reason
 
 

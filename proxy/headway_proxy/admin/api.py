@@ -7,9 +7,9 @@ from typing import TypeVar
 import msgspec
 from aiohttp import web
 
-from headway_detectors.oversight import EXTRA_NEEDED, Grant
-from headway_detectors.run import RunState
-from headway_detectors.states import Event, Status
+from headway_detectors.state.oversight import EXTRA_NEEDED, Grant
+from headway_detectors.state.run import RunState
+from headway_detectors.state.states import Event, Status
 from headway_detectors.verdict import Verdict
 from headway_proxy.admin.budgets import Budgets
 from headway_proxy.admin.details import RunDetail, detail_of

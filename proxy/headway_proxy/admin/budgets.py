@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from headway_detectors.admission import spend_verdict
 from headway_detectors.limits import Terms
-from headway_detectors.oversight import EXTRA_NEEDED
-from headway_detectors.run import RunState
 from headway_detectors.signals.budget import check_run_time, check_steps
+from headway_detectors.state.oversight import EXTRA_NEEDED
+from headway_detectors.state.run import RunState
 from headway_detectors.verdict import Verdict
 from headway_proxy.config import Config, Policies
 

@@ -6,10 +6,10 @@ from itertools import groupby, product
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from headway_detectors.oversight import EXTRA_NEEDED, MOST_KEPT, Grant, Unjudged
-from headway_detectors.run import RunState
-from headway_detectors.states import Event
-from headway_detectors.steps import FRUITLESS, Grade, Step
+from headway_detectors.state.oversight import EXTRA_NEEDED, MOST_KEPT, Grant, Unjudged
+from headway_detectors.state.run import RunState
+from headway_detectors.state.states import Event
+from headway_detectors.state.steps import FRUITLESS, Grade, Step
 from headway_detectors.verdict import ALLOW, Decision, Verdict
 from headway_proxy.reports import (
     RunReport,

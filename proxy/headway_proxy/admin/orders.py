@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from headway_detectors.oversight import Grant
+from headway_detectors.state.oversight import Grant
 from headway_proxy.config import parse_duration
 
 _LONGEST_NOTE = 1000  # Bytes. Percent-encoded, it must still fit a response header.

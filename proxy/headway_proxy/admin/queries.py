@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from headway_detectors.policy import gravest
-from headway_detectors.states import Status
+from headway_detectors.state.states import Status
 from headway_detectors.verdict import ALLOW, Decision, Scope, Verdict
 from headway_proxy.admin.rows import Listed, Row
 

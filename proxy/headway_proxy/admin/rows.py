@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from headway_detectors.oversight import Finding
-from headway_detectors.states import Status
+from headway_detectors.state.oversight import Finding
+from headway_detectors.state.states import Status
 from headway_detectors.verdict import Verdict
 from headway_proxy.events.record import Kind, RunEvent
 from headway_proxy.stores.base import Expiry

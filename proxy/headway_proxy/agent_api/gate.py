@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from headway_detectors.evidence import HIDDEN_FAILURE, INCOMPLETE, Requirement, worth_of
-from headway_detectors.ledger import Ledger, Tally
 from headway_detectors.outcomes import Outcome
-from headway_detectors.run import RunState
-from headway_detectors.states import Status
+from headway_detectors.state.evidence import HIDDEN_FAILURE, INCOMPLETE, Requirement, worth_of
+from headway_detectors.state.ledger import Ledger, Tally
+from headway_detectors.state.run import RunState
+from headway_detectors.state.states import Status
 from headway_proxy.agent_api.marking import names_the_tool
 
 Item = dict[str, object]

@@ -6,13 +6,13 @@ from functools import lru_cache
 import msgspec
 
 from headway_detectors.classify.redaction import REDACTED, redact
-from headway_detectors.evidence import Requirement
 from headway_detectors.jobs import read_clues
-from headway_detectors.ledger import Job, Ledger, Marks, ends_a_job
 from headway_detectors.outcomes import Outcome
-from headway_detectors.run import Entry
+from headway_detectors.state.evidence import Requirement
+from headway_detectors.state.ledger import Job, Ledger, Marks, ends_a_job
+from headway_detectors.state.run import Entry
 from headway_proxy.config.patterns import Glob, ToolPattern
-from headway_proxy.context import Sighting
+from headway_proxy.engine.context import Sighting
 
 _PENDING = Outcome.PENDING  # Bound once, since looking up a member of an enum is slow.
 _REST_PLACES = ("", "query.", "body.", "body.params.", "body.variables.")

@@ -6,12 +6,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from headway_detectors.evidence import Requirement
-from headway_detectors.ledger import MOST_DECLARED, Receipt
-from headway_detectors.oversight import Intervention
 from headway_detectors.reported import judge_milestone
-from headway_detectors.run import Entry, RunState
-from headway_detectors.states import Event, Status
+from headway_detectors.state.evidence import Requirement
+from headway_detectors.state.ledger import MOST_DECLARED, Receipt
+from headway_detectors.state.oversight import Intervention
+from headway_detectors.state.run import Entry, RunState
+from headway_detectors.state.states import Event, Status
 from headway_detectors.steering import latest_verdict, steer
 from headway_detectors.verdict import SEVERITY
 from headway_proxy.agent_api import bodies
@@ -19,8 +19,8 @@ from headway_proxy.agent_api.bodies import RequestError
 from headway_proxy.agent_api.gate import Item, describe_latest, describe_report, find_missing
 from headway_proxy.agent_api.steps import StepJudge, advice_in
 from headway_proxy.config import Mode
-from headway_proxy.context import RunContext
 from headway_proxy.decision_headers import call_headers, classification_headers, header_text, verdict_headers
+from headway_proxy.engine.context import RunContext
 from headway_proxy.messages import HeaderList, Reply
 from headway_proxy.problems import json_reply, problem_reply
 from headway_proxy.reports import describe_run

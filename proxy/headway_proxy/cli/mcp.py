@@ -64,7 +64,7 @@ def _check(name: str, run_id: str | None) -> None:
     from pydantic import TypeAdapter, ValidationError
 
     from headway_proxy.config.names import UpstreamName
-    from headway_proxy.run_ids import InvalidRunIdError, checked_run_id
+    from headway_proxy.engine.run_ids import InvalidRunIdError, checked_run_id
 
     try:
         TypeAdapter(UpstreamName).validate_python(name)
@@ -99,11 +99,11 @@ async def _guard(
     config: "Config", recorders: list[Extra], name: str, run_id: str | None, command: tuple[str, ...]
 ) -> int:
     from headway_proxy.discovery import announced
+    from headway_proxy.engine.teams import without_key_variables, without_keys
     from headway_proxy.frontends.stdio import StdioRelay
     from headway_proxy.frontends.stdio_server import serve_through, take_standard_streams
     from headway_proxy.server import running
     from headway_proxy.serving.interpreter import tune_for_serving
-    from headway_proxy.teams import without_key_variables, without_keys
 
     from_client, to_client = take_standard_streams()
     environment = {key: value for key, value in os.environ.items() if key not in _PRIVATE_VARIABLES}

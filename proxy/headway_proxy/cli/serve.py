@@ -25,12 +25,12 @@ def serve(config: "Config", recorders: list[Extra]) -> None:
 
     SIGHUP reloads the file. SIGTERM lets calls in flight finish.
     """
+    from headway_proxy.engine.teams import warn_if_open
     from headway_proxy.events.standard_error import set_up_logging
     from headway_proxy.frontends.capacity import raise_file_limit
     from headway_proxy.serving.ports import ListenError
     from headway_proxy.serving.process import serve_alone, serve_with_workers
     from headway_proxy.serving.supervisor import WorkerError
-    from headway_proxy.teams import warn_if_open
 
     if not config.relayed:
         raise click.UsageError("There is nothing to relay. Give --upstream NAME=URL, or a file with -c.")

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from headway_detectors.evidence import Requirement, check_outcomes
 from headway_detectors.outcomes import Outcome
+from headway_detectors.state.evidence import Requirement, check_outcomes
 from headway_proxy.config.fields import EmptyMapping, Section, Text
 
 

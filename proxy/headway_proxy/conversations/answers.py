@@ -7,10 +7,10 @@ from headway_detectors.admission import spend_verdict, with_budget_halt
 from headway_detectors.conversation import judge_degenerate_answer
 from headway_detectors.policy import gravest
 from headway_detectors.restarts import restarts_of
-from headway_detectors.run import Entry, RunState
-from headway_detectors.spend import Spend
+from headway_detectors.state.run import Entry, RunState
+from headway_detectors.state.spend import Spend
+from headway_detectors.state.threads import Awaited, Chain, Thread
 from headway_detectors.steering import status_under
-from headway_detectors.threads import Awaited, Chain, Thread
 from headway_detectors.verdict import Verdict
 from headway_proxy.conversations.asking import Asking
 from headway_proxy.conversations.placing import first_lane, reply_key

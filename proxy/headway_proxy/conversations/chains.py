@@ -9,9 +9,9 @@ from collections import OrderedDict
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headway_detectors.fingerprints import Fingerprinter
-from headway_detectors.run import RunState
-from headway_detectors.threads import Chain, Thread, Tip
+from headway_detectors.observing.fingerprints import Fingerprinter
+from headway_detectors.state.run import RunState
+from headway_detectors.state.threads import Chain, Thread, Tip
 from headway_proxy.conversations.placing import NewTurn, Place
 from headway_proxy.protocols.llm.base import Message, Role, ToolCall
 from headway_proxy.protocols.llm.history import History, Turn, abridged

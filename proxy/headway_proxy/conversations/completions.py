@@ -6,11 +6,10 @@ from msgspec.structs import replace
 from headway_detectors.calls import Result
 from headway_detectors.outcomes import Classification, Outcome, Transport
 from headway_detectors.policy import gravest
-from headway_detectors.run import Entry, RunState
-from headway_detectors.spend import Spend, total
+from headway_detectors.state.run import Entry, RunState
+from headway_detectors.state.spend import Spend, total
 from headway_detectors.verdict import Verdict
 from headway_proxy.config import Config
-from headway_proxy.context import RunFinder
 from headway_proxy.conversations.answers import Answered, entry_for_answer
 from headway_proxy.conversations.asking import Asking
 from headway_proxy.conversations.chains import KeptReplies, KeptReply
@@ -25,14 +24,15 @@ from headway_proxy.decision_headers import (
     spend_headers,
     verdict_headers,
 )
+from headway_proxy.engine.context import RunFinder
+from headway_proxy.engine.referee import Referee
+from headway_proxy.engine.teams import within
 from headway_proxy.messages import Annotation, Response
 from headway_proxy.protocols.base import StreamReader
 from headway_proxy.protocols.encodings import decoded
 from headway_proxy.protocols.llm.base import Completion, Edits, Ending, UnreadableError
 from headway_proxy.protocols.rest import plain_result
-from headway_proxy.referee import Referee
 from headway_proxy.stores.base import Clock
-from headway_proxy.teams import within
 
 _UNREAD = Classification(Transport.OK, Outcome.UNKNOWN)
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from headway_detectors.conversation import Moment, hear_person, is_stopped, judge_told_step
-from headway_detectors.observation import Observation
+from headway_detectors.observing.observation import Observation
 from headway_detectors.policy import gravest
-from headway_detectors.run import Entry, RunState
-from headway_detectors.threads import Thread
+from headway_detectors.state.run import Entry, RunState
+from headway_detectors.state.threads import Thread
 from headway_detectors.verdict import ALLOW, Scope, Verdict
 from headway_proxy.config import Mode
 from headway_proxy.conversations.asking import Asking, terms_in
@@ -17,8 +17,8 @@ from headway_proxy.conversations.placing import NewTurn
 from headway_proxy.conversations.records import Findings, Record, changed_notes, entry_for, updated_record
 from headway_proxy.conversations.speech import heard_print
 from headway_proxy.conversations.steps import ToldStep, calls_in, observe, reply_in
+from headway_proxy.engine.referee import Referee
 from headway_proxy.protocols.llm.history import History, Turn
-from headway_proxy.referee import Referee
 from headway_proxy.stores.base import Proposal
 
 _UNKNOWN_PAUSE = 15.0  # Seconds between turns that are read late: a patient pace, as the true one is lost.

@@ -4,7 +4,7 @@ import asyncio
 
 from msgspec.structs import replace
 
-from headway_detectors.spend import Spend
+from headway_detectors.state.spend import Spend
 from headway_proxy.config import Config
 from headway_proxy.conversations.usage_asks import UsageAsks
 from headway_proxy.protocols.llm.base import Completion, Ending

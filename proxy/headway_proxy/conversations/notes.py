@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from headway_detectors.fingerprints import Fingerprinter
-from headway_detectors.run import RunState
-from headway_detectors.threads import Note
+from headway_detectors.observing.fingerprints import Fingerprinter
+from headway_detectors.state.run import RunState
+from headway_detectors.state.threads import Note
 from headway_proxy.conversations.placing import Place, opening_print
 from headway_proxy.protocols.llm.base import Role
 from headway_proxy.protocols.llm.history import History, abridged

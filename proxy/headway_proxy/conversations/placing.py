@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headway_detectors.fingerprints import Fingerprinter
+from headway_detectors.observing.fingerprints import Fingerprinter
 from headway_detectors.restarts import restarts_of
-from headway_detectors.run import RunState
-from headway_detectors.threads import Awaited, Thread, Tip
+from headway_detectors.state.run import RunState
+from headway_detectors.state.threads import Awaited, Thread, Tip
 from headway_proxy.conversations.speech import heard_print
 from headway_proxy.protocols.llm.base import Message
 from headway_proxy.protocols.llm.history import History, Turn, abridged, identity_of

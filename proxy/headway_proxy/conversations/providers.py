@@ -5,10 +5,10 @@ from msgspec.structs import replace
 from headway_detectors.calls import Result
 from headway_detectors.conversation import judge_provider_failure, note_provider_recovery
 from headway_detectors.outcomes import Cause, Classification, Transport
-from headway_detectors.run import RunState
+from headway_detectors.state.run import RunState
 from headway_detectors.verdict import ALLOW, Verdict
 from headway_proxy.conversations.asking import Asking
-from headway_proxy.referee import Referee
+from headway_proxy.engine.referee import Referee
 
 
 def has_been_failing(state: RunState, asking: Asking) -> bool:

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from headway_detectors.conversation import is_stopped
 from headway_detectors.policy import gravest
-from headway_detectors.run import Entry, RunState
-from headway_detectors.threads import Note, Thread, WrapUp
+from headway_detectors.state.run import Entry, RunState
+from headway_detectors.state.threads import Note, Thread, WrapUp
 from headway_detectors.verdict import ALLOW, Reason, Scope, Verdict, note_for
 from headway_proxy.conversations.asking import Asking
 from headway_proxy.conversations.notes import (

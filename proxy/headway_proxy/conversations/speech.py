@@ -4,8 +4,8 @@ import re
 
 import msgspec
 
-from headway_detectors.fingerprints import Fingerprinter
-from headway_detectors.masking import mask_text
+from headway_detectors.observing.fingerprints import Fingerprinter
+from headway_detectors.observing.masking import mask_text
 
 REPLY_TOOL = "reply"
 

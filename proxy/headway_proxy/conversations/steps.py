@@ -7,21 +7,21 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headway_detectors.calls import Call, Result
-from headway_detectors.observation import Observation, Observer
+from headway_detectors.observing.observation import Observation, Observer
 from headway_detectors.outcomes import Cause
-from headway_detectors.steps import Lane
-from headway_detectors.threads import Awaited
-from headway_proxy.advice import doubt_about
+from headway_detectors.state.steps import Lane
+from headway_detectors.state.threads import Awaited
 from headway_proxy.config import CallPolicy
-from headway_proxy.context import RunContext
 from headway_proxy.conversations.asking import Asking
 from headway_proxy.conversations.idle_talk import is_at_a_standstill, is_only_courtesy
 from headway_proxy.conversations.placing import NewTurn
 from headway_proxy.conversations.speech import REPLY_TOOL, action_in
+from headway_proxy.engine.advice import doubt_about
+from headway_proxy.engine.context import RunContext
+from headway_proxy.engine.wire import READ_IN_PLACE
 from headway_proxy.protocols.llm.base import ToolCall, ToolResult
 from headway_proxy.protocols.llm.calls import readable_name
 from headway_proxy.protocols.llm.history import abridged, canonical
-from headway_proxy.wire import READ_IN_PLACE
 
 MOST_CALLS = 256  # Of one turn.
 _LONG_PROSE = 300  # Characters.

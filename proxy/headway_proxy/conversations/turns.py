@@ -7,11 +7,10 @@ from weakref import WeakValueDictionary
 from msgspec.structs import replace
 
 from headway_detectors.policy import gravest
-from headway_detectors.run import RunState
-from headway_detectors.spend import total
+from headway_detectors.state.run import RunState
+from headway_detectors.state.spend import total
 from headway_detectors.verdict import ALLOW, Scope, Verdict
 from headway_proxy.config import Config
-from headway_proxy.context import RunFinder
 from headway_proxy.conversations.asking import Asking
 from headway_proxy.conversations.chains import KeptReplies, KeptReply, has_unknown_calls, place_in_chain
 from headway_proxy.conversations.completions import PendingTurn, Services
@@ -22,17 +21,18 @@ from headway_proxy.conversations.placing import UNREAD, conversation_key, place_
 from headway_proxy.conversations.records import Record
 from headway_proxy.conversations.wrap_ups import claim_wrap_up
 from headway_proxy.decision_headers import Headers, call_headers, spend_headers
-from headway_proxy.forwarding import Forward
+from headway_proxy.engine.context import RunFinder
+from headway_proxy.engine.forwarding import Forward
+from headway_proxy.engine.referee import Referee
+from headway_proxy.engine.run_ids import Origin, stated_run_id
+from headway_proxy.engine.teams import within
+from headway_proxy.engine.waiting_room import Refused
 from headway_proxy.protocols.base import Refusal
 from headway_proxy.protocols.llm.base import Edits
 from headway_proxy.protocols.llm.calls import ModelCall
 from headway_proxy.protocols.llm.history import History
 from headway_proxy.protocols.refusals import http_refusal
-from headway_proxy.referee import Referee
-from headway_proxy.run_ids import Origin, stated_run_id
 from headway_proxy.stores.base import Clock
-from headway_proxy.teams import within
-from headway_proxy.waiting_room import Refused
 
 _COMPACTIONS = "compaction"  # A lane that holds no steps, and so is never halted.
 

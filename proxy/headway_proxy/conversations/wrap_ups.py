@@ -2,13 +2,13 @@
 
 from msgspec.structs import replace
 
-from headway_detectors.run import Entry, RunState
-from headway_detectors.threads import Note, WrapUp
+from headway_detectors.state.run import Entry, RunState
+from headway_detectors.state.threads import Note, WrapUp
 from headway_detectors.verdict import Scope, Verdict
-from headway_proxy.advice import wrap_up_note
 from headway_proxy.conversations.asking import Asking
 from headway_proxy.conversations.notes import notes_to_store, with_note
 from headway_proxy.conversations.records import speaks_for_the_run
+from headway_proxy.engine.advice import wrap_up_note
 from headway_proxy.protocols.llm.base import STOPPED_LINE
 from headway_proxy.protocols.llm.history import History
 

@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from headway_detectors.oversight import Finding, Intervention
-from headway_detectors.run import Entry, RunState
-from headway_detectors.states import Event
+from headway_detectors.state.oversight import Finding, Intervention
+from headway_detectors.state.run import Entry, RunState
+from headway_detectors.state.states import Event
 from headway_proxy.events.counts import Tally
 from headway_proxy.events.notices import Notice
 from headway_proxy.events.public import describe_event, signal_of

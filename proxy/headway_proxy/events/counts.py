@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from headway_detectors.observation import WIRE, Observation
+from headway_detectors.observing.observation import WIRE, Observation
 from headway_detectors.verdict import ALLOW, Reason
 from headway_proxy.events.public import mode_name, signal_of
 from headway_proxy.events.record import Kind, RunEvent

@@ -5,7 +5,7 @@ from urllib.parse import quote
 
 from msgspec import Struct
 
-from headway_detectors.oversight import Finding
+from headway_detectors.state.oversight import Finding
 from headway_detectors.verdict import Decision, Scope
 from headway_proxy.build import build_name
 from headway_proxy.events.public import Document, describe_finding, heading, mode_name

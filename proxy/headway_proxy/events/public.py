@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from headway_detectors.observation import Intent
-from headway_detectors.oversight import Finding
-from headway_detectors.spend import Spend
+from headway_detectors.observing.observation import Intent
+from headway_detectors.state.oversight import Finding
+from headway_detectors.state.spend import Spend
 from headway_detectors.verdict import Verdict
 from headway_proxy.build import build_name
 from headway_proxy.events.record import Kind, RunEvent

@@ -5,11 +5,11 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from headway_detectors.observation import Intent, Observation
-from headway_detectors.oversight import Finding
-from headway_detectors.run import Entry
-from headway_detectors.spend import Spend
-from headway_detectors.states import Status
+from headway_detectors.observing.observation import Intent, Observation
+from headway_detectors.state.oversight import Finding
+from headway_detectors.state.run import Entry
+from headway_detectors.state.spend import Spend
+from headway_detectors.state.states import Status
 from headway_detectors.verdict import Reason, Verdict
 
 # Any other verdict on a completion is that of its request's steps, which had events of their own.

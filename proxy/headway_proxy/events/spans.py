@@ -15,7 +15,7 @@ from opentelemetry.trace import StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from headway_proxy.build import build_name
-from headway_proxy.context import Sighting
+from headway_proxy.engine.context import Sighting
 from headway_proxy.events.public import Document, describe_event
 from headway_proxy.events.record import RunEvent
 

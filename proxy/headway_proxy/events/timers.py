@@ -11,13 +11,13 @@ from math import inf
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headway_detectors.oversight import Finding
-from headway_detectors.run import Entry, RunState
-from headway_detectors.states import Status
+from headway_detectors.state.oversight import Finding
+from headway_detectors.state.run import Entry, RunState
+from headway_detectors.state.states import Status
 from headway_detectors.steering import pass_time
 from headway_detectors.verdict import Decision, Reason, Verdict
 from headway_proxy.config import Config, Policies
-from headway_proxy.context import Sighting
+from headway_proxy.engine.context import Sighting
 from headway_proxy.events.record import RunEvent
 from headway_proxy.services import Services
 from headway_proxy.stores.base import StoreError

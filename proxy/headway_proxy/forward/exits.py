@@ -4,8 +4,8 @@ from yarl import URL
 
 from headway_proxy.config import Config
 from headway_proxy.config.addresses import LOOPBACK
+from headway_proxy.engine.teams import KEY_HEADER, Teams
 from headway_proxy.frontends.outbound import WayOut
-from headway_proxy.teams import KEY_HEADER, Teams
 
 
 class Exits:

@@ -9,9 +9,9 @@ from yarl import URL
 from headway_detectors.verdict import ALLOW
 from headway_proxy.config import Address, Config
 from headway_proxy.config.addresses import LOOPBACK
-from headway_proxy.engine import Engine
+from headway_proxy.engine.core import Engine
+from headway_proxy.engine.forwarding import Forward
 from headway_proxy.forward.refusals import refusals
-from headway_proxy.forwarding import Forward
 from headway_proxy.frontends.listening import bind
 from headway_proxy.frontends.replies import to_response
 from headway_proxy.frontends.reverse import OwnEndpoints, ReverseProxy

@@ -7,8 +7,9 @@ from msgspec import structs
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from headway_detectors.outcomes import Transport
-from headway_proxy.engine import Engine
-from headway_proxy.forwarding import Forward
+from headway_proxy.engine.core import Engine
+from headway_proxy.engine.forwarding import Forward
+from headway_proxy.engine.taps import StreamCutError, Tap
 from headway_proxy.frontends import websocket
 from headway_proxy.frontends.addresses import Address
 from headway_proxy.frontends.bodies import BodyCopy, unfinished_body
@@ -22,7 +23,6 @@ from headway_proxy.frontends.rewriting import AddressRewriter, has_addresses, pr
 from headway_proxy.frontends.uploads import Upload
 from headway_proxy.frontends.upstream import UpstreamClient
 from headway_proxy.messages import Annotation, Body, Response
-from headway_proxy.taps import StreamCutError, Tap
 
 _NO_HEADERS: CIMultiDictProxy[str] = CIMultiDictProxy(CIMultiDict())
 

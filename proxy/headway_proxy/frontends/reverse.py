@@ -11,8 +11,8 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from headway_proxy.config import Config
-from headway_proxy.engine import Engine
-from headway_proxy.forwarding import Forward
+from headway_proxy.engine.core import Engine
+from headway_proxy.engine.forwarding import Forward
 from headway_proxy.frontends import rejections, websocket
 from headway_proxy.frontends.addresses import OWN_PREFIX, Address, has_dot_segment, parse_address
 from headway_proxy.frontends.bodies import unfinished_body

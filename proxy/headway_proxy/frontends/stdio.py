@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from multidict import CIMultiDict
 
 from headway_detectors.outcomes import Transport
-from headway_proxy.engine import Engine
-from headway_proxy.forwarding import Forward
+from headway_proxy.engine.core import Engine
+from headway_proxy.engine.forwarding import Forward
 from headway_proxy.frontends.bodies import BodyCopy
 from headway_proxy.frontends.stdio_pipes import Pipe
 from headway_proxy.messages import Body, Reply, Request, Response

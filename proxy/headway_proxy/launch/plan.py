@@ -7,12 +7,12 @@ from urllib.parse import urlsplit
 
 from headway_proxy.config import Address, Config
 from headway_proxy.config.addresses import LOOPBACK
+from headway_proxy.engine.teams import without_key_variables, without_keys
 from headway_proxy.launch.claude_code import ClaudeCode
 from headway_proxy.launch.codex import Codex
 from headway_proxy.launch.outbound import bypass_proxies, forward_warnings
 from headway_proxy.launch.providers import OPENAI_BASE_URL, route_providers
 from headway_proxy.launch.routes import Mount, Route, Routes
-from headway_proxy.teams import without_key_variables, without_keys
 
 # The token would let the agent lift its own halt, and the ports are taken.
 _WITHHELD = ("HEADWAY_ADMIN_TOKEN", "HEADWAY_ADMIN", "HEADWAY_LISTEN")

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct, convert, to_builtins
 from msgspec.structs import asdict
 
-from headway_detectors.run import RunState
+from headway_detectors.state.run import RunState
 from headway_proxy.build import build_name
 from headway_proxy.config import Mode
 from headway_proxy.launch.watch import Watch

@@ -3,16 +3,16 @@
 import time
 from contextlib import suppress
 
-from headway_detectors.halts import Halt
-from headway_detectors.ledger import REPORTED
-from headway_detectors.observation import WIRE
-from headway_detectors.run import RunState
-from headway_detectors.spend import total
-from headway_detectors.states import Event, Status
+from headway_detectors.observing.observation import WIRE
+from headway_detectors.state.halts import Halt
+from headway_detectors.state.ledger import REPORTED
+from headway_detectors.state.run import RunState
+from headway_detectors.state.spend import total
+from headway_detectors.state.states import Event, Status
 from headway_detectors.verdict import Decision, Scope
 from headway_proxy.config import Config
-from headway_proxy.engine import Engine
-from headway_proxy.forwarding import Forward
+from headway_proxy.engine.core import Engine
+from headway_proxy.engine.forwarding import Forward
 from headway_proxy.messages import Reply, Request
 from headway_proxy.stores.base import StoreError
 

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import msgspec
 
 from headway_detectors.calls import Call
-from headway_detectors.masking import mask_text
+from headway_detectors.observing.masking import mask_text
 from headway_proxy.messages import Body, Request
 from headway_proxy.protocols.credentials import find_credential, is_credential_header
 from headway_proxy.protocols.encodings import decoded

@@ -5,8 +5,8 @@ import json
 import msgspec
 
 from headway_detectors.classify import read_payload
-from headway_detectors.states import Event
-from headway_proxy.context import Sighting
+from headway_detectors.state.states import Event
+from headway_proxy.engine.context import Sighting
 from headway_proxy.events.record import RunEvent
 from headway_proxy.recording.observations import settings_behind
 from headway_proxy.recording.scrubbing import Scrubber, is_secret_header

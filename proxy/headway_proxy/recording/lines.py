@@ -2,13 +2,13 @@
 
 from msgspec import Struct
 
-from headway_detectors.observation import Intent
+from headway_detectors.observing.observation import Intent
+from headway_detectors.observing.wording import Wording
 from headway_detectors.outcomes import Classification
-from headway_detectors.oversight import Grant
-from headway_detectors.spend import Spend
-from headway_detectors.states import Event
+from headway_detectors.state.oversight import Grant
+from headway_detectors.state.spend import Spend
+from headway_detectors.state.states import Event
 from headway_detectors.verdict import Decision, Scope, Verdict
-from headway_detectors.wording import Wording
 
 VERSION = 1
 KIND_FIELD = "headway_recording"

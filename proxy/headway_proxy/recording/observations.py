@@ -5,11 +5,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from headway_detectors.observation import WIRE
-from headway_detectors.run import Entry
-from headway_detectors.states import Event
+from headway_detectors.observing.observation import WIRE
+from headway_detectors.state.run import Entry
+from headway_detectors.state.states import Event
 from headway_detectors.verdict import ALLOW, Decision, Reason
-from headway_proxy.context import Sighting
+from headway_proxy.engine.context import Sighting
 from headway_proxy.events.record import Kind, RunEvent
 from headway_proxy.recording import lines
 from headway_proxy.recording.lines import VERSION, Ruled

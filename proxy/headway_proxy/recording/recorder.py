@@ -30,7 +30,7 @@ async def _start(path: Path, with_bodies: bool, services: "Services") -> None:
     # Imported late, so that --help does not wait for the proxy.
     import asyncio
 
-    from headway_proxy.context import Sighting
+    from headway_proxy.engine.context import Sighting
     from headway_proxy.recording import bodies, observations
     from headway_proxy.recording.writer import Writer
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from urllib.parse import quote
 
-from headway_detectors.fingerprints import Fingerprinter
+from headway_detectors.observing.fingerprints import Fingerprinter
 from headway_proxy.protocols.credentials import is_credential_header
 
 _SHORTEST = 6  # Characters. A shorter value would be found inside ordinary words.

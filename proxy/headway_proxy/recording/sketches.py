@@ -1,10 +1,10 @@
 """An observation as it is recorded, and back. What the judge would work out on demand is worked out ahead."""
 
 from headway_detectors.classify import NO_RULES
-from headway_detectors.fingerprints import FINGERPRINT_BYTES
-from headway_detectors.observation import Form, Observation
-from headway_detectors.tone import Tone
-from headway_detectors.wording import Question, Wording
+from headway_detectors.observing.fingerprints import FINGERPRINT_BYTES
+from headway_detectors.observing.observation import Form, Observation
+from headway_detectors.observing.tone import Tone
+from headway_detectors.observing.wording import Question, Wording
 from headway_proxy.recording.lines import Sketch, StepLine
 
 

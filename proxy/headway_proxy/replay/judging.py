@@ -7,10 +7,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headway_detectors.calls import Call
-from headway_detectors.fingerprints import Fingerprinter
 from headway_detectors.limits import Terms
 from headway_detectors.local_run import JudgedStep, LocalRun
-from headway_detectors.observation import Observer
+from headway_detectors.observing.fingerprints import Fingerprinter
+from headway_detectors.observing.observation import Observer
 from headway_detectors.tool_events import CALL_DURATION, DEFAULT_GAP, start_of
 from headway_detectors.tool_events import result_of as recorded_result
 from headway_detectors.verdict import Decision

@@ -13,30 +13,30 @@ from headway_detectors.conversation import (
     judge_degenerate_answer,
     judge_told_step,
 )
-from headway_detectors.fingerprints import FINGERPRINT_BYTES, Fingerprinter
-from headway_detectors.halts import Halt
 from headway_detectors.judge import judge_step
-from headway_detectors.ledger import REPORTED
 from headway_detectors.limits import Terms
-from headway_detectors.observation import WIRE, Intent
-from headway_detectors.oversight import Intervention
+from headway_detectors.observing.fingerprints import FINGERPRINT_BYTES, Fingerprinter
+from headway_detectors.observing.observation import WIRE, Intent
 from headway_detectors.policy import gravest
 from headway_detectors.reported import judge_reported_step
-from headway_detectors.run import Entry, RunState
 from headway_detectors.signals.budget import check_steps
-from headway_detectors.spend import Spend
+from headway_detectors.state.halts import Halt
+from headway_detectors.state.ledger import REPORTED
+from headway_detectors.state.oversight import Intervention
+from headway_detectors.state.run import Entry, RunState
+from headway_detectors.state.spend import Spend
+from headway_detectors.state.steps import Grade
+from headway_detectors.state.threads import Thread, Tip
 from headway_detectors.steering import latest_verdict, pass_time, status_under, steer
-from headway_detectors.steps import Grade
-from headway_detectors.threads import Thread, Tip
 from headway_detectors.verdict import ALLOW, Reason, Scope, Verdict
 from headway_proxy.config import Config, Policies
-from headway_proxy.context import RunContext
 from headway_proxy.conversations.speech import REPLY_TOOL
+from headway_proxy.engine.context import RunContext
+from headway_proxy.engine.run_ids import Origin
 from headway_proxy.recording import lines
 from headway_proxy.recording.lines import AnswerLine, ProviderLine, RefusalLine, RunLine, StepLine
 from headway_proxy.recording.sketches import observation_in
 from headway_proxy.replay.judging import profile_of
-from headway_proxy.run_ids import Origin
 
 _NO_PRINTS = Fingerprinter(b"", "")
 _UNDER_WAY = Tip(b"recorded")  # The judge asks only whether a conversation has had a turn.

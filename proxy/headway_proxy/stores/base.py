@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from headway_detectors.run import Entry, RunState
+from headway_detectors.state.run import Entry, RunState
 
 Clock = Callable[[], float]
 Proposal = Callable[[RunState], Entry | None]

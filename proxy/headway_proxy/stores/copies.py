@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from headway_detectors.observation import WIRE
-from headway_detectors.run import Entry, RunState
-from headway_detectors.states import Event
+from headway_detectors.observing.observation import WIRE
+from headway_detectors.state.run import Entry, RunState
+from headway_detectors.state.states import Event
 from headway_proxy.stores.base import Quota, StoreError
 
 _decode_entry = msgspec.msgpack.Decoder(Entry).decode

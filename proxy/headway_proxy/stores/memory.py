@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct, field
 
-from headway_detectors.run import Entry, RunState
+from headway_detectors.state.run import Entry, RunState
 from headway_proxy.stores.base import Admission, Clock, Expiry, Proposal, Quota, is_halted_for_good
 
 

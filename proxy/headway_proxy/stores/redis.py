@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 from redis.asyncio import Redis
 
-from headway_detectors.run import Entry, RunState
+from headway_detectors.state.run import Entry, RunState
 from headway_proxy.stores.base import Admission, Expiry, Proposal, Quota, StoreError, is_halted_for_good
 from headway_proxy.stores.clock import FleetClock
 from headway_proxy.stores.copies import Copies, Copy

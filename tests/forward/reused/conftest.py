@@ -11,7 +11,7 @@ import aiohttp
 import pytest
 from yarl import URL
 
-from headway_proxy.engine import Engine
+from headway_proxy.engine.core import Engine
 from headway_proxy.forward import proxy
 from tests import harness
 from tests.forward.pool import Borrowed, running_forward

@@ -5,13 +5,13 @@ import re
 from msgspec import Struct
 
 from headway_detectors.calls import Call
+from headway_proxy.engine.run_ids import run_in_baggage, trace_in
 from headway_proxy.messages import Request
 from headway_proxy.protocols.base import Reading, Unjudged
 from headway_proxy.protocols.credentials import find_credential
 from headway_proxy.protocols.encodings import decoded
 from headway_proxy.protocols.mcp import recognition
 from headway_proxy.protocols.mcp.jsonrpc import Message, RequestId, as_id, object_at, parse
-from headway_proxy.run_ids import run_in_baggage, trace_in
 
 CALL_TOOL, READ_RESOURCE = "tools/call", "resources/read"
 

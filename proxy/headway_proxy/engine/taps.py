@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from headway_detectors.outcomes import Transport
-from headway_proxy.forwarding import Pending
+from headway_proxy.engine.forwarding import Pending
 from headway_proxy.protocols.base import StreamReader
 from headway_proxy.protocols.encodings import StreamDecoder
 

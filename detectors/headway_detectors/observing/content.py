@@ -7,9 +7,9 @@ from typing import Any
 
 from headway_detectors.classify import Payload
 from headway_detectors.classify.payload import find_json
-from headway_detectors.fields import ResultField, result_field
-from headway_detectors.labels import mask_labelled_values
-from headway_detectors.masking import MASK, is_plain, mask_text, steady
+from headway_detectors.observing.fields import ResultField, result_field
+from headway_detectors.observing.labels import mask_labelled_values
+from headway_detectors.observing.masking import MASK, is_plain, mask_text, steady
 
 _DEEPEST = 32
 _LONG_LINE = 160

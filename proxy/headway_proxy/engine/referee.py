@@ -10,17 +10,17 @@ from msgspec.structs import replace
 from headway_detectors.admission import admission_verdict, record_refusal
 from headway_detectors.judge import judge_step
 from headway_detectors.limits import Terms
-from headway_detectors.observation import Intent, Observation
-from headway_detectors.oversight import Finding, Intervention
+from headway_detectors.observing.observation import Intent, Observation
 from headway_detectors.policy import gravest
-from headway_detectors.run import Entry, RunState
 from headway_detectors.signals.budget import check_steps
-from headway_detectors.spend import Spend, total
-from headway_detectors.states import Status
+from headway_detectors.state.oversight import Finding, Intervention
+from headway_detectors.state.run import Entry, RunState
+from headway_detectors.state.spend import Spend, total
+from headway_detectors.state.states import Status
 from headway_detectors.steering import pass_time, steer
 from headway_detectors.verdict import ALLOW, Verdict
 from headway_proxy.agent_api.marking import marks_for
-from headway_proxy.context import Sighting
+from headway_proxy.engine.context import Sighting
 from headway_proxy.events.bus import EventBus
 from headway_proxy.events.record import Kind, RunEvent
 from headway_proxy.stores.base import Admission, Proposal, Quota, Store

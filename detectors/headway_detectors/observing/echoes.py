@@ -4,9 +4,9 @@ import re
 from functools import lru_cache
 from urllib.parse import quote, quote_plus
 
-from headway_detectors.arguments import Arguments
-from headway_detectors.content import cut_into_lines
-from headway_detectors.masking import MASK, is_plain, mask_numbers, mask_text
+from headway_detectors.observing.arguments import Arguments
+from headway_detectors.observing.content import cut_into_lines
+from headway_detectors.observing.masking import MASK, is_plain, mask_numbers, mask_text
 
 _MOST_VALUES = 16
 _SHORTEST_TEXT = 4  # Shorter values turn up inside other words by chance.

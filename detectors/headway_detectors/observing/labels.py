@@ -2,8 +2,8 @@
 
 import re
 
-from headway_detectors.fields import ResultField, result_field
-from headway_detectors.masking import MASK, looks_random
+from headway_detectors.observing.fields import ResultField, result_field
+from headway_detectors.observing.masking import MASK, looks_random
 
 _LONGEST_LINE = 2000
 _LABELLED = re.compile(

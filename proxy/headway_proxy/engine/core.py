@@ -3,32 +3,30 @@
 import asyncio
 from collections.abc import Sequence
 
-from headway_detectors.oversight import Grant, Intervention
-from headway_detectors.run import RunState
-from headway_detectors.states import Event
+from headway_detectors.state.oversight import Grant, Intervention
+from headway_detectors.state.run import RunState
+from headway_detectors.state.states import Event
 from headway_detectors.verdict import ALLOW
 from headway_proxy.config import Config, UnknownProfileError
-from headway_proxy.context import RunFinder
 from headway_proxy.conversations.turns import Turns
 from headway_proxy.decision_headers import unjudged_headers
-from headway_proxy.degradation import Degradation
+from headway_proxy.engine.context import RunFinder
+from headway_proxy.engine.degradation import Degradation
+from headway_proxy.engine.forwarding import Forward
+from headway_proxy.engine.referee import Referee
+from headway_proxy.engine.run_ids import InvalidRunIdError, stated_run_id
+from headway_proxy.engine.taps import Tap
+from headway_proxy.engine.teams import UnknownKeyError
+from headway_proxy.engine.waiting_room import Refused, WaitingRoom
+from headway_proxy.engine.wire import Wire, is_large
 from headway_proxy.events.bus import EventBus
-from headway_proxy.forwarding import Forward
 from headway_proxy.messages import Annotation, Reply, Request, Response
 from headway_proxy.problems import problem_reply
 from headway_proxy.protocols.base import Protocol, Reading, Unjudged
 from headway_proxy.protocols.encodings import StreamDecoder
 from headway_proxy.protocols.llm.calls import Llm, ModelCall
 from headway_proxy.protocols.rest import Rest
-from headway_proxy.referee import Referee
-from headway_proxy.run_ids import InvalidRunIdError, stated_run_id
 from headway_proxy.stores.base import Clock, Store
-from headway_proxy.taps import Tap
-from headway_proxy.teams import UnknownKeyError
-from headway_proxy.waiting_room import Refused, WaitingRoom
-from headway_proxy.wire import Wire, is_large
-
-__all__ = ["Engine", "Forward"]
 
 
 class Engine:

@@ -5,9 +5,9 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from headway_detectors.embedding import Embedder
-from headway_detectors.fingerprints import Fingerprinter
-from headway_detectors.masking import without_copied_steps
+from headway_detectors.observing.embedding import Embedder
+from headway_detectors.observing.fingerprints import Fingerprinter
+from headway_detectors.observing.masking import without_copied_steps
 
 _MOST_WORDS = 48
 _MOST_NAMES = 64

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from headway_detectors.limits import Budget, Terms
 from headway_detectors.outcomes import Classification
-from headway_detectors.states import Event
-from headway_detectors.steps import Step
+from headway_detectors.state.states import Event
+from headway_detectors.state.steps import Step
 from headway_detectors.verdict import Decision, Reason, Verdict
 
 MOST_KEPT = 50

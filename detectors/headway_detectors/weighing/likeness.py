@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import median
 
-from headway_detectors.embedding import closeness
-from headway_detectors.wording import Wording
+from headway_detectors.observing.embedding import closeness
+from headway_detectors.observing.wording import Wording
 
 _CLOSE = 0.5  # Unrelated texts score below 0.3, and rewordings mostly above 0.6.
 _MOSTLY = 2 / 3

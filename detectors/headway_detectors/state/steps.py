@@ -8,9 +8,9 @@ from itertools import chain
 
 from msgspec import Struct, field, msgpack
 
-from headway_detectors.memory import Memory
+from headway_detectors.observing.wording import Wording
 from headway_detectors.outcomes import Classification
-from headway_detectors.wording import Wording
+from headway_detectors.state.memory import Memory
 
 _CONTENT_GENERATION = 2048
 _STEPS_KEPT_PER_ATTEMPT = 8

@@ -2,7 +2,7 @@
 
 import re
 
-from headway_detectors.masking import MASK
+from headway_detectors.observing.masking import MASK
 
 _LONGEST = 300  # Characters; a longer answer has content of its own.
 _LONGEST_NOD = 80

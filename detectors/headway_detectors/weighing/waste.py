@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from headway_detectors.limits import Limits
-from headway_detectors.observation import Form, Observation
-from headway_detectors.steps import FRESH, Grade, Step
+from headway_detectors.observing.observation import Form, Observation
+from headway_detectors.state.steps import FRESH, Grade, Step
 
 STALL = 4 / 3  # Waste spread over several calls is weaker evidence than waste on one, so more is allowed.
 

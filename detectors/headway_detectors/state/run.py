@@ -8,16 +8,16 @@ from collections.abc import Sequence
 
 from msgspec import Struct, field
 
-from headway_detectors.evidence import Requirement
-from headway_detectors.halts import Halt
-from headway_detectors.ledger import REPORTED, Demand, Ledger, Marks, Milestone, Receipt
-from headway_detectors.memory import Memory
-from headway_detectors.observation import WIRE
-from headway_detectors.oversight import Intervention, Oversight, Ruling, Unjudged, persons_note
-from headway_detectors.spend import Spend
-from headway_detectors.states import Status
-from headway_detectors.steps import Grade, Lane, Step
-from headway_detectors.threads import Note, Thread
+from headway_detectors.observing.observation import WIRE
+from headway_detectors.state.evidence import Requirement
+from headway_detectors.state.halts import Halt
+from headway_detectors.state.ledger import REPORTED, Demand, Ledger, Marks, Milestone, Receipt
+from headway_detectors.state.memory import Memory
+from headway_detectors.state.oversight import Intervention, Oversight, Ruling, Unjudged, persons_note
+from headway_detectors.state.spend import Spend
+from headway_detectors.state.states import Status
+from headway_detectors.state.steps import Grade, Lane, Step
+from headway_detectors.state.threads import Note, Thread
 from headway_detectors.verdict import ALLOW, Decision, Reason, Verdict
 
 _MOST_LANES = 32

@@ -8,8 +8,8 @@ from hashlib import sha256
 
 from msgspec import Struct
 
-from headway_detectors.asides import announcements, without_asides, without_positions
-from headway_detectors.fields import ArgumentField, argument_field
+from headway_detectors.observing.asides import announcements, without_asides, without_positions
+from headway_detectors.observing.fields import ArgumentField, argument_field
 
 _DEEPEST = 32
 _MOST_VALUES = 512  # Past this the rest is taken as one opaque value.

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from headway_detectors.arguments import read_arguments
 from headway_detectors.calls import Call, Result
 from headway_detectors.classify import NO_RULES, Payload, ToolRules, classify, read_payload
-from headway_detectors.content import cut_into_pieces
-from headway_detectors.echoes import without_echoes, without_quotations
-from headway_detectors.embedding import Embedder, embed
-from headway_detectors.fingerprints import Fingerprinter
-from headway_detectors.masking import MASK, mask_failure
+from headway_detectors.observing.arguments import read_arguments
+from headway_detectors.observing.content import cut_into_pieces
+from headway_detectors.observing.echoes import without_echoes, without_quotations
+from headway_detectors.observing.embedding import Embedder, embed
+from headway_detectors.observing.fingerprints import Fingerprinter
+from headway_detectors.observing.masking import MASK, mask_failure
+from headway_detectors.observing.receipts import is_acknowledgement, without_receipt_numbers
+from headway_detectors.observing.tone import Tone
+from headway_detectors.observing.wording import Question
 from headway_detectors.outcomes import Classification, Outcome
-from headway_detectors.receipts import is_acknowledgement, without_receipt_numbers
-from headway_detectors.tone import Tone
-from headway_detectors.wording import Question
 
 if TYPE_CHECKING:
     from headway_detectors.plugins.hooks import Hooks

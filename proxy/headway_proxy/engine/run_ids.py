@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from msgspec import Struct
 
-from headway_detectors.fingerprints import Fingerprinter
+from headway_detectors.observing.fingerprints import Fingerprinter
 from headway_proxy.messages import Request
 
 LONGEST_RUN_ID = 200

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from headway_detectors.observation import Intent
-from headway_detectors.steps import Grade, Step
+from headway_detectors.observing.observation import Intent
+from headway_detectors.state.steps import Grade, Step
 
 _TOLERANCE = 0.9  # Timers fire a little early.
 _FAIR_POLL = 1.0  # Seconds between polls of a job whose server names no interval.

@@ -7,9 +7,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from headway_detectors.evidence import Requirement, worth_of
 from headway_detectors.outcomes import Classification, Outcome
-from headway_detectors.steps import FRUITLESS, Grade, Step
+from headway_detectors.state.evidence import Requirement, worth_of
+from headway_detectors.state.steps import FRUITLESS, Grade, Step
 from headway_detectors.verdict import Decision, Verdict
 
 REPORTED = "reported"  # The lane of the calls that an application makes in-process and tells of.

@@ -4,7 +4,7 @@ import re
 from enum import Enum, auto
 from functools import lru_cache
 
-from headway_detectors.masking import snake_case
+from headway_detectors.observing.masking import snake_case
 
 _LONGEST_NAME = 64  # Longer keys are data, and would bloat the caches.
 

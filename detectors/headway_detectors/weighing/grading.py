@@ -5,25 +5,26 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headway_detectors.likeness import (
+from headway_detectors.limits import Terms
+from headway_detectors.observing.observation import Form, Observation
+from headway_detectors.observing.wording import Question, Wording
+from headway_detectors.outcomes import Cause, Outcome
+from headway_detectors.state.steps import FRESH, FRUITLESS, Grade, Lane, Step
+from headway_detectors.weighing.likeness import (
     got_a_like_answer,
     is_close_in_meaning,
     is_next_of_a_list,
     only_adds_words,
     reuses_its_words,
 )
-from headway_detectors.limits import Terms
-from headway_detectors.observation import Form, Observation
-from headway_detectors.outcomes import Cause, Outcome
-from headway_detectors.pacing import (
+from headway_detectors.weighing.pacing import (
     is_backing_off,
     is_fair_poll,
     is_fair_retry,
     is_patient_poll,
     transient_failures,
 )
-from headway_detectors.steps import FRESH, FRUITLESS, Grade, Lane, Step
-from headway_detectors.waste import (
+from headway_detectors.weighing.waste import (
     streak_of,
     waste_of_a_guess,
     waste_of_a_repeat,
@@ -31,7 +32,6 @@ from headway_detectors.waste import (
     waste_of_a_variant,
     waste_of_an_idle_change,
 )
-from headway_detectors.wording import Question, Wording
 
 _ACTIONS = (Form.ACKNOWLEDGEMENT, Form.RECEIPT)
 _VARIANTS = (Grade.REWORDED, Grade.STALE)

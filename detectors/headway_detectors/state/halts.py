@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from headway_detectors.observation import Intent
+from headway_detectors.observing.observation import Intent
 from headway_detectors.verdict import Decision, Reason, Scope, Verdict
 
 _SPENT = frozenset({Reason.STEP_BUDGET, Reason.TIME_BUDGET, Reason.TOKEN_BUDGET, Reason.COST_BUDGET})

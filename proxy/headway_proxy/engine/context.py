@@ -8,19 +8,19 @@ from functools import lru_cache
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from headway_detectors.arguments import read_arguments
 from headway_detectors.calls import Call, Result
-from headway_detectors.evidence import Requirement
-from headway_detectors.fingerprints import Fingerprinter
 from headway_detectors.limits import Terms
-from headway_detectors.observation import Observation, Observer
-from headway_proxy.concealing import concealed
+from headway_detectors.observing.arguments import read_arguments
+from headway_detectors.observing.fingerprints import Fingerprinter
+from headway_detectors.observing.observation import Observation, Observer
+from headway_detectors.state.evidence import Requirement
 from headway_proxy.config import CallPolicy, Config, Policies
+from headway_proxy.engine.concealing import concealed
+from headway_proxy.engine.run_ids import Origin, RunId, inferred_run_id, stated_run_id
+from headway_proxy.engine.teams import Teams, within
 from headway_proxy.messages import Body, Request
 from headway_proxy.protocols.credentials import find_credential, private_values
-from headway_proxy.run_ids import Origin, RunId, inferred_run_id, stated_run_id
 from headway_proxy.stores.base import Store
-from headway_proxy.teams import Teams, within
 
 _NO_BODY = Body()
 _STATED = Origin.STATED  # Bound once, since looking up a member of an enum is slow.

@@ -7,22 +7,22 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headway_detectors.calls import Result
-from headway_detectors.fingerprints import FINGERPRINT_BYTES
 from headway_detectors.limits import Terms
-from headway_detectors.observation import Observation, Observer
-from headway_detectors.oversight import persons_note
+from headway_detectors.observing.fingerprints import FINGERPRINT_BYTES
+from headway_detectors.observing.observation import Observation, Observer
+from headway_detectors.state.oversight import persons_note
 from headway_detectors.verdict import ALLOW, Verdict, note_for
-from headway_proxy.advice import doubt_about
 from headway_proxy.config import CallPolicy, Mode
-from headway_proxy.context import RunContext, RunFinder
 from headway_proxy.decision_headers import call_headers, classification_headers, verdict_headers
-from headway_proxy.forwarding import Forward
-from headway_proxy.hints import with_hints
+from headway_proxy.engine.advice import doubt_about
+from headway_proxy.engine.context import RunContext, RunFinder
+from headway_proxy.engine.forwarding import Forward
+from headway_proxy.engine.hints import with_hints
+from headway_proxy.engine.referee import Referee, Ticket
+from headway_proxy.engine.waiting_room import Refused
 from headway_proxy.messages import Annotation, Response
 from headway_proxy.protocols.base import Advice, Protocol, Reading, Refusal, StreamReader
-from headway_proxy.referee import Referee, Ticket
 from headway_proxy.stores.base import Clock
-from headway_proxy.waiting_room import Refused
 
 READ_IN_PLACE = 64 * 1024  # A larger result is read in a thread, so that other calls go on meanwhile.
 _ENFORCE = Mode.ENFORCE  # Bound once, since looking up a member of an enum is slow.

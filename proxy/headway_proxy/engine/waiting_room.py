@@ -6,8 +6,8 @@ from contextlib import suppress
 from msgspec import Struct
 
 from headway_detectors.verdict import Decision, Scope, Verdict
+from headway_proxy.engine.referee import Referee
 from headway_proxy.messages import Reply
-from headway_proxy.referee import Referee
 from headway_proxy.stores.base import Clock, StoreError
 
 _LOOK_EVERY = 0.25  # Seconds. The resume may come through another proxy, so only the store can tell of it.

@@ -1,0 +1,1 @@
+"""A call and its answer as keyed fingerprints and sketches. No content goes further than this."""

@@ -1,0 +1,1 @@
+"""One observation against what its lane has seen: progress, waste or neither."""

@@ -1,0 +1,1 @@
+"""The order of things for each request. It knows no wire format and no store."""
