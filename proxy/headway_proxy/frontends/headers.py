@@ -1,5 +1,7 @@
 """Which header fields cross the proxy."""
 
+from functools import lru_cache
+
 from multidict import CIMultiDict, MultiMapping
 
 # RFC 9110 7.6.1 and 11.7. Trailer goes too, because the fields that it announces are not relayed.
@@ -25,14 +27,18 @@ _BODY_DESCRIPTIONS = ("Content-Encoding", "Content-Digest", "Content-MD5", "Dige
 def end_to_end(received: MultiMapping[str]) -> CIMultiDict[str]:
     """A copy without hop-by-hop fields and Headway's own. Order, repeats and spelling are kept."""
     kept = CIMultiDict(received)
-    for name in received:
-        lowered = name.lower()
-        if lowered in _HOP_BY_HOP or lowered.startswith(_OWN_PREFIX):
-            kept.popall(name, None)
-            if lowered == "connection":
-                for option in tokens(received, name):
-                    kept.popall(option, None)
+    for name in filter(_stays_behind, received):
+        kept.popall(name, None)
+    if "Connection" in received:
+        for option in tokens(received, "Connection"):
+            kept.popall(option, None)
     return kept
+
+
+@lru_cache(maxsize=256)
+def _stays_behind(name: str) -> bool:
+    lowered = name.lower()
+    return lowered in _HOP_BY_HOP or lowered.startswith(_OWN_PREFIX)
 
 
 def for_upstream(received: MultiMapping[str], host: str, via: str) -> CIMultiDict[str]:

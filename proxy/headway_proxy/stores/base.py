@@ -35,7 +35,8 @@ class Expiry(Struct, frozen=True):
 
 def is_halted_for_good(state: RunState, entry: Entry) -> bool:
     """Whether the run, with this entry, waits for a person, and so must be kept much longer."""
-    return any(halt.verdict.until is None for halt in (state.halts if entry.halts is None else entry.halts))
+    halts = state.halts if entry.halts is None else entry.halts
+    return bool(halts) and any(halt.verdict.until is None for halt in halts)
 
 
 class Store(Protocol):

@@ -51,24 +51,28 @@ class MemoryStore:
 
     async def admit(self, run_id: str, quotas: Sequence[Quota], *, despite_halts: bool = False) -> Admission:
         run = self._renewed(run_id)
-        counts = [run.counts.get(quota.counter, 0) + 1 for quota in quotas]
+        used, counts = run.counts, []
         reserved = despite_halts or not run.state.halts
-        for quota, count in zip(quotas, counts, strict=True):
-            reserved = reserved and (quota.limit is None or count <= quota.limit)
-        if not reserved:
-            return Admission(run.state, False, [count - 1 for count in counts])
-        for quota, count in zip(quotas, counts, strict=True):
-            run.counts[quota.counter] = count
-        return Admission(run.state, True, counts)
+        for quota in quotas:
+            if quota.limit is not None and used.get(quota.counter, 0) >= quota.limit:
+                reserved = False
+        for quota in quotas:
+            count = used[quota.counter] = used.get(quota.counter, 0) + reserved
+            counts.append(count)
+        return Admission(run.state, reserved, counts)
 
     async def commit(self, run_id: str, propose: Proposal) -> Entry | None:
-        run = self._held(run_id) or _Run()
+        held = self._held(run_id)
+        run = held or _Run()
         entry = propose(run.state)
         if entry is None or run.state.holds(entry):
             return None
-        is_halted = is_halted_for_good(run.state, entry)
-        (self._running if is_halted else self._halted).runs.pop(run_id, None)
-        self._shelve(self._halted if is_halted else self._running, run_id, run)
+        if held and not (run.state.halts or entry.halts):
+            self._running.keep(run_id, run, self._clock())
+        else:
+            is_halted = is_halted_for_good(run.state, entry)
+            (self._running if is_halted else self._halted).runs.pop(run_id, None)
+            self._shelve(self._halted if is_halted else self._running, run_id, run)
         run.state.apply(entry)
         return entry
 
