@@ -8,8 +8,6 @@ from headway_proxy.events.record import RunEvent
 
 Consumer = Callable[[Sequence[RunEvent]], None]  # It must not wait; slow work goes to a task of its own.
 
-_BATCH_SECONDS = 0.01
-
 _log = logging.getLogger("headway")
 
 
@@ -23,10 +21,8 @@ class EventBus:
         self._consumers.append(consumer)
 
     def publish(self, event: RunEvent) -> None:
-        if event.entry.verdict.reason or event.observation is None:
+        if not self._waiting:
             asyncio.get_running_loop().call_soon(self.flush)
-        elif not self._waiting:  # Allowed steps are nearly all events, and cost less in batches.
-            asyncio.get_running_loop().call_later(_BATCH_SECONDS, self.flush)
         self._waiting.append(event)
 
     def flush(self) -> None:

@@ -27,15 +27,9 @@ async def start_outputs(services: Services) -> None:
     stream, timers = LiveStream(counts.dropped), Timers(services)
     for consumer in (log_as_json if config.log_format == "json" else log_as_text, counts, stream, timers):
         bus.subscribe(consumer)
-    metrics = Metrics(counts, services.engine.degradation.counts)
-
-    async def serve_metrics(request: web.Request) -> web.StreamResponse:
-        bus.flush()
-        return await metrics.serve(request)
-
     services.admin_routes.extend(
         [
-            web.get("/metrics", serve_metrics),
+            web.get("/metrics", Metrics(counts, services.engine.degradation.counts).serve),
             web.get("/api/events", stream.serve, allow_head=False),
         ]
     )
