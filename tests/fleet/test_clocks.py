@@ -54,7 +54,7 @@ async def test_clocks_that_differ_by_minutes_change_no_verdict(fleet_rig, tmp_pa
         assert began - 1 < (await fast.state())["started_at"] < time.time()
 
         throttle = Answer({}, 429, {"Retry-After": "100"})
-        await slow.until_halted("/quotes", throttle)
+        await slow.until_halted("/quotes", throttle, most=100)
         for proxy in (fast, slow):
             seen = await proxy.call("/quotes")
             assert (seen.refused, seen["Reason"]) == (True, "throttle-ignored")

@@ -6,6 +6,7 @@ from headway_proxy.stores.servers import Script, Servers
 
 # In a Cluster one node holds this key, so it does not matter whether the nodes agree.
 _KEY = b"headway:clock:v1"
+_FIRST_SAMPLES = 4
 
 
 class FleetClock:
@@ -18,6 +19,11 @@ class FleetClock:
         return time.monotonic() + self._offset
 
     async def adjust(self) -> None:
+        # The first sample includes connecting, so alone it could leave the time a good part of a second out.
+        for _ in range(1 if self.is_set else _FIRST_SAMPLES):
+            await self._adjust_once()
+
+    async def _adjust_once(self) -> None:
         server_time, shift, successor, asked, answered = await self._sample()
         if successor:
             # After a failover the new server's clock may be minutes off. It is shifted to go on from ours.
