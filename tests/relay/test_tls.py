@@ -1,6 +1,8 @@
 """TLS on either side, with an authority made for the test."""
 
 import asyncio
+import random
+import socket
 import ssl
 
 import pytest
@@ -68,3 +70,24 @@ async def test_a_reload_takes_a_renewed_certificate(rig, authority):
         client.send(request("/_headway/health"))
         assert (await client.read_message()).status == 200
         client.abort()
+
+
+@pytest.mark.parametrize("states_length", [True, False])
+async def test_a_large_answer_keeps_its_end_when_the_upstream_closes_at_once(rig, authority, states_length):
+    body = random.Random(1).randbytes(900_000)
+    framing = [f"Content-Length: {len(body)}"] if states_length else []
+    context = authority.server_context("127.0.0.1")
+
+    def answer_and_close(listener):
+        with context.wrap_socket(listener.accept()[0], server_side=True) as connection:
+            connection.recv(65536)
+            connection.sendall(head("HTTP/1.1 200 OK", "Connection: close", *framing) + body)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(30)
+        url = f"https://127.0.0.1:{listener.getsockname()[1]}"
+        await rig.start({"url": url}, outbound={"ca_file": authority.file})
+        _, received = await asyncio.gather(
+            asyncio.to_thread(answer_and_close, listener), rig.ask(request("/api/"))
+        )
+    assert (received.status, len(received.body), received.body == body) == (200, len(body), True)

@@ -22,6 +22,12 @@ class Line(ResponseHandler):
     _alarm_at = 0.0
     _is_readable: Callable[[], object] | None = None
 
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        # uvloop drops what it has yet to decrypt when the socket ends, so a pause must stop the socket too.
+        if set_limits := getattr(transport, "set_read_buffer_limits", None):
+            set_limits(high=1, low=0)
+
     def is_stale(self) -> bool:
         """Whether the upstream has closed a pooled connection, though the event loop has yet to see it.
 
