@@ -38,7 +38,7 @@ class StepJudge:
         if state is None or state.started_at is None:
             # The run's time budget starts now, not when the first steps are taken to have run.
             await self._referee.commit(self._run.name, lambda latest: Entry(now, latest.verdict))
-        earlier = state.lane(REPORTED).steps if state else []
+        earlier = state.lane(REPORTED).latest if state else []
         times = _start_times(steps, earlier[-1].ended if earlier else None, now)
         return [await self._judge(step, at, now) for step, at in zip(steps, times, strict=True)]
 

@@ -139,13 +139,17 @@ def hide_password(store: str) -> str:
     return re.sub(r"(?<=://)([^:/@]*:)?[^/]*@", r"\1***@", store, count=1)
 
 
-def _split(url: str) -> SplitResult:
+def split_url(url: str) -> SplitResult:
     if " " in url or not url.isprintable():
         raise ValueError("the URL has a space or an invisible character in it")
     try:
-        parts = urlsplit(url)
+        return urlsplit(url)
     except ValueError:
         raise ValueError("the URL's host cannot be read; an IPv6 address goes in brackets") from None
+
+
+def _split(url: str) -> SplitResult:
+    parts = split_url(url)
     try:
         _ = parts.port
     except ValueError:

@@ -2,11 +2,10 @@
 
 import base64
 from typing import Annotated, Literal
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, SecretStr
 
-from headway_proxy.config.addresses import check_upstream_url
+from headway_proxy.config.addresses import check_upstream_url, split_url
 from headway_proxy.config.fields import AnyCase, Duration, Secret, Section
 
 _KEY_PREFIX = "whsec_"
@@ -35,12 +34,7 @@ def _check_secret(secret: SecretStr | None) -> SecretStr | None:
 
 def _check_url(secret: SecretStr) -> SecretStr:
     url = secret.get_secret_value().strip()  # One that was read from a file often ends in a newline.
-    if " " in url or not url.isprintable():
-        raise ValueError("the URL has a space or an invisible character in it")
-    try:
-        parts = urlsplit(url)
-    except ValueError:
-        raise ValueError("the URL's host cannot be read; an IPv6 address goes in brackets") from None
+    parts = split_url(url)
     check_upstream_url(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}")
     return SecretStr(url)
 

@@ -7,18 +7,16 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from headway_proxy.cli.timeline import plain
+
 _MOST_HELD = 10
 
 
 def say(*lines: str) -> None:
-    text = "".join(f"headway: {_printable(line)}\n" for line in lines)
+    text = "".join(f"headway: {plain(line)}\n" for line in lines)
     # Unbuffered, because Python changes the exit status if it cannot flush to a terminal that has gone.
     with suppress(OSError):
         os.write(2, text.encode(getattr(sys.stderr, "encoding", "utf-8"), "backslashreplace"))
-
-
-def _printable(text: str) -> str:
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 class _Log(logging.Handler):
