@@ -1,5 +1,6 @@
 """Fixtures for any test that needs a running proxy or a real Redis."""
 
+import gc
 import signal
 
 import pytest
@@ -7,6 +8,17 @@ from redis import Redis
 
 from tests.harness import rigged
 from tests.redis_server import RedisServer
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The SDKs' modules would make each collection slow.
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _own_garbage():
+    """Finalisers log and start tasks. Run at a chance moment, they would fail another file's test."""
+    yield
+    gc.collect()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -3,8 +3,11 @@
 import os
 import socket
 import ssl
+from contextlib import suppress
 
 import agents
+import httpx
+import openai
 import pytest
 from aiohttp.test_utils import TestServer
 
@@ -48,6 +51,23 @@ def no_certificates(monkeypatch):
     monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", lambda *_, **__: None)
 
 
+@pytest.fixture(autouse=True)
+async def closed_clients(monkeypatch):
+    """Frameworks leave theirs open, and such a client closes itself on whichever test's loop runs later."""
+    clients = []
+
+    def note_clients_of(kind):
+        make = kind.__init__
+        monkeypatch.setattr(kind, "__init__", lambda own, **named: clients.append(own) or make(own, **named))
+
+    note_clients_of(httpx.AsyncClient)
+    note_clients_of(openai.DefaultAsyncHttpxClient.__base__)
+    yield
+    for client in clients:
+        with suppress(RuntimeError):  # An example that ran as a script had a loop of its own.
+            await client.aclose()
+
+
 @pytest.fixture
 async def services(rig):
     services = Services(rig.clock)
@@ -84,18 +104,14 @@ def stream(request):
 
 
 @pytest.fixture
-async def load(framework, api, stream, monkeypatch):
+def load(framework, api, stream, monkeypatch):
     """Load the framework's example, pointed at an address."""
-    kits = []
 
     def load(url):
         monkeypatch.setenv("HEADWAY_URL", url)
-        kits.append(KITS[framework](api, stream))
-        return kits[-1]
+        return KITS[framework](api, stream)
 
-    yield load
-    for kit in kits:
-        await kit.example.http.aclose()
+    return load
 
 
 @pytest.fixture
