@@ -35,11 +35,11 @@ def entry_for_answer(state: RunState, answered: Answered) -> Entry:
         thread = state.threads.get(lane) or Thread(
             thread.opening, heard=thread.heard, restarts=restarts_of(state, thread.opening)
         )
-    entry, terms = Entry(answered.at, answered.verdict, lane), asking.terms(state)
+    entry = Entry(answered.at, answered.verdict, lane)
     if answer is None:
         if answered.is_wrap_up:
             thread = replace(thread, wrap_up=replace(thread.wrap_up, is_given=False))
-    elif answer.ending is Ending.DEGENERATE and not terms.exempt:
+    elif answer.ending is Ending.DEGENERATE and not (terms := asking.terms(state)).exempt:
         entry = judge_degenerate_answer(state, lane, thread.degenerate + 1, terms, answered.at)
         thread = replace(thread, answered=True, degenerate=thread.degenerate + 1, advice=entry.verdict)
     else:

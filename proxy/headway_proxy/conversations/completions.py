@@ -1,5 +1,7 @@
 """The order of things for a model's answer, whole or streamed."""
 
+from __future__ import annotations  # Or those of inner functions are evaluated on every call.
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -81,7 +83,7 @@ class PendingTurn:
         """`failure` is set unless the status was 2xx. With neither, the answer could not be read."""
         services, now = self._services, self._services.clock()
         answer = self._as_the_client_gets(completion)
-        afresh = answer is not None and await self._name_the_run(answer)
+        afresh = answer is not None and self._asking.is_nameless and await self._name_the_run(answer)
         asking, verdict = self._asking, self._verdict
         if answer and answer.id:
             kept = KeptReply(answer.id, answer.message, asking.conversation)
@@ -111,7 +113,7 @@ class PendingTurn:
     async def _name_the_run(self, answer: Completion) -> bool:
         """The answer to an opening request gives its conversation an id, which starts afresh."""
         asking, history = self._asking, self._asking.call.history
-        if not (asking.is_nameless and history):
+        if not history:
             return False
         conversation = conversation_key(history, answer.message)
         run = await self._services.runs.find(asking.call.request, conversation=conversation)
@@ -130,7 +132,8 @@ class PendingTurn:
         return classify_completion(completion, asking, now) if completion else _UNREAD
 
     async def _record(self, answered: Answered, *, afresh: bool) -> tuple[Verdict, RunState]:
-        asking, recorded_in = self._asking, RunState()
+        asking = self._asking
+        recorded_in: RunState
 
         def propose(state: RunState) -> Entry:
             nonlocal recorded_in

@@ -1,7 +1,8 @@
 """Judge the new turns of one request, in order, and store the record that they leave."""
 
+from __future__ import annotations  # Or those of inner functions are evaluated on every call.
+
 import asyncio
-from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -64,12 +65,15 @@ class Follower:
     def _record_of(self, state: RunState, thread: Thread) -> Record:
         return updated_record(state, self._asking, self._history, Findings(thread, self._doubts))
 
-    def _timed(self) -> Iterator[tuple[NewTurn, float, Moment]]:
-        turns, now, steps = self._asking.place.turns, self._asking.at, self._state.lane(self._lane).steps
-        pause = max(now - steps[-1].ended, 0) / max(len(turns), 1) if steps else _UNKNOWN_PAUSE
-        latest = Moment.LIVE if len(turns) == 1 or self._thread.verdict.advice else Moment.JOINED
-        for age, new in zip(reversed(range(len(turns))), turns, strict=True):
-            yield new, now - age * pause, Moment.PAST if age else latest
+    def _timed(self) -> list[tuple[NewTurn, float, Moment]]:
+        turns, now = self._asking.place.turns, self._asking.at
+        if len(turns) <= 1:
+            return [(turns[0], now, Moment.LIVE)] if turns else []
+        steps = self._state.lane(self._lane).latest
+        pause = max(now - steps[-1].ended, 0) / len(turns) if steps else _UNKNOWN_PAUSE
+        latest = Moment.LIVE if self._thread.verdict.advice else Moment.JOINED
+        ages = zip(reversed(range(len(turns))), turns, strict=True)
+        return [(new, now - age * pause, Moment.PAST if age else latest) for age, new in ages]
 
     async def _judge_turn(self, new: NewTurn, at: float, moment: Moment) -> None:
         turn, self._doubts = new.turn, []

@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
-from multidict import CIMultiDict
+from multidict import CIMultiDict, istr
 
 from headway_proxy.messages import Body, Reply, Request
 from headway_proxy.problems import problem_reply
@@ -17,13 +17,8 @@ from headway_proxy.protocols.llm.dialects import DIALECTS, is_side_call
 from headway_proxy.protocols.llm.dialects.streams import is_event_stream
 from headway_proxy.protocols.llm.history import History
 
-_SIGNATURE_HEADERS = (
-    "Signature",
-    "Signature-Input",
-    "Content-Digest",
-    "Digest",
-    "Content-MD5",
-    "X-Signature",
+_SIGNATURE_HEADERS = tuple(
+    map(istr, ("Signature", "Signature-Input", "Content-Digest", "Digest", "Content-MD5", "X-Signature"))
 )
 _SIGNING_SCHEMES = ("aws4-", "signature ", "hmac", "oauth ")
 # Routes that an ordinary API may have too. There, only the body can show that it is an LLM's.

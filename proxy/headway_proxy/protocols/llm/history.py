@@ -13,7 +13,10 @@ _MOST_TURNS = 100
 _LONGEST_OPENING = 16  # Messages.
 _LONGEST_REPLY = 256
 _TELLING_ENDS = 4096  # Characters.
-_SILENCE = Message(Role.SYSTEM)
+# Bound once, since looking up a member of an enum is slow.
+_SYSTEM, _USER, _MODEL = Role.SYSTEM, Role.USER, Role.MODEL
+_SILENCE = Message(_SYSTEM)
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 class Turn(Struct, frozen=True):
@@ -49,7 +52,7 @@ def identity_of(said: Message) -> str:
 def canonical(value: object) -> str:
     """Equal for equal JSON values."""
     try:
-        return msgspec.json.encode(value, order="sorted").decode()
+        return _encode_sorted(value).decode()
     except UnicodeEncodeError:  # Half of a surrogate pair, which only the slower encoder takes.
         return json.dumps(value, sort_keys=True)
 
@@ -105,64 +108,71 @@ class History:
 
     def all_heard(self) -> Message:
         """Everything that a chained request brings."""
-        return self._merged(Role.USER, range(len(self.prompt)))
+        return self._merged_from(_USER, range(len(self.prompt)))
 
     @property
     def opening(self) -> Message:
         """What the user said before the model's first reply. System prompts change, so none is in it."""
         if self._opening is None:
-            self._opening = self._merged(Role.USER, range(self._first_reply_index()))
+            self._opening = _merged(_USER, self._read_opening()[1])
         return self._opening
 
     def first_reply(self) -> Message | None:
         """None for an opening request."""
         if self.turn(0) is None:
             return None
-        start = end = self._first_reply_index()
-        while end < min(len(self.prompt), start + _LONGEST_REPLY) and self.message(end).role is not Role.USER:
+        start = end = self._read_opening()[0]
+        while end < min(len(self.prompt), start + _LONGEST_REPLY) and self.message(end).role is not _USER:
             end += 1
-        return self._merged(Role.MODEL, range(start, end))
+        return self._merged_from(_MODEL, range(start, end))
 
     def _find_last_user(self) -> int | None:
         for index in reversed(range(len(self.prompt))):
-            if self.message(index).role is Role.USER:
+            if self.message(index).role is _USER:
                 return index
         return None
 
-    def _first_reply_index(self) -> int:
+    def _read_opening(self) -> tuple[int, list[Message]]:
+        """Where the model's first reply stands, and the user's messages before it."""
         end = min(len(self.prompt), _LONGEST_OPENING)
+        parts: list[Message] = []
         for index in range(end):
-            if self.message(index).role is Role.MODEL:
-                return index
-        return end
+            message = self.message(index)
+            if message.role is _MODEL:
+                return index, parts
+            if message.role is _USER:
+                parts.append(message)
+        return end, parts
 
     def _read_turn(self) -> Turn | None:
-        end = self._unread_end
-        middle = self._back_over(Role.USER, end)
-        start = self._back_over(Role.MODEL, middle)
-        if start == middle:
-            self._unread_end = 0
-            return None
-        self._unread_end, said, heard = start, range(start, middle), range(middle, end)
-        return Turn(start, self._merged(Role.MODEL, said), self._merged(Role.USER, heard))
+        middle, heard = self._back_over(_USER, self._unread_end)
+        start, said = self._back_over(_MODEL, middle)
+        self._unread_end = start if said else 0
+        return Turn(start, _merged(_MODEL, said), _merged(_USER, heard)) if said else None
 
-    def _back_over(self, role: Role, end: int) -> int:
-        """Where the messages of this role that come just before `end` begin, with system messages between."""
-        start = index = end
-        while index and (found := self.message(index - 1).role) in (role, Role.SYSTEM):
-            index -= 1
-            start = index if found is role else start
-        return start
+    def _back_over(self, role: Role, end: int) -> tuple[int, list[Message]]:
+        """The messages of this role just before `end`, but for system messages, and where they begin."""
+        start, parts = end, []
+        for index in range(end - 1, -1, -1):
+            message = self._messages.get(index) or self.message(index)
+            if message.role is role:
+                start = index
+                parts.append(message)
+            elif message.role is not _SYSTEM:
+                break
+        parts.reverse()
+        return start, parts
 
-    def _merged(self, role: Role, indexes: range) -> Message:
-        if len(indexes) == 1 and (only := self.message(indexes.start)).role is role:
-            return only
-        parts = [part for part in map(self.message, indexes) if part.role is role]
-        if len(parts) == 1:
-            return parts[0]
-        return Message(
-            role,
-            "\n".join(part.text for part in parts if part.text),
-            [call for part in parts for call in part.calls],
-            [result for part in parts for result in part.results],
-        )
+    def _merged_from(self, role: Role, indexes: range) -> Message:
+        return _merged(role, [part for part in map(self.message, indexes) if part.role is role])
+
+
+def _merged(role: Role, parts: list[Message]) -> Message:
+    if len(parts) == 1:
+        return parts[0]
+    return Message(
+        role,
+        "\n".join(part.text for part in parts if part.text),
+        [call for part in parts for call in part.calls],
+        [result for part in parts for result in part.results],
+    )

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 _MILLION = 1_000_000
 _REMEMBERED_MODELS = 1024
 _LONGEST_NAME = 256
+_KINDS = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "requests_kcount")
+
+# By the identity of a bundled price list, which lives as long as the process. Only lists without tiers.
+_flat_rates: dict[int, list[float | None]] = {}
 
 
 class Pricing:
@@ -51,15 +55,17 @@ def _total(usage: Usage, fresh: float, output: float, read: float | None, write:
 def _bundled_cost(model: "ModelInfo", usage: Usage) -> float | None:
     """The package's own sum validates the price list on every call, which is too slow for each request."""
     # Prices can depend on the date and on the time of day.
-    prices = vars(model.get_prices(datetime.now(UTC)))
-    fresh, output, read, write = (
-        _rate(prices.get(f"{kind}_mtok"), usage.input_tokens)
-        for kind in ("input", "output", "cache_read", "cache_write")
-    )
+    prices = model.get_prices(datetime.now(UTC))
+    rates = _flat_rates.get(id(prices))
+    if rates is None:
+        listed = list(map(vars(prices).get, _KINDS))
+        rates = [_rate(price, usage.input_tokens) for price in listed]
+        if all(isinstance(price, Decimal | None) for price in listed):
+            _flat_rates[id(prices)] = rates
+    fresh, output, read, write, per_thousand_requests = rates
     if fresh is None and output is None and not model.id.endswith(":free"):
         return None  # The package lists some models without a price, or with one that is not by the token.
-    per_request = (_rate(prices.get("requests_kcount"), usage.input_tokens) or 0) / 1000
-    return _total(usage, fresh or 0, output or 0, read, write) + per_request
+    return _total(usage, fresh or 0, output or 0, read, write) + (per_thousand_requests or 0) / 1000
 
 
 def _rate(price: "Decimal | TieredPrices | None", input_tokens: int) -> float | None:

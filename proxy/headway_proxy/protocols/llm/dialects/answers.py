@@ -40,7 +40,7 @@ def whole_completion(
 ) -> Completion:
     if error:
         ending = Ending.FAILED
-    elif RepetitionWatch().feed(message.text):
+    elif message.text and RepetitionWatch().feed(message.text):
         ending = Ending.DEGENERATE
     else:
         ending = ending_of(message, stated)

@@ -66,8 +66,7 @@ class ChatPrompt(LazyPrompt):
         self._request = request = scanned(_decode_request, body)
         require_roles(request.messages)
         super().__init__(body, request.messages)
-        deployment = _DEPLOYMENT.search(path)
-        self.model = request.model or (deployment[1] if deployment else "")
+        self.model = request.model or (named[1] if (named := _DEPLOYMENT.search(path)) else "")
         self.has_tools = bool(request.tools or request.functions)
         self.needs_structure = (
             (request.response_format is not NULL and requires_json(decoded(request.response_format)))

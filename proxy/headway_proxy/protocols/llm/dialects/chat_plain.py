@@ -7,6 +7,8 @@ from headway_proxy.protocols.llm.base import Message, Role, ToolCall, ToolResult
 from headway_proxy.protocols.llm.dialects.openai_parts import ROLES
 from headway_proxy.protocols.llm.dialects.values import parsed_arguments
 
+_USER, _MODEL = Role.USER, Role.MODEL  # Bound once, since looking up a member of an enum is slow.
+
 
 class _Function(Struct, gc=False):
     name: str
@@ -40,11 +42,11 @@ def read_plain(raw: Raw) -> Message | None:
         return None
     role, text = item.role, item.content or ""
     if role == "tool":
-        return Message(Role.USER, results=(ToolResult(item.tool_call_id, text, item.name),))
+        return Message(_USER, results=(ToolResult(item.tool_call_id, text, item.name),))
     if role == "assistant":
         calls = [
             ToolCall(call.id, call.function.name, parsed_arguments(call.function.arguments))
             for call in item.tool_calls or ()
         ]
-        return Message(Role.MODEL, text, tuple(calls))
+        return Message(_MODEL, text, tuple(calls))
     return Message(ROLES[role], text) if role in ROLES else None

@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from msgspec import Raw
+import msgspec
+from msgspec import Raw, Struct
 
 from headway_proxy.protocols.llm.base import Edits, Message, Role, UnreadableError
 from headway_proxy.protocols.llm.dialects.values import (
@@ -15,11 +16,19 @@ from headway_proxy.protocols.llm.dialects.values import (
     items,
     members,
     require_unmasked,
+    scanned,
     starts_with,
 )
 
 NULL = Raw(b"null")
 SILENCE = Message(Role.MODEL)
+
+
+class _Spoken(Struct, gc=False):
+    role: Raw
+
+
+_decode_spoken = msgspec.json.Decoder(_Spoken).decode
 
 
 class LazyPrompt(ABC):
@@ -93,8 +102,9 @@ class LazyPrompt(ABC):
 
 def require_roles(history: list[Raw]) -> None:
     """An ordinary API may have a list called `messages` too."""
-    if not history or "role" not in members(history[-1]):
+    if not history:
         raise UnreadableError("the body holds no conversation")
+    scanned(_decode_spoken, bytes(history[-1]))
 
 
 def with_openai_note(item: Raw, note: str, part_type: str) -> list[object]:

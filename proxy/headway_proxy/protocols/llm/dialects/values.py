@@ -105,7 +105,7 @@ def as_text(value: object) -> str:
 
 
 def as_count(value: object) -> int:
-    return int(value) if isinstance(value, int | float) and 0 < value < _MOST_TOKENS else 0
+    return int(value) if isinstance(value, (int, float)) and 0 < value < _MOST_TOKENS else 0
 
 
 def written(value: object) -> str:
