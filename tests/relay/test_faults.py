@@ -3,14 +3,14 @@
 import asyncio
 import socket
 import struct
+from itertools import chain, product
 
 import aiohttp
 import pytest
 
 from headway_detectors.outcomes import Transport
 from headway_proxy.engine.core import Engine
-from headway_proxy.frontends import holding
-from headway_proxy.frontends import upstream as upstream_client
+from headway_proxy.frontends import holding, pool
 from tests.relay.wire import CHUNKED, LAST_CHUNK, PATIENCE, answer, chunk, head, request
 
 EVENTS = "Content-Type: text/event-stream"
@@ -210,8 +210,30 @@ async def test_a_connection_closed_just_before_its_reuse_is_not_used(rig, monkey
     assert await first.read_to_close() == b""
 
 
+async def test_one_connection_carries_answers_of_every_framing_in_any_order(rig):
+    plays = [
+        ("GET", answer(body=b"by length"), b"by length"),
+        ("GET", answer(CHUNKED, body=None) + chunk(b"in chunks") + LAST_CHUNK, b"in chunks"),
+        ("GET", answer(body=b""), b""),
+        ("GET", b"HTTP/1.1 103 Early Hints\r\n\r\n" + answer(body=b"after a hint"), b"after a hint"),
+        ("GET", answer(body=bytes(300_000)), bytes(300_000)),
+        ("GET", answer("Content-Length: 7", status="304 Not Modified", body=None), None),
+        ("GET", answer(status="204 No Content", body=None), None),
+        ("HEAD", answer("Content-Length: 7", body=None), None),
+    ]
+    client, upstream = await rig.begin(request("/api/"))
+    upstream.send(answer())
+    await client.read_message()
+    for method, reply, body in chain.from_iterable(product(plays, repeat=2)):
+        client.send(request("/api/", method=method))
+        await upstream.read_message()
+        upstream.send(reply)
+        received = await (client.read_head() if body is None else client.read_message())
+        assert (received.status < 400, received.body) == (True, body or b"")
+
+
 async def test_an_idle_connection_is_given_up(rig, monkeypatch):
-    monkeypatch.setattr(upstream_client, "IDLE_CONNECTION_SECONDS", 0.02)
+    monkeypatch.setattr(pool, "IDLE_CONNECTION_SECONDS", 0.02)
     _, upstream = await rig.begin(request("/api/"))
     upstream.send(answer())
     assert await upstream.read_to_close() == b""

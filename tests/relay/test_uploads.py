@@ -1,8 +1,10 @@
 """Request bodies: the engine reads the start, and the upstream gets all of it."""
 
 import random
+import socket
 
 import pytest
+from aiohttp.http import StreamWriter
 from msgspec import structs
 
 from headway_detectors.outcomes import Transport
@@ -72,6 +74,22 @@ async def test_an_early_answer_is_relayed(rig):
     upstream.send(answer(status="413 Too Large"))
     received = await client.read_message()
     assert (received.status, received.headers["Connection"]) == (413, "close")
+
+
+async def test_an_early_answer_survives_an_upstream_that_closes_with_the_body_unread(rig, monkeypatch):
+    write, answered = StreamWriter.write, []
+
+    async def write_and_be_refused(*arguments, **options):
+        await write(*arguments, **options)
+        if not answered:  # Between two writes, where the event loop would get no turn.
+            with listener.accept()[0] as connection:
+                answered.append(connection.send(answer(status="413 Too Large", body=b"too large")))
+
+    monkeypatch.setattr(StreamWriter, "write", write_and_be_refused)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        await rig.start({"url": f"http://127.0.0.1:{listener.getsockname()[1]}"})
+        received = await rig.ask(post(body=bytes(800_000)))
+    assert (received.status, received.body) == (413, b"too large")
 
 
 async def test_an_abandoned_upload_does_not_look_whole(rig):

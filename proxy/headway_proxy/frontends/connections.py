@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from headway_proxy.frontends.upstream import MAX_FIELD_BYTES, MAX_FIELDS
+from headway_proxy.frontends.lines import MAX_FIELD_BYTES, MAX_FIELDS
 
 MAX_HEAD_BYTES = 256 * 1024
 FIRST_REQUEST_SECONDS = 60.0

@@ -6,38 +6,79 @@ from collections.abc import Callable
 
 from aiohttp import ClientPayloadError, StreamReader
 from aiohttp.client_proto import ResponseHandler
-from aiohttp.connector import Connection
 from aiohttp.http import RawResponseMessage
 
+MAX_FIELD_BYTES = 64 * 1024
+MAX_FIELDS = 256
+# Reading pauses once twice this much is unread, so a fast upstream gets one read in a turn of the loop.
+_READ_AHEAD = 64 * 1024
 _TIMER_RESOLUTION = 0.001
 
 
 class Line(ResponseHandler):
     """aiohttp sets a new timer for every read. This moves a deadline, which one timer looks at when due."""
 
+    # Both are set by the pool.
+    rest: Callable[["Line"], None]
+    let_go: Callable[[], None]
+
     was_reset = False
+    _has_a_clean_parser = False
     _was_paused = False
     _deadline: float | None = None
     _alarm: asyncio.TimerHandle | None = None
     _alarm_at = 0.0
-    _is_readable: Callable[[], object] | None = None
+    _is_readable: Callable[[], object] = bool
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         # uvloop drops what it has yet to decrypt when the socket ends, so a pause must stop the socket too.
         if set_limits := getattr(transport, "set_read_buffer_limits", None):
             set_limits(high=1, low=0)
+        if (sock := transport.get_extra_info("socket")) is not None:
+            self._is_readable = _readability_probe(sock.fileno())
+
+    def expect_answer(self, method: str, silence: float) -> None:
+        if method == "HEAD" or not self._has_a_clean_parser:
+            self.set_response_params(
+                skip_payload=method == "HEAD",
+                read_until_eof=True,
+                auto_decompress=False,
+                read_timeout=silence,
+                read_bufsize=_READ_AHEAD,
+                max_line_size=MAX_FIELD_BYTES,
+                max_field_size=MAX_FIELD_BYTES,
+                max_headers=MAX_FIELDS,
+            )
 
     def is_stale(self) -> bool:
-        """Whether the upstream has closed a pooled connection, though the event loop has yet to see it.
+        """Whether the upstream has closed a resting connection, though the event loop may not have seen it.
 
         Before a byte is written is the only time when changing connections cannot send a call twice.
         """
-        if self._is_readable is not None:
-            return self.should_close or bool(self._is_readable())  # All that an idle peer says is goodbye.
-        if self.transport is not None and (sock := self.transport.get_extra_info("socket")) is not None:
-            self._is_readable = _readability_probe(sock.fileno())
-        return False
+        # All that an idle peer says is goodbye.
+        return self.should_close or not self.is_connected() or bool(self._is_readable())
+
+    def has_unread_bytes(self) -> bool:
+        return self.is_connected() and bool(self._is_readable())
+
+    def hang_up(self, uploading: asyncio.Task[None] | None = None) -> None:
+        if uploading is not None:
+            uploading.cancel()
+        transport = self.transport
+        # An orderly close would wait for ever to flush to an upstream that has stopped reading.
+        if transport is not None and not transport.is_closing() and transport.get_write_buffer_size():
+            transport.abort()
+        self.let_go()
+
+    def finish_call(self, status: int, uploading: asyncio.Task[None] | None) -> None:
+        """Rest, unless the upstream has gone, or answered before it had the whole request."""
+        transport, is_sending = self.transport, uploading is not None and not uploading.done()
+        if transport is None or is_sending or transport.get_write_buffer_size() or self._should_close:
+            self.hang_up(uploading)
+        else:
+            self._has_a_clean_parser = status == 200 and not (self._skip_payload or self._was_paused)
+            self.rest(self)
 
     def pause_reading(self) -> None:
         self._was_paused = True
@@ -86,46 +127,31 @@ class Line(ResponseHandler):
 class Answer:
     """It gives its connection back to the pool as soon as the body has arrived, read or not."""
 
-    __slots__ = ("_connection", "_uploading", "content", "headers", "line", "reason", "status")
+    __slots__ = ("_holds_the_line", "_uploading", "content", "headers", "line", "reason", "status")
 
     def __init__(
         self,
         head: RawResponseMessage,
         content: StreamReader,
         line: Line,
-        connection: Connection,
         uploading: asyncio.Task[None] | None,
     ) -> None:
         self.status, self.reason, self.headers = head.code, head.reason, head.headers
         self.content, self.line = content, line
-        self._connection: Connection | None = connection
-        self._uploading = uploading
+        self._holds_the_line, self._uploading = True, uploading
         if head.code != 101:
             content.on_eof(self._release)
 
     def close(self) -> None:
         """Cancel the upstream's work, unless the answer is complete."""
-        connection, self._connection = self._connection, None
-        if connection is not None:
-            hang_up(connection, self._uploading)
+        if self._holds_the_line:
+            self._holds_the_line = False
+            self.line.hang_up(self._uploading)
 
     def _release(self) -> None:
-        transport, uploading = self.line.transport, self._uploading
-        if transport is None or transport.get_write_buffer_size() or (uploading and not uploading.done()):
-            self.close()  # It has gone, or it answered before it had the whole request.
-        elif (connection := self._connection) is not None:
-            self._connection = None
-            connection.release()
-
-
-def hang_up(connection: Connection, uploading: asyncio.Task[None] | None) -> None:
-    if uploading is not None:
-        uploading.cancel()
-    transport = connection.transport
-    # An orderly close would wait for ever to flush to an upstream that has stopped reading.
-    if transport is not None and not transport.is_closing() and transport.get_write_buffer_size():
-        transport.abort()
-    connection.close()
+        if self._holds_the_line:
+            self._holds_the_line = False
+            self.line.finish_call(self.status, self._uploading)
 
 
 def _readability_probe(descriptor: int) -> Callable[[], object]:

@@ -24,9 +24,10 @@ from headway_proxy.frontends.faults import FaultError
 from headway_proxy.frontends.headers import declared_length, for_upstream, tokens
 from headway_proxy.frontends.listening import BACKLOG, bind
 from headway_proxy.frontends.outbound import WayOut
+from headway_proxy.frontends.pool import Pool
 from headway_proxy.frontends.replies import to_response
 from headway_proxy.frontends.uploads import ONE_WRITE, Upload, invite_body, read_start
-from headway_proxy.frontends.upstream import Pool, UpstreamClient
+from headway_proxy.frontends.upstream import UpstreamClient
 from headway_proxy.messages import Body, Reply, Request
 
 # How long calls that were cut off at shutdown get to record their steps.

@@ -12,6 +12,7 @@ from headway_proxy.frontends.lines import Line
 # A body up to this size goes out with its head, and sending it counts as the upstream's silence.
 ONE_WRITE = 512 * 1024
 _PIECE = 64 * 1024
+_TURNS_TO_READ = 4  # Of the event loop, for it to read what has come and pass it through TLS.
 
 
 def invite_body(request: web.BaseRequest) -> None:
@@ -55,9 +56,9 @@ class Upload:
         if chunked:
             writer.enable_chunking()
         try:
-            await self._write_in_pieces(writer, self._start)
+            await self._write_in_pieces(line, writer, self._start)
             while self._rest is not None and (chunk := await _read_chunk(self._rest, self._silence)):
-                await self._write_in_pieces(writer, chunk)
+                await self._write_in_pieces(line, writer, chunk)
             if chunked and line.transport is not None:
                 line.transport.write(LAST_CHUNK)
         except (FaultError, *WIRE_ERRORS) as error:
@@ -68,9 +69,13 @@ class Upload:
         else:
             line.start_timeout()
 
-    async def _write_in_pieces(self, writer: StreamWriter, data: bytes) -> None:
+    async def _write_in_pieces(self, line: Line, writer: StreamWriter, data: bytes) -> None:
         """Time each piece alone, so that a slow upstream is not taken for a silent one."""
         for offset in range(0, len(data), _PIECE):
+            # An early answer must be read first: a write to an upstream that has closed would discard it.
+            for _ in range(_TURNS_TO_READ):
+                if line.has_unread_bytes():
+                    await asyncio.sleep(0)
             await writer.write(data[offset : offset + _PIECE], drain=False)
             if writer.protocol.writing_paused:
                 async with asyncio.timeout(self._silence):
