@@ -6,9 +6,10 @@ import json
 import pytest
 
 from tests.harness import Answer
-from tests.mcp_guard.wire import NOTHING, call, message, post, response
+from tests.mcp_guard.wire import NOTHING, call, message, post, response, text
 
 SESSION = {"Mcp-Session-Id": "abc"}
+LONG = {"text": "é" * 20_000}
 NOT_CALLS = [
     message("initialize", protocolVersion="2025-03-26"),
     message("server/discover"),
@@ -66,11 +67,72 @@ async def test_what_cannot_be_read_passes_unchanged_and_says_so(rig):
     for sent, why in [
         (b'{"jsonrpc": "2.0", "method": "tools/call", ', "unreadable"),
         (json.dumps(message("tools/call", name=7)).encode(), "unreadable"),
-        (json.dumps([call(), call(number=2)]).encode(), "unreadable"),
-        (json.dumps(call(arguments={"text": "a" * 20_000})).encode(), "too-large"),
+        (json.dumps(message("prompts/get", name="a", arguments=LONG)).encode(), "too-large"),
+        (json.dumps(response(LONG)).encode(), "too-large"),
     ]:
         assert (await post(proxy, sent, headers=SESSION))["Unjudged"] == why
         assert rig.upstream.received[-1].body == sent
+
+
+async def test_a_batch_with_a_call_is_refused_in_a_stopped_run(rig):
+    proxy = await stopped(rig)
+    sent = [message("ping", "p"), call(), message("notifications/initialized", None), call("lend", 2)]
+    ping, *calls = (await post(proxy, sent)).json()
+    assert (ping["id"], ping["error"]["data"]["reason"]) == ("p", "operator")
+    assert [(each["id"], each["result"]["isError"]) for each in calls] == [(1, True), (2, True)]
+    assert (await post(proxy, [call(_meta={"headway-run": "job"})], run=None)).refused
+    assert len(rig.upstream.received) == 1
+
+
+async def test_batches_pass_unchanged_until_a_budget_is_spent(rig):
+    proxy = await rig.start(limits={"max_steps": 12})
+    sent, answer = [call(), call(number=2)], [NOTHING, NOTHING | {"id": 2}]
+    seen = [await post(proxy, sent, answer) for _ in range(13)]
+    assert [(each.decision, each.json()) for each in seen[:12]] == [("allow", answer)] * 12
+    assert (seen[12].refused, seen[12]["Reason"]) == (True, "step-budget")
+    assert json.loads(rig.upstream.received[-1].body) == sent
+
+
+@pytest.mark.parametrize(
+    ("sent", "status"),
+    [
+        ({"id": 7} | call(number=7, arguments=LONG), 200),
+        ({"id": 7} | call(number=7, arguments={"a": "b" * 2000, "cut": "\ud800"} | LONG), 200),
+        (call(arguments=LONG), 400),
+        (
+            {
+                "method": "tools/call",
+                "params": {"name": "save", "arguments": LONG},
+                "jsonrpc": "2.0",
+                "id": 7,
+            },
+            400,
+        ),
+        (
+            {"params": {"name": "save", "arguments": LONG}}
+            | message("tools/call", name="save", arguments=LONG),
+            400,
+        ),
+        ([message("prompts/get", arguments=LONG), call(number=2)], 400),
+    ],
+    ids=["id first", "odd text", "id last", "version last", "method last", "batch"],
+)
+async def test_a_call_too_large_to_read_is_refused_in_a_stopped_run(rig, sent, status):
+    seen = await post(await stopped(rig, inspect_limit=10_000), sent, headers=SESSION)
+    assert (seen.status, seen["Reason"], len(rig.upstream.received)) == (status, "operator", 1)
+    if status == 200:
+        assert (seen.json()["id"], seen.json()["result"]["isError"]) == (7, True)
+
+
+async def test_a_large_body_of_another_api_stays_rest(rig):
+    assert (await post(await stopped(rig, inspect_limit=10_000), LONG)).status == 400
+
+
+async def test_calls_too_large_to_read_are_steps_but_no_repeats(rig):
+    proxy, sent = await rig.start(inspect_limit=10_000), call("save", arguments=LONG)
+    seen = [await post(proxy, sent, text("Saved.")) for _ in range(30)]
+    assert {(each.decision, each["Tool"]) for each in seen} == {("allow", "api save")}
+    assert (seen[-1]["Step"], json.loads(rig.upstream.received[-1].body)) == ("30", sent)
 
 
 async def test_a_call_of_the_sse_transport_is_not_refused_where_nobody_would_hear(rig):

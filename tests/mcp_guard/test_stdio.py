@@ -142,6 +142,58 @@ async def test_cancelled_calls_count_and_a_refusal_waits_for_the_end_of_a_long_l
         assert (bad["id"], "control character" in bad["error"]["message"]) == (1, True)
 
 
+@asynccontextmanager
+async def halted(rig, folder, order):
+    """The server echoes a plain message, so what is heard shows what has reached it."""
+    (folder / "headway.yaml").write_text("{limits: {hold: 10m}, inspect_limit: 10KB}")
+    async with guarding(rig, "--run", "job", "-c", str(folder / "headway.yaml")) as guard:
+        await guard.search()
+        await guard.proxy.order(order)
+        yield guard
+
+
+def cancellation(number):
+    return message("notifications/cancelled", None, requestId=number)
+
+
+@pytest.mark.parametrize("arguments", [{}, {"text": "a" * 1_000_000}], ids=["short", "long"])
+async def test_a_held_call_lets_others_by_and_is_dropped_if_cancelled(rig, tmp_path, arguments):
+    calls = [call("discard", number, arguments=arguments) for number in range(2, 7)]
+    others = [message("ping", "p"), cancellation(3)]
+    async with halted(rig, tmp_path, "pause") as guard:
+        guard.process.stdin.writelines(map(line, [*calls, *others]))
+        assert [await guard.hear(), await guard.hear()] == others
+        await guard.proxy.order("resume")
+        heard = sorted([await guard.hear() for _ in range(4)], key=lambda each: each["id"])
+        assert heard == [each for each in calls if each["id"] != 3]
+        guard.process.stdin.close()
+        assert await guard.process.stdout.read() == b""
+
+
+async def test_a_held_batch_loses_only_its_cancelled_call(rig, tmp_path):
+    async with halted(rig, tmp_path, "pause") as guard:
+        guard.process.stdin.writelines(map(line, [[call(number=2), call(number=3)], cancellation(2)]))
+        assert await guard.hear() == cancellation(2)
+        await guard.proxy.order("resume")
+        assert await guard.hear() == [call(number=3)]
+
+
+async def test_the_end_of_input_refuses_a_held_call(rig, tmp_path):
+    async with halted(rig, tmp_path, "pause") as guard:
+        guard.process.stdin.write(line(call(number=2)))
+        guard.process.stdin.close()
+        assert (await guard.hear())["result"]["_meta"]["headway"]["decision"] == "pause"
+        assert (await guard.process.stdout.read(), await guard.process.wait()) == (b"", 3)
+
+
+async def test_a_stop_refuses_a_batch_and_a_long_call(rig, tmp_path):
+    sent = [[call(number=2), call(number=3)], call(number=4, arguments={"text": "a" * 1_000_000})]
+    async with halted(rig, tmp_path, "stop") as guard:
+        guard.process.stdin.writelines(map(line, sent))
+        heard = [*await guard.hear(), await guard.hear()]
+        assert [(each["id"], each["result"]["isError"]) for each in heard] == [(n, True) for n in (2, 3, 4)]
+
+
 @pytest.mark.parametrize(
     ("start", "end", "expected"),
     [

@@ -2,7 +2,10 @@
 
 import asyncio
 import secrets
+import sys
+from collections.abc import Sequence
 
+from msgspec import Struct
 from msgspec.structs import replace
 from multidict import CIMultiDict
 
@@ -17,7 +20,14 @@ from headway_proxy.protocols.mcp.jsonrpc import RequestId
 
 _MOST_UNANSWERED = 4096  # Beyond this the oldest call goes unjudged, so that a mute server costs no memory.
 _MOST_QUEUED = 1024
+_HELD_AFTER = 0.1  # Seconds. A call that has had no ruling by then is taken to be waiting out a pause.
+_KEEP_ORDER_FOR = 0.5  # Seconds. Held calls each learn of a resume in their own time.
 _JSON = CIMultiDict({"Content-Type": "application/json"})
+
+
+class _Line(Struct, frozen=True):
+    data: bytes
+    ids: pairing.Ids
 
 
 class StdioRelay:
@@ -27,18 +37,21 @@ class StdioRelay:
         headers = CIMultiDict({**_JSON, "Mcp-Session-Id": secrets.token_hex(16)})
         self._request = Request(upstream, "POST", "", "", headers, run_id=run_id)
         self._unanswered: dict[RequestId, Forward] = {}
+        self._held: dict[asyncio.Task[None], _Line] = {}  # In the order in which they came.
+        self._is_heard = True  # The server still reads.
         self._refusing: set[asyncio.Task[None]] = set()
         self._between_lines = asyncio.Lock()  # A refusal must not land inside a long line of the server's.
 
     async def carry_requests(self, client: Pipe, server: Pipe) -> None:
-        starts_line = True
-        async for piece, ends_line in client.lines(self._limit):
-            is_readable = starts_line and ends_line and len(piece) <= self._limit
-            starts_line = ends_line
-            if is_readable and (refusal := await self._admit(piece)):
-                await self._queue(refusal)
-            elif not await server.write(piece):
-                break
+        async with asyncio.TaskGroup() as tasks:
+            # Whole lines, since a call's id and its run may come last, and a held call has to be kept.
+            async for data, _ in client.lines(sys.maxsize):
+                line = _Line(data, pairing.asked_and_cancelled(data))
+                for each in (*await self._cancel(line.ids.cancelled), line):
+                    await self._pass_on(each, server, tasks)
+                if not self._is_heard:
+                    break
+            self._engine.waiting_room.close()  # The client has left, so a later resume must run nothing.
         await server.close()
         await client.close()
 
@@ -62,20 +75,52 @@ class StdioRelay:
         for request_id in list(self._unanswered):
             await self._give_up(request_id, Transport.UNREACHABLE)
 
-    async def _admit(self, line: bytes) -> bytes | None:
-        """The refusal, if the line must not be sent."""
-        asked, cancelled = pairing.asked_and_cancelled(line)
-        if cancelled is not None:
-            await self._give_up(cancelled, Transport.TIMEOUT)
-        if asked is None:
-            return None
-        forward = await self._engine.before(replace(self._request, body=Body(line)))
-        if isinstance(forward, Reply):
-            return pairing.as_message(forward, asked)
-        self._unanswered[asked] = forward
+    async def _pass_on(self, line: _Line, server: Pipe, tasks: asyncio.TaskGroup) -> None:
+        """Returns once the line has been sent or refused, or is held apart so that later ones can pass."""
+        if not line.ids.asked:
+            self._is_heard = await server.write(line.data)
+            return
+        ruling = tasks.create_task(self._engine.before(replace(self._request, body=Body(line.data))))
+        await asyncio.wait([ruling], timeout=_HELD_AFTER)
+        if ruling.done():
+            await self._deliver(line, ruling.result(), server)
+            return
+        earlier = list(self._held)
+
+        async def hold() -> None:
+            await ruling
+            if earlier:
+                await asyncio.wait(earlier, timeout=_KEEP_ORDER_FOR)
+            del self._held[holding]
+            await self._deliver(line, ruling.result(), server)
+
+        holding = tasks.create_task(hold())
+        holding.add_done_callback(lambda _: ruling.cancel())
+        self._held[holding] = line
+
+    async def _deliver(self, line: _Line, ruling: Forward | Reply, server: Pipe) -> None:
+        if isinstance(ruling, Reply):
+            await self._queue(pairing.as_message(ruling, line.ids))
+            return
+        if not line.ids.is_batch:
+            self._unanswered[line.ids.asked[0]] = ruling
         if len(self._unanswered) > _MOST_UNANSWERED:
             del self._unanswered[next(iter(self._unanswered))]
-        return None
+        self._is_heard = await server.write(line.data)
+
+    async def _cancel(self, cancelled: Sequence[RequestId]) -> list[_Line]:
+        """A held call is dropped. Returns what is left of held batches, which has to ask leave again."""
+        if not cancelled:
+            return []
+        left = []
+        for holding, line in list(self._held.items()):
+            if any(request_id in line.ids.asked for request_id in cancelled):
+                holding.cancel()
+                del self._held[holding]
+                left.append(pairing.without(line.data, cancelled))
+        for request_id in cancelled:
+            await self._give_up(request_id, Transport.TIMEOUT)
+        return [_Line(data, pairing.asked_and_cancelled(data)) for data in left if data]
 
     async def _queue(self, refusal: bytes) -> None:
         """Later messages do not wait for it, since the server may need one of them to finish its line."""

@@ -1,6 +1,7 @@
 """Read a request as a tool call or the read of a resource, or say why it is neither."""
 
-import re
+import secrets
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -11,69 +12,128 @@ from headway_proxy.protocols.base import Reading, Unjudged
 from headway_proxy.protocols.credentials import find_credential
 from headway_proxy.protocols.encodings import decoded
 from headway_proxy.protocols.mcp import recognition
-from headway_proxy.protocols.mcp.jsonrpc import Message, RequestId, as_id, object_at, parse
+from headway_proxy.protocols.mcp.jsonrpc import (
+    Message,
+    RequestId,
+    as_id,
+    messages_in,
+    object_at,
+    parse,
+    parse_start,
+)
 
 CALL_TOOL, READ_RESOURCE = "tools/call", "resources/read"
 
 _RUN_KEY = "headway-run"
 _LONGEST_NAME = 160
-_OPENING = 256  # Bytes.
-_CALL_OPENING = re.compile(rb'"method"\s*+:\s*+"tools\\?/call"')
+_BATCH = "batch"  # The name of calls to several tools that are sent as one.
 
 
 class Asked(Struct, frozen=True):
-    """What an answer to the request has to fit."""
+    """What an answer to one request has to fit."""
 
     id: RequestId
     expects_tool_result: bool
+
+
+class Envelope(Struct, frozen=True):
+    """The requests of one POST, or of one line."""
+
+    requests: Sequence[Asked]  # Empty if an id may lie past what was read.
+    is_batch: bool
 
 
 def read_request(request: Request, limit: int, *, declared: bool) -> Reading | Unjudged | None:
     known = declared or recognition.has_own_headers(request)
     if request.method != "POST":
         return Unjudged.NOT_A_CALL if known or recognition.is_discovery(request) else None
-    if not (known or recognition.accepts_both_replies(request) or b'"jsonrpc"' in request.body.data):
+    if not (known or recognition.may_be_own(request)):
         return None
     body = decoded(request.body, request.headers.get("Content-Encoding", ""), limit)
-    if body.unread_checksum is not None:
-        why = Unjudged.TOO_LARGE if len(body.data) >= limit else Unjudged.UNREADABLE
-        return why if known or _CALL_OPENING.search(body.data, 0, _OPENING) else None
-    value = parse(body.data)
-    messages = [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict)]
+    is_cut = body.unread_checksum is not None
+    if is_cut and len(body.data) < limit:
+        return Unjudged.UNREADABLE if known else None
+    value = parse_start(body.data) if is_cut else parse(body.data)
+    messages = [_completed(each) for each in messages_in(value)] if is_cut else messages_in(value)
     if not (known or any(recognition.is_own_message(message, request) for message in messages)):
         return None
-    if not any(message.get("method") in (CALL_TOOL, READ_RESOURCE) for message in messages):
+    is_batch, calls = isinstance(value, list), list(filter(_is_call, messages))
+    if is_cut and is_batch and not calls:  # They may lie past what was read.
+        calls = [{"method": _BATCH} for message in messages[:1] if "method" in message]
+    if not calls and is_cut:
+        return Unjudged.TOO_LARGE if known else None
+    if not calls:
         return Unjudged.NOT_A_CALL if messages else Unjudged.UNREADABLE
-    if isinstance(value, list) or recognition.is_answered_elsewhere(request):
+    if recognition.is_answered_elsewhere(request) or not (is_cut or any(map(_is_well_formed, calls))):
         return Unjudged.UNREADABLE
-    return _read_call(request, messages[0])
+    envelope = Envelope([] if is_cut and is_batch else _requests_in(messages), is_batch)
+    return _read_calls(request, calls, envelope, is_large=is_cut or len(body.data) > limit)
 
 
-def _read_call(request: Request, message: Message) -> Reading | Unjudged:
-    params, is_tool = object_at(message, "params"), message["method"] == CALL_TOOL
-    request_id, subject = as_id(message.get("id")), params.get("name" if is_tool else "uri")
-    if request_id is None or not isinstance(subject, str):
-        return Unjudged.UNREADABLE
-    if is_tool:
-        names, arguments = [subject], params.get("arguments")
-    else:
-        names, arguments = [READ_RESOURCE, f"{READ_RESOURCE} {subject}"], {"uri": subject}
-    given = params.get("inputResponses")
+def _completed(start: Message) -> Message:
+    """A long message's version, and even its method, may come after its arguments."""
+    method = {"method": CALL_TOOL} if "arguments" in object_at(start, "params") else {}
+    return {"jsonrpc": "2.0", **method, **start}
+
+
+def _is_call(message: Message) -> bool:
+    return message.get("method") in (CALL_TOOL, READ_RESOURCE)
+
+
+def _is_well_formed(call: Message) -> bool:
+    return as_id(call.get("id")) is not None and _subject(call) is not None
+
+
+def _subject(call: Message) -> str | None:
+    subject = object_at(call, "params").get("name" if call["method"] == CALL_TOOL else "uri")
+    return subject if isinstance(subject, str) else None
+
+
+def _requests_in(messages: Sequence[Message]) -> list[Asked]:
+    return [
+        Asked(request_id, each["method"] == CALL_TOOL and object_at(each, "params").get("task") is None)
+        for each in messages
+        if "method" in each and (request_id := as_id(each.get("id"))) is not None
+    ]
+
+
+def _names_of(call: Message) -> list[str]:
+    method, subject = call["method"], _subject(call)
+    if subject is None:
+        return [method]
+    return [subject] if method == CALL_TOOL else [method, f"{method} {subject}"]
+
+
+def _arguments_of(call: Message) -> object:
+    params = object_at(call, "params")
+    arguments = params.get("arguments") if call["method"] == CALL_TOOL else {"uri": _subject(call)}
+    if given := params.get("inputResponses"):
+        return {"arguments": arguments, "given": given}
+    return {} if arguments is None else arguments
+
+
+def _read_calls(request: Request, calls: Sequence[Message], envelope: Envelope, *, is_large: bool) -> Reading:
+    """A batch asks leave as one call, since it is sent or refused whole."""
+    first, *others = calls
+    names, params = _names_of(first), object_at(first, "params")
+    if any(_names_of(other) != names for other in others):
+        names = [_BATCH]
     call = Call(
         f"{request.upstream} {names[0]}"[:_LONGEST_NAME],
-        {"arguments": arguments, "given": given} if given else {} if arguments is None else arguments,
+        secrets.token_hex(12) if is_large or others else _arguments_of(first),  # Unread, so never a repeat.
         request.upstream,
         find_credential(request) or None,  # With none in sight, the server may still hold one of its own.
-        read_only=not is_tool,
+        read_only=first["method"] == READ_RESOURCE,
     )
     meta = {key: value for key, value in object_at(params, "_meta").items() if isinstance(value, str)}
     traceparent = meta.get("traceparent", "")
+    is_later_round = params.get("inputResponses") is not None or params.get("requestState") is not None
     return Reading(
         request,
         call,
         names,
         run_id=meta.get(_RUN_KEY) or run_in_baggage(meta.get("baggage", "")),
         session=traceparent if trace_in(traceparent) else None,
-        resumes=given is not None or params.get("requestState") is not None,
-        parsed=Asked(request_id, is_tool and params.get("task") is None),
+        resumes=is_later_round and not others,
+        parsed=envelope,
     )

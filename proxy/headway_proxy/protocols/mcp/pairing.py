@@ -1,9 +1,23 @@
 """Pair requests with responses on a transport where they share one channel."""
 
 import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+import msgspec
 
 from headway_proxy.messages import Body, Reply
-from headway_proxy.protocols.mcp.jsonrpc import RequestId, as_id, as_response, error_bytes, object_at, parse
+from headway_proxy.protocols.mcp.jsonrpc import (
+    Message,
+    RequestId,
+    as_id,
+    as_response,
+    batch_bytes,
+    error_bytes,
+    messages_in,
+    object_at,
+    parse,
+)
 
 EDGE = 512  # Bytes at each end of a long message that may hold its id.
 
@@ -13,14 +27,39 @@ _RESPONSE_START = re.compile(rb'\s*+\{\s*+(?:(?:%b|%b)\s*+,\s*+)*"(?:result|erro
 _ID_AT_THE_END = re.compile(rb"%b\s*+(?:,\s*+%b\s*+)?\}\s*+\Z" % (_ID, _VERSION))
 
 
-def asked_and_cancelled(line: bytes) -> tuple[RequestId | None, RequestId | None]:
-    """The id under which a client's message expects an answer, and the id that it gives up on."""
-    message = parse(line)
-    if not isinstance(message, dict) or "method" not in message:
-        return None, None
-    if message["method"] == "notifications/cancelled":
-        return None, as_id(object_at(message, "params").get("requestId"))
-    return as_id(message.get("id")), None
+class Ids(NamedTuple):
+    """Those of one line from a client."""
+
+    asked: list[RequestId]  # It expects an answer under each,
+    cancelled: list[RequestId]  # and gives up on these.
+    is_batch: bool
+
+
+def asked_and_cancelled(line: bytes) -> Ids:
+    value = parse(line)
+    ids = Ids([], [], isinstance(value, list))
+    for message in messages_in(value):
+        if message.get("method") != "notifications/cancelled":
+            kept, request_id = ids.asked, _asked_by(message)
+        else:
+            kept, request_id = ids.cancelled, as_id(object_at(message, "params").get("requestId"))
+        if request_id is not None:
+            kept.append(request_id)
+    return ids
+
+
+def without(line: bytes, cancelled: Collection[RequestId]) -> bytes:
+    """What is left of a batch once these requests are taken out. Empty if nothing is."""
+    try:
+        members = msgspec.json.decode(line, type=list[msgspec.Raw])
+    except (ValueError, RecursionError):
+        return b""
+    left = [
+        member
+        for member in map(bytes, members)
+        if not any(_asked_by(message) in cancelled for message in messages_in(parse(member)))
+    ]
+    return batch_bytes(left) + b"\n" if left else b""
 
 
 def answered(body: Body, end: bytes) -> RequestId | None:
@@ -33,9 +72,15 @@ def answered(body: Body, end: bytes) -> RequestId | None:
     return as_id(parse(found[1])) if found else None
 
 
-def as_message(reply: Reply, request_id: RequestId) -> bytes:
+def as_message(reply: Reply, ids: Ids) -> bytes:
     """With no HTTP status to carry it, a problem has to become a JSON-RPC error."""
     problem = parse(reply.body)
     if reply.status == 200 or not isinstance(problem, dict):
         return reply.body
-    return error_bytes(request_id, reply.status, f"Headway: {problem.get('detail')}", problem.get("error"))
+    text = f"Headway: {problem.get('detail')}"
+    errors = [error_bytes(request_id, reply.status, text, problem.get("error")) for request_id in ids.asked]
+    return batch_bytes(errors) if ids.is_batch else errors[0]
+
+
+def _asked_by(message: Message) -> RequestId | None:
+    return as_id(message.get("id")) if "method" in message else None

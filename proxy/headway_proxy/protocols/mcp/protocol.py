@@ -9,7 +9,7 @@ from headway_proxy.decision_headers import header_text
 from headway_proxy.messages import Annotation, Body, Reply, Request, Response
 from headway_proxy.protocols.base import Advice, Reading, Refusal, Unjudged
 from headway_proxy.protocols.encodings import decoded
-from headway_proxy.protocols.mcp.calls import Asked, read_request
+from headway_proxy.protocols.mcp.calls import Envelope, read_request
 from headway_proxy.protocols.mcp.jsonrpc import as_response, parse
 from headway_proxy.protocols.mcp.notes import with_note
 from headway_proxy.protocols.mcp.refusals import refusal_reply
@@ -30,7 +30,7 @@ class Mcp:
         return read_request(request, self._inspect_limit, declared=declared)
 
     def read_response(self, reading: Reading, response: Response) -> Result | None:
-        if _is_transport_business(reading.request, response):
+        if _envelope(reading).is_batch or _is_transport_business(reading.request, response):
             return None
         headers = {name.lower(): value for name, value in response.headers.items()}
         status, body = response.status, self._plain(response)
@@ -50,7 +50,7 @@ class Mcp:
 
     def read_stream(self, reading: Reading, head: Response) -> ReplyStream | None:
         is_stream = head.headers.get("Content-Type", "").lower().startswith("text/event-stream")
-        if not is_stream or head.status != 200:
+        if not is_stream or head.status != 200 or _envelope(reading).is_batch:
             return None
         return ReplyStream(self._inspect_limit, {name.lower(): value for name, value in head.headers.items()})
 
@@ -67,10 +67,14 @@ class Mcp:
         return Annotation([("Headway-Modified", "note")], noted)
 
     def refuse(self, reading: Reading, refusal: Refusal) -> Reply:
-        return refusal_reply(cast(Asked, reading.parsed), refusal)
+        return refusal_reply(_envelope(reading), refusal)
 
     def _plain(self, response: Response) -> Body:
         return decoded(response.body, response.headers.get("Content-Encoding", ""), self._inspect_limit)
+
+
+def _envelope(reading: Reading) -> Envelope:
+    return cast(Envelope, reading.parsed)
 
 
 def _is_transport_business(request: Request, response: Response) -> bool:

@@ -13,12 +13,20 @@ _OWN_METHOD = re.compile(
 )
 # Other APIs have methods of these names too, but not with this parameter.
 _OWN_PARAMETER = {"initialize": "protocolVersion", "tools/call": "name", "resources/read": "uri"}
+_CALL = re.compile(rb'"method"\s*+:\s*+"tools\\?/call"')
+_OPENING = 256  # Bytes.
 _DISCOVERY = re.compile(r"/\.well-known/(?:oauth-protected-resource|oauth-authorization-server|openid-conf)")
 _SESSION_IN_QUERY = re.compile(r"(?:^|&)session_?id=", re.IGNORECASE)
 
 
 def has_own_headers(request: Request) -> bool:
     return any(map(request.headers.__contains__, _OWN_HEADERS))
+
+
+def may_be_own(request: Request) -> bool:
+    """A cheap look, which spares other APIs' bodies from being parsed."""
+    data = request.body.data
+    return accepts_both_replies(request) or b'"jsonrpc"' in data or bool(_CALL.search(data, 0, _OPENING))
 
 
 def is_discovery(request: Request) -> bool:

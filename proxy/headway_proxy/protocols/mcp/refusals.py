@@ -5,14 +5,17 @@ import math
 from headway_detectors.verdict import Decision
 from headway_proxy.messages import Reply
 from headway_proxy.protocols.base import Refusal
-from headway_proxy.protocols.mcp.calls import Asked
-from headway_proxy.protocols.mcp.jsonrpc import error_bytes, result_bytes
+from headway_proxy.protocols.mcp.calls import Envelope
+from headway_proxy.protocols.mcp.jsonrpc import batch_bytes, error_bytes, result_bytes
+from headway_proxy.protocols.refusals import http_refusal
 
 # The statuses of a REST refusal. They lie outside the range that JSON-RPC and MCP give meanings to.
 _ERROR_CODES = {Decision.STOP: 400, Decision.PAUSE: 423}
 
 
-def refusal_reply(asked: Asked, refusal: Refusal) -> Reply:
+def refusal_reply(envelope: Envelope, refusal: Refusal) -> Reply:
+    if not envelope.requests:  # No client would match an answer that lacks its id.
+        return http_refusal(refusal)
     verdict = refusal.verdict
     opening = "Stopped by Headway:" if verdict.decision is Decision.STOP else "Paused by Headway:"
     sentences = [opening, verdict.detail, "This call was not sent.", verdict.advice]
@@ -26,20 +29,22 @@ def refusal_reply(asked: Asked, refusal: Refusal) -> Reply:
         members["retry_after"] = seconds = max(math.ceil(refusal.seconds_left), 1)
         sentences.append(f"The refusal ends by itself in {seconds} s.")
     text = " ".join(filter(None, sentences))
-    if asked.expects_tool_result:
-        result = {
-            "content": [{"type": "text", "text": text}],
-            "isError": True,
-            "resultType": "complete",  # Required from 2026-07-28 on, and ignored before.
-            "_meta": {"headway": members},
-        }
-        body = result_bytes(asked.id, result)
-    else:
-        body = error_bytes(asked.id, _ERROR_CODES[verdict.decision], text, members)
+    result = {
+        "content": [{"type": "text", "text": text}],
+        "isError": True,
+        "resultType": "complete",  # Required from 2026-07-28 on, and ignored before.
+        "_meta": {"headway": members},
+    }
+    answers = [
+        result_bytes(asked.id, result)
+        if asked.expects_tool_result
+        else error_bytes(asked.id, _ERROR_CODES[verdict.decision], text, members)
+        for asked in envelope.requests
+    ]
     headers = [
         ("Content-Type", "application/json"),
         ("Cache-Control", "no-store"),
         ("Proxy-Status", "headway; error=http_request_denied"),
         *refusal.headers,
     ]
-    return Reply(200, "OK", headers, body)
+    return Reply(200, "OK", headers, batch_bytes(answers) if envelope.is_batch else answers[0])
