@@ -4,6 +4,8 @@ import math
 import re
 from urllib.parse import quote
 
+from multidict import istr
+
 from headway_detectors.outcomes import Classification
 from headway_detectors.state.spend import Spend
 from headway_detectors.verdict import Decision, Verdict
@@ -11,6 +13,10 @@ from headway_proxy.build import build_name
 
 Headers = list[tuple[str, str]]
 
+# On every answer. A multidict takes these as they are, where it would fold and hash a plain string.
+_DECISION, _TRANSPORT, _OUTCOME, _RUN, _TOOL, _STEP, _BUILD = (
+    istr(f"Headway-{name}") for name in ("Decision", "Transport", "Outcome", "Run", "Tool", "Step", "Build")
+)
 _UNSAFE = re.compile(r"[^ -~]+")
 
 
@@ -23,17 +29,17 @@ def header_text(text: str) -> str:
 
 def call_headers(run_id: str, tool: str, step: int, *, observing: bool) -> Headers:
     headers = [
-        ("Headway-Run", header_text(run_id)),
-        ("Headway-Tool", header_text(tool)),
-        ("Headway-Step", str(step)),
-        ("Headway-Build", build_name()),
+        (_RUN, header_text(run_id)),
+        (_TOOL, header_text(tool)),
+        (_STEP, str(step)),
+        (_BUILD, build_name()),
     ]
     return [*headers, ("Headway-Mode", "observe")] if observing else headers
 
 
 def unjudged_headers(run_id: str | None, why: str) -> Headers:
-    headers = [("Headway-Unjudged", why), ("Headway-Build", build_name())]
-    return [*headers, ("Headway-Run", header_text(run_id))] if run_id else headers
+    headers = [("Headway-Unjudged", why), (_BUILD, build_name())]
+    return [*headers, (_RUN, header_text(run_id))] if run_id else headers
 
 
 def spend_headers(spend: Spend) -> Headers:
@@ -51,7 +57,7 @@ def spend_headers(spend: Spend) -> Headers:
 
 
 def verdict_headers(verdict: Verdict) -> Headers:
-    headers: Headers = [("Headway-Decision", verdict.decision)]
+    headers: Headers = [(_DECISION, verdict.decision)]
     if verdict.decision is not Decision.ALLOW:
         headers += [("Headway-Reason", verdict.reason), ("Headway-Detail", header_text(verdict.detail))]
     if verdict.scope is not None:
@@ -61,8 +67,8 @@ def verdict_headers(verdict: Verdict) -> Headers:
 
 def classification_headers(classification: Classification) -> Headers:
     headers: Headers = [
-        ("Headway-Transport", classification.transport),
-        ("Headway-Outcome", classification.outcome),
+        (_TRANSPORT, classification.transport),
+        (_OUTCOME, classification.outcome),
     ]
     if classification.failed:
         headers.append(("Headway-Failure", "transient" if classification.transient else "permanent"))

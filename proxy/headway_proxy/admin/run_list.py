@@ -6,6 +6,8 @@ from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from headway_proxy.admin.rows import BATCH, Listed, Rows, listed_from
 from headway_proxy.events.record import RunEvent
 from headway_proxy.services import Services
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from headway_proxy.admin.fleet import FleetRows
 
 _SHARE_EVERY = 1.0  # Seconds.
+_MOST_UNLISTED = 256
 
 
 class RunList:
@@ -23,6 +26,7 @@ class RunList:
         self._bus, self._clock = services.bus, services.clock
         self._expiry, self._capacity = Expiry(runs.idle_expiry, runs.halted_expiry), runs.max_in_memory
         self._rows = Rows(self._capacity)
+        self._unlisted: dict[str, RunEvent] = {}  # Each run's latest, while it has no findings.
         self._unshared: dict[str, Listed] = {}
         self._fleet = self._join_fleet(services)
         self._writing, self._reading = asyncio.Lock(), asyncio.Lock()
@@ -33,7 +37,7 @@ class RunList:
 
     async def snapshot(self) -> tuple[list[Listed], bool]:
         """The rows, and whether they may be stale because the store did not answer."""
-        self._bus.flush()
+        self._catch_up()
         is_stale = False
         if self._fleet:
             try:
@@ -46,13 +50,14 @@ class RunList:
 
     def forget(self, run_id: str) -> None:
         """For a run that the store turns out to have lost."""
+        self._unlisted.pop(run_id, None)
         self._rows.pop(run_id)
 
     async def share(self) -> None:
         """Tell the fleet what has changed here. What Redis does not take is kept for the next time."""
         if self._fleet is None:
             return
-        self._bus.flush()
+        self._catch_up()
         with suppress(StoreError):
             async with self._writing:
                 waiting = iter(list(self._unshared.values()))
@@ -63,8 +68,20 @@ class RunList:
                             del self._unshared[listed.row.run]
 
     def _consume(self, events: Sequence[RunEvent]) -> None:
-        now, unshared = self._clock(), self._unshared
+        """Most events are outdated by the run's next before anyone looks, so they never become rows."""
         for event in events:
+            self._unlisted[event.run_id] = replace(event, observation=None)  # That holds content.
+            if event.findings or len(self._unlisted) > _MOST_UNLISTED:
+                self._list_the_rest()
+
+    def _catch_up(self) -> None:
+        self._bus.flush()
+        self._list_the_rest()
+
+    def _list_the_rest(self) -> None:
+        now, unshared = self._clock(), self._unshared
+        events, self._unlisted = self._unlisted, {}
+        for event in events.values():
             listed = listed_from(event, self._expiry)
             self._rows.put(listed, now)
             if self._fleet and (len(unshared) < self._capacity or event.run_id in unshared):

@@ -7,7 +7,7 @@ from headway_detectors.state.evidence import HIDDEN_FAILURE, INCOMPLETE, Require
 from headway_detectors.state.ledger import Ledger, Tally
 from headway_detectors.state.run import RunState
 from headway_detectors.state.states import Status
-from headway_proxy.agent_api.marking import names_the_tool
+from headway_proxy.engine.marking import names_the_tool
 
 Item = dict[str, object]
 

@@ -19,8 +19,8 @@ from headway_detectors.state.spend import Spend, total
 from headway_detectors.state.states import Status
 from headway_detectors.steering import pass_time, steer
 from headway_detectors.verdict import ALLOW, Verdict
-from headway_proxy.agent_api.marking import marks_for
 from headway_proxy.engine.context import Sighting
+from headway_proxy.engine.marking import marks_for
 from headway_proxy.events.bus import EventBus
 from headway_proxy.events.record import Kind, RunEvent
 from headway_proxy.stores.base import Admission, Proposal, Quota, Store

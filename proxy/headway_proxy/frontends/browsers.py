@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from aiohttp import hdrs
 from multidict import MultiMapping
 
 from headway_proxy.frontends.outbound import as_address
@@ -11,12 +12,12 @@ _PRIVATE_SUFFIXES = (".localhost", ".internal", ".cluster.local")
 
 
 def is_from_foreign_page(headers: MultiMapping[str], allowed_origins: Collection[str]) -> bool:
-    origin, site = headers.get("Origin"), headers.get("Sec-Fetch-Site")
+    origin, site = headers.get(hdrs.ORIGIN), headers.get("Sec-Fetch-Site")
     if origin is None and site is None and not _is_browser_on_plain_http(headers):
         return False
     if origin in allowed_origins:
         return False
-    host = headers.get("Host", "").lower()
+    host = headers.get(hdrs.HOST, "").lower()
     if site not in (None, "none", "same-origin") or origin not in (None, f"http://{host}", f"https://{host}"):
         return True
     # The page's own host, then. With DNS rebinding, that is a stranger's name for this machine.
@@ -25,7 +26,7 @@ def is_from_foreign_page(headers: MultiMapping[str], allowed_origins: Collection
 
 def _is_browser_on_plain_http(headers: MultiMapping[str]) -> bool:
     """There a browser sends no Sec-Fetch-* at all, whereas Node's fetch always sends Sec-Fetch-Mode."""
-    return "Accept-Language" in headers and "Sec-Fetch-Mode" not in headers
+    return hdrs.ACCEPT_LANGUAGE in headers and "Sec-Fetch-Mode" not in headers
 
 
 def _is_private(authority: str) -> bool:

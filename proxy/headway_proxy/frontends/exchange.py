@@ -2,7 +2,7 @@
 
 import asyncio
 
-from aiohttp import web
+from aiohttp import hdrs, web
 from msgspec import structs
 from multidict import CIMultiDict, CIMultiDictProxy
 
@@ -82,7 +82,7 @@ class Exchange:
             if annotation.body is not None:
                 data = annotation.body
                 forget_body(headers)
-            headers["Content-Length"] = str(len(data))
+            headers[hdrs.CONTENT_LENGTH] = str(len(data))
         return VerbatimResponse(answer.status, answer.reason, headers, data)
 
     async def _hold_or_stream(self, answer: Answer, hold: float) -> web.StreamResponse:
@@ -107,7 +107,7 @@ class Exchange:
         headers.extend(self._forward.headers)
         length = declared_length(answer.headers)
         if length is None:
-            headers.popall("Content-Length", None)
+            headers.popall(hdrs.CONTENT_LENGTH, None)
         response = VerbatimResponse(answer.status, answer.reason, headers)
         try:
             await response.start(self._request)
@@ -146,7 +146,7 @@ class Exchange:
         if tap.decodes:
             forget_body(headers)
         if tap.may_change_bytes or declared_length(answer.headers) is None:
-            headers.popall("Content-Length", None)
+            headers.popall(hdrs.CONTENT_LENGTH, None)
         response = VerbatimResponse(answer.status, answer.reason, headers)
         try:
             await response.start(self._request)

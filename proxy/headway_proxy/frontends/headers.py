@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 
+from aiohttp import hdrs
 from multidict import CIMultiDict, MultiMapping
 
 # RFC 9110 7.6.1 and 11.7. Trailer goes too, because the fields that it announces are not relayed.
@@ -29,8 +30,8 @@ def end_to_end(received: MultiMapping[str]) -> CIMultiDict[str]:
     kept = CIMultiDict(received)
     for name in filter(_stays_behind, received):
         kept.popall(name, None)
-    if "Connection" in received:
-        for option in tokens(received, "Connection"):
+    if hdrs.CONNECTION in received:
+        for option in tokens(received, hdrs.CONNECTION):
             kept.popall(option, None)
     return kept
 
@@ -44,9 +45,9 @@ def _stays_behind(name: str) -> bool:
 def for_upstream(received: MultiMapping[str], host: str, via: str) -> CIMultiDict[str]:
     headers = end_to_end(received)
     # The proxy has answered any expectation itself; a silent upstream would leave the call hanging.
-    headers.popall("Expect", None)
-    headers["Host"] = host
-    headers.add("Via", via)  # RFC 9110 7.6.3
+    headers.popall(hdrs.EXPECT, None)
+    headers[hdrs.HOST] = host
+    headers.add(hdrs.VIA, via)  # RFC 9110 7.6.3
     return headers
 
 
@@ -57,8 +58,8 @@ def forget_body(headers: CIMultiDict[str]) -> None:
 
 def declared_length(headers: MultiMapping[str]) -> int | None:
     """The body's length if the sender framed it by one (RFC 9112 6.3). The parser has checked the digits."""
-    length = headers.get("Content-Length")
-    return None if length is None or "Transfer-Encoding" in headers else int(length)
+    length = headers.get(hdrs.CONTENT_LENGTH)
+    return None if length is None or hdrs.TRANSFER_ENCODING in headers else int(length)
 
 
 def tokens(headers: MultiMapping[str], name: str) -> list[str]:

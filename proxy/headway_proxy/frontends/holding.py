@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 
+from aiohttp import hdrs
 from multidict import MultiMapping
 
 from headway_proxy.frontends.headers import declared_length
@@ -27,7 +28,7 @@ def _is_a_stream(content_type: str) -> bool:
 
 def hold_seconds(headers: MultiMapping[str], limit: int, *, until_whole: bool = False) -> float:
     """Zero if the answer must flow at once."""
-    if _is_a_stream(headers.get("Content-Type", "")[:_LONGEST_TYPE]):
+    if _is_a_stream(headers.get(hdrs.CONTENT_TYPE, "")[:_LONGEST_TYPE]):
         return 0
     if until_whole:
         return _LONGEST_HOLD

@@ -6,7 +6,7 @@ import struct
 from contextlib import suppress
 from email.utils import formatdate
 
-from aiohttp import HttpVersion11, web
+from aiohttp import HttpVersion11, hdrs, web
 from aiohttp.abc import AbstractStreamWriter
 from aiohttp.http_writer import _serialize_headers
 from multidict import CIMultiDict
@@ -19,9 +19,9 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 def to_response(reply: Reply) -> web.StreamResponse:
     headers = CIMultiDict(reply.headers)
-    headers.setdefault("Date", formatdate(usegmt=True))  # RFC 9110 6.6.1
+    headers.setdefault(hdrs.DATE, formatdate(usegmt=True))  # RFC 9110 6.6.1
     if may_have_body(reply.status):
-        headers["Content-Length"] = str(len(reply.body))
+        headers[hdrs.CONTENT_LENGTH] = str(len(reply.body))
     return VerbatimResponse(reply.status, reply.phrase, headers, reply.body)
 
 
@@ -67,9 +67,9 @@ class VerbatimResponse(web.StreamResponse):
         modern = request.version >= HttpVersion11
         if request.method == "HEAD" or not may_have_body(self._status):
             self._whole_body = b""
-        elif "Content-Length" not in headers:
+        elif hdrs.CONTENT_LENGTH not in headers:
             if modern:
-                headers["Transfer-Encoding"] = "chunked"
+                headers[hdrs.TRANSFER_ENCODING] = "chunked"
                 self._chunked = True
             else:
                 self._ends_by_closing = True
@@ -77,9 +77,9 @@ class VerbatimResponse(web.StreamResponse):
         if self._ends_by_closing or not request.keep_alive or not request.content.is_eof():
             self._reusable = False
         if not self._reusable:
-            headers.setdefault("Connection", "close")
+            headers.setdefault(hdrs.CONNECTION, "close")
         elif not modern:
-            headers["Connection"] = "keep-alive"
+            headers[hdrs.CONNECTION] = "keep-alive"
 
     async def start(self, request: web.BaseRequest) -> None:
         """Send the headers now, ahead of any body."""

@@ -7,7 +7,7 @@ import ssl
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
-from aiohttp import web
+from aiohttp import hdrs, web
 from multidict import CIMultiDict
 
 from headway_proxy.config import Config
@@ -159,7 +159,7 @@ class ReverseProxy:
             address.run_id,
             request.headers.get("Headway-Caller", "") if self._intercepted else request.remote or "",
         )
-        upgrading = "Upgrade" in request.headers and websocket.is_handshake(request)
+        upgrading = hdrs.UPGRADE in request.headers and websocket.is_handshake(request)
         forward = await self._engine.before(call)
         if isinstance(forward, Reply):
             return forward
@@ -208,9 +208,9 @@ class ReverseProxy:
         if address.upstream not in self._upstreams:
             return rejections.unknown_upstream(address.upstream, self._upstreams)
         headers = request.headers
-        if "Via" in headers and any(self._pseudonym in hop for hop in headers.getall("Via")):
+        if hdrs.VIA in headers and any(self._pseudonym in hop for hop in headers.getall(hdrs.VIA)):
             return rejections.proxy_loop()
-        if "Transfer-Encoding" in headers and tokens(headers, "Transfer-Encoding") != ["chunked"]:
+        if hdrs.TRANSFER_ENCODING in headers and tokens(headers, hdrs.TRANSFER_ENCODING) != ["chunked"]:
             return rejections.unknown_transfer_coding()
         if self._in_flight > self._most_calls:
             return rejections.too_many_calls(self._most_calls)
@@ -236,17 +236,17 @@ def _frame_body(
     # Only a body that was read to its end can be replaced.
     if sent is not call and sent.body.unread_checksum is None:
         data, rest = sent.body.data, None
-        if data or "Content-Length" in headers:
-            headers["Content-Length"] = str(len(data))
+        if data or hdrs.CONTENT_LENGTH in headers:
+            headers[hdrs.CONTENT_LENGTH] = str(len(data))
     elif not request.body_exists:
         return b""
     else:
         data, rest = start, None if request.content.at_eof() else request.content
         length = declared_length(request.headers)
         if length is None:
-            headers["Transfer-Encoding"] = "chunked"
+            headers[hdrs.TRANSFER_ENCODING] = "chunked"
         else:
-            headers["Content-Length"] = str(length)
+            headers[hdrs.CONTENT_LENGTH] = str(length)
     if rest is None and len(data) <= ONE_WRITE:
         return data
     return Upload(data, rest, silence)

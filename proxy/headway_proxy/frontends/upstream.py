@@ -8,7 +8,7 @@ proxy must not do, and it costs CPU on every call.
 import asyncio
 
 import aiohttp
-from aiohttp import ClientRequest
+from aiohttp import ClientRequest, hdrs
 from aiohttp.http_writer import _serialize_headers
 from multidict import CIMultiDict
 from yarl import URL
@@ -60,7 +60,7 @@ class UpstreamClient:
         uploading = None
         try:
             line.expect_answer(method, self.silence)
-            uploading = _write(line, head, body, chunked="Transfer-Encoding" in headers)
+            uploading = _write(line, head, body, chunked=hdrs.TRANSFER_ENCODING in headers)
             message, content = await line.read()
             while 100 <= message.code < 200 and message.code != 101:
                 if uploading is None or uploading.done():
