@@ -12,9 +12,6 @@ from headway_proxy.recording import Extra, record_options
 if TYPE_CHECKING:
     from headway_proxy.config import Config
 
-# A server that runs commands would show these to the agent, which could then lift its own halt.
-_PRIVATE_VARIABLES = ("HEADWAY_ADMIN_TOKEN", "HEADWAY_SECRET", "HEADWAY_STORE")
-
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @proxy_options
@@ -99,15 +96,15 @@ async def _guard(
     config: "Config", recorders: list[Extra], name: str, run_id: str | None, command: tuple[str, ...]
 ) -> int:
     from headway_proxy.discovery import announced
-    from headway_proxy.engine.teams import without_key_variables, without_keys
+    from headway_proxy.engine.teams import without_keys
     from headway_proxy.frontends.stdio import StdioRelay
     from headway_proxy.frontends.stdio_server import serve_through, take_standard_streams
+    from headway_proxy.launch.withholding import withheld_notice, without_secrets
     from headway_proxy.server import running
     from headway_proxy.serving.interpreter import tune_for_serving
 
     from_client, to_client = take_standard_streams()
-    environment = {key: value for key, value in os.environ.items() if key not in _PRIVATE_VARIABLES}
-    environment, config = without_key_variables(config, environment), without_keys(config)
+    environment, config = without_secrets(config, os.environ), without_keys(config)
     async with running(config, extras=recorders) as server:
         tune_for_serving()
         token = "" if config.admin.token else f", with the token {server.admin_token}"
@@ -116,6 +113,8 @@ async def _guard(
             f" The admin API is on {server.admin_url}{token}",
             err=True,
         )
+        for notice in withheld_notice(os.environ, environment):
+            click.echo(notice, err=True)
         relay = StdioRelay(server.engine, name, run_id, config.inspect_limit, to_client)
         with announced(server.admin_url, server.admin_token, "mcp"):
             return await serve_through(relay, from_client, command, environment)

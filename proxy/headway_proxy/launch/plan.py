@@ -7,15 +7,14 @@ from urllib.parse import urlsplit
 
 from headway_proxy.config import Address, Config
 from headway_proxy.config.addresses import LOOPBACK
-from headway_proxy.engine.teams import without_key_variables, without_keys
+from headway_proxy.engine.teams import without_keys
 from headway_proxy.launch.claude_code import ClaudeCode
 from headway_proxy.launch.codex import Codex
 from headway_proxy.launch.outbound import bypass_proxies, forward_warnings
 from headway_proxy.launch.providers import OPENAI_BASE_URL, route_providers
 from headway_proxy.launch.routes import Mount, Route, Routes
+from headway_proxy.launch.withholding import withheld_notice, without_secrets
 
-# The token would let the agent lift its own halt, and the ports are taken.
-_WITHHELD = ("HEADWAY_ADMIN_TOKEN", "HEADWAY_ADMIN", "HEADWAY_LISTEN")
 _FOR_EVER = 3650 * 86400.0
 
 
@@ -23,7 +22,8 @@ class Plan:
     def __init__(
         self, config: Config, command: Sequence[str], environ: Mapping[str, str], *, forward: bool = False
     ) -> None:
-        self._command, self._environ = command, without_key_variables(config, environ)
+        self._command, self._environ = command, without_secrets(config, environ)
+        self.notices = withheld_notice(environ, self._environ)
         config = without_keys(config)
         routes = Routes(config.upstreams)
         program = Path(command[0]).stem.lower()
@@ -49,7 +49,7 @@ class Plan:
         return self._adapter.command(self._command, mount, scratch) if self._adapter else list(self._command)
 
     def environment(self, mount: Mount) -> dict[str, str]:
-        environ = {name: value for name, value in self._environ.items() if name not in _WITHHELD}
+        environ = dict(self._environ)
         environ |= {name: mount.url(route) for name, route in self._routed.items()}
         environ |= {"HEADWAY_URL": mount.proxy_url, "HEADWAY_RUN": mount.run_id}
         if self._is_anthropic_direct:

@@ -134,6 +134,7 @@ def _banner(plan: Plan, server: Running, run_id: str) -> list[str]:
     return [
         f"{doing} run {run_id} (admin API {reachable(server.admin_url)}{token}).",
         *(f"Calls for {name} go on to {url}" for name, url in plan.gateways.items()),
+        *plan.notices,
         *(f"Warning: {warning}" for warning in plan.warnings),
     ]
 
