@@ -13,37 +13,56 @@ if TYPE_CHECKING:
     from headway_detectors.library.tool_calls import HaltedError, ToolCall
     from headway_detectors.limits import Budget, Limits, Sensitivity
     from headway_detectors.local_run import JudgedStep
+    from headway_detectors.observing.embedding import load_embedder
+    from headway_detectors.outcomes import Cause, Classification, Outcome, Transport
+    from headway_detectors.state.steps import Grade
     from headway_detectors.tool_events import ToolEvent
-    from headway_detectors.verdict import Decision, Verdict
+    from headway_detectors.verdict import Decision, Reason, Scope, Verdict
 
 __all__ = [
     "Budget",
+    "Cause",
+    "Classification",
     "Decision",
+    "Grade",
     "Guard",
     "HaltedError",
     "JudgedStep",
     "Limits",
+    "Outcome",
+    "Reason",
     "Result",
+    "Scope",
     "Sensitivity",
     "ToolCall",
     "ToolEvent",
     "ToolRules",
+    "Transport",
     "Verdict",
+    "load_embedder",
 ]
 
 _HOMES = {
     "Budget": "limits",
+    "Cause": "outcomes",
+    "Classification": "outcomes",
     "Decision": "verdict",
+    "Grade": "state.steps",
     "Guard": "library.guard",
     "HaltedError": "library.tool_calls",
     "JudgedStep": "local_run",
     "Limits": "limits",
+    "Outcome": "outcomes",
+    "Reason": "verdict",
     "Result": "calls",
+    "Scope": "verdict",
     "Sensitivity": "limits",
     "ToolCall": "library.tool_calls",
     "ToolEvent": "tool_events",
     "ToolRules": "classify",
+    "Transport": "outcomes",
     "Verdict": "verdict",
+    "load_embedder": "observing.embedding",
 }
 
 if not TYPE_CHECKING:  # Or a type checker would accept any misspelt name.

@@ -213,6 +213,29 @@ def test_a_result_that_cannot_be_read_is_returned_whole_and_is_no_repeat(guard, 
     assert not inspect.isgenerator(value) or list(value) == ["a", "b"]
 
 
+@pytest.mark.parametrize("slots", [(), ("__weakref__",)])
+def test_methods_of_objects_that_share_an_address_are_different_calls(guard, slots):
+    class Order:
+        __slots__ = (*slots, *(f"field_{n}" for n in range(50)))  # A rare size, so its place is used again.
+
+        @guard.tool
+        def status(self):
+            return {"state": "shipped"}
+
+    assert [Order().status() for _ in range(300)] == [{"state": "shipped"}] * 300
+    assert len(until_refused(Order().status)[0]) <= 10
+
+
+def test_bound_methods_of_different_objects_are_different_calls(guard):
+    class Order:
+        def status(self):
+            return {"state": "shipped"}
+
+    assert [guard.tool(Order().status)() for _ in range(30)] == [{"state": "shipped"}] * 30
+    order = Order()
+    assert len(until_refused(lambda: guard.tool(order.status)())[0]) <= 10
+
+
 def test_a_methods_bookkeeping_does_not_hide_a_loop(guard):
     class Tools:
         calls = 0

@@ -4,7 +4,6 @@ import secrets
 import threading
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace as with_settings
 from typing import Any, ParamSpec, TypeVar, overload
 
 import msgspec
@@ -12,9 +11,10 @@ from msgspec.structs import replace
 
 from headway_detectors.calls import Call
 from headway_detectors.classify import NO_RULES, ToolRules
+from headway_detectors.library.settings import check_count, checked_limits
 from headway_detectors.library.tool_calls import Desk, ToolCall, guarded
 from headway_detectors.library.values import as_arguments, as_result
-from headway_detectors.limits import Budget, Limits, Sensitivity, Terms
+from headway_detectors.limits import Budget, Limits, Terms
 from headway_detectors.local_run import JudgedStep, LocalRun
 from headway_detectors.observing.fingerprints import Fingerprinter
 from headway_detectors.observing.observation import Observer
@@ -25,12 +25,10 @@ from headway_detectors.state.oversight import Grant, Intervention
 from headway_detectors.state.states import Event
 from headway_detectors.steering import steer
 from headway_detectors.tool_events import CALL_DURATION, ToolEvent, result_of, start_of
-from headway_detectors.verdict import Decision, Verdict, note_for
+from headway_detectors.verdict import Verdict, note_for
 
 _Parameters = ParamSpec("_Parameters")
 _Returned = TypeVar("_Returned")
-
-_LEAST = {"window": 10, "repeat_threshold": 2, "failure_cap": 2, "credential_failures": 1}
 
 
 class Guard:
@@ -47,10 +45,9 @@ class Guard:
         clock: Callable[[], float] = time.time,
     ) -> None:
         """With `observe`, no call is refused and no advice is given. `clock` gives seconds since 1970."""
-        limits = _checked(limits or Limits())
+        limits = checked_limits(limits, budget)
         self._hooks = load_hooks((plugins,) if isinstance(plugins, str) else tuple(plugins))
-        budgets = (*limits.budgets, budget) if budget else limits.budgets
-        self._limits = hooked_limits(with_settings(limits, budgets=budgets), self._hooks)
+        self._limits = hooked_limits(limits, self._hooks)
         self._prints = Fingerprinter(secrets.token_bytes(32), "")
         self._desk = Desk(LocalRun(), threading.RLock(), clock, not observe, on_step)
         self._latest_event: float | None = None
@@ -169,6 +166,7 @@ class Guard:
 
     def resume(self, *, extra_steps: int = 0) -> None:
         """Lift every halt and clear the window."""
+        check_count("extra_steps", extra_steps, 0)
         self._steer(Event.RESUME, Grant(steps=extra_steps))
 
     def _steer(self, event: Event, grant: Grant | None = None) -> None:
@@ -176,18 +174,3 @@ class Guard:
         with desk.lock:
             now = desk.clock() if self._latest_event is None else self._latest_event
             desk.run.apply(steer(desk.run.state, Intervention(now, event, grant=grant)))
-
-
-def _checked(limits: Limits) -> Limits:
-    for name, least in _LEAST.items():
-        if (value := getattr(limits, name)) is not None and value < least:
-            raise ValueError(f"{name} must be at least {least}, not {value}.")
-    if limits.on_stuck not in (Decision.STOP, Decision.PAUSE):
-        raise ValueError(f"on_stuck must be 'stop' or 'pause', not {limits.on_stuck!r}.")
-    if limits.sensitivity not in set(Sensitivity):
-        raise ValueError(f"sensitivity must be one of {', '.join(Sensitivity)}, not {limits.sensitivity!r}.")
-    if max(limits.patience + 1, limits.most_failures, limits.credential_failures) > limits.window:
-        raise ValueError(f"A window of {limits.window} steps is too small for these limits.")
-    return with_settings(
-        limits, on_stuck=Decision(limits.on_stuck), sensitivity=Sensitivity(limits.sensitivity)
-    )

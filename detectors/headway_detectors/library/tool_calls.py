@@ -11,6 +11,7 @@ from typing import Any, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
+from headway_detectors.library.identities import identity_of
 from headway_detectors.library.values import as_failure, as_result
 from headway_detectors.limits import Terms
 from headway_detectors.local_run import JudgedStep, LocalRun, Pass
@@ -143,6 +144,8 @@ def _argument_namer(function: Callable[..., Any]) -> Callable[[tuple[Any, ...], 
         signature = inspect.signature(function)
     except ValueError:  # Some built-in functions have none.
         signature = inspect.Signature()
+    # A method's object is known by its identity, since its own bookkeeping would make every call new.
+    owner = {"self": identity_of(function.__self__)} if inspect.ismethod(function) else {}
 
     def named(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
         try:
@@ -150,9 +153,9 @@ def _argument_namer(function: Callable[..., Any]) -> Callable[[tuple[Any, ...], 
         except TypeError:  # The function will raise it too, as a failure of the call.
             return {"*": args, **kwargs}
         bound.apply_defaults()
-        # A method's object is known by its identity, since its own bookkeeping would make every call new.
-        return {
-            name: id(value) if name in ("self", "cls") else value for name, value in bound.arguments.items()
+        return owner | {
+            name: identity_of(value) if name in ("self", "cls") else value
+            for name, value in bound.arguments.items()
         }
 
     return named

@@ -1,12 +1,11 @@
 """A client for the agent's own endpoints, and hooks for HTTP libraries. It has no dependencies."""
 
-from headway_proxy.client.answers import Answer, Completion, Evidence, Missing, Step
+from headway_proxy.client.answers import Completion, Evidence, Missing, Step, StepVerdict
 from headway_proxy.client.clients import AsyncClient, Client
 from headway_proxy.client.errors import HaltedError, HeadwayError
 from headway_proxy.client.hooks import advice_of, async_httpx_hook, httpx_hook, requests_hook
 
 __all__ = [
-    "Answer",
     "AsyncClient",
     "Client",
     "Completion",
@@ -15,6 +14,7 @@ __all__ = [
     "HeadwayError",
     "Missing",
     "Step",
+    "StepVerdict",
     "advice_of",
     "async_httpx_hook",
     "httpx_hook",

@@ -27,7 +27,7 @@ class Evidence(TypedDict):
     outcomes: NotRequired[Sequence[str]]
 
 
-class Answer(NamedTuple):
+class StepVerdict(NamedTuple):
     decision: str
     step: int
     outcome: str

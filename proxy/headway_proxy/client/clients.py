@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, Unpack
 from urllib.parse import quote, urlsplit
 
-from headway_proxy.client.answers import Answer, Completion, Evidence, Missing, Step
+from headway_proxy.client.answers import Completion, Evidence, Missing, Step, StepVerdict
 from headway_proxy.client.errors import HaltedError, HeadwayError
 
 _Value = TypeVar("_Value")
@@ -48,10 +48,10 @@ class Client:
         self._raise_if_halted(answer)
         return bool(answer["reset"])
 
-    def step(self, **step: Unpack[Step]) -> Answer:
+    def step(self, **step: Unpack[Step]) -> StepVerdict:
         return self.steps([step])
 
-    def steps(self, steps: Iterable[Step]) -> Answer:
+    def steps(self, steps: Iterable[Step]) -> StepVerdict:
         """The decision after these calls. Each gets an id, so that a lost answer can be asked for again."""
         body = {"steps": [{"id": os.urandom(8).hex(), **step} for step in steps]}
         try:
@@ -62,7 +62,7 @@ class Client:
             answer, retry_after = self._ask("/steps", body)
         if answer["scope"] and answer["mode"] == "enforce":
             raise self._halt(answer, answer["advice"] or answer["detail"], retry_after)
-        return Answer(*(answer[name] for name in Answer._fields))
+        return StepVerdict(*(answer[name] for name in StepVerdict._fields))
 
     def complete(self, *, evidence: Iterable[Evidence] = (), detached: Iterable[int] = ()) -> Completion:
         """True if the gate passed the run."""
@@ -134,10 +134,10 @@ class AsyncClient:
     async def progress(self, milestone: str | None = None, *, evidence: Iterable[Evidence] = ()) -> bool:
         return await _in_a_thread(lambda: self._client.progress(milestone, evidence=evidence))
 
-    async def step(self, **step: Unpack[Step]) -> Answer:
+    async def step(self, **step: Unpack[Step]) -> StepVerdict:
         return await self.steps([step])
 
-    async def steps(self, steps: Iterable[Step]) -> Answer:
+    async def steps(self, steps: Iterable[Step]) -> StepVerdict:
         return await _in_a_thread(lambda: self._client.steps(steps))
 
     async def complete(
