@@ -14,6 +14,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from headway_proxy.state_folder import state_folder
+
 _VERSION = 1
 
 _log = logging.getLogger("headway")
@@ -62,9 +64,7 @@ def reachable(url: str) -> str:
 
 
 def _folder() -> Path:
-    # Not by XDG_* variables, which an MCP client does not pass on to the server that it starts.
-    state = Path(os.environ.get("HEADWAY_STATE_DIR") or Path.home() / ".local" / "state" / "headway")
-    return state / f"proxies-{socket.gethostname()}"  # Machines may share a home.
+    return state_folder(os.environ) / f"proxies-{socket.gethostname()}"  # Machines may share a home.
 
 
 def _record(stack: ExitStack, proxy: LocalProxy) -> None:

@@ -109,13 +109,24 @@ async def test_a_store_that_dies_costs_neither_the_status_nor_the_report(stage):
     assert "NO CALL" not in ended.err
 
 
+@pytest.mark.parametrize(
+    ("variable", "kept_in"), [("HEADWAY_STATE_DIR", "named"), ("XDG_STATE_HOME", ".local/state/headway")]
+)
+async def test_reports_and_the_records_of_proxies_share_one_folder(stage, variable, kept_in):
+    await stage.run("--", "true", env={variable: str(stage.folder / "named")})
+    assert {path.name.partition("-")[0] for path in (stage.folder / kept_in).iterdir()} == {
+        "proxies",
+        "reports",
+    }
+
+
 async def test_a_report_that_cannot_be_saved_falls_back_and_never_costs_the_status(stage):
     (stage.folder / "file").touch()
     arguments = ("--report", "file/report.json", "--", *python("exit(9)"))
     ended = await stage.run(*arguments)
     assert "cannot save the report to file/report.json" in ended.err
     assert ended.status == ended.report["exit"]["status"] == 9
-    ended = await stage.run(*arguments, env={"XDG_STATE_HOME": str(stage.folder / "file")})
+    ended = await stage.run(*arguments, env={"HEADWAY_STATE_DIR": str(stage.folder / "file")})
     assert ended.status == 9
     assert "the report was not saved" in ended.err
 
