@@ -6,9 +6,7 @@ Each batch of steps is one turn, sent with all the history before it, at the bat
 clock. A turn's verdict is the gravest of its steps'. The exit status is 1 if any turn is judged otherwise.
 """
 
-import argparse
 import asyncio
-import logging
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -17,10 +15,11 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from benchmarks.replay_agreement import Pairs, all_agree, parser_for, read_runs
 from headway_detectors.policy import gravest
 from headway_proxy.config import Config
 from headway_proxy.replay.judging import CALL_DURATION, Replayer, recorded_result, start_times
-from headway_proxy.replay.reading import BadLine, RecordedRun, RecordedStep, read_runs
+from headway_proxy.replay.reading import RecordedRun, RecordedStep
 from tests.harness import rigged
 from tests.llm.histories import APIS, TASK, Said, Use
 from tests.llm.provider import Client, provided
@@ -60,10 +59,13 @@ def replayed(replayer: Replayer, run: RecordedRun) -> Iterator[tuple[Batch, tupl
         own, verdicts = verdicts[: len(batch.steps)], verdicts[len(batch.steps) :]
         if own:
             verdict = gravest(own)
-            yield batch._replace(steps=batch.steps[: len(own)]), (verdict.decision, verdict.reason or None)
+            yield (
+                batch._replace(steps=batch.steps[: len(own)]),
+                (verdict.decision.value, str(verdict.reason) or None),
+            )
 
 
-async def first_difference(client: Client, api: str, name: str, run: RecordedRun, replayer: Replayer) -> str:
+async def play(client: Client, api: str, name: str, run: RecordedRun, replayer: Replayer) -> Pairs:
     history: list[object] = [TASK]
     for number, (batch, expected) in enumerate(replayed(replayer, run), start=1):
         client.proxy.rig.clock.now = batch.at
@@ -76,46 +78,34 @@ async def first_difference(client: Client, api: str, name: str, run: RecordedRun
         history.append(Said(uses=tuple(uses)))
         seen = await client.send(api, history, run=name, wait=0)
         client.provider.asked.clear()
-        if (found := (seen["Degraded"] or seen.decision, seen["Reason"])) != expected:
-            return f"turn {number}: replay {' '.join(map(str, expected))}, proxy {' '.join(map(str, found))}"
-    return ""
+        yield expected, (seen["Degraded"] or seen.decision, seen["Reason"])
 
 
-async def count_differences(api: str, runs: Sequence[RecordedRun], replayer: Replayer) -> int:
-    differing = 0
+async def agrees(api: str, runs: Sequence[RecordedRun], replayer: Replayer) -> bool:
     async with rigged() as rig, provided(rig) as provider:
         client = await provider.start(runs={"idle_expiry": "30d"})
-        for index, run in enumerate(runs):
-            if difference := await first_difference(
-                client, api, f"run-{index}", as_carried(run, api), replayer
-            ):
-                print(f"  {run.id!r}, {difference}")
-                differing += 1
-    return differing
+        return await all_agree(
+            api, runs, lambda name, run: play(client, api, name, as_carried(run, api), replayer), "turn"
+        )
 
 
 def chosen(path: Path, replayer: Replayer, most: int | None) -> Iterator[tuple[RecordedRun, bool]]:
     """Each run, with whether replay halts it."""
     counts = Counter[bool]()
-    with path.open("rb") as file:
-        for run in read_runs(file):
-            if isinstance(run, BadLine):
-                sys.exit(f"{path}:{run.number}: {run.cause}")
-            halts = any(step.verdict.halts for step in replayer.play(as_carried(run, "chat")))
-            counts[halts] += 1
-            if most is None or counts[halts] <= most:
-                yield run, halts
-            if most is not None and min(counts[True], counts[False]) >= most:
-                return
+    for run in read_runs(path):
+        halts = any(step.verdict.halts for step in replayer.play(as_carried(run, "chat")))
+        counts[halts] += 1
+        if most is None or counts[halts] <= most:
+            yield run, halts
+        if most is not None and min(counts[True], counts[False]) >= most:
+            return
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    parser = parser_for(__doc__)
     parser.add_argument("--api", choices=APIS, action="append", help="to speak (default: each)")
     parser.add_argument("--most", type=int, metavar="N", help="from each file, N runs that halt and N others")
     options = parser.parse_args()
-    logging.getLogger("headway").setLevel(logging.CRITICAL)
 
     replayer = Replayer(Config())
     picked = [pair for path in options.files for pair in chosen(path, replayer, options.most)]
@@ -123,12 +113,8 @@ def main() -> int:
         parser.error("there is no run to play")
     runs = [run for run, _ in picked]
     print(f"{len(runs)} runs, of which replay halts {sum(halts for _, halts in picked)}.", flush=True)
-    failed = False
-    for api in options.api or APIS:
-        differing = asyncio.run(count_differences(api, runs, replayer))
-        print(f"{api}: {len(runs) - differing} runs agree at every turn, {differing} differ.", flush=True)
-        failed = failed or differing > 0
-    return int(failed)
+    agreed = [asyncio.run(agrees(api, runs, replayer)) for api in options.api or APIS]
+    return int(not all(agreed))
 
 
 if __name__ == "__main__":

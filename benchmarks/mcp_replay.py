@@ -6,10 +6,8 @@ Each step is a `tools/call` to an upstream that answers with the recorded result
 proxy's clock is set to the step's time. The exit status is 1 if any step is judged otherwise.
 """
 
-import argparse
 import asyncio
 import json
-import logging
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,9 +15,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from benchmarks.replay_agreement import Pairs, all_agree, parser_for, read_runs
 from headway_proxy.config import Config
 from headway_proxy.replay.judging import CALL_DURATION, Replayer, recorded_result, start_times
-from headway_proxy.replay.reading import BadLine, RecordedRun, RecordedStep, read_runs
+from headway_proxy.replay.reading import RecordedRun, RecordedStep
 from tests.harness import Answer, Proxy, rigged
 from tests.mcp_guard.wire import EVENTS, call, event, post, text
 
@@ -40,11 +39,7 @@ def as_mcp_carries_it(step: RecordedStep) -> RecordedStep:
 
 
 def read(path: Path) -> Iterator[RecordedRun]:
-    with path.open("rb") as file:
-        for run in read_runs(file):
-            if isinstance(run, BadLine):
-                sys.exit(f"{path}:{run.number}: {run.cause}")
-            yield replace(run, steps=[as_mcp_carries_it(step) for step in run.steps])
+    return (replace(run, steps=list(map(as_mcp_carries_it, run.steps))) for run in read_runs(path))
 
 
 def replayed(replayer: Replayer, run: RecordedRun) -> list[Judged]:
@@ -77,41 +72,32 @@ async def send(proxy: Proxy, form: str, run: str, number: int, step: RecordedSte
     )
 
 
-async def count_differences(form: str, runs: Sequence[tuple[RecordedRun, list[Judged]]]) -> int:
-    differing = 0
+async def agrees(form: str, runs: Sequence[RecordedRun], replayer: Replayer) -> bool:
+    async def play(name: str, run: RecordedRun) -> Pairs:
+        steps = zip(run.steps, start_times(run.steps), replayed(replayer, run), strict=False)
+        for number, (step, started, expected) in enumerate(steps, start=1):
+            found = await send(proxy, form, name, number, step, started)
+            yield Judged(expected.noted) if form == "events" else expected, found
+
     async with rigged() as rig:
         proxy = await rig.start(limits={"mark_failures": False})
-        for index, (run, verdicts) in enumerate(runs):
-            steps = zip(run.steps, start_times(run.steps), verdicts, strict=False)
-            for number, (step, started, expected) in enumerate(steps, start=1):
-                found = await send(proxy, form, f"run-{index}", number, step, started)
-                if found != (Judged(expected.noted) if form == "events" else expected):
-                    print(f"  {run.id!r}, step {number}: replay {expected}, proxy {found}")
-                    differing += 1
-                    break
-    return differing
+        return await all_agree(form, runs, play)
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    parser = parser_for(__doc__)
     parser.add_argument("--form", choices=FORMS, action="append", help="of the replies (default: each)")
     options = parser.parse_args()
-    logging.getLogger("headway").setLevel(logging.ERROR)
 
     replayer = Replayer(Config())
-    runs = [(run, replayed(replayer, run)) for path in options.files for run in read(path)]
+    runs = [run for path in options.files for run in read(path)]
     if not runs:
         parser.error("there is no run to play")
-    steps = [step for _, verdicts in runs for step in verdicts]
+    steps = [step for run in runs for step in replayed(replayer, run)]
     halts = sum(step.decision in ("pause", "stop") for step in steps)
     print(f"{len(runs)} runs, {len(steps)} steps, {sum(step.noted for step in steps)} notes, {halts} halts.")
-    failed = False
-    for form in options.form or FORMS:
-        differing = asyncio.run(count_differences(form, runs))
-        print(f"{form}: {len(runs) - differing} runs agree at every step, {differing} differ.", flush=True)
-        failed = failed or differing > 0
-    return int(failed)
+    agreed = [asyncio.run(agrees(form, runs, replayer)) for form in options.form or FORMS]
+    return int(not all(agreed))
 
 
 if __name__ == "__main__":

@@ -6,22 +6,21 @@ Each step is a POST of its arguments, named by `Headway-Tool`, to an upstream th
 result. The proxy's clock is set to the step's time. The exit status is 1 if any step is judged otherwise.
 """
 
-import argparse
 import asyncio
 import json
-import logging
 import random
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from benchmarks.replay_agreement import Pairs, all_agree, parser_for, read_runs
 from headway_proxy.config import Config
 from headway_proxy.replay.judging import CALL_DURATION, Replayer, recorded_result, start_times
-from headway_proxy.replay.reading import BadLine, RecordedRun, RecordedStep, read_runs
+from headway_proxy.replay.reading import RecordedRun, RecordedStep
 from tests.harness import Answer, Proxy, rigged
 from tests.redis_server import RedisServer
 
@@ -35,14 +34,6 @@ def as_http_carries_it(run: RecordedRun) -> RecordedRun:
     """HTTP has no error flag and no user, and always has a status."""
     steps = [replace(step, is_error=None, user_turn=None, status=step.status or 200) for step in run.steps]
     return replace(run, steps=steps)
-
-
-def read(path: Path) -> Iterator[RecordedRun]:
-    with path.open("rb") as file:
-        for run in read_runs(file):
-            if isinstance(run, BadLine):
-                sys.exit(f"{path}:{run.number}: {run.cause}")
-            yield as_http_carries_it(run)
 
 
 def replayed(replayer: Replayer, run: RecordedRun) -> list[Judged]:
@@ -62,7 +53,7 @@ def choose(paths: Sequence[Path], count: int, seed: int) -> list[tuple[RecordedR
     replayer, shuffler = Replayer(Config()), random.Random(seed)
     piles = []
     for path in paths:
-        judged = [(run, replayed(replayer, run)) for run in read(path)]
+        judged = [(run, replayed(replayer, run)) for run in map(as_http_carries_it, read_runs(path))]
         shuffler.shuffle(judged)
         piles += [[pair for pair in judged if is_halted(pair[1]) == halted] for halted in (True, False)]
     return list(islice(filter(None, chain.from_iterable(zip_longest(*piles))), count))
@@ -103,40 +94,32 @@ async def relayed(proxy: Proxy, name: str, run: RecordedRun) -> list[Judged]:
     return steps
 
 
-async def count_differences(store: str, chosen: Sequence[tuple[RecordedRun, list[Judged]]]) -> int:
-    differing = 0
+async def agrees(label: str, store: str, runs: Sequence[RecordedRun]) -> bool:
+    async def play(name: str, run: RecordedRun) -> Pairs:
+        for pair in zip_longest(replayed(replayer, run), await relayed(proxy, name, run)):
+            yield pair
+
     async with rigged(store) as rig:
-        proxy = await rig.start()
-        for index, (run, expected) in enumerate(chosen):
-            pairs = zip_longest(expected, await relayed(proxy, f"run-{index}", run))
-            for number, (by_replay, by_proxy) in enumerate(pairs, start=1):
-                if by_replay != by_proxy:
-                    print(f"  {run.id!r}, step {number}: replay {by_replay}, proxy {by_proxy}")
-                    differing += 1
-                    break
-    return differing
+        proxy, replayer = await rig.start(), Replayer(Config())
+        return await all_agree(label, runs, play)
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
+    parser = parser_for(__doc__)
     parser.add_argument("--runs", type=int, default=200, help="how many runs to play (default: 200)")
     parser.add_argument("--seed", type=int, default=0, help="for the choice of runs (default: 0)")
     options = parser.parse_args()
-    logging.getLogger("headway").setLevel(logging.ERROR)
 
     chosen = choose(options.files, options.runs, options.seed)
     if not chosen:
         parser.error("there is no run to play")
     steps, halted = sum(len(steps) for _, steps in chosen), sum(is_halted(steps) for _, steps in chosen)
     print(f"{len(chosen)} runs, {steps} steps; replay halts {halted} of the runs.")
-    failed = False
+    runs = [run for run, _ in chosen]
     with tempfile.TemporaryDirectory() as folder, RedisServer(Path(folder)) as redis:
-        for name, store in (("memory", "memory"), ("redis", redis.url)):
-            differing = asyncio.run(count_differences(store, chosen))
-            print(f"{name}: {len(chosen) - differing} runs agree at every step, {differing} differ.")
-            failed = failed or differing > 0
-    return int(failed)
+        stores = {"memory": "memory", "redis": redis.url}
+        agreed = [asyncio.run(agrees(label, store, runs)) for label, store in stores.items()]
+    return int(not all(agreed))
 
 
 if __name__ == "__main__":

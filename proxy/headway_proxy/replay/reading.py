@@ -66,15 +66,6 @@ class BadLine(Struct, frozen=True):
     cause: str
 
 
-def read_runs(file: BinaryIO) -> Iterator[RecordedRun | BadLine]:
-    """For a reader that needs content, which a recording of observations does not have."""
-    for line in read_lines(file):
-        if not isinstance(line, RecordedRun | BadLine):
-            yield BadLine(1, "a recording of observations, which hold no content")
-            return
-        yield line
-
-
 def read_lines(file: BinaryIO) -> Iterator[RecordedRun | RunLine | GapLine | BadLine]:
     """What each line holds, or what is wrong with it. Gzip and the encoding are told from the bytes."""
     number, is_empty, is_indented = 0, True, False
