@@ -161,9 +161,10 @@ def is_promoted(deployment):
     ],
 )
 async def test_a_failover_fails_no_call_and_lifts_no_halt(tmp_path, caplog, kind, fail_over):
-    async def is_followed():
-        await one.call(*rig.news(), run=next(fresh_runs))
-        return len(new.client.keys("headway:run:*")) > len(old.client.keys("headway:run:*"))
+    async def is_followed(proxy):
+        before = set(new.client.keys("headway:run:*"))
+        await proxy.call(*rig.news(), run=next(fresh_runs))
+        return set(new.client.keys("headway:run:*")) - before - set(old.client.keys("headway:run:*"))
 
     with deployed(kind, tmp_path) as deployment:
         old, new = deployment.primaries[0], deployment.replica
@@ -181,8 +182,8 @@ async def test_a_failover_fails_no_call_and_lifts_no_halt(tmp_path, caplog, kind
                 assert all([(await one.call(run=run)).refused for run in stuck])
                 await asyncio.to_thread(wait_until, lambda: is_promoted(deployment))
                 if fail_over is sentinel_on_an_order:  # The old primary still takes writes.
-                    await eventually(is_followed)
-                    await asyncio.sleep(1)  # For the other proxy, which asks Sentinel twice a second.
+                    await eventually(lambda: is_followed(one))
+                    await eventually(lambda: is_followed(other))
             assert all([(await other.call(run=run)).refused for run in stuck])
             old.stop()  # Or the live stream would take ten seconds to notice its silence.
             await assert_shared(one, other, "afterwards")
