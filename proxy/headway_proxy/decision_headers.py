@@ -28,7 +28,7 @@ def header_text(text: str) -> str:
 
 
 def call_headers(run_id: str, tool: str, step: int, *, observing: bool) -> Headers:
-    headers = [
+    headers: Headers = [
         (_RUN, header_text(run_id)),
         (_TOOL, header_text(tool)),
         (_STEP, str(step)),

@@ -12,6 +12,7 @@ class Relay:
         self.lose_reply_in = None  # The number of commands about runs to let by first.
         self.hangs_up = True  # On losing a reply; otherwise the connection goes silent.
         self.is_black_hole = False
+        self.connects_in = 0  # Seconds.
         self.swallowed = b""
         self.tasks = []
 
@@ -19,6 +20,7 @@ class Relay:
         self.tasks.append(asyncio.create_task(self._serve(reader, writer)))
 
     async def _serve(self, from_proxy, to_proxy):
+        await asyncio.sleep(self.connects_in)
         from_redis, to_redis = await asyncio.open_connection(HOST, self.port)
         is_doomed = False
 

@@ -11,6 +11,7 @@ import pytest
 
 from headway_proxy.stores.base import Expiry
 from headway_proxy.stores.redis import RedisStore
+from tests.fleet.relay import relayed
 from tests.harness import SECRET, Answer, Proxy, eventually
 from tests.stores.deployments import standing
 
@@ -96,6 +97,14 @@ async def test_the_time_is_right_from_the_start_and_follows_the_server(start, re
         return lead(store) == -3
 
     await eventually(has_followed)
+
+
+async def test_a_slow_first_connection_does_not_leave_the_time_out(start, redis_server, redis):
+    shift_by(redis, -5)
+    async with relayed(redis_server) as relay:
+        relay.connects_in = 2
+        store = await start(f"{relay.url}?socket_timeout=20&socket_connect_timeout=20")
+        assert store.now() - time.time() == pytest.approx(-300, abs=1)
 
 
 async def test_time_goes_on_evenly_when_a_server_with_another_clock_takes_over(start, redis_url, redis):

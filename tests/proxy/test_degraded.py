@@ -29,6 +29,12 @@ async def judged_again(proxy):
     return await eventually(probe)
 
 
+async def test_an_upstreams_fault_is_named_without_the_store(fragile, own_redis):
+    own_redis.stop()
+    seen = await (await fragile.start()).call(answer=Answer(hang_up=True))
+    assert (seen.status, seen["Degraded"], seen["Transport"]) == (502, "store", "unreachable")
+
+
 async def test_calls_flow_without_redis_and_are_judged_when_it_comes(fragile, own_redis, caplog):
     own_redis.stop()
     proxy = await fragile.start(secret=None)

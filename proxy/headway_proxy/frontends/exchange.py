@@ -190,7 +190,9 @@ class Exchange:
 
     async def _explain(self, fault: Fault) -> web.StreamResponse:
         annotation = await self._report_fault(fault.transport)
-        reply = fault.reply(self._address.upstream, annotation.headers)
+        headers = CIMultiDict(annotation.headers)
+        headers.setdefault("Headway-Transport", fault.transport)  # Of a call that was not judged.
+        reply = fault.reply(self._address.upstream, list(headers.items()))
         if self._answer is not None:
             # Proxies nearer the origin are listed first (RFC 9209 2).
             earlier = [("Proxy-Status", value) for value in self._answer.headers.getall("Proxy-Status", ())]
