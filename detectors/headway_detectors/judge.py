@@ -26,6 +26,7 @@ from headway_detectors.state.steps import Grade, Lane, Step
 from headway_detectors.steering import status_under
 from headway_detectors.verdict import ALLOW, Decision, Reason, Verdict
 from headway_detectors.weighing.grading import weigh
+from headway_detectors.weighing.noise import outline_to_keep, without_noise
 from headway_detectors.weighing.waste import stall_of, streak_of
 
 DETECTORS: tuple[Detector, ...] = (
@@ -91,6 +92,9 @@ def judge_step(
 
 
 def _step(lane: Lane, observation: Observation, terms: Terms, number: int) -> tuple[Step, list[bytes]]:
+    outline, noisy_places = outline_to_keep(lane, observation), None
+    if outline:
+        observation, noisy_places = without_noise(lane, observation, outline)
     intent, weighing = observation.intent, weigh(lane, observation, terms)
     step = Step(
         number=number,
@@ -108,12 +112,15 @@ def _step(lane: Lane, observation: Observation, terms: Terms, number: int) -> tu
         waste=weighing.waste,
         weak=weighing.weak,
         wording=weighing.wording,
+        outline=outline,
     )
     if observation.classification.transient:
         return step, []  # The question is still unanswered.
     learned = [intent.call, intent.question, observation.exchange, *observation.pieces, *weighing.learned]
     if observation.echo_free_pieces is not observation.pieces:
         learned += set(observation.echo_free_pieces).difference(observation.pieces)
+    if noisy_places:
+        learned += noisy_places
     return step, learned
 
 

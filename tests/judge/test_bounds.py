@@ -5,8 +5,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from headway_detectors.calls import Call, Result
+from headway_detectors.judge import judge_step
+from headway_detectors.limits import Limits, Terms
 from headway_detectors.observing.arguments import read_arguments
+from headway_detectors.observing.fingerprints import Fingerprinter
+from headway_detectors.observing.observation import WIRE, Observer
 from headway_detectors.outcomes import Classification, Outcome, Transport
+from headway_detectors.state.run import RunState
 from headway_detectors.state.steps import Grade, Lane, Step
 from tests.judge.script import Script, play
 
@@ -76,3 +82,16 @@ def test_a_window_holds_the_latest_steps_however_they_are_packed(stretches, has_
             lane.clear_window()
             expected = []
         assert lane.steps == expected
+
+
+@pytest.mark.parametrize("failing", [False, True])
+def test_outlines_leave_a_long_runs_state_small(failing):
+    s, run = Script(), RunState()
+    prints, terms = Fingerprinter(b"key", "run"), Terms(Limits(), False, False)
+    for n in range(1, 1001):
+        lines = [f"{s.prose(3)} {s.randint(1, 9999)} {s.randint(1, 9999)}" for _ in range(6)]
+        result = Result("\n".join(["Error: no room" if failing else "Shelves", *lines]), is_error=failing)
+        seen = Observer(Call("look", {"at": "the shelves"}), prints, 5.0 * n).observe(result, 5.0 * n + 1)
+        run.apply(judge_step(run, seen, terms, n.to_bytes(6), n))
+        assert n < 3 or run.lane(WIRE).latest[-1].outline
+        assert n % 10 or len(msgspec.msgpack.encode(run)) < 64_000

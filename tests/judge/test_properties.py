@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from headway_detectors.verdict import Decision
-from tests.judge.script import NOUNS, Script, judge, play
+from tests.judge.cases import noise
+from tests.judge.script import NOUNS, Script, cases_in, judge, play
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 seeds = st.integers(0, 2**32)
@@ -71,9 +72,9 @@ def test_volatile_noise_never_hides_a_loop(seed, noises, period, as_json):
         s = Script(seed)
         answers = [s.prose(30) for _ in range(period)]
         for n in range(30):
-            noise = " ".join(make(s) for make in noises) if noisy else "steady"
+            extra = " ".join(make(s) for make in noises) if noisy else "steady"
             answer = answers[n % period]
-            text = json.dumps({"text": answer, "log": noise}) if as_json else f"{answer}\n{noise}"
+            text = json.dumps({"text": answer, "log": extra}) if as_json else f"{answer}\n{extra}"
             s("read", {"shelf": n % period}, text, wait=5)
         return judge(s.steps).halt_after
 
@@ -174,3 +175,20 @@ def test_backing_off_is_never_halted_and_mere_jitter_is(seed, first, factor, lea
         jittering("get", {}, "Service Unavailable", 503)
     assert judge(backing_off.steps).halt_after is None
     assert judge(jittering.steps).halt_after <= 13
+
+
+@settings(quick, max_examples=25)
+@given(seeds, st.sampled_from(list(cases_in(noise))))
+def test_what_is_learned_of_noise_does_not_depend_on_the_key(seed, case):
+    steps = case.steps(seed)
+    assert play(steps) == play(steps)
+
+
+@quick
+@given(seeds, st.lists(st.integers(1, 5000), min_size=20, max_size=20), st.booleans())
+def test_a_count_that_moves_one_way_is_never_taken_for_noise(seed, strides, falling):
+    s, count = Script(seed), 100_000 * falling
+    for stride in strides:
+        count += -stride if falling else stride
+        s("board", {}, f"{noise.PASSAGE}\nBooked {count}, desk {s.randint(1, 999)}, {noise.token(s)}")
+    assert judge(s.steps).halt_after is None

@@ -92,8 +92,13 @@ _HEX = re.compile(r"[0-9a-f]++|[0-9A-F]++")
 _CODE = re.compile(r"[A-Fa-f]{1,3}[0-9]++")  # Such as the order number A12345.
 _DIGIT_RUN = re.compile(r"[0-9]++")
 _SYLLABLE = re.compile(r"[A-Z]?[a-z]++|[A-Z]|[0-9]")
+_RUN = re.compile(r"[A-Z]?[a-z]++|[A-Z]++|[0-9]++")
+_PRONOUNCEABLE = re.compile(
+    r"(?:[A-Z]?(?=[a-z]*[aeiouy])[a-z]{2,}+)++[A-Z]{0,3}+[0-9]*+"
+)  # As in `getById2`.
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+")
 _NOT_PLAIN = b"0123456789/\x1b"
+SHORTEST_ID = 6
 _LONGEST_ID = 96  # A longer run of letters and digits is encoded data.
 
 
@@ -170,7 +175,7 @@ def steady(number: float) -> str:
 
 def looks_random(word: str) -> bool:
     """Whether a run of letters and digits is a generated id rather than a name such as `sha256sum`."""
-    if not 6 <= len(word) <= _LONGEST_ID or word.isalpha() or word.isdigit():
+    if not SHORTEST_ID <= len(word) <= _LONGEST_ID or word.isalpha() or word.isdigit():
         return False
     digit_runs = len(_DIGIT_RUN.findall(word))
     if _HEX.fullmatch(word):
@@ -178,6 +183,16 @@ def looks_random(word: str) -> bool:
     if not (word[1:].islower() or word.isupper()):
         return len(word) >= 12 or _has_no_syllables(word)
     return len(word) >= 12 and digit_runs > 1
+
+
+def looks_opaque(word: str) -> bool:
+    """Looser than `looks_random`, for a word that something else suggests is noise."""
+    if not SHORTEST_ID <= len(word) <= _LONGEST_ID or word.isdigit() or not word.isalnum():
+        return False
+    if looks_random(word):
+        return True
+    runs = len(_RUN.findall(word))
+    return runs >= 3 and len(word) < 2.5 * runs and _PRONOUNCEABLE.fullmatch(word) is None
 
 
 def _has_no_syllables(word: str) -> bool:

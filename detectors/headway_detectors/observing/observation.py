@@ -1,7 +1,6 @@
 """Turn a call and its result into fingerprints and sketches, which is all that the judge sees of them."""
 
 import heapq
-import re
 import zlib
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -17,7 +16,9 @@ from headway_detectors.observing.echoes import without_echoes, without_quotation
 from headway_detectors.observing.embedding import Embedder, embed
 from headway_detectors.observing.fingerprints import Fingerprinter
 from headway_detectors.observing.masking import MASK, mask_failure
+from headway_detectors.observing.outlines import Outliner
 from headway_detectors.observing.receipts import is_acknowledgement, without_receipt_numbers
+from headway_detectors.observing.remarks import NO_REMARK, remark_in
 from headway_detectors.observing.tone import Tone
 from headway_detectors.observing.wording import Question
 from headway_detectors.outcomes import Classification, Outcome
@@ -33,7 +34,6 @@ _BRIEF = 120  # Characters.
 _SHORT = 400
 _FEWEST_ROWS = 3
 _TELLING_HEADERS = ("content-range", "location", "etag")
-_REMARK = re.compile(r"[^\d\n{}\[\]<>=_/|]{12,240}")
 
 
 class Form(Enum):
@@ -45,6 +45,10 @@ class Form(Enum):
     BRIEF = auto()
     FULL = auto()
     UNREAD = auto()
+
+
+ACTIONS = (Form.ACKNOWLEDGEMENT, Form.RECEIPT)
+_FULL = Form.FULL  # Bound once, as `_EMPTY` is.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -141,9 +145,13 @@ class Observer:
             ]
         result_print = fingerprinter.of(classification.outcome + "\0" + gist)
         is_short = len(gist) <= _SHORT and form is not Form.UNREAD
-        remark = _remark(payload) if is_short and pieces and not failed else ""
+        remark = remark_in(payload, arguments.asked) if is_short and pieces and not failed else NO_REMARK
+        intent, moved = self.intent, arguments.paged or arguments.timed
+        # A failure is compared with all of its tool's, and any other answer with those to its question.
+        asked = fingerprinter.of(self._tool) if failed else intent.call if moved else intent.question
+        outliner = Outliner(echo_free, asked, form in ACTIONS, fingerprinter)
         return Observation(
-            intent=self.intent,
+            intent=intent,
             ended=ended,
             classification=classification,
             form=form,
@@ -152,10 +160,10 @@ class Observer:
             pieces=prints,
             echo_free_pieces=echo_free_prints,
             sampled=sampled,
-            moved=arguments.paged or arguments.timed,
+            moved=moved,
             is_short=is_short,
             progress_hint=result.progress_hint,
-            question=Question(self._tool, arguments.asked, remark, fingerprinter, self._embedder),
+            question=Question(self._tool, arguments.asked, remark, outliner, fingerprinter, self._embedder),
             tone=Tone(gist, echoed),
             rules=rules,
         )
@@ -192,7 +200,7 @@ class Observer:
                 return Form.RECEIPT, receipt
             if is_acknowledgement(gist, result.status):
                 return Form.ACKNOWLEDGEMENT, gist
-        return Form.BRIEF if len(gist) <= _BRIEF and "\n" not in gist else Form.FULL, gist
+        return Form.BRIEF if len(gist) <= _BRIEF and "\n" not in gist else _FULL, gist
 
 
 def _has_masked_rows(pieces: list[str]) -> bool:
@@ -202,11 +210,3 @@ def _has_masked_rows(pieces: list[str]) -> bool:
 def _sampling_order(piece: str) -> tuple[int, str]:
     # Not the keyed fingerprint: the sample, and so the verdict, must not depend on the key.
     return zlib.crc32(piece.encode("utf-8", "surrogatepass")), piece
-
-
-def _remark(payload: Payload) -> str:
-    """The answer, if all of it is a sentence or two of plain words."""
-    said = payload.data if payload.is_json else payload.text
-    if isinstance(said, dict) and len(said) <= 3:
-        said = max((value for value in said.values() if isinstance(value, str)), key=len, default="")
-    return said if isinstance(said, str) and " " in said and _REMARK.fullmatch(said.strip()) else ""

@@ -8,6 +8,8 @@ from msgspec import Struct
 from headway_detectors.observing.embedding import Embedder
 from headway_detectors.observing.fingerprints import Fingerprinter
 from headway_detectors.observing.masking import without_copied_steps
+from headway_detectors.observing.outlines import Outline, Outliner
+from headway_detectors.observing.remarks import Remark, without_speaker
 
 _MOST_WORDS = 48
 _MOST_NAMES = 64
@@ -28,6 +30,7 @@ class Wording(Struct, frozen=True, array_like=True, gc=False):
     words: bytes  # A short fingerprint of each word in order; empty for a long text.
     meaning: bytes  # Empty where there was no need to work it out.
     answer_meaning: bytes = b""  # Only for an answer that is a short remark.
+    answer_is_partial: bool = False  # The remark is one field of many, and the others may be what matters.
 
     def word_list(self) -> list[bytes]:
         return _WORD_PRINT.findall(self.words)
@@ -36,17 +39,20 @@ class Wording(Struct, frozen=True, array_like=True, gc=False):
 class Question:
     """Sketches of what a call asks. They are costly, so each is worked out only if the judge wants it."""
 
+    _outliner: Outliner | None = None
+
     def __init__(
         self,
         tool: str,
         asked: list[tuple[str, str]],
-        remark: str,
+        remark: Remark,
+        outliner: Outliner,
         fingerprinter: Fingerprinter,
         embedder: Embedder,
     ) -> None:
-        """`remark` is the answer, if that is a sentence or two of plain words."""
-        self._tool, self._asked, self._remark = tool, asked, remark
-        self._fingerprinter, self._embedder = fingerprinter, embedder
+        self._tool, self._asked = tool, asked
+        self._remark, self._is_partial = remark
+        self._fingerprinter, self._embedder, self._outliner = fingerprinter, embedder, outliner
 
     @property
     def got_a_remark(self) -> bool:
@@ -73,10 +79,14 @@ class Question:
 
     def said(self) -> list[bytes]:
         """A fingerprint of the remark, to be found among what a later call has `heard`."""
-        return [self._fingerprinter.of(f"said\0{' '.join(self._remark.split())}")] if self._remark else []
+        return [self._as_said(" ".join(self._remark.split()))] if self._remark else []
 
     def heard(self) -> list[bytes]:
-        return self._fingerprinter.of_each(f"said\0{phrase}" for phrase in self._phrases)
+        return list(map(self._as_said, self._phrases))
+
+    def outline(self) -> Outline | None:
+        """Of its answer."""
+        return self._outliner.outline() if self._outliner else None
 
     def wording(self, *, with_meaning: bool) -> Wording | None:
         if not self._phrases:
@@ -89,7 +99,11 @@ class Question:
             words=b"".join(word[:_WORD_BYTES] for word in listed),
             meaning=self._meaning(" ".join(self._phrases)) if with_meaning else b"",
             answer_meaning=self._meaning(self._remark) if with_meaning and self._remark else b"",
+            answer_is_partial=with_meaning and self._is_partial,
         )
+
+    def _as_said(self, text: str) -> bytes:
+        return self._fingerprinter.of(f"said\0{without_speaker(text)}")
 
     def _meaning(self, text: str) -> bytes:
         return self._fingerprinter.conceal(self._embedder(text))

@@ -1,7 +1,8 @@
 """The upstream refuses the run's credential, or says that its credit is spent."""
 
-from headway_detectors.outcomes import Cause
+from headway_detectors.outcomes import Cause, Transport
 from headway_detectors.signals.base import Level, Reach, Signal, Window, attempts_in, times
+from headway_detectors.state.steps import Step
 from headway_detectors.verdict import Reason
 
 _PROBLEMS = {Cause.CREDENTIAL: "rejected the credential", Cause.CREDIT: "reported that the credit is spent"}
@@ -22,7 +23,7 @@ def detect_dead_credential(window: Window) -> Signal | None:
         upstream_is_refusing = upstream_is_refusing and refused
         if upstream_is_refusing:
             of_upstream.append(other)
-        if other.tool == step.tool:
+        if other.tool == step.tool and _is_the_same_refusal(other, step):
             of_tool.append(other)
     # One operation may lack a scope that the others have, so several must fail more often to prove anything.
     if attempts_in(of_upstream) >= max(limits.most_failures, limits.credential_failures):
@@ -39,3 +40,8 @@ def detect_dead_credential(window: Window) -> Signal | None:
         failures[::-1],
         Reach.CREDENTIAL,
     )
+
+
+def _is_the_same_refusal(other: Step, step: Step) -> bool:
+    """With no status to go by, texts that differ may be tickets or logs that only tell of a refusal."""
+    return other.result == step.result or step.classification.transport is not Transport.OK

@@ -25,14 +25,15 @@ class Memory(Struct, array_like=True, gc=False):
 
     def __contains__(self, fingerprint: bytes) -> bool:
         bucket = fingerprint[0] % _BUCKETS
-        return fingerprint in self.young[bucket] or fingerprint in self.old[bucket]
+        # On bytes, `in` first tries to read its operand as a number, and is slower than `find`.
+        return self.young[bucket].find(fingerprint) >= 0 or self.old[bucket].find(fingerprint) >= 0
 
     def add(self, fingerprints: Iterable[bytes]) -> None:
         young, count = self.young, self.young_count
         for fingerprint in fingerprints:
             bucket = fingerprint[0] % _BUCKETS
-            if fingerprint not in young[bucket]:
-                young[bucket] += fingerprint
+            if (known := young[bucket]).find(fingerprint) < 0:
+                young[bucket] = known + fingerprint
                 count += 1
         if count >= self.generation_size:
             self.young, self.old, count = _empty_buckets(), young, 0

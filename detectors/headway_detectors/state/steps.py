@@ -8,6 +8,7 @@ from itertools import chain
 
 from msgspec import Struct, field, msgpack
 
+from headway_detectors.observing.outlines import Outline
 from headway_detectors.observing.wording import Wording
 from headway_detectors.outcomes import Classification
 from headway_detectors.state.memory import Memory
@@ -53,6 +54,7 @@ class Step(Struct, frozen=True, array_like=True, gc=False):
     weak: bool = False  # Its waste can hasten a halt but never make one.
     wording: Wording | None = None
     told: bool = False  # Its verdict asked the agent to change course.
+    outline: Outline | None = None  # Of a failure, or of the answer to an old question.
 
     def same_tool(self, other: "Step") -> bool:
         return self.tool == other.tool and self.upstream == other.upstream

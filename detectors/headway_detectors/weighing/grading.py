@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headway_detectors.limits import Terms
-from headway_detectors.observing.observation import Form, Observation
+from headway_detectors.observing.observation import ACTIONS, Form, Observation
 from headway_detectors.observing.wording import Question, Wording
 from headway_detectors.outcomes import Cause, Outcome
 from headway_detectors.state.steps import FRESH, FRUITLESS, Grade, Lane, Step
@@ -33,7 +33,6 @@ from headway_detectors.weighing.waste import (
     waste_of_an_idle_change,
 )
 
-_ACTIONS = (Form.ACKNOWLEDGEMENT, Form.RECEIPT)
 _VARIANTS = (Grade.REWORDED, Grade.STALE)
 _JUST_ASKED = 3  # Steps.
 
@@ -52,7 +51,7 @@ _NEWS = Weighing(Grade.PROGRESS)
 def weigh(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
     """The grade rests on all that the lane has seen; the attempt just before can add to the waste."""
     weighing = _weigh_alone(lane, observation, terms)
-    if weighing is _NEWS and not observation.classification.failed:
+    if weighing is _NEWS and observation.classification.cause is None:
         return weighing
     before = lane.latest[-1] if lane.latest else None
     if before is None or before.attempt == lane.attempt_of(observation.intent.started):
@@ -115,13 +114,12 @@ def _weigh_news(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
     # The wording is kept, so that the very next variation of the call can be recognised.
     wording, grade = question.wording(with_meaning=question.got_a_remark), Grade.PROGRESS
     if wording and question.got_a_remark and not _names_something_new(lane, question):
-        earlier = _earlier_wordings(lane, observation, wording)
-        if is_close_in_meaning(wording, earlier) and got_a_like_answer(wording, earlier):
-            grade = (
-                Grade.REWORDED
-                if _is_a_reply(lane, question)
-                else _grade_rewording(wording, earlier, is_answer=True)
-            )
+        earlier, is_reply = _earlier_wordings(lane, observation, wording), _is_a_reply(lane, question)
+        is_alike = is_close_in_meaning(wording, earlier) and got_a_like_answer(wording, earlier)
+        if is_reply and (is_alike or _was_all_said_before(lane, observation)):
+            grade = Grade.REWORDED
+        elif is_alike and not wording.answer_is_partial:
+            grade = _grade_rewording(wording, earlier, is_answer=True)
     return _weighed(grade, wording, observation, terms)
 
 
@@ -142,7 +140,9 @@ def _grade_poll(lane: Lane, observation: Observation) -> Grade:
 
 def _weigh_repeat(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
     previous = _previous_same_call(lane, observation)
-    if previous and (_is_waiting(previous, observation) or is_backing_off(lane.steps, observation.intent)):
+    if previous and (
+        _is_waiting(lane, previous, observation) or is_backing_off(lane.steps, observation.intent)
+    ):
         return Weighing(Grade.WAIT)
     if _is_a_reply(lane, observation.question):
         return Weighing(Grade.REPEAT, waste_of_a_variant(observation, terms.limits))
@@ -154,15 +154,18 @@ def _weigh_repeat(lane: Lane, observation: Observation, terms: Terms) -> Weighin
     return Weighing(Grade.REPEAT, waste_of_a_repeat(observation, pause, terms.limits, shared=terms.inferred))
 
 
-def _is_waiting(previous: Step, observation: Observation) -> bool:
-    if observation.classification.failed or not is_patient_poll(previous, observation.intent):
+def _is_waiting(lane: Lane, previous: Step, observation: Observation) -> bool:
+    """Any two signs will do: a patient pace, an unfinished tone, and a gauge that moves by itself."""
+    if observation.classification.failed:
         return False
-    return observation.tone.sounds_unfinished
+    between = (step for step in lane.steps if step.number > previous.number)
+    is_live = previous.result != observation.result and all(step.grade is Grade.WAIT for step in between)
+    return is_live + is_patient_poll(previous, observation.intent) + observation.tone.sounds_unfinished > 1
 
 
 def _weigh_old_question(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
     """Only the page, a time or a comment has changed, and the answer holds nothing new."""
-    if observation.moved and observation.form in _ACTIONS:
+    if observation.moved and observation.form in ACTIONS:
         return Weighing(Grade.QUIET)  # Such as the next part of an upload.
     if _is_second_look(lane, observation) or _follows_a_change(lane, observation):
         return Weighing(Grade.STALE, waste_of_a_second_look(terms.limits), weak=True)
@@ -182,8 +185,8 @@ def _follows_a_change(lane: Lane, observation: Observation) -> bool:
 def _weigh_new_question(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
     """The answer is familiar, so all depends on whether the question is really another."""
     question, form = observation.question, observation.form
-    is_reply = _is_a_reply(lane, question)
-    wording = question.wording(with_meaning=is_reply or form not in _ACTIONS)
+    is_reply = _is_a_reply(lane, question) and not _is_routine(lane, observation)
+    wording = question.wording(with_meaning=is_reply or form not in ACTIONS)
     # A short answer to a distinct question is news even if it was heard before; a long one hardly is.
     grade = Grade.PROGRESS if form in (Form.NOTHING, Form.BRIEF) else Grade.QUIET
     if wording:
@@ -210,6 +213,17 @@ def _weighed(grade: Grade, wording: Wording | None, observation: Observation, te
 def _is_a_reply(lane: Lane, question: Question) -> bool:
     """Whether the call passes on an earlier answer and gets a remark back, as when two agents talk."""
     return question.got_a_remark and any(phrase in lane.seen for phrase in question.heard())
+
+
+def _was_all_said_before(lane: Lane, observation: Observation) -> bool:
+    """Then only what comes with the remark is new, such as a count of turns or tokens."""
+    said = observation.question.said()
+    return observation.intent.call in lane.seen and all(remark in lane.seen for remark in said)
+
+
+def _is_routine(lane: Lane, observation: Observation) -> bool:
+    """Whether the call before got this very answer, as when earlier answers are filed one by one."""
+    return bool(lane.latest) and lane.latest[-1].result == observation.result
 
 
 def _grade_rewording(wording: Wording, earlier: Sequence[Wording], *, is_answer: bool) -> Grade:

@@ -49,6 +49,12 @@ def is_patient_poll(previous: Step, intent: Intent) -> bool:
     return intent.started - previous.started >= _TOLERANCE * _PATIENT_POLL
 
 
+def is_brisk(steps: Sequence[Step], intent: Intent) -> bool:
+    """Whether the agent went through these steps and on to this call without once stopping to wait."""
+    starts = [*(step.started for step in steps), intent.started]
+    return all(later - former < _TOLERANCE * _PATIENT_POLL for former, later in pairwise(starts))
+
+
 def is_backing_off(steps: Sequence[Step], intent: Intent) -> bool:
     """Whether this call's pauses have grown as only a timer makes them: the agent is waiting for something.
 
