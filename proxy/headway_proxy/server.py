@@ -55,7 +55,7 @@ async def running(
 
     `ports` are a supervisor's, in place of those that the configuration names.
     """
-    await asyncio.to_thread(load_embedder)  # Before listening, since loading it holds the GIL.
+    await asyncio.to_thread(load_embedder)  # Before listening, so that no call waits for it.
     async with AsyncExitStack() as stack:
         store, bus = _open_store(config, clock or time.time), EventBus()
         stack.push_async_callback(store.close)

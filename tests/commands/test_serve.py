@@ -108,3 +108,18 @@ def test_with_nothing_to_relay_it_says_what_to_give():
     result = CliRunner().invoke(main, ["serve"])
     assert result.exit_code == 2
     assert "--upstream NAME=URL" in result.stderr
+
+
+@pytest.mark.parametrize("command", ["serve", "check"])
+@pytest.mark.parametrize(
+    ("stray", "advice"),
+    [
+        ("headway.yaml", "headway {} -c headway.yaml"),
+        ("my settings.YML", "headway {} -c 'my settings.YML'"),
+        ("search=https://api.example.com", "-c FILE, or an upstream with --upstream NAME=URL"),
+    ],
+)
+def test_a_stray_argument_is_pointed_to_its_flag(command, stray, advice):
+    result = CliRunner().invoke(main, [command, stray, "--observe"], prog_name="headway")
+    assert result.exit_code == 2
+    assert advice.format(command) in result.stderr

@@ -86,3 +86,31 @@ def test_help_does_not_import_pydantic():
 def test_it_says_when_no_file_was_read():
     assert "name it with -c FILE" in invoke().stderr
     assert invoke("-c", EXAMPLES / "agent-tools.yaml").stderr == ""
+
+
+def test_pydantics_plugins_are_not_loaded(tmp_path):
+    (tmp_path / "spy.py").write_text("raise SystemExit('loaded')")
+    (package := tmp_path / "spy-1.dist-info").mkdir()
+    (package / "METADATA").write_text("Name: spy\nVersion: 1\n")
+    (package / "entry_points.txt").write_text("[pydantic]\nspy = spy:plugin\n")
+
+    def errors_of(code):
+        environ = {"PYTHONPATH": str(tmp_path)}
+        return subprocess.run(
+            [sys.executable, "-c", code], env=environ, capture_output=True, text=True
+        ).stderr
+
+    assert errors_of("import headway_proxy.config") == "loaded\n"
+    assert errors_of("from headway_proxy.cli.main import main; main(['check'])").startswith(
+        "No file was read"
+    )
+
+
+@pytest.mark.parametrize("value", [None, "logfire-plugin"])
+def test_an_agent_would_inherit_its_own_choice_of_pydantics_plugins(value):
+    @click.command()
+    @config_file_option
+    def command(config):
+        click.echo(repr(os.environ.get("PYDANTIC_DISABLE_PLUGINS")))
+
+    assert rows(invoke(command=command, PYDANTIC_DISABLE_PLUGINS=value)) == {repr(value)}

@@ -15,16 +15,21 @@ def embed(text: str) -> bytes:
 
 @cache
 def load_embedder() -> Embedder:
-    """Load the model. That takes a few tenths of a second, so a server does it before it listens."""
+    """Load the model. That takes a tenth or two of a second, so a server does it before it listens."""
     from importlib.metadata import distribution
 
     import numpy as np
-    from safetensors.numpy import load_file
+    from safetensors import safe_open
     from tokenizers import Tokenizer
 
     # Only the package's data is used: importing it would configure logging, and its loader goes online.
     locate = distribution("wordllama").locate_file
-    vectors = load_file(str(locate("wordllama/weights/l2_supercat_256.safetensors")))["embedding.weight"]
+    weights = str(locate("wordllama/weights/l2_supercat_256.safetensors"))
+    with safe_open(weights, "np") as tensors:
+        rows, columns = tensors.get_slice("embedding.weight").get_shape()
+    # The only tensor ends the file. Mapping it saves a copy, and lets workers share it.
+    vectors = np.asarray(np.memmap(weights, np.float16, "r"))[-rows * columns :].reshape(rows, columns)
+    vectors[:, 0].max()  # Touches every page, so that no call waits for the disk.
     vocabulary = locate("wordllama/tokenizers/l2_supercat_tokenizer_config.json")
     tokenizer = Tokenizer.from_file(str(vocabulary)).compile()
 

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from headway_proxy.cli.options import serving_options
+from headway_proxy.cli.options import NoArguments, serving_options
 
 if TYPE_CHECKING:
     from headway_proxy.config import Config
 
 
-@click.command()
+@click.command(cls=NoArguments)
 @serving_options
 def check(config: "Config") -> None:
     """Validate the configuration and print what is in force."""

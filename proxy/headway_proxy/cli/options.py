@@ -2,7 +2,9 @@
 
 import functools
 import os
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 Command = Callable[..., Any]
 
 _LOADER = "headway.load_config"
+_NO_PLUGINS = "PYDANTIC_DISABLE_PLUGINS"
 
 _file_option = click.option(
     "-c",
@@ -42,6 +45,22 @@ _override_options: dict[str, Callable[[Command], Command]] = {
         "--observe", is_flag=True, help="Judge and report, but change nothing, in every profile."
     ),
 }
+
+
+class NoArguments(click.Command):
+    """A command that takes none, so that a stray one is most likely the configuration file."""
+
+    allow_extra_args = True
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        extra = super().parse_args(ctx, args)
+        if extra and not ctx.resilient_parsing:
+            if extra[0].lower().endswith((".yaml", ".yml")):
+                advice = f"Name the file with -c: {ctx.command_path} -c {shlex.quote(extra[0])}"
+            else:
+                advice = "Name a file with -c FILE, or an upstream with --upstream NAME=URL."
+            ctx.fail(f"This command takes no arguments. {advice}")
+        return extra
 
 
 def proxy_options(command: Command) -> Command:
@@ -84,9 +103,22 @@ def _with_config(command: Command, options: dict[str, Callable[[Command], Comman
     return decorated
 
 
+@contextmanager
+def _without_pydantic_plugins() -> Iterator[None]:
+    """Looking for them reads every installed package's metadata, and any that is found sees the secrets."""
+    was_set = _NO_PLUGINS in os.environ
+    os.environ.setdefault(_NO_PLUGINS, "1")
+    try:
+        yield
+    finally:
+        if not was_set:  # An agent that this command starts must keep its own.
+            del os.environ[_NO_PLUGINS]
+
+
 def _load_or_exit(path: Path | None, flags: dict[str, Any]) -> "Config":
     # Imported late, so that --help does not wait for pydantic.
-    from headway_proxy.config import ConfigError, Overrides, load_config
+    with _without_pydantic_plugins():
+        from headway_proxy.config import ConfigError, Overrides, load_config
 
     click.get_current_context().meta[_LOADER] = functools.partial(
         load_config, path, Overrides(**flags), os.environ

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 import click
 
 from headway_proxy.cli.loop import run_to_the_end
-from headway_proxy.cli.options import read_config_again, serving_options
+from headway_proxy.cli.options import NoArguments, read_config_again, serving_options
 from headway_proxy.recording import Extra, record_options
 
 if TYPE_CHECKING:
     from headway_proxy.config import Config
 
 
-@click.command()
+@click.command(cls=NoArguments)
 @serving_options
 @record_options
 def serve(config: "Config", recorders: list[Extra]) -> None:

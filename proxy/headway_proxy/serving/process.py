@@ -1,11 +1,13 @@
 """The life of `headway serve`: alone, or as the supervisor of workers."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING
 
 import click
 
+from headway_detectors.observing.embedding import load_embedder
 from headway_proxy.build import build_name
 from headway_proxy.config import Address, Config, hide_password
 from headway_proxy.discovery import announced, reachable
@@ -22,9 +24,12 @@ if TYPE_CHECKING:
 
 async def serve_alone(config: Config, read_again: Callable[[], Config], extras: Sequence[Extra]) -> None:
     requests = Requests()
+    # Most of it runs outside the GIL, so a second core does it during the import below.
+    loading = asyncio.get_running_loop().run_in_executor(None, load_embedder)
     # Late, so that a supervisor does without the judge's memory.
     from headway_proxy.server import running
 
+    await loading
     async with running(config, extras=extras) as server:
         more = [await _start_forward(server, config.forward.listen)] if config.forward.listen else []
         tune_for_serving()

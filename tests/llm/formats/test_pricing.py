@@ -44,3 +44,11 @@ def test_bundled_prices_agree_with_the_package(model, url, provider, listed_as, 
 )
 def test_an_unpriced_model_is_not_free(model):
     assert Pricing({}).cost(model, USAGE, GATEWAY) is None
+
+
+def test_a_tier_holds_only_for_the_call_that_reaches_it():
+    pricing = Pricing({})
+    short, long, again = (
+        pricing.cost("gemini-1.5-pro", Usage(tokens), GATEWAY) / tokens for tokens in (1000, 900_000, 1000)
+    )
+    assert short == again < long
