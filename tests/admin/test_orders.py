@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from headway_proxy.frontends import capacity
 from tests.admin.desk import QUICK, ask, get, resume, work
 from tests.harness import Answer, eventually, rigged
 from tests.mcp_guard import wire
@@ -186,6 +187,15 @@ async def test_a_held_call_goes_on_with_the_note_once_any_proxy_resumes_it(each_
     await resume(other, note=NOTE)
     seen = await waiting
     assert (seen.status, seen["Step"], seen["Advice"].endswith(NOTE)) == (200, "2", True)
+
+
+async def test_held_calls_leave_room_for_other_runs(rig, monkeypatch):
+    monkeypatch.setattr(capacity, "MAX_CALLS", 2)
+    proxy = await rig.start(limits=HOLD)
+    waiting = await held(proxy, proxy.call())
+    assert ((await proxy.call()).status, (await proxy.call(run="other")).status) == (423, 200)
+    await resume(proxy)
+    assert (await waiting).status == 200
 
 
 async def test_a_held_mcp_call_gets_its_result(rig):

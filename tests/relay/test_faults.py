@@ -171,6 +171,17 @@ async def test_a_client_that_stops_reading_is_let_go(rig):
     assert report.body.unread_checksum
 
 
+async def test_a_client_that_never_reads_a_whole_answer_is_let_go(rig):
+    size = 2**25
+    await rig.start({"timeout": 1}, inspect_limit=size)
+    client, upstream = await rig.begin(request("/api/"))
+    upstream.send(answer(body=bytes(size)))
+
+    await rig.report()
+    await asyncio.sleep(1.5)  # The proxy's timer is on this loop, and is due first.
+    assert len(await client.read_to_close()) < size
+
+
 async def test_a_stream_that_falls_silent_is_cut(rig):
     await rig.start({"timeout": 0.1})
     client, upstream = await rig.begin(request("/api/"))

@@ -42,11 +42,12 @@ async def test_calls_do_not_queue_behind_open_ones(rig):
         upstream.send(answer())
 
 
-async def test_past_the_cap_a_call_is_refused_but_health_answers(rig, monkeypatch):
+async def test_past_the_cap_a_call_is_refused_but_health_answers(rig, monkeypatch, caplog):
     monkeypatch.setattr(capacity, "MAX_CALLS", 1)
     client, upstream = await rig.begin(request("/api/"))
     refused = await rig.ask(request("/api/"))
-    assert refused.status == 503
+    assert refused.status == (await rig.ask(request("/api/"))).status == 503
+    assert caplog.text.count("Calls are getting a 503") == 1
     assert "error=connection_limit_reached" in refused.headers["Proxy-Status"]
     assert (await rig.ask(request("/_headway/health"))).status == 200
     upstream.send(answer("Connection: close"))

@@ -11,6 +11,7 @@ from headway_proxy.messages import Reply
 from headway_proxy.stores.base import Clock, StoreError
 
 _LOOK_EVERY = 0.25  # Seconds. The resume may come through another proxy, so only the store can tell of it.
+_SEATS = 2048
 
 
 class Refused(Struct, frozen=True):
@@ -24,6 +25,7 @@ class WaitingRoom:
     def __init__(self, referee: Referee, clock: Clock) -> None:
         self._referee, self._clock = referee, clock
         self._closed = asyncio.Event()
+        self.free_seats = _SEATS
 
     def close(self) -> None:
         """Refuse the calls that are waiting, as the proxy shuts down."""
@@ -32,11 +34,18 @@ class WaitingRoom:
     async def wait_out(self, refused: Refused) -> bool:
         """Whether the pause ended, or the run was stopped, while the call could still be held."""
         verdict = refused.verdict
-        if refused.hold is None or verdict.decision is not Decision.PAUSE:
+        if refused.hold is None or verdict.decision is not Decision.PAUSE or not self.free_seats:
             return False
         deadline = self._clock() + refused.hold
         if verdict.until is not None and verdict.until > deadline:
             return False
+        self.free_seats -= 1
+        try:
+            return await self._wait_until(deadline, refused)
+        finally:
+            self.free_seats += 1
+
+    async def _wait_until(self, deadline: float, refused: Refused) -> bool:
         while (now := self._clock()) < deadline and not self._closed.is_set():
             if await self._is_settled(refused, now):
                 return True

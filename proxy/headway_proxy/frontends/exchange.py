@@ -83,7 +83,7 @@ class Exchange:
                 data = annotation.body
                 forget_body(headers)
             headers[hdrs.CONTENT_LENGTH] = str(len(data))
-        return VerbatimResponse(answer.status, answer.reason, headers, data)
+        return self._response(answer, headers, data)
 
     async def _hold_or_stream(self, answer: Answer, hold: float) -> web.StreamResponse:
         copy = self._copy = BodyCopy(self._limit)
@@ -108,12 +108,12 @@ class Exchange:
         length = declared_length(answer.headers)
         if length is None:
             headers.popall(hdrs.CONTENT_LENGTH, None)
-        response = VerbatimResponse(answer.status, answer.reason, headers)
+        response = self._response(answer, headers)
         try:
             await response.start(self._request)
             while copy.length != length and not download.finished:
                 if response.write_now(chunk):
-                    await self._until_read()
+                    await response.until_read()
                 chunk = await download.read()
             # The last bytes wait for the verdict, so that the client's next call meets it.
             await self._report(Response(answer.status, answer.headers, copy.body()))
@@ -128,7 +128,7 @@ class Exchange:
                 await self._report(Response(answer.status, answer.headers, unfinished_body(copy.body().data)))
             else:
                 await self._report_fault(Transport.TIMEOUT)
-            if not isinstance(error, ConnectionError | TimeoutError):
+            if not isinstance(error, ConnectionError):
                 raise
         return response
 
@@ -147,12 +147,12 @@ class Exchange:
             forget_body(headers)
         if tap.may_change_bytes or declared_length(answer.headers) is None:
             headers.popall(hdrs.CONTENT_LENGTH, None)
-        response = VerbatimResponse(answer.status, answer.reason, headers)
+        response = self._response(answer, headers)
         try:
             await response.start(self._request)
             while not download.finished and not tap.ended:
                 if response.write_now(await tap.pass_on(await download.read())):
-                    await self._until_read()
+                    await response.until_read()
             self._hang_up()
             await response.write_eof(await tap.finish())
         except BaseException as error:
@@ -161,18 +161,19 @@ class Exchange:
             try:
                 held = await tap.finish(fault)
                 if held and isinstance(error, FaultError) and response.write_now(held):
-                    await self._until_read()
-            except (StreamCutError, ConnectionError, TimeoutError):
+                    await response.until_read()
+            except (StreamCutError, ConnectionError):
                 pass  # It is being cut anyway.
             finally:
                 response.cut(self._request)
-            if not isinstance(error, FaultError | StreamCutError | ConnectionError | TimeoutError):
+            if not isinstance(error, FaultError | StreamCutError | ConnectionError):
                 raise
         return response
 
-    async def _until_read(self) -> None:
-        async with asyncio.timeout(self._upstream.silence):  # For a client that stops reading.
-            await self._request.writer.drain()
+    def _response(self, answer: Answer, headers: CIMultiDict[str], body: bytes = b"") -> VerbatimResponse:
+        response = VerbatimResponse(answer.status, answer.reason, headers, body)
+        response.patience = self._upstream.silence
+        return response
 
     async def _switch_protocols(self, answer: Answer, *, asked: bool) -> web.StreamResponse:
         if not asked or not websocket.names_upgrade(answer.headers):  # RFC 9110 7.8
@@ -182,7 +183,7 @@ class Exchange:
         headers = self._headers_for_client(answer)
         headers.extend(self._forward.headers)
         websocket.add_upgrade(headers)
-        response = VerbatimResponse(answer.status, answer.reason, headers)
+        response = self._response(answer, headers)
         response.force_close()
         await response.start(self._request)
         await websocket.tunnel(self._request, answer)

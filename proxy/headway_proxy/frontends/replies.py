@@ -1,5 +1,6 @@
 """Writing responses. aiohttp's own classes add Server, Date and Content-Type; these add only framing."""
 
+import asyncio
 import re
 import socket
 import struct
@@ -32,6 +33,7 @@ def may_have_body(status: int) -> bool:
 class VerbatimResponse(web.StreamResponse):
     """Returned from a handler, it goes out in one write. To stream, call `start` and then `write_now`."""
 
+    patience = 60.0  # Seconds that the client may take to read what has been written.
     _request: web.BaseRequest | None = None
     _unsent_head = b""
     _reusable = True
@@ -89,17 +91,25 @@ class VerbatimResponse(web.StreamResponse):
         self._send(head)
 
     def write_now(self, data: bytes) -> bool:
-        """Returns whether the client has fallen behind, in which case the request's writer must drain."""
+        """Returns whether the client has fallen behind, in which case `until_read` must be awaited."""
         return bool(data) and self._send(as_chunk(data) if self._chunked else data)
 
     async def write_eof(self, data: bytes = b"") -> None:
         if self._eof_sent:
             return
-        assert self._request is not None
         self._eof_sent, data = True, data or self._whole_body
         rest = self._unsent_head + (as_chunk(data) + LAST_CHUNK if self._chunked else data)
         if rest and self._send(rest):
-            await self._request.writer.drain()
+            await self.until_read()
+
+    async def until_read(self) -> None:
+        assert self._request is not None
+        try:
+            async with asyncio.timeout(self.patience):
+                await self._request.writer.drain()
+        except TimeoutError:
+            self.cut(self._request)
+            raise ConnectionAbortedError from None
 
     def _send(self, data: bytes) -> bool:
         transport = self._client.transport

@@ -1,9 +1,11 @@
 """The reverse proxy: it listens, admits each call, and shuts down without cutting calls short."""
 
 import asyncio
+import logging
 import secrets
 import socket
 import ssl
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
@@ -32,6 +34,9 @@ from headway_proxy.messages import Body, Reply, Request
 
 # How long calls that were cut off at shutdown get to record their steps.
 _RECORDING_SECONDS = 2.0
+_LOG_EVERY = 30.0  # Seconds.
+
+_log = logging.getLogger("headway")
 
 OwnEndpoints = Callable[[web.BaseRequest], Awaitable[Reply]]
 
@@ -52,10 +57,13 @@ class ReverseProxy:
         # Unique, so that a loop through this proxy can be told from a chain of two.
         self._pseudonym = f"headway-{secrets.token_hex(4)}"
         self._most_calls, most_connections = most_calls_and_connections()
+        # Held calls are in flight too, and one paused run must leave room for the others.
+        engine.waiting_room.free_seats = min(engine.waiting_room.free_seats, self._most_calls // 2)
         self._connections = Connections(self._handle, most_connections)
         self._listeners: list[asyncio.Server] = []
         self._pool, self._buffers = Pool(), Allowance(config.conversation_memory)
         self._in_flight = 0
+        self._quiet_until = 0.0
         self._idle = asyncio.Event()
         self.reconfigure(config, own_endpoints)
 
@@ -213,8 +221,17 @@ class ReverseProxy:
         if hdrs.TRANSFER_ENCODING in headers and tokens(headers, hdrs.TRANSFER_ENCODING) != ["chunked"]:
             return rejections.unknown_transfer_coding()
         if self._in_flight > self._most_calls:
-            return rejections.too_many_calls(self._most_calls)
+            return self._turn_away()
         return address
+
+    def _turn_away(self) -> Reply:
+        if time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + _LOG_EVERY
+            _log.warning(
+                "Calls are getting a 503, since %d are in flight. Add workers, or raise ulimit -n.",
+                self._most_calls,
+            )
+        return rejections.too_many_calls(self._most_calls)
 
 
 def _target(address: Address, received: Request, sent: Request) -> str:
