@@ -89,6 +89,7 @@ async def test_batches_pass_unchanged_until_a_budget_is_spent(rig):
     sent, answer = [call(), call(number=2)], [NOTHING, NOTHING | {"id": 2}]
     seen = [await post(proxy, sent, answer) for _ in range(13)]
     assert [(each.decision, each.json()) for each in seen[:12]] == [("allow", answer)] * 12
+    assert seen[0]["Unjudged"] == "unreadable"
     assert (seen[12].refused, seen[12]["Reason"]) == (True, "step-budget")
     assert json.loads(rig.upstream.received[-1].body) == sent
 

@@ -1,7 +1,7 @@
 """Where a front end hands over each request and its answer. The engine knows no wire format and no store."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from headway_detectors.state.oversight import Grant, Intervention
 from headway_detectors.state.run import RunState
@@ -42,6 +42,8 @@ class Engine:
         self._wire = Wire(self.runs, self.referee, clock)
         self._turns = Turns(config, self.runs, self.referee, clock)
         self.degradation = Degradation(fail_closed=config.on_error == "closed")
+        # Told of each request that is sent on unjudged, since it leaves no event and no trace in its run.
+        self.on_unjudged: list[Callable[[Request], None]] = []
 
     def reconfigure(self, config: Config) -> None:
         """For calls from now on. Runs are in the store, so they carry on."""
@@ -57,11 +59,14 @@ class Engine:
         is_llm = config.upstreams[upstream].protocol in ("auto", "llm") and self._llm.serves(path)
         return config.conversation_limit if is_llm else config.inspect_limit
 
-    async def before(self, request: Request) -> Forward | Reply:
+    async def before(self, request: Request, on_hold: Callable[[], object] | None = None) -> Forward | Reply:
+        """`on_hold` is called if the request starts to wait out a pause."""
         try:
             answer = await self._admit(request)
-            if isinstance(answer, Refused) and await self.waiting_room.wait_out(answer):
+            if isinstance(answer, Refused) and await self.waiting_room.wait_out(answer, on_hold):
                 answer = await self._admit(request)
+            if isinstance(answer, Forward) and answer.pending is None:
+                return self._announced(answer)
             return answer.reply if isinstance(answer, Refused) else answer
         except UnknownKeyError as error:
             return error.reply()
@@ -70,7 +75,7 @@ class Engine:
             return problem_reply(400, code, str(error), proxy_error="http_request_error")
         except Exception as error:
             labels = self.degradation.headers_for(error)
-            return self.degradation.refusal(labels) or Forward(request, ALLOW, labels)
+            return self.degradation.refusal(labels) or self._announced(Forward(request, ALLOW, labels))
 
     async def after(self, forward: Forward, response: Response) -> Annotation:
         if forward.pending is None:
@@ -109,6 +114,11 @@ class Engine:
 
     async def read(self, run_id: str) -> RunState | None:
         return await self.referee.read(run_id, self._clock())
+
+    def _announced(self, unjudged: Forward) -> Forward:
+        for tell in self.on_unjudged:
+            tell(unjudged.request)
+        return unjudged
 
     async def _admit(self, request: Request) -> Forward | Refused | Reply:
         self.runs.teams.team_of(request.headers)  # First, since some calls are never given a run.

@@ -1,6 +1,7 @@
 """Keep a call to a paused run waiting, so that its agent carries on by itself once a person approves."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 
 from msgspec import Struct
@@ -31,7 +32,7 @@ class WaitingRoom:
         """Refuse the calls that are waiting, as the proxy shuts down."""
         self._closed.set()
 
-    async def wait_out(self, refused: Refused) -> bool:
+    async def wait_out(self, refused: Refused, on_hold: Callable[[], object] | None = None) -> bool:
         """Whether the pause ended, or the run was stopped, while the call could still be held."""
         verdict = refused.verdict
         if refused.hold is None or verdict.decision is not Decision.PAUSE or not self.free_seats:
@@ -39,6 +40,8 @@ class WaitingRoom:
         deadline = self._clock() + refused.hold
         if verdict.until is not None and verdict.until > deadline:
             return False
+        if on_hold:
+            on_hold()
         self.free_seats -= 1
         try:
             return await self._wait_until(deadline, refused)

@@ -46,6 +46,8 @@ class Wire:
         else:
             ticket = await self.referee.admit(run.name, observer.intent, terms, enforce=enforce)
         labels = call_headers(run.own_id, call.tool, ticket.number, observing=not enforce)
+        if reading.unjudged:
+            labels = [*labels, ("Headway-Unjudged", reading.unjudged)]
         if enforce and ticket.verdict.halts:
             reply = protocol.refuse(reading, Refusal.of(run.own_id, ticket.verdict, labels, now, run.team))
             return Refused(reply, run.name, ticket.verdict, terms.limits.hold)

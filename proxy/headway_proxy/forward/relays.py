@@ -63,7 +63,7 @@ class Bystander(Engine):
     def request_limit(self, upstream: str, path: str) -> int:
         return 0
 
-    async def before(self, request: Request) -> Forward | Reply:
+    async def before(self, request: Request, on_hold: object = None) -> Forward | Reply:
         return self._judge.runs.teams.refusal(request.headers) or Forward(request, ALLOW, [])
 
 

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -20,7 +21,6 @@ from headway_proxy.protocols.mcp.jsonrpc import RequestId
 
 _MOST_UNANSWERED = 4096  # Beyond this the oldest call goes unjudged, so that a mute server costs no memory.
 _MOST_QUEUED = 1024
-_HELD_AFTER = 0.1  # Seconds. A call that has had no ruling by then is taken to be waiting out a pause.
 _KEEP_ORDER_FOR = 0.5  # Seconds. Held calls each learn of a resume in their own time.
 _JSON = CIMultiDict({"Content-Type": "application/json"})
 
@@ -80,8 +80,10 @@ class StdioRelay:
         if not line.ids.asked:
             self._is_heard = await server.write(line.data)
             return
-        ruling = tasks.create_task(self._engine.before(replace(self._request, body=Body(line.data))))
-        await asyncio.wait([ruling], timeout=_HELD_AFTER)
+        is_held: asyncio.Future[Any] = asyncio.Future()
+        request = replace(self._request, body=Body(line.data))
+        ruling = tasks.create_task(self._engine.before(request, lambda: is_held.set_result(None)))
+        await asyncio.wait([ruling, is_held], return_when=asyncio.FIRST_COMPLETED)
         if ruling.done():
             await self._deliver(line, ruling.result(), server)
             return

@@ -12,8 +12,7 @@ from headway_detectors.state.states import Event, Status
 from headway_detectors.verdict import Decision, Scope
 from headway_proxy.config import Config
 from headway_proxy.engine.core import Engine
-from headway_proxy.engine.forwarding import Forward
-from headway_proxy.messages import Reply, Request
+from headway_proxy.messages import Request
 from headway_proxy.stores.base import StoreError
 
 # Looks that find new refusals. A client's retries come in a burst, and a person soon gives up.
@@ -32,14 +31,10 @@ class Watch:
         self._work, self._refused_at = (0, 0), 0.0
         self._rounds, self._first_round, self._last_round = 0, 0.0, 0.0
         self.saw_unjudged_call = False  # Such as a listing of models, which leaves no trace in the run.
-        self._admit = engine.before
-        engine.before = self._before  # type: ignore[method-assign]
+        engine.on_unjudged.append(self._note_unjudged)
 
-    async def _before(self, request: Request) -> Forward | Reply:
-        answer = await self._admit(request)
-        if request.run_id == self._run_id and isinstance(answer, Forward) and answer.pending is None:
-            self.saw_unjudged_call = True
-        return answer
+    def _note_unjudged(self, request: Request) -> None:
+        self.saw_unjudged_call |= request.run_id == self._run_id
 
     async def look(self) -> None:
         try:

@@ -28,6 +28,7 @@ class Reading(Struct, frozen=True):
     session: str | None = None  # An id that the client sent in the body for its own ends.
     resumes: bool = False  # A later round of a call that was let through: judged, never refused or counted.
     parsed: object = None  # For the protocol's own use.
+    unjudged: "Unjudged | None" = None  # Why its answer will be no step, though halts and budgets apply.
 
 
 class Unjudged(StrEnum):

@@ -136,4 +136,5 @@ def _read_calls(request: Request, calls: Sequence[Message], envelope: Envelope, 
         session=traceparent if trace_in(traceparent) else None,
         resumes=is_later_round and not others,
         parsed=envelope,
+        unjudged=Unjudged.UNREADABLE if envelope.is_batch else None,
     )
