@@ -1,8 +1,8 @@
 """Decide whether a call may be sent, and keep count of those that were refused."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from headway_detectors.limits import Terms
+from headway_detectors.limits import Budget, Terms
 from headway_detectors.observing.observation import WIRE, Intent
 from headway_detectors.policy import gravest
 from headway_detectors.signals.budget import check_run_time, check_spend, check_steps
@@ -16,6 +16,8 @@ _BURST = 0.1  # Seconds. Refusals are instant, so calls this close together may 
 _BURST_WEIGHT = 0.2
 _FAIR_RETRY = 10.0  # Seconds between tries that may be a fair way to wait out a timed pause.
 _SLACK_FOR_REFUSALS = 2
+_SPEND_REASONS = (Reason.TOKEN_BUDGET, Reason.COST_BUDGET)
+_NO_SPEND = Spend()
 
 
 def standing_verdict(halts: Sequence[Halt], intent: Intent, terms: Terms, now: float) -> Verdict:
@@ -24,6 +26,8 @@ def standing_verdict(halts: Sequence[Halt], intent: Intent, terms: Terms, now: f
         halt.verdict
         for halt in reversed(halts)
         if halt.refuses(intent) and not halt.has_lapsed(now) and (halt.is_binding or not terms.exempt)
+        # Other patterns may lead to the same model, so a tool's spend is looked up for each request.
+        if not (halt.verdict.scope is Scope.CALLS and halt.verdict.reason in _SPEND_REASONS)
     )
 
 
@@ -37,16 +41,19 @@ def admission_verdict(state: RunState, intent: Intent, terms: Terms) -> Verdict:
     verdicts = [check_run_time(budget, elapsed) for budget in budgets]
     if intent.lane != WIRE:
         verdicts += [check_steps(budget, state.told_steps) for budget in budgets if budget.scope is Scope.RUN]
-        verdicts.append(spend_verdict(state.spend, intent.upstream, terms))
+        verdicts.append(spend_verdict(state, intent.upstream, terms))
     return gravest(verdicts)
 
 
-def spend_verdict(spend: Mapping[str, Spend], upstream: str, terms: Terms) -> Verdict:
-    """`spend` is by upstream."""
-    return gravest(
-        check_spend(budget, total(spend) if budget.scope is Scope.RUN else spend.get(upstream, Spend()))
-        for budget in terms.limits.budgets
-    )
+def spend_verdict(state: RunState, upstream: str, terms: Terms, more: Spend = _NO_SPEND) -> Verdict:
+    """`more` is that of an answer which the state does not hold yet."""
+
+    def spent(budget: Budget) -> Spend:
+        if budget.scope is Scope.CALLS:
+            return state.tool_spend.get(budget.counter, _NO_SPEND)
+        return total(state.spend) if budget.scope is Scope.RUN else state.spend.get(upstream, _NO_SPEND)
+
+    return gravest(check_spend(budget, spent(budget) + more) for budget in terms.limits.budgets)
 
 
 def record_refusal(state: RunState, intent: Intent, verdict: Verdict, terms: Terms) -> Entry:

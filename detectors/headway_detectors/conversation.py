@@ -6,11 +6,14 @@ from enum import Enum, auto
 
 from msgspec.structs import replace
 
+from headway_detectors.admission import with_budget_halt
 from headway_detectors.judge import judge_step
 from headway_detectors.limits import Terms
 from headway_detectors.observing.observation import WIRE, Intent, Observation
+from headway_detectors.policy import gravest
 from headway_detectors.replies import worded_for_a_reply
 from headway_detectors.restarts import has_relapsed, widened
+from headway_detectors.signals.budget import check_steps
 from headway_detectors.state.halts import Halt
 from headway_detectors.state.run import Entry, Refusals, RunState
 from headway_detectors.state.states import Event, move
@@ -25,6 +28,7 @@ _LATEST_HALT = 10  # The call by which an exact loop is promised to be halted.
 _TRIES_FOR_PACE = 10
 _FAIR_PACE = 1.0  # Seconds between tries of one request, on average.
 _ON_CAUTION = "If you try it again and it fails the same way, the conversation will be halted."
+_ON_LAST_USE = "Do not call it again, or the conversation will be halted."
 
 
 class Moment(Enum):
@@ -55,7 +59,14 @@ def judge_told_step(
     # A conversation is one agent at one task, however its run came by its id.
     entry = judge_step(state, observation, replace(terms, inferred=False), step_id, lane.count + 1)
     if is_reply:
-        entry = worded_for_a_reply(entry, lane)
+        return _settled(state, thread, worded_for_a_reply(entry, lane), terms, moment)
+    entry = _settled(state, thread, entry, terms, moment)
+    return _with_tool_budgets(state, entry, observation.intent, terms, moment)
+
+
+def _settled(state: RunState, thread: Thread, entry: Entry, terms: Terms, moment: Moment) -> Entry:
+    """A conversation can only be told or halted as a whole."""
+    lane = state.lane(entry.lane)
     if entry.halts is None and moment is Moment.LIVE and has_relapsed(thread, entry.verdict):
         return _halted(state, thread, entry, replace(entry.verdict, decision=terms.limits.on_stuck), terms)
     if entry.halts is None or entry.halts[-1].is_budget:
@@ -67,6 +78,23 @@ def judge_told_step(
         # Only the model can leave one tool alone, so it is asked to, once.
         return replace(unhalted, verdict=replace(verdict, advice=f"{verdict.advice} {_ON_CAUTION}"))
     return _halted(state, thread, entry, verdict, terms)
+
+
+def _with_tool_budgets(state: RunState, entry: Entry, intent: Intent, terms: Terms, moment: Moment) -> Entry:
+    """The model is told when it has had its last use of a tool. One more halts the conversation."""
+    budgets = terms.limits.tool_budgets
+    if not budgets:
+        return entry
+    entry = replace(entry, counted=[budget.counter for budget in budgets])
+    uses = [(budget, state.told_use.get(budget.counter, 0) + 1) for budget in budgets]
+    verdict = gravest(check_steps(budget, used) for budget, used in uses)
+    if moment is not Moment.PAST and any(used > (budget.max_steps or used) for budget, used in uses):
+        verdict = replace(verdict, scope=Scope.CONVERSATION)
+        halts = with_budget_halt(state.halts if entry.halts is None else entry.halts, verdict, intent)
+        return replace(entry, verdict=verdict, halts=halts)
+    if verdict.halts:
+        verdict = replace(verdict, advice=_ON_LAST_USE)
+    return entry if entry.verdict.halts else replace(entry, verdict=gravest((entry.verdict, verdict)))
 
 
 def judge_provider_failure(state: RunState, observation: Observation, terms: Terms) -> Entry:

@@ -51,6 +51,10 @@ class Limits:
     budgets: tuple[Budget, ...] = ()
 
     @property
+    def tool_budgets(self) -> list[Budget]:
+        return [budget for budget in self.budgets if budget.scope is Scope.CALLS]
+
+    @property
     def patience(self) -> int:
         """The repeats of a fully answered call that halt. Every other loop limit is a multiple of it."""
         return self.repeat_threshold - 1 if self.repeat_threshold else _PATIENCE[self.sensitivity]

@@ -7,7 +7,7 @@ import pytest
 
 from tests.harness import ADMIN_TOKEN, Answer, bearer
 from tests.llm.histories import TASK, Said, loop, news, used
-from tests.llm.provider import Say, provided
+from tests.llm.provider import Client, Say, provided
 
 PAGE = Answer({"title": "Opening hours", "text": "Open daily from nine"})
 ANSWERS = [
@@ -125,6 +125,18 @@ async def test_spend_and_a_providers_failures(rig, tape):
             await client.send("chat", [TASK], headers=bearer(key))
         await client.proxy.stop()
     expected = {"answer stop token-budget", "refusal stop token-budget", "provider stop permanent-failure"}
+    assert expected < set(tape.reproduced())
+
+
+async def test_the_budgets_of_tools_in_a_conversation(rig, tape):
+    tools = {"look": {"limits": {"max_steps": 1}}, "POST /v1/messages": {"limits": {"max_tokens": 1}}}
+    async with provided(rig) as provider:
+        client = Client(provider, await rig.start(upstreams={"llm": {"url": provider.url, "tools": tools}}))
+        await client.play("chat", [TASK, news(1), news(2)])
+        for api in ("chat", "anthropic", "anthropic"):
+            await client.send(api, [TASK], run="dear")
+        await client.proxy.stop()
+    expected = {"step stop step-budget", "answer stop token-budget", "refusal stop token-budget"}
     assert expected < set(tape.reproduced())
 
 

@@ -57,8 +57,8 @@ class Entry(Struct, frozen=True, array_like=True):
     silence: Verdict | None = None  # The run has gone silent past its progress limit.
     alerted: int = 0  # The number of a finding that a proxy has taken on to announce.
     marks: Marks | None = None
-    receipt: Receipt | None = None  # Of a reported step,
-    counted: Sequence[str] = ()  # with the counters of the budgets that it used.
+    receipt: Receipt | None = None  # Of a reported step.
+    counted: Sequence[str] = ()  # The budgets that it used. In a conversation, only those of tools.
     refunded: Sequence[str] = ()  # The store's counters that a refused call had been counted against.
     milestone: Milestone | None = None
     declared: tuple[Requirement, ...] = ()
@@ -86,6 +86,8 @@ class RunState(Struct, array_like=True):
     reported_steps: int = 0
     reported_use: dict[str, int] = {}  # By a budget's counter.
     refunds: dict[str, int] = {}  # To take off the store's counters.
+    told_use: dict[str, int] = {}  # Steps of all its conversations, by the counter of a tool's budget,
+    tool_spend: dict[str, Spend] = {}  # and likewise what models' answers used.
 
     @property
     def steps(self) -> int:
@@ -193,6 +195,10 @@ class RunState(Struct, array_like=True):
     def _apply_to_conversation(self, entry: Entry) -> None:
         for upstream, spend in (entry.spend or {}).items():
             self.spend[upstream] = self.spend.get(upstream, Spend()) + spend
+            for counter in entry.counted:
+                self.tool_spend[counter] = self.tool_spend.get(counter, Spend()) + spend
+        if entry.counted and entry.step_id:
+            _count(self.told_use, entry.counted)
         for name in entry.dropped_lanes:
             self.lanes.pop(name, None)
         if entry.advised or WIRE in entry.cleared_lanes:

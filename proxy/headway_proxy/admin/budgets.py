@@ -37,7 +37,7 @@ class Budgets:
             yield check_steps(budget, state.steps)
             yield check_run_time(budget, _age(state, now))
         for upstream in state.spend:
-            yield spend_verdict(state.spend, upstream, self._terms(run_id, state, upstream))
+            yield spend_verdict(state, upstream, self._terms(run_id, state, upstream))
 
     def _terms(self, run_id: str, state: RunState, upstream: str) -> Terms:
         """With no budgets if the run has none, or if its client may have picked a profile by header."""

@@ -69,8 +69,8 @@ def _with_spend(state: RunState, entry: Entry, answered: Answered) -> Entry:
     entry = replace(entry, spend={upstream: answered.spent})
     if not asking.policy.limits.budgets:
         return entry
-    after = {**state.spend, upstream: state.spend.get(upstream, Spend()) + answered.spent}
-    spending = spend_verdict(after, upstream, asking.terms(state))
+    entry = replace(entry, counted=[budget.counter for budget in asking.policy.limits.tool_budgets])
+    spending = spend_verdict(state, upstream, asking.terms(state), answered.spent)
     if not spending.halts:
         # Of two warnings the later has the newer figures.
         return replace(entry, verdict=gravest((spending, entry.verdict)))

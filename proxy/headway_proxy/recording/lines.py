@@ -92,6 +92,7 @@ class AnswerLine(Line, frozen=True, kw_only=True, tag="answer"):
     verdict: Ruled = Ruled()  # Only if it was degenerate or used up a budget.
     opening: bytes = b""  # Of its conversation, once that is followed.
     restarts: int = 0
+    counted: tuple[str, ...] = ()  # The budgets of tools that it was charged to.
 
 
 class OrderLine(Line, frozen=True, kw_only=True, tag="order"):

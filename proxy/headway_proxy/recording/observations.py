@@ -98,4 +98,5 @@ def _answer(entry: Entry, head: dict[str, Any]) -> lines.AnswerLine:
         verdict=Ruled.of(own),
         opening=thread.opening if thread else b"",
         restarts=thread.restarts if thread else 0,
+        counted=tuple(entry.counted),
     )

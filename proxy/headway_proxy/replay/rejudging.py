@@ -24,7 +24,7 @@ from headway_detectors.state.halts import Halt
 from headway_detectors.state.ledger import REPORTED
 from headway_detectors.state.oversight import Intervention
 from headway_detectors.state.run import Entry, RunState
-from headway_detectors.state.spend import Spend
+from headway_detectors.state.spend import total
 from headway_detectors.state.steps import Grade
 from headway_detectors.state.threads import Thread, Tip
 from headway_detectors.steering import latest_verdict, pass_time, status_under, steer
@@ -66,6 +66,7 @@ class Rejudging:
             if isinstance(line, AnswerLine) and line.opening
         }
         self._turns: dict[str, list[Verdict]] = {}  # By lane: those of the turn that is being read.
+        self._spent_patterns: dict[str, str] = {}  # By upstream: the latest whose answer spent a budget.
         self._unbroken: set[str] = set()  # Lanes with no line of a clearing since their latest step.
 
     def play(self) -> Iterator[Rejudged]:
@@ -145,7 +146,9 @@ class Rejudging:
 
     def _refusal(self, line: RefusalLine) -> Verdict:
         state, intent = self._state, line.intent
-        terms = state.oversight.grant.applied_to(self._terms(intent.upstream, intent.tool))
+        is_a_tools = line.verdict.scope is Scope.CALLS and intent.lane != WIRE
+        pattern = self._spent_patterns.get(intent.upstream, "") if is_a_tools else ""
+        terms = state.oversight.grant.applied_to(self._terms(intent.upstream, intent.tool, pattern))
         terms = terms if intent.lane == WIRE else replace(terms, inferred=False)
         self._pass_time(intent, terms)
         verdict = admission_verdict(state, intent, terms)
@@ -180,19 +183,19 @@ class Rejudging:
 
     def _answer(self, line: AnswerLine) -> Verdict:
         state, upstream = self._state, next(iter(line.spend), "")
-        terms = state.oversight.grant.applied_to(self._terms(upstream, ""))
+        pattern = next((counter.removeprefix(f"tool:{upstream}:") for counter in line.counted), "")
+        terms = state.oversight.grant.applied_to(self._terms(upstream, pattern, pattern))
         entry = Entry(line.at, ALLOW, line.lane)
         if line.degenerate and not terms.exempt:
             entry = judge_degenerate_answer(state, line.lane, line.degenerate, terms, line.at)
-        after = state.spend | {
-            name: state.spend.get(name, Spend()) + more for name, more in line.spend.items()
-        }
-        spending = spend_verdict(after, upstream, terms)
+        spending = spend_verdict(state, upstream, terms, total(line.spend))
+        counted = [budget.counter for budget in terms.limits.tool_budgets]
         if spending.halts:
+            self._spent_patterns[upstream] = pattern
             intent = Intent("", upstream, line.lane, b"", b"", b"", line.at)
             halts = with_budget_halt(state.halts if entry.halts is None else entry.halts, spending, intent)
             entry = replace(entry, verdict=spending, halts=halts, status=status_under(state.status, halts))
-        self._apply(replace(entry, spend=line.spend, thread=state.threads.get(line.lane)))
+        self._apply(replace(entry, spend=line.spend, counted=counted, thread=state.threads.get(line.lane)))
         return entry.verdict
 
     def _count_admissions(self, steps: Sequence[StepLine]) -> dict[int, tuple[int, list[int]]]:
