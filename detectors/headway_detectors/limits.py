@@ -21,7 +21,7 @@ class Sensitivity(StrEnum):
 _PATIENCE = {Sensitivity.PATIENT: 6, Sensitivity.BALANCED: 3, Sensitivity.STRICT: 2}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Budget:
     """Caps on the whole run (scope `run`), on its use of one upstream, or of some tools (scope `calls`)."""
 

@@ -7,7 +7,7 @@ import pytest
 
 from headway_proxy import client as headway
 from headway_proxy.config import Config
-from headway_proxy.engine.teams import warn_if_open, without_key_variables, without_keys
+from headway_proxy.engine.teams import warn_if_open, without_keys
 from headway_proxy.server import running
 from headway_proxy.serving.reloading import Reloader
 from tests.harness import ADMIN_TOKEN, Answer, Proxy, bearer, rigged
@@ -210,5 +210,3 @@ def test_a_proxy_for_one_command_trades_keys_for_loopback():
         "127.0.0.1:1",
         "127.0.0.1:2",
     )
-    environ = {"PATH": "/bin", "HEADWAY_KEY": KEYS["red"]}
-    assert without_key_variables(config, environ | {"BLUE_KEY": KEYS["blue"]}) == environ

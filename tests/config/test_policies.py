@@ -70,9 +70,9 @@ def test_each_level_overrides_only_the_keys_it_sets(load):
 
 def test_the_budgets_of_run_upstream_and_tool_all_apply(load):
     assert Policies(load(LAYERED)).for_call(None, "crm", ["POST /emails"]).limits.budgets == (
-        Budget(Scope.RUN, "run", max_steps=500, max_run_time=3600),
-        Budget(Scope.UPSTREAM, "upstream:crm", max_steps=100),
-        Budget(Scope.CALLS, "tool:crm:POST /emails", max_steps=5),
+        Budget(scope=Scope.RUN, counter="run", max_steps=500, max_run_time=3600),
+        Budget(scope=Scope.UPSTREAM, counter="upstream:crm", max_steps=100),
+        Budget(scope=Scope.CALLS, counter="tool:crm:POST /emails", max_steps=5),
     )
 
 

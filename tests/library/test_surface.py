@@ -12,7 +12,7 @@ from headway_proxy import client
 @pytest.mark.parametrize(
     ("mistake", "words"),
     [
-        (lambda: Guard(budget=Budget(200)), "Budget"),
+        (lambda: Budget(200), "positional"),
         (lambda: Guard(budget=200), "max_steps=200"),
         (lambda: Guard(Budget(max_steps=200)), "budget="),
         (lambda: Guard(budget=Budget(max_steps=0)), "max_steps"),

@@ -77,4 +77,4 @@ def merge_budget(scope: Scope, counter: str, *layers: LimitSettings) -> tuple[Bu
     caps: dict[str, Any] = {}
     for layer in layers:
         caps |= layer.model_dump(exclude_unset=True, include=set(BUDGET_KEYS))
-    return (Budget(scope, counter, **caps),) if any(caps.values()) else ()
+    return (Budget(scope=scope, counter=counter, **caps),) if any(caps.values()) else ()

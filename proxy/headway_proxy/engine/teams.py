@@ -89,12 +89,6 @@ def without_keys(config: Config) -> Config:
     return config.model_copy(update=changes)
 
 
-def without_key_variables(config: Config, environ: Mapping[str, str]) -> dict[str, str]:
-    """A command must not inherit the variables from which the file takes every team's key."""
-    keys = {key.get_secret_value().strip() for key in config.client_keys.values()}
-    return {name: text for name, text in environ.items() if name == "HEADWAY_KEY" or text.strip() not in keys}
-
-
 def _is_loopback(host: str) -> bool:
     try:
         return ip_address(host).is_loopback
