@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from headway_detectors.observing.asides import announcements, without_asides, without_positions
 from headway_detectors.observing.fields import ArgumentField, argument_field
+from headway_detectors.observing.masking import looks_opaque
 
 _DEEPEST = 32
 _MOST_VALUES = 512  # Past this the rest is taken as one opaque value.
@@ -27,6 +28,7 @@ _LINE_NUMBER = re.compile(r"(?!(?:19|20)\d\d$)\d{1,4}")  # Not a year.
 _SPAN = re.compile(r"(?:now-|-)?\d{1,4}[smhdw]")
 _FIRST_PAGE = frozenset({"", "0", "1"})
 _SHORTEST_MOMENT = 10
+_SHORTEST_CURSOR = 12  # A shorter word may be a name that an edit replaces.
 
 # Bound once, since looking up a member of an enum is slow.
 _CONTENT, _THROWAWAY, _ASIDE = ArgumentField.CONTENT, ArgumentField.THROWAWAY, ArgumentField.ASIDE
@@ -126,6 +128,8 @@ def _flatten(
 def _is_position(field: ArgumentField, value: str) -> bool:
     if field is _POSITION_FIELD:
         return _POSITION.fullmatch(value) is not None
+    if field is ArgumentField.ANCHOR:
+        return len(value) >= _SHORTEST_CURSOR and looks_opaque(value.rstrip("="))
     return field is _BOUND and _LINE_NUMBER.fullmatch(value) is not None
 
 

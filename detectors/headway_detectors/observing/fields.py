@@ -23,6 +23,7 @@ class ArgumentField(Enum):
     THROWAWAY = auto()  # Makes no difference to the call.
     POSITION = auto()  # Which part of the answer is wanted.
     BOUND = auto()  # A position if it holds a small number.
+    ANCHOR = auto()  # A position if it holds an opaque token.
     ASIDE = auto()  # How much is wanted, or the agent's own commentary: not what is asked.
     REMARK = auto()  # An aside if other free text says what is asked; otherwise it is the question.
     SENT_AT = auto()  # Throwaway if it holds a moment.
@@ -63,6 +64,7 @@ _ARGUMENT_FIELDS = {
       | (next|continuation)_(page_)?token | starting_after | scroll_id
     """,
     ArgumentField.BOUND: r"start | end | from | to | begin | first | last",
+    ArgumentField.ANCHOR: r"after | before | since | next | continu(e|ation)",
     ArgumentField.ASIDE: r"""
         line_count | (max|num|n)_(bytes|chars|rows)
       | limit | (top_)?k | (max|num|n)_(results|items|lines|tokens) | per_page | page_size | timeout(_.*)?

@@ -192,7 +192,7 @@ def looks_opaque(word: str) -> bool:
     if looks_random(word):
         return True
     runs = len(_RUN.findall(word))
-    return runs >= 3 and len(word) < 2.5 * runs and _PRONOUNCEABLE.fullmatch(word) is None
+    return runs >= 3 and len(word) < 3 * runs and _PRONOUNCEABLE.fullmatch(word) is None
 
 
 def _has_no_syllables(word: str) -> bool:

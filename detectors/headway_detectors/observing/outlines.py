@@ -14,7 +14,6 @@ from headway_detectors.observing.masking import MASK, SHORTEST_ID, looks_opaque
 _EDGE = 3  # Pieces at each end of an answer, where a tool says how the call went.
 _MOST_SLOTS = 8  # More are data, and would not fit in a run's state.
 _LONGEST_PIECE = 2000
-_ENOUGH_WORDS = 100  # Counting further would change nothing.
 _MARK_BYTES = 4
 _LEVELS_PER_DOUBLING = 16  # About 4% apart, which is too coarse to give a number away.
 _SMALLEST = 0.01
@@ -69,9 +68,7 @@ class Outliner(Struct, frozen=True, gc=False):
         body = self.fingerprinter.of("\n".join(["body", *sorted(pieces)]))
         shape = self.fingerprinter.of(f"shape\0{self.asked.hex()}{body.hex()}")
         parts = (self._part(shape, *part) for part in sorted(found))
-        words = 0
-        for piece in pieces:
-            words += _words_in(piece) if words < _ENOUGH_WORDS else 0
+        words = sum(map(_words_in, pieces[: 2 * _EDGE] + pieces[2 * _EDGE :][-_EDGE:]))  # Enough to go by.
         return Outline(shape, body[:_MARK_BYTES], words, self.confirms and len(pieces) <= 1, tuple(parts))
 
     def _part(self, shape: bytes, frame: str, piece: str, values: list[str]) -> Part:

@@ -17,7 +17,8 @@ _MADE = (
 )
 _DONE = r"ok(?:ay)?|true|none|null|done|ack\w*|success\w*|written|[a-z]{3,12}ed"
 _MAKING = re.compile(rf"\b(?:{_MADE})\b", re.IGNORECASE)
-_CONFIRMING = re.compile(rf"(?<![a-z])(?i:{_MADE}|{_DONE})(?![a-z])")
+# A field such as `fetched` that holds a time only dates the answer.
+_CONFIRMING = re.compile(rf"(?<![a-z])(?i:{_MADE}|{_DONE})(?![a-z]|(?<=ed)={MASK})")
 _SILENCE = re.compile(r"(?:\s|</?\w++>|(?<=>)0(?=<))*+")  # Nothing, or tags around nothing but a zero status.
 _DATA = re.compile(r"[0-9/\\(\[]|\w[.,]\w")
 _ID_FIELD = re.compile(

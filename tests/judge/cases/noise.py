@@ -169,3 +169,21 @@ def earlier_answers_filed_one_by_one(s):
         s("draft", {"topic": f"shelf number {n}"}, line)
     for line in lines:
         s("file", {"text": line}, {"note": "Your text was saved.", "ok": True, "kept": True, "box": "main"})
+
+
+@stuck(5, 7)
+def answer_dated_by_a_past_participle(s):
+    for _ in range(20):
+        s("lookup", {"topic": "boats"}, {"text": "The ferry leaves at 6.", "retrieved": s.time()})
+
+
+@stuck(5, 12)
+def empty_pages_after_fresh_cursors(s):
+    for _ in range(24):
+        s("feed", {"after": token(s, 24)}, {"items": []})
+
+
+@healthy
+def empty_days_one_after_another(s):
+    for day in range(1, 25):
+        s("feed", {"after": f"2032-05-{day:02}"}, {"items": []})
