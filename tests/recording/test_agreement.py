@@ -60,6 +60,14 @@ async def test_any_traffic_on_the_wire(rig, tape, seed, run):
     assert {"allow", "replan"} < set(decisions)
 
 
+async def test_noise_that_the_run_had_to_learn(rig, tape):
+    proxy = await rig.start()
+    for docket in (412, 77, 960, 305, 618, 140):
+        await proxy.call(answer=Answer({"text": "Open daily from nine to five", "docket": docket}), wait=5)
+    await proxy.stop()
+    assert tape.reproduced()[3:] == ["step allow", "step replan repeat", "step stop repeat"]
+
+
 def turn_of(kind, number, turn):
     return [
         [used()],

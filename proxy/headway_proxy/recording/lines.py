@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from headway_detectors.observing.observation import Intent
+from headway_detectors.observing.outlines import Outline
 from headway_detectors.observing.wording import Wording
 from headway_detectors.outcomes import Classification
 from headway_detectors.state.oversight import Grant
@@ -46,6 +47,7 @@ class Sketch(Struct, frozen=True, omit_defaults=True):
     progress_hint: bool | None = None
     sounds_unfinished: bool = False
     denies_its_subject: bool = False
+    outline: Outline | None = None
 
 
 class Line(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field=KIND_FIELD):

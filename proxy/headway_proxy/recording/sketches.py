@@ -3,6 +3,7 @@
 from headway_detectors.classify import NO_RULES
 from headway_detectors.observing.fingerprints import FINGERPRINT_BYTES
 from headway_detectors.observing.observation import Form, Observation
+from headway_detectors.observing.outlines import Outline
 from headway_detectors.observing.tone import Tone
 from headway_detectors.observing.wording import Question, Wording
 from headway_proxy.recording.lines import Sketch, StepLine
@@ -26,6 +27,7 @@ def sketch_of(seen: Observation) -> Sketch:
         progress_hint=seen.progress_hint,
         sounds_unfinished=seen.tone.sounds_unfinished,
         denies_its_subject=seen.tone.denies_its_subject,
+        outline=question.outline(),
     )
 
 
@@ -78,6 +80,9 @@ class _RecordedQuestion(Question):
 
     def heard(self) -> list[bytes]:
         return _unpacked(self._sketch.heard)
+
+    def outline(self) -> Outline | None:
+        return self._sketch.outline
 
     def wording(self, *, with_meaning: bool) -> Wording | None:
         whole = self._sketch.wording
