@@ -14,6 +14,7 @@ class Call(Struct, frozen=True):
     # Empty when the call carried no credential; None when the protocol does not show credentials.
     credential: str | None = None
     read_only: bool = False  # Known to change nothing, as a GET is.
+    account: str = ""  # On whose behalf it is made. The same call for another account is another call.
 
 
 class Result(Struct, frozen=True):

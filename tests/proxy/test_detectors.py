@@ -1,6 +1,9 @@
 """Each detector's decision and scope, as a client meets them. The limits are pinned, so tuning moves none."""
 
 import asyncio
+import base64
+import json
+import uuid
 from itertools import cycle, islice
 from uuid import uuid4
 
@@ -162,3 +165,39 @@ async def test_a_header_that_counts_the_calls_does_not_hide_their_loop(rig):
     counting = [await proxy.call(headers={"X-Agent-Step": str(number)}) for number in range(4)]
     tenants = [await proxy.call(run="other", headers={"X-Tenant": str(number)}) for number in range(4)]
     assert (counting[-1].decision, tenants[-1].decision) == ("stop", "allow")
+
+
+def signed_token(**claims):
+    middle = base64.urlsafe_b64encode(json.dumps(claims).encode()).rstrip(b"=").decode()
+    return f"Bearer eyJhbGciOiJIUzI1NiJ9.{middle}.{uuid.uuid4().hex}"
+
+
+@pytest.mark.parametrize(
+    ("header", "value_for", "is_a_loop"),
+    [
+        ("Authorization", lambda n: f"Bearer {uuid.uuid4().hex}", False),
+        ("Authorization", lambda n: signed_token(iss="shop", sub=f"user-{n}"), False),
+        ("Authorization", lambda n: f"Bearer eyJx.{'a' * (n + 1)}.b", False),
+        ("Authorization", lambda n: signed_token(iss="shop", sub="app", site=n), False),
+        ("Billing-Account", lambda n: f"acct_{uuid.uuid4().hex}", False),
+        ("X-Tenant-Id", lambda n: str(uuid.uuid4()), False),
+        ("X-Candidate-Id", str, False),
+        ("Files-API-Arg", lambda n: f"/reports/{n}", False),
+        ("Authorization", lambda n: signed_token(iss="shop", sub="one", iat=n, jti=f"j{n}"), True),
+        ("Cookie", lambda n: f"balancer={n}", True),
+        ("X-RequestId", str, True),
+        ("X-Client-Timestamp", str, True),
+    ],
+)
+async def test_one_call_for_many_accounts_is_no_loop(rig, header, value_for, is_a_loop):
+    proxy, answer = await rig.start(), Answer({"plan": "free", "theme": "light"})
+    answers = [await proxy.call("/me", answer, headers={header: value_for(n)}) for n in range(12)]
+    assert answers[-1].decision == ("stop" if is_a_loop else "allow")
+
+
+@pytest.mark.parametrize(("rest", "decision"), [("", "allow"), ("&timestamp=1800000000", "stop")])
+async def test_a_signature_is_throwaway_only_in_a_signed_call(rig, rest, decision):
+    proxy, answer = await rig.start(), Answer({"confirmations": "final"})
+    for _ in range(12):
+        seen = await proxy.call(f"/status?signature={uuid.uuid4().hex}{rest}", answer)
+    assert seen.decision == decision

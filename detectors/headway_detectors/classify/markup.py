@@ -6,7 +6,7 @@ import re
 from headway_detectors.classify.excerpts import LINE_LENGTH
 from headway_detectors.classify.messages import read_message, stated_status
 from headway_detectors.classify.reading import CONTENT, NOTHING, WAITING, Complaint, Reading, Voice, failure
-from headway_detectors.classify.states import WORKING_STATES, state_of
+from headway_detectors.classify.states import FAILED_STATES, WORKING_STATES, state_of
 from headway_detectors.outcomes import Outcome
 
 # Error pages are small; an article about an error is not.
@@ -84,7 +84,7 @@ def _read_xml(document: str, *, small: bool) -> Reading:
     state = state_of(values.get("status") or values.get("state") or values.get("severity"))
     envelope = small and len(values) <= _MAX_ENVELOPE_VALUES and len(set(names)) == len(names)
     if (_FAULT.fullmatch(subject) and values) or (
-        envelope and (state == "error" or values.get("success") == "false")
+        envelope and (state in FAILED_STATES or values.get("success") == "false")
     ):
         return _fault(values, values.get(subject, ""))
     if envelope and state in WORKING_STATES:

@@ -33,6 +33,7 @@ _SHORTEST_CURSOR = 12  # A shorter word may be a name that an edit replaces.
 # Bound once, since looking up a member of an enum is slow.
 _CONTENT, _THROWAWAY, _ASIDE = ArgumentField.CONTENT, ArgumentField.THROWAWAY, ArgumentField.ASIDE
 _POSITION_FIELD, _BOUND, _REMARK = ArgumentField.POSITION, ArgumentField.BOUND, ArgumentField.REMARK
+_SIGNATURE = ArgumentField.SIGNATURE
 _Value = tuple[str, ArgumentField, str]  # Its path, what its name says of it, and its text.
 
 
@@ -54,7 +55,7 @@ def read_arguments(arguments: object, ignored: frozenset[str], now: float) -> Ar
     for path, field, whole in found:
         value, rest = (whole, "") if len(whole) <= longest else (whole[:longest], _digest(whole[longest:]))
         moment = _moment(value) if len(value) >= _SHORTEST_MOMENT and value[0] in "12" else None
-        if field is _THROWAWAY or (moment and field is ArgumentField.SENT_AT):
+        if field is not _CONTENT and _is_throwaway(field, moment, found):
             continue
         sent.append(f"{path}={whole}")
         if moment:
@@ -79,6 +80,12 @@ def read_arguments(arguments: object, ignored: frozenset[str], now: float) -> Ar
     if remarks and not any(" " in value for _, value in asked):
         asked += remarks
     return Arguments("\0".join(sorted(sent)), sorted(asked), values, paged, timed or bool(spans))
+
+
+def _is_throwaway(field: ArgumentField, moment: float | None, found: list[_Value]) -> bool:
+    if field is _SIGNATURE:
+        return any(other is _THROWAWAY or _moment(value) for _, other, value in found)
+    return field is _THROWAWAY or (moment is not None and field is ArgumentField.SENT_AT)
 
 
 def _read_text(text: str) -> tuple[str, bool, list[str]]:
@@ -106,18 +113,18 @@ def _flatten(
     if len(path) > _LONGEST_PATH:
         path = f"{zlib.crc32(path.encode('utf-8', 'surrogatepass'))}{path[-64:]}"
     opened = depth < _DEEPEST and len(found) < _MOST_VALUES
-    if opened and isinstance(value, dict) and len(value) >= _MOST_VALUES:
-        names = sorted(value.keys() - ignored)  # Its keys are data, and their order means nothing.
-        found.append((path, field, f"{names}{[*map(value.get, names)]}"))
-    elif opened and isinstance(value, dict):
+    if opened and isinstance(value, dict) and len(value) < _MOST_VALUES:
         for name, member in value.items():
-            if name in ignored:
+            if name in ignored or member == []:
                 continue
             inner = f"{path}.{name}"
             if type(member) is str and len(inner) <= _LONGEST_PATH:
                 found.append((inner, argument_field(name), member))
             else:
                 _flatten(member, inner, argument_field(name), ignored, found, depth + 1)
+    elif opened and isinstance(value, dict):
+        names = sorted(value.keys() - ignored)  # Its keys are data, and their order means nothing.
+        found.append((path, field, f"{names}{[*map(value.get, names)]}"))
     elif opened and isinstance(value, list) and len(value) < _MOST_VALUES:
         for index, item in enumerate(value):
             _flatten(item, f"{path}.{index}", field, ignored, found, depth + 1)

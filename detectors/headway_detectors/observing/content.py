@@ -137,21 +137,24 @@ class _Cutter:
         ):
             value = record[key]
             kind = type(value)
-            if kind is dict or kind is list:
+            if kind is str:
+                if treatment is _HIDE and value:  # A missing cursor is news.
+                    fields.append(hidden)
+                elif "\n" in value or ("{" in value and _HOLDS_JSON.search(value)):
+                    self.add_text(value, depth)
+                elif treatment is _KEEP or value.isalpha() or is_plain(value) or _is_encoded_data(value):
+                    fields.append(label + value)
+                else:
+                    fields.append(label + mask_text(value))
+            elif kind is dict or kind is list:
                 self.add_value(key, value, depth + 1, listed=listed)
-            elif treatment is _HIDE and (value or kind in _NUMBERS):  # A missing cursor is news.
+            elif treatment is _HIDE and (kind in _NUMBERS or value):
                 fields.append(hidden)
             elif kind is int and value <= _EARLIEST_TIMESTAMP:
                 fields.append(f"{label}{value}")
-            elif kind is not str:
+            else:
                 is_a_score = kind is float and listed and _is_a_score(value, treatment, record)
                 fields.append(hidden if is_a_score else label + _scalar(value, treatment))
-            elif "\n" in value or ("{" in value and _HOLDS_JSON.search(value)):
-                self.add_text(value, depth)
-            elif treatment is _KEEP or value.isalpha() or is_plain(value) or _is_encoded_data(value):
-                fields.append(label + value)
-            else:
-                fields.append(label + mask_text(value))
         if fields:
             self.pieces.append(f"{name}: {' '.join(fields)}")
 

@@ -27,6 +27,7 @@ class ArgumentField(Enum):
     ASIDE = auto()  # How much is wanted, or the agent's own commentary: not what is asked.
     REMARK = auto()  # An aside if other free text says what is asked; otherwise it is the question.
     SENT_AT = auto()  # Throwaway if it holds a moment.
+    SIGNATURE = auto()  # Throwaway beside a nonce or a moment. Alone, it may name a transaction.
 
 
 _RESULT_FIELDS = {
@@ -53,9 +54,10 @@ _RESULT_FIELDS = {
 }
 _ARGUMENT_FIELDS = {
     ArgumentField.THROWAWAY: r"""
-        _ | (.*_)?(nonce|signature) | idempotency_key | cache_?bust(er)? | attempt | retry(_count)?
+        _ | (.*_)?nonce | .*_signature | idempotency_key | cache_?bust(er)? | attempt | retry(_count)?
       | x_amz_date
     """,
+    ArgumentField.SIGNATURE: r"signature",
     ArgumentField.SENT_AT: r"timestamp | ts | now | (sent|requested)_at | (client|request)_time",
     ArgumentField.POSITION: r"""
         page(_(no|num|number|index|token))? | offset | skip | cursor | marker | (.*_)?range | lines?

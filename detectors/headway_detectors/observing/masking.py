@@ -6,7 +6,7 @@ Every pattern starts at the edge of a word and is possessive or bounded, so mask
 import re
 from itertools import groupby
 
-MASK = "\N{OBJECT REPLACEMENT CHARACTER}"
+MASK = "\N{SUBSTITUTE}"  # In ASCII, since one wider character would slow every use of its string.
 
 _TIME_UNITS = (
     r"(?:[nuµm]?s|secs?|mins?|hrs?|(?:milli|micro|nano)?seconds?|minutes?|hours?"

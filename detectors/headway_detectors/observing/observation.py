@@ -105,7 +105,7 @@ class Observer:
         self._hooks = rules.hooks if isinstance(rules, HookedRules) else None
         self._embedder = self._hooks.embedder_before(embedder) if self._hooks else embedder
         self._arguments = read_arguments(call.arguments, rules.ignore_fields, started)
-        self._tool = tool = f"{call.upstream}\0{call.tool}"
+        self._tool = tool = f"{call.upstream}\0{call.tool}\0{call.account}"
         asked = "\0".join(map("=".join, self._arguments.asked))
         self.intent = Intent(
             tool=call.tool,
@@ -150,22 +150,24 @@ class Observer:
         # A failure is compared with all of its tool's, and any other answer with those to its question.
         asked = fingerprinter.of(self._tool) if failed else intent.call if moved else intent.question
         outliner = Outliner(echo_free, asked, form in ACTIONS, fingerprinter)
+        exchange = fingerprinter.of((intent.call + result_print).hex())
+        question = Question(self._tool, arguments.asked, remark, outliner, fingerprinter, self._embedder)
         return Observation(
-            intent=intent,
-            ended=ended,
-            classification=classification,
-            form=form,
-            result=result_print,
-            exchange=fingerprinter.of((self.intent.call + result_print).hex()),
-            pieces=prints,
-            echo_free_pieces=echo_free_prints,
-            sampled=sampled,
-            moved=moved,
-            is_short=is_short,
-            progress_hint=result.progress_hint,
-            question=Question(self._tool, arguments.asked, remark, outliner, fingerprinter, self._embedder),
-            tone=Tone(gist, echoed),
-            rules=rules,
+            intent,
+            ended,
+            classification,
+            form,
+            result_print,
+            exchange,
+            prints,
+            echo_free_prints,
+            sampled,
+            moved,
+            is_short,
+            result.progress_hint,
+            question,
+            Tone(gist, echoed),
+            rules,
         )
 
     def _pieces(

@@ -5,15 +5,14 @@ import re
 from msgspec import Struct
 
 _SHORT, _LONGEST = 400, 4000  # Characters.
+# Searched in lower case, which is several times faster than ignoring case.
 _UNFINISHED_STATE = re.compile(
     r"(?:status|state|phase|stage)\W{1,4}(?:[a-z_]{2,24}ing\b|in.?progress|queued)"
-    r"|(?:ready|done|completed?|finished)\W{1,4}false",
-    re.IGNORECASE,
+    r"|(?:ready|done|completed?|finished)\W{1,4}false"
 )
 _UNFINISHED_WORD = re.compile(
     r"(?<![a-z])(?:pending|queued|in.progress|a?waiting|running|processing|under.?(?:way|review)|being|still|yet"
-    r"|not.ready|please wait|check back|eta)(?![a-z])|ing(?:\.\.\.|…)",
-    re.IGNORECASE,
+    r"|not.ready|please wait|check back|eta)(?![a-z])|ing(?:\.\.\.|…)"
 )
 _ABSENT = re.compile(r"no such|not found|(?:does not|doesn't) exist", re.IGNORECASE)
 
@@ -26,9 +25,10 @@ class Tone(Struct, frozen=True):
 
     @property
     def sounds_unfinished(self) -> bool:
-        if _UNFINISHED_STATE.search(self.answer, 0, _LONGEST):
+        answer = self.answer[:_LONGEST].lower()
+        if _UNFINISHED_STATE.search(answer):
             return True
-        return len(self.answer) <= _SHORT and _UNFINISHED_WORD.search(self.answer) is not None
+        return len(answer) <= _SHORT and _UNFINISHED_WORD.search(answer) is not None
 
     @property
     def denies_its_subject(self) -> bool:

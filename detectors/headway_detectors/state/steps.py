@@ -67,6 +67,7 @@ def _pack(steps: list[Step], *, tightly: bool) -> bytes:
     return zlib.compress(_encode(steps), 1) if tightly else _encode(steps)
 
 
+@lru_cache(maxsize=256)  # A step without news reads the window, of which only the end is new.
 def _unpack(block: bytes) -> list[Step]:
     return _decode(zlib.decompress(block) if block[0] == _ZLIB_OPENING else block)
 

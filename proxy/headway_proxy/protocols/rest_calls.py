@@ -10,6 +10,7 @@ import msgspec
 from headway_detectors.calls import Call
 from headway_detectors.observing.masking import mask_text
 from headway_proxy.messages import Body, Request
+from headway_proxy.protocols.accounts import find_account
 from headway_proxy.protocols.credentials import find_credential, is_credential_header
 from headway_proxy.protocols.encodings import decoded
 
@@ -28,7 +29,8 @@ _GRAPHQL = re.compile(
 _BOUNDARY = re.compile(r'boundary="?([^";]+)')
 _PLUMBING_HEADER = re.compile(
     r"x-(forwarded|real|b3|stainless|amzn?|datadog|goog-api|ms-client|litellm)-.*"
-    r"|.*(request|trace|correlation|session|idempotency|signature|nonce|time|date|retry|attempt|csrf|xsrf).*"
+    r"|.*[-_](request|trace|correlation|session|idempotency|signature|nonce|time|date|retry|attempt|[cx]srf)"
+    r"(s|id|key|token|count|stamp|time|parent|state|context)?([-_].*)?"
     r"|.*-(call|step|turn|iteration|seq|sequence|count|counter)(-(id|no|number|index))?"
 )
 
@@ -54,8 +56,9 @@ def read_call(request: Request, limit: int) -> tuple[Call, list[str]]:
     if stated := headers.get("Headway-Tool"):
         names.insert(0, stated)
     tool = _readable((stated or f"{request.upstream} {names[0]}")[:_LONGEST_NAME])
-    credential = find_credential(request) or headers.get("Cookie", "")
-    return Call(tool, arguments, request.upstream, credential, read_only), names
+    key = find_credential(request)
+    credential, account = key or headers.get("Cookie", ""), find_account(request, key)
+    return Call(tool, arguments, request.upstream, credential, read_only, account), names
 
 
 def _template(path: str) -> tuple[str, list[object]]:
@@ -94,7 +97,7 @@ def _form(encoded: str) -> dict[str, object]:
 def _is_argument(header: str) -> bool:
     """Whether a header may say what is asked, as a range or a tenant does."""
     name = header.lower()
-    if name in ("range", "content-range", "destination", "accept-language"):
+    if name in ("range", "content-range", "destination", "accept-language") or name.endswith("-arg"):
         return True
     return name.startswith("x-") and not _PLUMBING_HEADER.fullmatch(name) and not is_credential_header(name)
 

@@ -84,6 +84,10 @@ SOAP server fault:
   expect: upstream outage
   status: 500
   body: '<e:Envelope xmlns:e="urn:s"><e:Body><e:Fault><e:Code><e:Value>e:Receiver</e:Value></e:Code><e:Reason><e:Text>Ledger is offline</e:Text></e:Reason></e:Fault></e:Body></e:Envelope>'
+XML envelope that says it failed:
+  expect: validation other
+  trap: true
+  body: '<response><status>FAILED</status><message>Missing required field: postcode</message></response>'
 XML feed about errors:
   expect: success
   trap: true
