@@ -27,6 +27,8 @@ from headway_proxy.frontends.outbound import WayOut
 from headway_proxy.frontends.pool import Pool
 from headway_proxy.frontends.uploads import Upload
 
+_WORTH_COPYING = 32 * 1024  # A longer body is sent beside its head, not joined to it.
+
 
 class UpstreamClient:
     def __init__(self, upstream: Upstream, pool: Pool, way_out: WayOut) -> None:
@@ -93,6 +95,11 @@ def _write(line: Line, head: bytes, body: bytes | Upload, *, chunked: bool) -> a
     if isinstance(body, Upload):
         transport.write(head)
         return asyncio.create_task(body.send(line, chunked=chunked))
-    transport.write(head + (as_chunk(body) + LAST_CHUNK if chunked else body))
+    if chunked:
+        body = as_chunk(body) + LAST_CHUNK
+    if len(body) > _WORTH_COPYING:
+        transport.writelines((head, body))
+    else:
+        transport.write(head + body)
     line.start_timeout()
     return None
