@@ -16,7 +16,11 @@ from headway_proxy.stores.base import Expiry, StoreError
 from headway_proxy.stores.redis import RedisStore
 
 # The format is in the names, so that two releases can share a server. One hash tag keeps them on one node.
-_KEYS = [f"headway:list:{{v1}}:{name}" for name in ("rows", "marks", "changes", "expiries", "head")]
+LIST_VERSION = 1
+
+_KEYS = [
+    f"headway:list:{{v{LIST_VERSION}}}:{name}" for name in ("rows", "marks", "changes", "expiries", "head")
+]
 _TIMEOUT = 2.0
 _RANK_LENGTH = 16 + 12 + 16 + 1
 
