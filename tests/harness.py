@@ -158,7 +158,7 @@ class Rig:
         self._stack, self._client = stack, client
         self._records = count(1)
 
-    async def start(self, api: Mapping | None = None, *, protocols=(), **settings) -> Proxy:
+    async def start(self, api: Mapping | None = None, **settings) -> Proxy:
         """A proxy with two upstreams, `api` and `other`, that both lead to the scripted one."""
         defaults = {
             "listen": _FREE_PORT,
@@ -169,7 +169,7 @@ class Rig:
         }
         config = Config.model_validate(defaults | settings)
         own = await self._stack.enter_async_context(AsyncExitStack())
-        server = await own.enter_async_context(running(config, clock=self.clock, protocols=protocols))
+        server = await own.enter_async_context(running(config, clock=self.clock))
         return Proxy(self, server.url, server.admin_url, own.aclose)
 
     async def fetch(self, url: str, *, method: str | None = None, **options) -> Seen:

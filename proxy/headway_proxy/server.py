@@ -17,13 +17,13 @@ from headway_proxy.config import Config
 from headway_proxy.engine.core import Engine
 from headway_proxy.events.bus import EventBus
 from headway_proxy.events.outputs import start_outputs
-from headway_proxy.frontends.connections import IDLE_SECONDS
+from headway_proxy.frontends.capacity import most_admin_connections
+from headway_proxy.frontends.connections import BoundedRunner
 from headway_proxy.frontends.reverse import ReverseProxy
-from headway_proxy.protocols.base import Protocol
+from headway_proxy.ports import ListenError, Ports, open_ports
 from headway_proxy.protocols.llm.pricing import Pricing
 from headway_proxy.protocols.mcp import Mcp
 from headway_proxy.services import Services
-from headway_proxy.serving.ports import ListenError, Ports, open_ports
 from headway_proxy.stores.base import Clock, Expiry, Store
 from headway_proxy.stores.memory import MemoryStore
 
@@ -47,7 +47,6 @@ async def running(
     config: Config,
     *,
     clock: Clock | None = None,
-    protocols: Sequence[Protocol] = (),
     extras: Sequence[Callable[[Services], Awaitable[None]]] = (),
     ports: Ports | None = None,
 ) -> AsyncIterator[Running]:
@@ -65,7 +64,7 @@ async def running(
         if any(upstream.protocol == "llm" for upstream in config.upstreams.values()):
             warming = asyncio.create_task(asyncio.to_thread(Pricing(config.prices).load))
             stack.push_async_callback(asyncio.wait, [warming])
-        engine = Engine(config, store, bus, clock, [*protocols, Mcp(config.inspect_limit)])
+        engine = Engine(config, store, bus, clock, [Mcp(config.inspect_limit)])
         services = Services(config, clock, store, bus, engine, stack)
         for start in (start_outputs, *extras):
             await start(services)
@@ -132,9 +131,7 @@ async def _start_admin(
     stack: AsyncExitStack, app: web.Application, ports: Ports, tls: ssl.SSLContext | None
 ) -> None:
     # Its event streams never end by themselves, so they get no time to drain.
-    runner = web.AppRunner(
-        app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1, keepalive_timeout=IDLE_SECONDS
-    )
+    runner = BoundedRunner(app, most_admin_connections(), shutdown_timeout=0.1)
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
     for each in ports.admin:

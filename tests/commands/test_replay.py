@@ -197,3 +197,8 @@ def test_a_long_job_shows_progress_apart_from_its_output(replay, monkeypatch):
     result = replay(lines(LOOP), lines(LOOP))
     assert result.stderr.splitlines() == ["Runs judged: 1, 50% read", "Runs judged: 2, 100% read"]
     assert len(verdicts(result)) == 2
+
+
+@pytest.mark.parametrize(("run", "halted"), [(HONEST, 0), (LOOP, 1)])
+def test_the_totals_of_one_run_are_numbers(replay, run, halted):
+    assert replay(lines(run), flags=()).stdout.endswith(f"Runs judged: 1. Halted: {halted}.\n")

@@ -114,3 +114,18 @@ def test_an_agent_would_inherit_its_own_choice_of_pydantics_plugins(value):
         click.echo(repr(os.environ.get("PYDANTIC_DISABLE_PLUGINS")))
 
     assert rows(invoke(command=command, PYDANTIC_DISABLE_PLUGINS=value)) == {repr(value)}
+
+
+@pytest.mark.parametrize(
+    ("text", "key"),
+    [
+        ("limits: {max_time_without_progress: 1h}", "limits"),
+        ("profiles: {slow: {limits: {max_time_without_progress: 3d}}}", "profiles.slow.limits"),
+        ("{limits: {max_time_without_progress: 3d}, runs: {idle_expiry: 4d}}", None),
+    ],
+)
+def test_a_silence_that_outlasts_the_run_is_warned_of(tmp_path, text, key):
+    (tmp_path / "h.yaml").write_text(text)
+    result = invoke("-c", tmp_path / "h.yaml")
+    assert result.exit_code == 0
+    assert result.stderr.split()[:2] == (["Warning:", f"{key}.max_time_without_progress"] if key else [])

@@ -74,11 +74,11 @@ class Stage:
         (self.folder / "headway.yaml").write_text(json.dumps(settings))
         return ["-c", "headway.yaml"]
 
-    async def start(self, *arguments, env=(), before=(), **options):
+    async def start(self, *arguments, verb="run", env=(), before=(), **options):
         process = await asyncio.create_subprocess_exec(
             *before,
             HEADWAY,
-            "run",
+            verb,
             *arguments,
             env=self.environ | dict(env),
             cwd=self.folder,

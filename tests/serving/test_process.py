@@ -1,6 +1,7 @@
 """What a real `headway serve` takes from its surroundings: file limits, proxies and authorities."""
 
 import asyncio
+import re
 import resource
 
 from headway_proxy.frontends.capacity import raise_file_limit
@@ -31,6 +32,24 @@ async def test_a_low_hard_limit_gives_refusals_and_not_broken_connections(serve,
     for peer in idle:
         peer.abort()
     assert all([await stream.ends_whole() for stream in streams])
+
+
+async def test_idle_connections_to_the_admin_port_leave_descriptors_for_agents(rig, serve, origin):
+    served = await serve("--upstream", f"feed={origin.url}", preexec_fn=with_file_limit(100, 100))
+    url, token = re.search(r"API is on (\S+), with the token (\S+)", served.banner).groups()
+    peers = [watcher := await connect(url)]
+    try:
+        watcher.send(request("/api/events", f"Authorization: Bearer {token}"))
+        assert (await watcher.read_head()).status == 200
+        for _ in range(120):
+            peers.append(await connect(url))
+            peers[-1].send(request("/api/runs"))
+            assert (await peers[-1].read_message()).status == 401
+        assert await (await Stream.open(served.url, origin)).ends_whole()
+        await watcher.read_until(b"listener")
+    finally:
+        for peer in peers:
+            peer.abort()
 
 
 async def test_https_proxy_and_ssl_cert_file_are_enough(rig, serve, tmp_path, monkeypatch):

@@ -1,6 +1,9 @@
 """Changing the configuration of a running proxy, and stopping it."""
 
 import asyncio
+import json
+import os
+import signal
 from contextlib import AsyncExitStack
 
 import pytest
@@ -138,3 +141,32 @@ async def test_readiness_turns_false_while_calls_are_still_taken_and_then_stream
     assert (await rig.fetch(f"{server.admin_url}/metrics")).status == 401  # The admin port is the last to go.
     assert await stream.ends_whole()
     await stopping
+
+
+async def test_sighup_while_the_file_is_first_read_is_a_reload(rig, serve, tmp_path):
+    file, text = tmp_path / "headway.yaml", f"upstreams: {{api: '{rig.upstream.url}'}}\n"
+    os.mkfifo(file)
+    served = await serve("-c", file, listens=False)
+    with await asyncio.to_thread(file.open, "w") as pipe:
+        file.unlink()
+        file.write_text(f"{text}mode: observe")
+        served.process.send_signal(signal.SIGHUP)
+        pipe.write(text)
+    assert "Changed: mode." in await served.read_until("reloaded")
+
+
+async def test_sighup_starts_a_new_recording_once_the_old_is_renamed(rig, serve, tmp_path):
+    file = tmp_path / "day.jsonl"
+    served = await serve("--upstream", f"api={rig.upstream.url}", "--record", file)
+
+    async def is_written():
+        return file.stat().st_size
+
+    await rig.fetch(f"{served.url}/r/before/api/")
+    await eventually(is_written)
+    old = file.rename(tmp_path / "old.jsonl")
+    await served.reload()
+    await rig.fetch(f"{served.url}/r/after/api/")
+    served.process.terminate()
+    await served.ending()
+    assert [json.loads(each.read_text())["run"] for each in (old, file)] == ["before", "after"]

@@ -16,13 +16,13 @@ from headway_detectors.reported import judge_milestone, judge_reported_step
 from headway_detectors.state.ledger import REPORTED, Receipt
 from headway_detectors.state.oversight import persons_note
 from headway_detectors.state.run import Entry, RunState
+from headway_detectors.tool_events import CALL_DURATION, DEFAULT_GAP
 from headway_detectors.verdict import note_for
 from headway_proxy.agent_api.bodies import ReportedStep
 from headway_proxy.config import CallPolicy, Mode
 from headway_proxy.engine.context import RunContext, Sighting
 from headway_proxy.engine.referee import Referee
 from headway_proxy.engine.wire import READ_IN_PLACE
-from headway_proxy.replay.judging import CALL_DURATION, DEFAULT_GAP
 from headway_proxy.stores.base import StoreError
 
 _LETTERS = str.maketrans("0123456789abcdef", "ghjklmnpqrstvwxz")

@@ -10,8 +10,8 @@ from urllib.parse import quote, urlsplit
 
 import click
 
-from headway_proxy.cli.timeline import plain
 from headway_proxy.discovery import LocalProxy, local_proxies, reachable
+from headway_proxy.timeline import plain
 
 Json = dict[str, Any]
 

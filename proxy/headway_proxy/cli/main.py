@@ -1,6 +1,8 @@
 """The `headway` command. Each subcommand imports its libraries only when it runs."""
 
 import gc
+import signal
+import sys
 
 import click
 
@@ -13,6 +15,7 @@ from headway_proxy.cli.run import run
 from headway_proxy.cli.runs import runs, show
 from headway_proxy.cli.serve import serve
 from headway_proxy.cli.steer import pause, resume, stop
+from headway_proxy.standard_streams import open_closed_streams
 
 # Start-up makes many objects and next to no garbage. `tune_for_serving` lowers this afterwards.
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
@@ -42,5 +45,12 @@ def main(context: click.Context) -> None:
 
     New here? Watch it work with `headway demo`.
     """
+    open_closed_streams()
+    if sys.platform != "win32":
+        if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:  # Or a child's status would be thrown away.
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        if context.invoked_subcommand == "serve":  # A reload waits until `Requests` can take it.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+            context.call_on_close(lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask))
     if context.invoked_subcommand in ("serve", "mcp"):
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

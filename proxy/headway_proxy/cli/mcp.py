@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from headway_proxy.cli.loop import run_to_the_end
 from headway_proxy.cli.options import proxy_options
+from headway_proxy.loop import run_to_the_end
 from headway_proxy.recording import Extra, record_options
+from headway_proxy.standard_streams import tell
 
 if TYPE_CHECKING:
     from headway_proxy.config import Config
@@ -43,16 +44,18 @@ def mcp(
     """
     from headway_proxy.child_processes import StartError
     from headway_proxy.events.standard_error import set_up_logging
+    from headway_proxy.frontends.capacity import raise_file_limit
     from headway_proxy.server import ListenError
 
     _check(name, run_id)
     set_up_logging(config.log_format, label="headway")
+    raise_file_limit()
     try:
         status = run_to_the_end(_guard(_for_stdio(config, name), recorders, name, run_id or None, command))
     except ListenError as error:
         raise click.ClickException(str(error)) from error
     except StartError as error:
-        click.echo(f"Error: {error}", err=True)
+        tell(f"Error: {error}")
         status = error.status
     raise click.exceptions.Exit(status)
 
@@ -108,13 +111,12 @@ async def _guard(
     async with running(config, extras=recorders) as server:
         tune_for_serving()
         token = "" if config.admin.token else f", with the token {server.admin_token}"
-        click.echo(
+        tell(
             f"Headway is guarding {name} (mode {config.mode}), with its endpoints on {server.url}."
-            f" The admin API is on {server.admin_url}{token}",
-            err=True,
+            f" The admin API is on {server.admin_url}{token}"
         )
         for notice in withheld_notice(os.environ, environment):
-            click.echo(notice, err=True)
+            tell(notice)
         relay = StdioRelay(server.engine, name, run_id, config.inspect_limit, to_client)
         with announced(server.admin_url, server.admin_token, "mcp"):
             return await serve_through(relay, from_client, command, environment)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from headway_proxy.cli.options import config_file_option
-from headway_proxy.cli.timeline import plain, step_line
+from headway_proxy.timeline import plain, step_line
 
 if TYPE_CHECKING:
     from headway_proxy.cli.progress import Progress
@@ -99,7 +99,7 @@ def _judge(replayer: "Replayer", run: "RecordedRun", totals: Counter[str], as_js
 
     steps = list(replayer.play(run))
     summary = summarise(run.id, steps)
-    totals.update(runs=1, halted=summary.halt_after is not None)
+    totals.update(runs=1, halted=int(summary.halt_after is not None))
     return json.dumps(msgspec.to_builtins(summary)) if as_json else _timeline(run, steps, summary)
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from headway_proxy.cli.loop import run_to_the_end
 from headway_proxy.cli.options import proxy_options
+from headway_proxy.loop import run_to_the_end
 from headway_proxy.recording import Extra, record_options
 
 if TYPE_CHECKING:
@@ -84,7 +84,9 @@ def run(
 
     signals = Signals()  # Before numpy is imported, because its threads inherit the signal mask.
 
+    from headway_proxy.frontends.capacity import raise_file_limit
     from headway_proxy.launch.session import Job, guard
 
+    raise_file_limit()
     job = Job(command, dict(os.environ), run_id, report_path, grace, forward, recorders)
     raise click.exceptions.Exit(run_to_the_end(guard(config, job, signals)))

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from headway_proxy.cli.loop import run_to_the_end
 from headway_proxy.cli.options import NoArguments, read_config_again, serving_options
+from headway_proxy.loop import run_to_the_end
 from headway_proxy.recording import Extra, record_options
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def serve(config: "Config", recorders: list[Extra]) -> None:
     from headway_proxy.engine.teams import warn_if_open
     from headway_proxy.events.standard_error import set_up_logging
     from headway_proxy.frontends.capacity import raise_file_limit
-    from headway_proxy.serving.ports import ListenError
+    from headway_proxy.ports import ListenError
     from headway_proxy.serving.process import serve_alone, serve_with_workers
     from headway_proxy.serving.supervisor import WorkerError
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from headway_proxy.cli.admin_options import admin_options
-from headway_proxy.cli.timeline import plain
+from headway_proxy.timeline import plain
 
 if TYPE_CHECKING:
     from headway_proxy.discovery import LocalProxy

@@ -40,6 +40,18 @@ def describe_config(config: Config) -> str:
     return "\n".join(lines)
 
 
+def cautions(config: Config) -> Iterator[str]:
+    """Settings that are valid, but will not do all that their writer may expect."""
+    sections = {"limits": config.limits}
+    sections |= {f"profiles.{name}.limits": profile.limits for name, profile in config.profiles.items()}
+    for key, limits in sections.items():
+        if (limits.max_time_without_progress or 0) >= config.runs.idle_expiry:
+            yield (
+                f"{key}.max_time_without_progress cannot report a silent run, which is forgotten after"
+                f" {format_duration(config.runs.idle_expiry)}. Raise runs.idle_expiry above it."
+            )
+
+
 def _global_lines(config: Config) -> Iterator[str]:
     yield "Proxy"
     for key, value in config:

@@ -7,12 +7,12 @@ from urllib.parse import unquote_plus
 
 import click
 
-from headway_proxy.cli.timeline import plain, step_line
 from headway_proxy.demo.model_agent import ModelAgent
 from headway_proxy.demo.picker import Picker
 from headway_proxy.demo.scenarios import SCENARIOS
 from headway_proxy.demo.stage import Agent, Stage, staged
 from headway_proxy.discovery import announced
+from headway_proxy.timeline import plain, step_line
 
 _SECONDS_TO_READ_A_STEP = 0.12
 

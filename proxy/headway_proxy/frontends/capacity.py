@@ -1,13 +1,18 @@
 """How many calls, connections and buffered bytes one process takes on."""
 
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 MAX_CALLS = 4096
 MAX_CONNECTIONS = 16384
+MAX_ADMIN_CONNECTIONS = 1024
 
 _OTHER_FILES = 64  # For the store, the admin port and Python itself.
+_ADMIN_FILES = 24  # Of those.
 _SPARE_CONNECTIONS = 16  # Beyond those with a call, so that a refusal or a health check can be answered.
+
+_earlier_limits: list[tuple[int, int]] = []
 
 
 def raise_file_limit() -> None:
@@ -20,7 +25,23 @@ def raise_file_limit() -> None:
             if wanted > soft != resource.RLIM_INFINITY:
                 with suppress(ValueError, OSError):
                     resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+                    _earlier_limits.append((soft, hard))
                     return
+
+
+@contextmanager
+def file_limit_as_given() -> Iterator[None]:
+    """For starting the user's program, which inherits the limit and may rely on a low one for select()."""
+    if sys.platform == "win32" or not _earlier_limits:
+        yield
+        return
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_NOFILE, _earlier_limits.pop())
+    try:
+        yield
+    finally:
+        raise_file_limit()
 
 
 def most_calls_and_connections() -> tuple[int, int]:
@@ -35,6 +56,17 @@ def most_calls_and_connections() -> tuple[int, int]:
     return MAX_CALLS, MAX_CONNECTIONS
 
 
+def most_admin_connections() -> int:
+    """Its part of the other files, and what the agents' port can never use."""
+    if sys.platform != "win32":
+        import resource
+
+        if (soft := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) != resource.RLIM_INFINITY:
+            unused = soft - _OTHER_FILES - sum(most_calls_and_connections())
+            return min(MAX_ADMIN_CONNECTIONS, _ADMIN_FILES + max(unused, 0))
+    return MAX_ADMIN_CONNECTIONS
+
+
 class Allowance:
     """Bytes that the calls in flight share."""
 
@@ -43,10 +75,14 @@ class Allowance:
         self._taken = 0
         self._shares: dict[object, int] = {}
 
+    @property
+    def left(self) -> int:
+        return self.total - self._taken
+
     def take(self, holder: object, size: int) -> bool:
         """Make `size` the holder's share, if that much is left. Shrinking a share always succeeds."""
         more = size - self._shares.get(holder, 0)
-        if more > 0 and self._taken + more > self.total:
+        if more > max(self.left, 0):
             return False
         self._shares[holder] = size
         self._taken += more

@@ -97,3 +97,25 @@ class Connections(web.Server):
         self._forget(connection)
         if connection.transport is not None:
             connection.transport.abort()  # Closing would wait for a client that does not read.
+
+
+class BoundedRunner(web.AppRunner):
+    """Serves an application under the same bounds."""
+
+    def __init__(self, app: web.Application, most: int, shutdown_timeout: float) -> None:
+        super().__init__(app, shutdown_timeout=shutdown_timeout)
+        self._most = most
+
+    async def _make_server(self) -> web.Server:
+        unbounded = await super()._make_server()
+
+        async def handle(request: web.BaseRequest) -> web.StreamResponse:
+            connections.call_began(request.protocol)
+            try:
+                return await unbounded.request_handler(request)
+            finally:
+                connections.call_ended(request.protocol)
+
+        connections = Connections(handle, self._most)
+        connections.request_factory = unbounded.request_factory
+        return connections

@@ -2,13 +2,13 @@
 
 import asyncio
 import os
-import shutil
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from headway_proxy.child_processes import PASSED_SIGNALS, StartError, shell_status
+from headway_proxy.child_processes import PASSED_SIGNALS, shell_status, spawn
+from headway_proxy.frontends.capacity import file_limit_as_given
 from headway_proxy.frontends.stdio import StdioRelay
 from headway_proxy.frontends.stdio_pipes import Pipe, Worker
 
@@ -56,15 +56,9 @@ def _start(
     command: Sequence[str], environment: Mapping[str, str]
 ) -> tuple[subprocess.Popen[bytes], Pipe, Pipe]:
     (child_input, requests), (responses, child_output) = os.pipe(), os.pipe()
-    # Windows finds npx.cmd only this way.
-    program = shutil.which(command[0]) if os.name == "nt" else None
     try:
-        # It stays in our process group, so that a client that kills the group leaves no orphan.
-        child = subprocess.Popen(
-            [program or command[0], *command[1:]], stdin=child_input, stdout=child_output, env=environment
-        )
-    except OSError as error:
-        raise StartError(command[0], error) from error
+        with file_limit_as_given():
+            child = spawn(command, environment, child_input, child_output)
     finally:
         os.close(child_input)
         os.close(child_output)

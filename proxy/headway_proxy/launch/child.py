@@ -1,9 +1,7 @@
 """The command's process."""
 
 import asyncio
-import errno
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -11,7 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from headway_proxy.child_processes import StartError
+from headway_proxy.child_processes import spawn
+from headway_proxy.frontends.capacity import file_limit_as_given
 from headway_proxy.launch.signals import Signals, is_in_foreground
 
 _SECONDS_TO_CLEAN_UP = 10.0
@@ -20,11 +19,8 @@ _SECONDS_TO_CLEAN_UP = 10.0
 class Child:
     def __init__(self, command: Sequence[str], environ: Mapping[str, str], signals: Signals) -> None:
         self._restore_terminal = _terminal_restorer()
-        try:
-            with signals.unblocked():
-                self._process = _spawn(command, environ)
-        except OSError as error:
-            raise StartError(command[0], error) from error
+        with signals.unblocked(), file_limit_as_given():
+            self._process = spawn(command, environ)
         signals.pass_to(self._forward)
         # Negative if a signal ended it.
         self.ended = asyncio.get_running_loop().run_in_executor(None, self._process.wait)
@@ -55,26 +51,6 @@ class Child:
         if not has_arrived:
             with suppress(OSError):
                 self._process.send_signal(number)
-
-
-def _spawn(command: Sequence[str], environ: Mapping[str, str]) -> "subprocess.Popen[bytes]":
-    if not command[0]:
-        raise FileNotFoundError(errno.ENOENT, "")
-    if sys.platform == "win32":  # Where a bare name finds no .cmd file.
-        command = [shutil.which(command[0]) or command[0], *command[1:]]
-    try:
-        # Headway's own descriptors close on exec. Those it was given, as by `<(...)`, are the command's.
-        return subprocess.Popen(command, env=environ, close_fds=False)
-    except OSError as error:
-        path = shutil.which(command[0])
-        if error.errno != errno.ENOEXEC or path is None or not _is_text(Path(path)):
-            raise
-        return _spawn(["/bin/sh", path, *command[1:]], environ)  # A script with no #! line.
-
-
-def _is_text(path: Path) -> bool:
-    with path.open("rb") as file:
-        return b"\0" not in file.readline(256)
 
 
 def _send(processes: set[int], number: int) -> None:

@@ -11,7 +11,6 @@ from tempfile import TemporaryDirectory
 from headway_proxy.child_processes import StartError, shell_status
 from headway_proxy.config import Config, Mode
 from headway_proxy.discovery import announced, reachable
-from headway_proxy.events.standard_error import set_up_logging
 from headway_proxy.forward import ForwardError, ForwardProxy, start_forward
 from headway_proxy.launch.child import Child
 from headway_proxy.launch.console import capture_logs, say, terminal_lent
@@ -47,10 +46,7 @@ class Job:
 
 async def guard(config: Config, job: Job, signals: Signals) -> int:
     """Run the command behind a proxy, report, and return the status to exit with."""
-    if config.log_format == "json":
-        set_up_logging(config.log_format)
-    else:
-        capture_logs()
+    capture_logs(config.log_format)
     plan, stack = Plan(config, job.command, job.environ, forward=job.forward), AsyncExitStack()
     try:
         server = await stack.enter_async_context(running(plan.config, extras=job.recorders))

@@ -56,4 +56,5 @@ async def _start(path: Path, with_bodies: bool, services: "Services") -> None:
         await asyncio.to_thread(writer.close, _PATIENCE_AT_EXIT)
 
     services.bus.subscribe(record)
+    services.on_reload.append(lambda _: writer.reopen())
     services.stack.push_async_callback(close)

@@ -23,19 +23,8 @@ class Writer:
         self, path: Path, opening: bytes, *, private: bool, gap: Callable[[int], bytes] | None = None
     ) -> None:
         """Every line starts with `opening`. `gap` makes the line that owns up to lost ones."""
-        self._path, self._gap = path, gap
-        self._file = os.open(
-            path, os.O_RDWR | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0), _PRIVATE
-        )
-        try:
-            self._is_regular = stat.S_ISREG(os.fstat(self._file).st_mode)
-            if self._is_regular and not opening.startswith(self._read_at(0, os.SEEK_SET, len(opening))):
-                raise NotARecordingError("it holds something other than a recording of this kind")
-            if self._is_regular and private:
-                path.chmod(_PRIVATE)
-        except OSError:
-            os.close(self._file)
-            raise
+        self._path, self._opening, self._is_private, self._gap = path, opening, private, gap
+        self._file, self._is_regular = self._open()
         self._queue: SimpleQueue[tuple[Callable[[], bytes], int] | None] = SimpleQueue()
         # Each count has one thread that changes it, so none needs a lock.
         self._bytes_in = self._dropped = 0
@@ -53,6 +42,11 @@ class Writer:
             self._bytes_in += size
             self._queue.put((make_line, size))
 
+    def reopen(self) -> None:
+        """Later lines go to whichever file has the name by now, so that a recording can be rotated."""
+        if self._is_regular:
+            self._queue.put((self._change_files, 0))
+
     def close(self, patience: float) -> None:
         """Write what is waiting, unless that takes more than `patience` seconds."""
         self._queue.put(None)
@@ -60,6 +54,32 @@ class Writer:
         unwritten = self._queue.qsize() if self._thread.is_alive() else 0
         if lost := self._dropped + self._failed + unwritten:
             _log.warning("Lines missing from the recording %s: %d.", self._path, lost)
+
+    def _open(self) -> tuple[int, bool]:
+        """The descriptor, and whether it is a regular file's."""
+        path, opening = self._path, self._opening
+        file = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0), _PRIVATE)
+        try:
+            is_regular = stat.S_ISREG(os.fstat(file).st_mode)
+            if is_regular and not opening.startswith(_read_at(file, 0, os.SEEK_SET, len(opening))):
+                raise NotARecordingError("it holds something other than a recording of this kind")
+            if is_regular and self._is_private:
+                path.chmod(_PRIVATE)
+        except OSError:
+            os.close(file)
+            raise
+        return file, is_regular
+
+    def _change_files(self) -> bytes:
+        """It takes its turn among the lines, as an empty one."""
+        old = self._file
+        try:
+            self._file, self._is_regular = self._open()
+        except OSError as error:
+            _log.error("The recording stays in its old file. %s: %s.", self._path, error.strerror or error)
+        else:
+            os.close(old)
+        return b""
 
     def _write_all(self) -> None:
         while item := self._queue.get():
@@ -86,17 +106,19 @@ class Writer:
             self._write(line)
 
     def _write(self, line: bytes) -> None:
-        if self._is_regular and os.fstat(self._file).st_size and self._read_at(-1, os.SEEK_END, 1) != b"\n":
+        file = self._file
+        if self._is_regular and os.fstat(file).st_size and _read_at(file, -1, os.SEEK_END, 1) != b"\n":
             line = b"\n" + line  # A crash or a full disk cut the last line, and must not spoil this one.
         # One write in append mode, so that the lines of several processes never mix.
-        if os.write(self._file, line) < len(line):
+        if os.write(file, line) < len(line):
             raise OSError(0, "No room for a whole line")
-
-    def _read_at(self, offset: int, whence: int, size: int) -> bytes:
-        os.lseek(self._file, offset, whence)
-        return os.read(self._file, size)
 
     def _warn(self, cause: str) -> None:
         if not self._has_warned:
             self._has_warned = True
             _log.error("The recording %s is losing lines: %s. Calls are not affected.", self._path, cause)
+
+
+def _read_at(file: int, offset: int, whence: int, size: int) -> bytes:
+    os.lseek(file, offset, whence)
+    return os.read(file, size)

@@ -11,7 +11,7 @@ from headway_detectors.limits import Terms
 from headway_detectors.local_run import JudgedStep, LocalRun
 from headway_detectors.observing.fingerprints import Fingerprinter
 from headway_detectors.observing.observation import Observer
-from headway_detectors.tool_events import CALL_DURATION, DEFAULT_GAP, start_of
+from headway_detectors.tool_events import CALL_DURATION, start_of
 from headway_detectors.tool_events import result_of as recorded_result
 from headway_detectors.verdict import Decision
 from headway_proxy.config import CallPolicy, Config, Policies, UnknownProfileError
@@ -19,7 +19,6 @@ from headway_proxy.replay.reading import RecordedRun, RecordedStep
 
 __all__ = [
     "CALL_DURATION",
-    "DEFAULT_GAP",
     "JudgedStep",
     "Replayer",
     "Summary",

@@ -4,10 +4,10 @@ from collections import Counter
 
 import click
 
-from headway_proxy.cli.timeline import plain, step_line
 from headway_proxy.config import Config
 from headway_proxy.recording.lines import StepLine
 from headway_proxy.replay.comparing import Comparison, Row
+from headway_proxy.timeline import plain, step_line
 
 _FACTS = {"refusal": "refused", "provider": "failed", "answer": "answered"}
 

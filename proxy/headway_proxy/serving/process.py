@@ -11,12 +11,13 @@ from headway_detectors.observing.embedding import load_embedder
 from headway_proxy.build import build_name
 from headway_proxy.config import Address, Config, hide_password
 from headway_proxy.discovery import announced, reachable
+from headway_proxy.ports import open_ports
 from headway_proxy.recording import Extra
 from headway_proxy.serving.interpreter import tune_for_serving
-from headway_proxy.serving.ports import open_ports
 from headway_proxy.serving.reloading import Reloader
 from headway_proxy.serving.signals import Requests
 from headway_proxy.serving.supervisor import Supervisor
+from headway_proxy.standard_streams import tell
 
 if TYPE_CHECKING:
     from headway_proxy.server import Running
@@ -79,4 +80,4 @@ def _greet(config: Config, url: str, admin_url: str, token: str, *more: str) -> 
         "To see the runs, use `headway runs`, or open the next address in a browser.",
         f"The admin API is on {admin_url}" + ("" if config.admin.token else f", with the token {token}"),
     ]
-    click.echo("\n".join(lines), err=True)
+    tell("\n".join(lines))

@@ -17,6 +17,7 @@ class Requests:
             for number in (signal.SIGINT, signal.SIGTERM):
                 loop.add_signal_handler(number, self._on_stop, number)
             loop.add_signal_handler(signal.SIGHUP, self._reload.set)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # Blocked since `main`.
 
     async def follow(self, reload: Callable[[], None]) -> None:
         """Returns when it is time to stop."""

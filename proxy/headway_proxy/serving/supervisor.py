@@ -11,9 +11,9 @@ from contextlib import suppress
 from headway_proxy.config import Address, Config
 from headway_proxy.config.addresses import LOOPBACK
 from headway_proxy.frontends.listening import bind
+from headway_proxy.ports import Ports
 from headway_proxy.recording import Extra
 from headway_proxy.serving.channel import Channel, Orders
-from headway_proxy.serving.ports import Ports
 
 _FIRST_WAIT = 0.1
 _LONGEST_WAIT = 10.0  # Between restarts. A worker that has lived as long starts the waits afresh.

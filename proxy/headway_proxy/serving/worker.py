@@ -9,12 +9,12 @@ from socket import socket
 import click
 from pydantic import SecretStr
 
-from headway_proxy.cli.loop import run_to_the_end
 from headway_proxy.events.standard_error import set_up_logging
+from headway_proxy.loop import run_to_the_end
+from headway_proxy.ports import Ports
 from headway_proxy.server import Running, running
 from headway_proxy.serving.channel import Channel, Orders
 from headway_proxy.serving.interpreter import tune_for_serving
-from headway_proxy.serving.ports import Ports
 from headway_proxy.serving.shared_metrics import SharedMetrics
 
 _log = logging.getLogger("headway")
