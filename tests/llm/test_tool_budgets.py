@@ -58,3 +58,10 @@ async def test_a_spent_tool_leaves_other_ways_to_the_same_model_open(provider):
     body = json.dumps(body_of("gemini", [TASK])).encode()
     seen = [await client.post(way + path_of("gemini"), body) for way in ("/dear", "/dear", "/cheap")]
     assert [one.status for one in seen] == [200, 400, 200]
+
+
+async def test_a_pattern_may_name_the_model(provider):
+    client = await with_tools(provider, {"* dear-*": {"limits": {"max_tokens": 1}}})
+    models = ["dear-1", "dear-1", "cheap-1"]
+    seen = [await client.send("chat", [f"Task {n}."], extra={"model": it}) for n, it in enumerate(models)]
+    assert [one.status for one in seen] == [200, 400, 200]

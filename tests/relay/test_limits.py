@@ -1,5 +1,6 @@
 """Bounds on connections and on buffered requests."""
 
+import gzip
 import json
 
 import pytest
@@ -86,3 +87,16 @@ async def test_a_prompt_that_is_declared_too_large_is_not_buffered(rig):
     await upstream.read_head()
     upstream.send(answer(status="413 Too Large"))
     assert (await client.read_message()).status == 413
+
+
+async def test_a_compressed_prompt_takes_its_full_size_of_the_shared_memory(rig):
+    await rig.start(inspect_limit="10kB", conversation_memory="1MB")
+    packed = gzip.compress(PROMPT)
+    call = request(CHAT, "Content-Encoding: gzip", method="POST", body=packed)
+    first, upstream = await rig.begin(call)
+    crowded = await rig.call(call)
+    upstream.send(answer("Connection: close"))
+    await first.read_message()
+    for (sent, seen), unjudged in ((crowded, "too-large"), (await rig.call(call), None)):
+        assert (sent.body, sent.headers["Content-Encoding"]) == (packed, "gzip")
+        assert seen.headers.get("Headway-Unjudged") == unjudged

@@ -28,6 +28,7 @@ from headway_proxy.frontends.listening import BACKLOG, bind
 from headway_proxy.frontends.outbound import WayOut
 from headway_proxy.frontends.pool import Pool
 from headway_proxy.frontends.replies import to_response
+from headway_proxy.frontends.unpacking import unpacked
 from headway_proxy.frontends.uploads import ONE_WRITE, Upload, invite_body, read_start
 from headway_proxy.frontends.upstream import UpstreamClient
 from headway_proxy.messages import Body, Reply, Request
@@ -167,13 +168,17 @@ class ReverseProxy:
             address.run_id,
             request.headers.get("Headway-Caller", "") if self._intercepted else request.remote or "",
         )
+        if hdrs.CONTENT_ENCODING in request.headers:
+            most = self._engine.request_limit(address.upstream, address.path)
+            call = await unpacked(call, self._limit, most, self._buffers, content)
         upgrading = hdrs.UPGRADE in request.headers and websocket.is_handshake(request)
         forward = await self._engine.before(call)
         if isinstance(forward, Reply):
             return forward
 
         via = f"{request.version.major}.{request.version.minor} {self._pseudonym}"
-        headers = for_upstream(forward.request.headers, upstream.host, via)
+        fields = request.headers if forward.request is call else forward.request.headers  # Still packed.
+        headers = for_upstream(fields, upstream.host, via)
         if upgrading:
             websocket.add_upgrade(headers)
         payload = _frame_body(request, start, call, forward, headers, upstream.silence)

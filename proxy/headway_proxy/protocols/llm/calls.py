@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -27,7 +26,7 @@ _CLIENT_HEADERS = ("anthropic-version", "x-stainless-lang")
 _NOT_IN_A_NAME = re.compile(r"[^\w.:/@-]", re.ASCII)
 _LONGEST_NAME = 64
 _TELLING_START = 4096  # Bytes of a body that could not be read.
-_UNPACKED_IN_PLACE = 32 * 1024  # Compressed bytes. For fewer, a thread would cost more than it frees.
+_WRITING_METHODS = ("POST", "PUT", "PATCH")
 
 
 def readable_name(name: str) -> str:
@@ -52,7 +51,7 @@ class ModelCall(Struct, frozen=True):
     @property
     def names(self) -> list[str]:
         """What the configuration's tool patterns are matched against."""
-        return [self.dialect.name, f"POST {self.request.path}"]
+        return [self.dialect.name, self.tool.partition(" ")[2], f"POST {self.request.path}"]
 
     @property
     def stored_conversation(self) -> str | None:
@@ -93,16 +92,14 @@ class Llm:
         path = request.path
         if request.method == "POST":
             if dialect := _dialect_at(path):
-                if _is_slow_to_unpack(request) and (declared or _is_surely_an_llm(request)):
-                    return ModelCall(
-                        request, dialect, None, "", read_later=partial(self._read, request, dialect)
-                    )
                 call = self._read(request, dialect)
                 if call.history or declared or _is_surely_an_llm(request):
                     return call
         elif "Upgrade" in request.headers and path.endswith("/responses" if declared else "/v1/responses"):
             return _declined_upgrade()
-        return Unjudged.NOT_A_CALL if declared or is_side_call(request.method, path) else None
+        # Images, batches and realtime sessions cost money, so they are tool calls, which a halt refuses.
+        is_free = declared and request.method not in _WRITING_METHODS and "Upgrade" not in request.headers
+        return Unjudged.NOT_A_CALL if is_free or is_side_call(request.method, path) else None
 
     def _read(self, request: Request, dialect: Dialect) -> ModelCall:
         history, tool = self._read_history(request, dialect), f"{request.upstream} {dialect.name}"
@@ -127,10 +124,6 @@ def _dialect_at(path: str) -> Dialect | None:
         if dialect.serves(path):
             return dialect
     return None
-
-
-def _is_slow_to_unpack(request: Request) -> bool:
-    return len(request.body.data) > _UNPACKED_IN_PLACE and "Content-Encoding" in request.headers
 
 
 def _is_surely_an_llm(request: Request) -> bool:
