@@ -13,7 +13,7 @@ from benchmarks.speed.agents import Agent, find, new_run
 from benchmarks.speed.content import WORDS
 from benchmarks.speed.load import Crowd
 from benchmarks.speed.peers import MEMORY, Stage
-from benchmarks.speed.processes import HEADWAY, bare_environment, headway
+from benchmarks.speed.processes import ALL_CORES, HEADWAY, bare_environment, headway
 from benchmarks.speed.results import Row, Sizes, Target
 from benchmarks.speed.wire import BenchmarkError, fetch
 
@@ -49,7 +49,7 @@ async def start(stage: Stage, sizes: Sizes) -> Row:
         samples["help"].append(_seconds(HEADWAY, "--help"))
         samples["ready imports"].append(_seconds(sys.executable, "-c", _SERVE_LIBRARIES))
         began = time.perf_counter()
-        with headway(MEMORY, stage.settings()) as server:
+        with headway(MEMORY, stage.settings(), ALL_CORES) as server:  # As many cores as the imports had.
             if (reply := await fetch(server.port, "/_headway/ready")).status != 200:
                 raise BenchmarkError(f"Headway listens, but is not ready: {reply}")
             samples["ready"].append(time.perf_counter() - began)
