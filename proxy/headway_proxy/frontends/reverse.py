@@ -28,7 +28,7 @@ from headway_proxy.frontends.listening import BACKLOG, bind
 from headway_proxy.frontends.outbound import WayOut
 from headway_proxy.frontends.pool import Pool
 from headway_proxy.frontends.replies import to_response
-from headway_proxy.frontends.unpacking import unpacked
+from headway_proxy.frontends.unpacking import Unpacker
 from headway_proxy.frontends.uploads import ONE_WRITE, Upload, invite_body, read_start
 from headway_proxy.frontends.upstream import UpstreamClient
 from headway_proxy.messages import Body, Reply, Request
@@ -63,6 +63,7 @@ class ReverseProxy:
         self._connections = Connections(self._handle, most_connections)
         self._listeners: list[asyncio.Server] = []
         self._pool, self._buffers = Pool(), Allowance(config.conversation_memory)
+        self._unpacker = Unpacker(self._buffers)
         self._in_flight = 0
         self._quiet_until = 0.0
         self._idle = asyncio.Event()
@@ -170,7 +171,7 @@ class ReverseProxy:
         )
         if hdrs.CONTENT_ENCODING in request.headers:
             most = self._engine.request_limit(address.upstream, address.path)
-            call = await unpacked(call, self._limit, most, self._buffers, content)
+            call = await self._unpacker.plain(call, content, self._limit, most)
         upgrading = hdrs.UPGRADE in request.headers and websocket.is_handshake(request)
         forward = await self._engine.before(call)
         if isinstance(forward, Reply):

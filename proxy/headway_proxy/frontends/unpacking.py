@@ -13,21 +13,27 @@ from headway_proxy.protocols.encodings import decoded
 _UNPACKED_IN_PLACE = 32 * 1024  # Compressed bytes. For fewer, a thread would cost more than it frees.
 
 
-async def unpacked(call: Request, free: int, most: int, buffers: Allowance, holder: object) -> Request:
-    """The call as if it had come plain, or marked as unread. Up to `free` bytes need no share."""
-    packed, coding = call.body, call.headers["Content-Encoding"]
-    if most <= free or packed.unread_checksum is not None:
-        return call
-    limit = min(most, max(free, buffers.left))
-    if len(packed.data) > _UNPACKED_IN_PLACE:
-        body = await asyncio.to_thread(decoded, packed, coding, limit)
-    else:
-        body = decoded(packed, coding, limit)
-    size, is_whole = len(body.data), body.unread_checksum is None
-    if not is_whole and size < limit:
-        return call  # It is corrupt, which its protocol reports.
-    if not is_whole or (size > free and not buffers.take(holder, len(packed.data) + size)):
-        body = unfinished_body(body.data[:free])
-    headers = CIMultiDict(call.headers)
-    del headers["Content-Encoding"]
-    return replace(call, headers=headers, body=body)
+class Unpacker:
+    def __init__(self, buffers: Allowance) -> None:
+        self._buffers = buffers
+        self._turn = asyncio.Lock()  # Or many could each unpack into the same room before any had taken it.
+
+    async def plain(self, call: Request, holder: object, free: int, most: int) -> Request:
+        """The call as if it had come plain, or marked as unread. Up to `free` bytes need no share."""
+        packed, coding, buffers = call.body, call.headers["Content-Encoding"], self._buffers
+        if most <= free or packed.unread_checksum is not None:
+            return call
+        async with self._turn:
+            limit = min(most, max(free, buffers.left))
+            if len(packed.data) > _UNPACKED_IN_PLACE:
+                body = await asyncio.to_thread(decoded, packed, coding, limit)
+            else:
+                body = decoded(packed, coding, limit)
+        size, is_whole = len(body.data), body.unread_checksum is None
+        if not is_whole and size < limit:
+            return call  # It is corrupt, which its protocol reports.
+        if not is_whole or (size > free and not buffers.take(holder, len(packed.data) + size)):
+            body = unfinished_body(body.data[:free])
+        headers = CIMultiDict(call.headers)
+        del headers["Content-Encoding"]
+        return replace(call, headers=headers, body=body)
