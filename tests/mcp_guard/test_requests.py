@@ -190,3 +190,11 @@ async def test_a_refusal_fits_its_request(rig):
             "operator",
         )
     assert len(rig.upstream.received) == 1
+
+
+async def test_one_call_for_many_accounts_is_no_loop(rig):
+    proxy = await rig.start()
+    for number in range(12):
+        headers = {"Authorization": f"Bearer token-{number}"}
+        seen = await post(proxy, call(), text("Free plan"), headers=headers)
+    assert seen.decision == "allow"

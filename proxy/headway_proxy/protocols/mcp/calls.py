@@ -8,6 +8,7 @@ from msgspec import Struct
 from headway_detectors.calls import Call
 from headway_proxy.engine.run_ids import run_in_baggage, trace_in
 from headway_proxy.messages import Request
+from headway_proxy.protocols.accounts import find_account
 from headway_proxy.protocols.base import Reading, Unjudged
 from headway_proxy.protocols.credentials import find_credential
 from headway_proxy.protocols.encodings import decoded
@@ -118,12 +119,14 @@ def _read_calls(request: Request, calls: Sequence[Message], envelope: Envelope, 
     names, params = _names_of(first), object_at(first, "params")
     if any(_names_of(other) != names for other in others):
         names = [_BATCH]
+    credential = find_credential(request)
     call = Call(
         f"{request.upstream} {names[0]}"[:_LONGEST_NAME],
         secrets.token_hex(12) if is_large or others else _arguments_of(first),  # Unread, so never a repeat.
         request.upstream,
-        find_credential(request) or None,  # With none in sight, the server may still hold one of its own.
+        credential or None,  # With none in sight, the server may still hold one of its own.
         read_only=first["method"] == READ_RESOURCE,
+        account=find_account(request, credential),
     )
     meta = {key: value for key, value in object_at(params, "_meta").items() if isinstance(value, str)}
     traceparent = meta.get("traceparent", "")
