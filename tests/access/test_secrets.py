@@ -96,6 +96,8 @@ async def conversations(proxy, provider):
             history = [word("prompt"), *(Said(word("thought"), (use,)) for use in uses)]
             seen = await client.play(api, history, run=f"{api}-{case}" if case else None, **options)
             assert seen[-1]["Scope"]
+        pasted = f"Error: I cannot open the report on {word('message')}"
+        await client.play(api, [word("prompt"), Said(word("reply")), pasted], run=f"{api}-chat", **options)
         error = {"type": "error", "error": {"message": f"Incorrect key: {word('bearer')} {token('org')}"}}
         for say in (Say(status=401, error=error), Say(mishap="error", error=error)):
             provider.next = [say]

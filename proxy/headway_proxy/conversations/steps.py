@@ -102,10 +102,14 @@ def _observe(step: ToldStep, asking: Asking, lane: Lane, at: float, limit: int) 
 
 def _observe_reply(run: RunContext, observer: Observer, result: Result, at: float) -> Observation:
     observation = run.observe(observer, result, at)
-    if observation.classification.cause not in (Cause.CREDENTIAL, Cause.CREDIT):
+    reading = observation.classification
+    if not reading.failed:
         return observation
-    # It may be a person who pastes an error to get help with it, so it gets the patience of any failure.
-    return replace(observation, classification=replace(observation.classification, cause=Cause.OTHER))
+    # It may be a person who pastes an error to get help with it. So it gets the patience of any failure,
+    # and its first line is not kept.
+    cause = Cause.OTHER if reading.cause in (Cause.CREDENTIAL, Cause.CREDIT) else reading.cause
+    summary = reading.summary and "a message that reads like an error"
+    return replace(observation, classification=replace(reading, cause=cause, summary=summary))
 
 
 def _bounded(result: ToolResult, limit: int) -> Result:
