@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from headway_detectors.limits import Budget, Terms
 from headway_detectors.observing.observation import WIRE, Intent
 from headway_detectors.policy import gravest
@@ -66,6 +68,9 @@ def record_refusal(state: RunState, intent: Intent, verdict: Verdict, terms: Ter
         and not terms.inferred
         and refusals.count >= _SLACK_FOR_REFUSALS * terms.limits.most_failures
     ):
+        # What would have ended the narrow halt, a new credential, ends the wide one too.
+        is_dead = verdict.reason == Reason.PERMANENT_FAILURE
+        cause = next((halt for halt in halts if is_dead and halt.verdict == verdict), None)
         verdict = Verdict(
             Decision.PAUSE if verdict.until else terms.limits.on_stuck,
             Reason.REFUSALS_IGNORED,
@@ -74,7 +79,7 @@ def record_refusal(state: RunState, intent: Intent, verdict: Verdict, terms: Ter
             scope=Scope.RUN,
             until=verdict.until,
         )
-        halts = (*halts, Halt(verdict))
+        halts = (*halts, replace(cause, verdict=verdict) if cause else Halt(verdict))
     return Entry(now, verdict, status=status_under(state.status, halts), halts=halts, refusals=refusals)
 
 

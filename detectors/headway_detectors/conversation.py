@@ -14,13 +14,15 @@ from headway_detectors.policy import gravest
 from headway_detectors.replies import worded_for_a_reply
 from headway_detectors.restarts import has_relapsed, widened
 from headway_detectors.signals.budget import check_steps
+from headway_detectors.state.crowd import copies_of
 from headway_detectors.state.halts import Halt
 from headway_detectors.state.run import Entry, Refusals, RunState
 from headway_detectors.state.states import Event, move
 from headway_detectors.state.steps import Lane
 from headway_detectors.state.threads import Thread
-from headway_detectors.steering import latest_verdict, status_under
+from headway_detectors.steering import latest_verdict, status_after_lifting, status_under
 from headway_detectors.verdict import ALLOW, Decision, Reason, Scope, Verdict
+from headway_detectors.weighing.pools import is_a_pools_pace
 
 _MOST_LIFTS = 3
 _MOST_DEGENERATE = 3
@@ -118,7 +120,8 @@ def note_provider_recovery(state: RunState, intent: Intent, lanes: Sequence[str]
     halts = tuple(halt for halt in state.halts if not halt.lets_try(intent))
     if halts == state.halts:
         return Entry(now, state.verdict, intent.lane, dropped_lanes=lanes)
-    return Entry(now, latest_verdict(halts), intent.lane, halts=halts, dropped_lanes=lanes)
+    lifted = Entry(now, latest_verdict(halts), intent.lane, halts=halts, dropped_lanes=lanes)
+    return replace(lifted, status=status_after_lifting(state, halts), refusals=Refusals())
 
 
 def judge_degenerate_answer(state: RunState, lane: str, count: int, terms: Terms, now: float) -> Entry:
@@ -164,8 +167,11 @@ def hear_person(state: RunState, name: str, thread: Thread, now: float, moment: 
 
 def _is_hammering(lane: Lane, observation: Observation) -> bool:
     """SDKs retry in short bursts between an agent's own waits, so only the pace of many tries can tell."""
-    tries = lane.steps[-_TRIES_FOR_PACE:]
-    return bool(tries) and observation.intent.started - tries[0].ended < _FAIR_PACE * len(tries)
+    intent, steps = observation.intent, lane.steps
+    if (copies := copies_of(intent.call, steps)) > 1 and is_a_pools_pace(steps, copies, intent):
+        return False  # As when one prompt is sampled many times.
+    tries = steps[-_TRIES_FOR_PACE:]
+    return bool(tries) and intent.started - tries[0].ended < _FAIR_PACE * len(tries)
 
 
 def _halted(state: RunState, thread: Thread, entry: Entry, verdict: Verdict, terms: Terms) -> Entry:

@@ -23,10 +23,11 @@ from headway_detectors.state.halts import Halt
 from headway_detectors.state.run import Entry, Refusals, RunState
 from headway_detectors.state.states import Event, Status, move
 from headway_detectors.state.steps import Grade, Lane, Step
-from headway_detectors.steering import status_under
+from headway_detectors.steering import status_after_lifting, status_under
 from headway_detectors.verdict import ALLOW, Decision, Reason, Verdict
 from headway_detectors.weighing.grading import weigh
 from headway_detectors.weighing.noise import outline_to_keep, without_noise
+from headway_detectors.weighing.pools import Blame, blame_for, mark_of_a_try, with_watched_tries
 from headway_detectors.weighing.waste import stall_of, streak_of
 
 DETECTORS: tuple[Detector, ...] = (
@@ -59,11 +60,15 @@ def judge_step(
     """`used` holds, for each budget in turn, the steps counted against it with this one."""
     intent, now = observation.intent, observation.ended
     lane = state.lane(intent.lane)
-    step, learned = (None, []) if terms.exempt else _step(lane, observation, terms, number)
+    blame = None
+    if observation.classification.cause is not None:
+        lane = with_watched_tries(state, lane, intent)
+        blame = blame_for(state, lane, observation, is_a_step=bool(step_id))
+    step, learned = (None, []) if terms.exempt else _step(lane, observation, terms, number, blame)
     halts = _after_a_new_credential(state.halts, observation, terms.limits) if state.halts else ()
     verdict = standing_verdict(halts, intent, terms, now) if halts else ALLOW
     # A provider's failure has no id. It is no step, so plug-ins are not asked about it.
-    if step and not verdict.halts and (signals := _signals(lane, step, terms.limits, hooked=bool(step_id))):
+    if step and not verdict.halts and (signals := _signals(lane, step, terms.limits, bool(step_id), blame)):
         verdict, halt = decide(signals, intent, terms, now)
         step = replace(step, told=verdict.decision is Decision.REPLAN)
         halts = (*halts, halt) if halt else halts
@@ -71,10 +76,10 @@ def judge_step(
         spending = _check_budgets(state, observation, step, terms, used)
         halts = with_budget_halt(halts, spending, intent)
         verdict = gravest((spending, verdict) if spending.halts else (verdict, spending))
-    got_something_done = step is not None and step.grade in _GETTING_ON
+    ends_refusals = state.refusals.count and step is not None and step.grade in _GETTING_ON
     status = state.status
     if halts or status is not _RUNNING:
-        status = status_under(move(status, Event.CALL), halts)
+        status = status_under(move(status_after_lifting(state, halts), Event.CALL), halts)
     return Entry(
         at=now,
         verdict=verdict,
@@ -87,15 +92,17 @@ def judge_step(
         cleared_lanes=(intent.lane,) if lane.count and not lane.latest and intent.lane != WIRE else (),
         status=status if status is not state.status else None,
         halts=halts if halts != state.halts else None,
-        refusals=Refusals() if got_something_done and state.refusals.count else None,
+        refusals=Refusals() if ends_refusals else None,
     )
 
 
-def _step(lane: Lane, observation: Observation, terms: Terms, number: int) -> tuple[Step, list[bytes]]:
+def _step(
+    lane: Lane, observation: Observation, terms: Terms, number: int, blame: Blame | None
+) -> tuple[Step, list[bytes]]:
     outline, noisy_places = outline_to_keep(lane, observation), None
     if outline:
         observation, noisy_places = without_noise(lane, observation, outline)
-    intent, weighing = observation.intent, weigh(lane, observation, terms)
+    intent, weighing = observation.intent, weigh(lane, observation, terms, blame)
     step = Step(
         number=number,
         attempt=lane.attempt_of(intent.started),
@@ -114,8 +121,8 @@ def _step(lane: Lane, observation: Observation, terms: Terms, number: int) -> tu
         wording=weighing.wording,
         outline=outline,
     )
-    if observation.classification.transient:
-        return step, []  # The question is still unanswered.
+    if blame and observation.classification.transient:  # The question is still unanswered.
+        return step, [mark_of_a_try(intent.call)]
     learned = [intent.call, intent.question, observation.exchange, *observation.pieces, *weighing.learned]
     if observation.echo_free_pieces is not observation.pieces:
         learned += set(observation.echo_free_pieces).difference(observation.pieces)
@@ -124,19 +131,19 @@ def _step(lane: Lane, observation: Observation, terms: Terms, number: int) -> tu
     return step, learned
 
 
-def _window(lane: Lane, step: Step, limits: Limits) -> Window:
+def _window(lane: Lane, step: Step, limits: Limits, blame: Blame | None = None) -> Window:
     steps = [*lane.steps[1 - limits.window :], step]
     quiet_steps = lane.quiet_steps + (step.grade is Grade.QUIET)
     streak, stall = streak_of(steps, lane.progress_attempt), stall_of(steps, lane.success_attempt)
-    return Window(step, steps, streak, stall, quiet_steps, lane.wait_after(step), limits)
+    return Window(step, steps, streak, stall, quiet_steps, lane.wait_after(step), limits, blame is Blame.OWN)
 
 
-def _signals(lane: Lane, step: Step, limits: Limits, *, hooked: bool) -> Sequence[Signal]:
+def _signals(lane: Lane, step: Step, limits: Limits, hooked: bool, blame: Blame | None) -> Sequence[Signal]:
     hooks = limits.hooks if hooked and isinstance(limits, HookedLimits) else None
     if step.grade is _PROGRESS and step.classification.cause not in _REFUSALS:
         # No built-in detector could object to it, as to nearly every step of a healthy run.
         return hooks.review([], _window(lane, step, limits)) if hooks and hooks.detects else ()
-    window = _window(lane, step, limits)
+    window = _window(lane, step, limits, blame)
     signals = [told_first(signal, window) for detect in DETECTORS if (signal := detect(window))]
     return hooks.review(signals, window) if hooks else signals
 

@@ -16,7 +16,11 @@ _MOST_EVIDENCE = 12
 
 def gravest(verdicts: Iterable[Verdict]) -> Verdict:
     """Of equals, the first."""
-    return max(verdicts, key=lambda verdict: SEVERITY[verdict.decision], default=ALLOW)
+    found = None
+    for verdict in verdicts:  # Nearly all are `ALLOW`, and need no ranking.
+        if found is None or (verdict is not ALLOW and SEVERITY[verdict.decision] > SEVERITY[found.decision]):
+            found = verdict
+    return found or ALLOW
 
 
 def decide(

@@ -22,6 +22,12 @@ def status_under(status: Status, halts: Sequence[Halt]) -> Status:
     return status
 
 
+def status_after_lifting(state: RunState, halts: Sequence[Halt]) -> Status:
+    """`halts` are those that are left. A new credential that works may have ended a halt of the whole run."""
+    before, after = (sum(halt.verdict.scope is Scope.RUN for halt in some) for some in (state.halts, halts))
+    return status_under(move(state.status, Event.RESUME), halts) if after < before else state.status
+
+
 def steer(state: RunState, intervention: Intervention) -> Entry:
     return replace(_moved(state, intervention.event, intervention.at), intervention=intervention)
 

@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -66,6 +66,7 @@ class Provider:
         self.rig, self.url = rig, ""
         self.model: Callable[[Asked], Say] = lambda asked: Say()
         self.next: list[Say] = []  # Given before the model is asked.
+        self.gate: Callable[[], Awaitable] | None = None  # Awaited before each answer.
         self.asked: list[Asked] = []
         self.sent = b""  # The latest answer.
 
@@ -78,6 +79,8 @@ class Provider:
         api = next((api for api in APIS if request.path == path_of(api)), "gemini")
         asked = Asked(api, dict(request.headers), await request.content.read())
         self.asked.append(asked)
+        if self.gate:
+            await self.gate()
         say = self.next.pop(0) if self.next else self.model(asked)
         if say.status != 200:
             return web.json_response(say.error, status=say.status, headers=say.headers)

@@ -1,5 +1,6 @@
 """The provider's own answers: how they are classified, what they cost, and how outages are met."""
 
+import asyncio
 import random
 
 import pytest
@@ -146,6 +147,40 @@ async def test_a_dead_key_is_stopped_and_a_new_one_may_try(each_client):
     assert [one.status for one in seen] == [401, 401, 400]
     assert (await each_client.send("chat", [TASK], headers={"Authorization": "Bearer new"})).status == 200
     assert (await each_client.proxy.state())["halts"] == []
+
+
+async def test_samples_of_one_prompt_that_meet_an_outage_are_not_hammering(client, provider):
+    provider.model = lambda asked: DOWN
+    provider.gate = provider.rig.together(4)
+    provider.rig.clock.advance(5)
+    await asyncio.gather(*(client.send("chat", [TASK], wait=0.01) for _ in range(4)))
+    provider.gate = None
+    seen = [await client.send("chat", [TASK], wait=0.02) for _ in range(80)]
+    assert {one.status for one in seen[:48]} == {503}
+    assert (seen[-1].status, seen[-1]["Reason"]) == (423, "transient-failure")
+
+
+async def test_conversations_each_meet_an_expired_key_once_but_none_may_retry_it(each_client):
+    client = each_client
+    await client.send("chat", [TASK])
+    client.provider.model = lambda asked: DEAD_KEY
+    seen = [await client.send("chat", [f"Task {number}."], wait=0.1) for number in range(12)]
+    assert {(one.status, one["Scope"]) for one in seen} == {(401, None)}
+    assert (await client.send("chat", ["Task 3."], wait=0.1)).halt == (
+        "stop",
+        "permanent-failure",
+        "upstream",
+    )
+
+
+async def test_a_new_key_has_its_try_after_refusals_were_ignored(each_client):
+    each_client.provider.next = [DEAD_KEY] * 2
+    seen = [await each_client.send("chat", [f"Task {number}."]) for number in range(20)]
+    assert seen[-1].halt == ("stop", "refusals-ignored", "run")
+    renewed = await each_client.send("chat", [TASK, news(1)], headers={"Authorization": "Bearer new"})
+    assert (renewed.status, renewed.decision, renewed["Modified"]) == (200, "allow", None)
+    state = await each_client.proxy.state()
+    assert (state["state"], state["halts"]) == ("running", [])
 
 
 async def test_a_cost_budget_counts_cached_tokens_warns_and_stops(api, streamed, provider):

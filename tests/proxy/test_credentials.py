@@ -48,6 +48,25 @@ async def test_a_new_credential_that_works_ends_the_halt(proxy):
     assert (await proxy.state())["halts"] == []
 
 
+@pytest.mark.parametrize("on_stuck", ["stop", "pause"])
+async def test_a_new_credential_has_its_try_after_refusals_were_ignored(each_rig, on_stuck):
+    proxy = await each_rig.start(limits={"failure_cap": 4, "on_stuck": on_stuck})
+    answers = [await present(proxy, "old") for _ in range(12)]
+    assert answers[-1].halt == (on_stuck, "refusals-ignored", "run")
+    assert (await proxy.call(upstream="other", headers=bearer("new"))).refused
+    assert [(await present(proxy, "wrong")).refused for _ in range(2)] == [False, True]
+    assert (await present(proxy, "new", Answer({"plan": "gold"}))).decision == "allow"
+    state = await proxy.state()
+    assert (state["state"], state["halts"]) == ("running", [])
+
+
+async def test_a_new_credential_does_not_pass_an_operators_stop(proxy):
+    for _ in range(12):
+        await present(proxy, "old")
+    await proxy.order("stop")
+    assert (await present(proxy, "new", Answer({"plan": "gold"}))).halt == ("stop", "operator", "run")
+
+
 async def test_each_new_credential_gets_one_try_up_to_the_failure_cap(proxy):
     tokens = ["a", "a", "a", "b", "b", "a", "c", "d"]
     answers = [await present(proxy, token) for token in tokens]

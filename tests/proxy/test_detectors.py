@@ -100,7 +100,7 @@ async def test_an_ignored_throttle_pauses_the_tool_until_the_stated_time(proxy):
 
 async def test_a_hammered_outage_pauses_the_upstream(proxy):
     for tool in ("/tides", "/winds", "/rain", "/snow"):
-        seen = await proxy.call(tool, DOWN, wait=0.01)
+        seen = await proxy.call(tool, DOWN, wait=1)
     assert seen.halt == ("pause", "transient-failure", "upstream")
     assert (await proxy.call("/sun")).status == 423
     assert (await proxy.call("/sun", upstream="other")).status == 200

@@ -136,6 +136,32 @@ async def test_spend_and_a_providers_failures(rig, tape):
     assert expected < set(tape.reproduced())
 
 
+async def test_a_new_key_after_refusals_were_ignored(rig, tape):
+    async with provided(rig) as provider:
+        client = await provider.start()
+        provider.next = [Say(status=401, error={"error": {"message": "Incorrect API key provided."}})] * 2
+        for _ in range(18):
+            await client.send("chat", [TASK])
+        await client.play("chat", [TASK, news(1)], headers=bearer("new"))
+        await client.proxy.stop()
+    rows = tape.reproduced()
+    assert "refusal stop refusals-ignored" in rows
+    assert "step allow" in rows
+
+
+async def test_a_pool_in_an_outage_and_an_expiry(rig, tape):
+    proxy = await rig.start()
+    together = Answer({"title": "Opening hours"}, before=rig.together(3))
+    await asyncio.gather(
+        *(proxy.call(f"/items/{n}", together, wait=0, headers=bearer("a")) for n in range(3))
+    )
+    for answer in (Answer({"error": "Service unavailable"}, 503), Answer({"error": "Token expired"}, 401)):
+        for item in range(10, 22):
+            await proxy.call(f"/items/{item}", answer, wait=0.1, headers=bearer("a"))
+    await proxy.stop()
+    assert tape.reproduced()[3:] == ["step allow"] * 12 + ["step replan permanent-failure"] * 12
+
+
 async def test_the_budgets_of_tools_in_a_conversation(rig, tape):
     tools = {"look": {"limits": {"max_steps": 1}}, "POST /v1/messages": {"limits": {"max_tokens": 1}}}
     async with provided(rig) as provider:

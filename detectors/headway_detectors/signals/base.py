@@ -41,6 +41,7 @@ class Window(Struct, frozen=True):
     quiet_steps: int
     wait: Wait | None
     limits: Limits
+    in_a_pool: bool = False  # The failures before this one may be other workers'.
 
 
 class Signal(Struct, frozen=True):

@@ -2,7 +2,7 @@
 
 from headway_detectors.outcomes import Cause, Transport
 from headway_detectors.signals.base import Level, Reach, Signal, Window, attempts_in, times
-from headway_detectors.state.steps import Step
+from headway_detectors.state.steps import Grade, Step
 from headway_detectors.verdict import Reason
 
 _PROBLEMS = {Cause.CREDENTIAL: "rejected the credential", Cause.CREDIT: "reported that the credit is spent"}
@@ -25,6 +25,7 @@ def detect_dead_credential(window: Window) -> Signal | None:
             of_upstream.append(other)
         if other.tool == step.tool and _is_the_same_refusal(other, step):
             of_tool.append(other)
+    of_tool, of_upstream = _with_one_expiry(of_tool), _with_one_expiry(of_upstream)
     # One operation may lack a scope that the others have, so several must fail more often to prove anything.
     if attempts_in(of_upstream) >= max(limits.most_failures, limits.credential_failures):
         who, failures, level = "The upstream", of_upstream, Level.HALT
@@ -40,6 +41,14 @@ def detect_dead_credential(window: Window) -> Signal | None:
         failures[::-1],
         Reach.CREDENTIAL,
     )
+
+
+def _with_one_expiry(refusals: list[Step]) -> list[Step]:
+    """The workers of a pool that each met an expired token have made one try between them. Latest first."""
+    if not refusals or refusals[-1].grade is not Grade.WAIT:
+        return refusals
+    latest = next(step for step in refusals if step.grade is Grade.WAIT)
+    return [step for step in refusals if step.grade is not Grade.WAIT or step is latest]
 
 
 def _is_the_same_refusal(other: Step, step: Step) -> bool:

@@ -4,7 +4,7 @@ from headway_detectors.outcomes import Cause
 from headway_detectors.signals.base import Reach, Signal, Window, level_for, times
 from headway_detectors.state.steps import Grade
 from headway_detectors.verdict import Reason
-from headway_detectors.weighing.pacing import transient_failures
+from headway_detectors.weighing.pacing import one_an_attempt, transient_failures
 
 DEFAULT_PAUSE = 30.0
 LONGEST_PAUSE = 3600.0  # However long a server asks for, the agent may try it again after this.
@@ -14,7 +14,8 @@ def detect_hammering(window: Window) -> Signal | None:
     step = window.step
     if step.grade is not Grade.HASTY or not step.classification.transient:
         return None
-    failures = transient_failures(window.steps, step.upstream, step.tool)
+    series = transient_failures(window.steps, step.upstream, step.tool)
+    failures = one_an_attempt(other for other in series if other.call == step.call or not window.in_a_pool)
     haste = 0
     for failure in failures:
         # A fair retry makes up for a hasty one, since jittered back-off gives some of each.
@@ -26,11 +27,12 @@ def detect_hammering(window: Window) -> Signal | None:
     one_tool = all(failure.same_tool(step) for failure in failures)
     who = step.tool if one_tool else "The upstream"
     throttled = step.classification.cause is Cause.THROTTLE
+    again = "retried" if all(failure.call == step.call for failure in failures) else "called again"
     return Signal(
         Reason.THROTTLE_IGNORED if throttled else Reason.TRANSIENT_FAILURE,
         level,
         f"{who} was {'throttled' if throttled else 'unavailable'} {times(len(failures))} in a row"
-        " and was retried too soon.",
+        f" and was {again} too soon.",
         f"Wait {asked:.0f} s before the next try." if asked else "Wait longer before each new try.",
         failures,
         Reach.TOOL if one_tool else Reach.UPSTREAM,

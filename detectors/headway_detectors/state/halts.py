@@ -39,7 +39,7 @@ class Halt(Struct, frozen=True, array_like=True, gc=False):
     def refuses(self, intent: Intent) -> bool:
         match self.verdict.scope:
             case Scope.RUN:
-                return True
+                return not self.lets_try(intent)
             case Scope.CONVERSATION:
                 return intent.lane == self.lane
             case Scope.UPSTREAM:

@@ -9,21 +9,22 @@ from collections.abc import Sequence
 from msgspec import Struct, field
 
 from headway_detectors.observing.observation import WIRE
+from headway_detectors.state.crowd import Crowd
 from headway_detectors.state.evidence import Requirement
 from headway_detectors.state.halts import Halt
-from headway_detectors.state.ledger import REPORTED, Demand, Ledger, Marks, Milestone, Receipt
+from headway_detectors.state.ledger import Demand, Ledger, Marks, Milestone, Receipt
 from headway_detectors.state.memory import Memory
 from headway_detectors.state.oversight import Intervention, Oversight, Ruling, Unjudged, persons_note
+from headway_detectors.state.room import DIRECT, KEPT_THREADS, WHOLE_LANES, make_room, threads_to_forget
 from headway_detectors.state.spend import Spend
 from headway_detectors.state.states import Status
 from headway_detectors.state.steps import Grade, Lane, Step
 from headway_detectors.state.threads import Note, Thread
 from headway_detectors.verdict import ALLOW, Decision, Reason, Verdict
 
-_MOST_LANES = 32
-_MOST_THREADS = 64
 _ID_GENERATION = 256
-_DIRECT = (WIRE, REPORTED)  # The lanes that are no conversation.
+_TIP_GENERATION = 4096
+_PROGRESS = Grade.PROGRESS  # Bound once, since looking up a member of an enum is slow.
 
 
 class Refusals(Struct, frozen=True, array_like=True, gc=False):
@@ -88,11 +89,19 @@ class RunState(Struct, array_like=True):
     refunds: dict[str, int] = {}  # To take off the store's counters.
     told_use: dict[str, int] = {}  # Steps of all its conversations, by the counter of a tool's budget,
     tool_spend: dict[str, Spend] = {}  # and likewise what models' answers used.
+    crowd: Crowd = field(default_factory=Crowd)
+    forgotten_tips: Memory | None = None  # The latest turns of conversations whose records were dropped.
 
     @property
     def steps(self) -> int:
         """A call may be seen on the wire, in a conversation and in a report: counts are never added."""
         return max(self.wire_steps, self.told_steps, self.reported_steps)
+
+    @property
+    def may_have_forgotten(self) -> bool:
+        """Whether a step that it does not know may have been counted all the same."""
+        steps = self.wire_steps + self.told_steps + self.reported_steps
+        return steps >= 2 * _ID_GENERATION or self.forgotten_tips is not None
 
     def lane(self, name: str) -> Lane:
         """The named lane, or a blank one that is not yet part of the run."""
@@ -107,22 +116,22 @@ class RunState(Struct, array_like=True):
             self._forget_all()
         if self.started_at is None:
             self.started_at = self.progress_at = entry.step.started if entry.step else entry.at
-        self.updated_at, self.verdict = max(self.updated_at, entry.at), entry.verdict
+        self.updated_at = entry.at if entry.at > self.updated_at else self.updated_at
+        self.verdict = entry.verdict
         for name in entry.cleared_lanes:
-            self.oversight.keep_cleared(name, self.lane(name).steps)
-            self.lane(name).clear_window()
+            self._clear_window(name)
         if entry.progressed:
             self.progress_at = entry.at
         if entry.step_id:
             self.wire_steps += entry.lane == WIRE
-            self.told_steps += entry.lane not in _DIRECT
+            self.told_steps += entry.lane not in DIRECT
             self.step_ids.add((entry.step_id,))
         if entry.step:
             self._append(entry, entry.step)
         self.status = entry.status or self.status
         self.halts = self.halts if entry.halts is None else entry.halts
         self.refusals = entry.refusals or self.refusals
-        if entry.lane not in _DIRECT:
+        if entry.lane not in DIRECT:
             self._apply_to_conversation(entry)
         elif (entry.step or entry.cleared_lanes) and not (self.advice and self._has_a_persons_note()):
             self.advice = entry.verdict if entry.step and entry.verdict.advice else None
@@ -131,6 +140,12 @@ class RunState(Struct, array_like=True):
             self._enter_step(entry)
         else:
             self._enter_signal(entry)
+
+    def _clear_window(self, name: str) -> None:
+        self.oversight.keep_cleared(name, self.lane(name).steps)
+        self.lane(name).clear_window()
+        if name in DIRECT:
+            self.crowd.watched = []
 
     def _enter_step(self, entry: Entry) -> None:
         ledger, marks = self.ledger, entry.marks
@@ -173,7 +188,7 @@ class RunState(Struct, array_like=True):
             oversight.observed = entry.observed
         if verdict is not ALLOW and entry.step and verdict.decision is not Decision.ALLOW:
             oversight.keep_ruling(Ruling(entry.lane, entry.step.number, verdict))
-        if entry.advised and entry.lane in _DIRECT:
+        if entry.advised and entry.lane in DIRECT:
             oversight.note_for_wire = ""
         if entry.intervention:
             oversight.record(entry.intervention)
@@ -207,28 +222,32 @@ class RunState(Struct, array_like=True):
             self.notes[entry.lane] = entry.notes
         if entry.thread is None:
             return
-        self.threads.pop(entry.lane, None)
+        is_new = self.threads.pop(entry.lane, None) is None
         self.threads[entry.lane] = entry.thread
-        if len(self.threads) > _MOST_THREADS:
-            idle = min(list(self.threads)[:-1], key=self._cost_of_forgetting)
-            del self.threads[idle]
-            self.notes.pop(idle, None)
+        if is_new and len(self.threads) > KEPT_THREADS:
+            for name in threads_to_forget(self.threads, self.lanes, self.notes, self.halts):
+                self._forget_conversation(name)
 
-    def _cost_of_forgetting(self, name: str) -> tuple[bool, bool, bool]:
-        """A conversation would escape its halt, lose its cached prefix, or have its counts start again."""
-        is_halted = any(halt.lane == name for halt in self.halts)
-        is_followed = name in _DIRECT or (name in self.threads and bool(self.threads[name].tip.key))
-        return is_halted, bool(self.notes.get(name)), is_followed
+    def _forget_conversation(self, name: str) -> None:
+        self.lanes.pop(name, None)
+        self.notes.pop(name, None)
+        if key := self.threads.pop(name).tip.key:
+            self.forgotten_tips = self.forgotten_tips or Memory(_TIP_GENERATION)
+            self.forgotten_tips.add((key,))
 
     def _append(self, entry: Entry, step: Step) -> None:
-        lane = self.lanes.pop(entry.lane, None) or Lane()  # To the end: the longest idle is dropped first.
-        self.lanes[entry.lane] = lane
-        if len(self.lanes) > _MOST_LANES:
-            del self.lanes[min(list(self.lanes)[:-1], key=lambda name: self._cost_of_forgetting(name)[2])]
+        known = self.lanes.pop(entry.lane, None)  # To the end: the longest idle comes first.
+        lane = self.lanes[entry.lane] = known or Lane()
+        if len(self.lanes) > WHOLE_LANES:
+            make_room(self.lanes, self.threads, entry.at, has_grown=known is None)
         lane.append(step, entry.window)
         lane.seen.add(entry.learned)
-        if step.grade is Grade.PROGRESS:
-            self.progress_at = max(self.progress_at, step.ended)
+        crowd = self.crowd
+        is_telling = lane.attempt_size > crowd.widest or step.classification.cause or crowd.watched
+        if is_telling and entry.lane in DIRECT:
+            crowd.note(lane, step)
+        if step.grade is _PROGRESS and step.ended > self.progress_at:
+            self.progress_at = step.ended
 
 
 def _count(counts: dict[str, int], names: Sequence[str]) -> None:

@@ -9,6 +9,7 @@ from headway_detectors.limits import Terms
 from headway_detectors.observing.observation import ACTIONS, Form, Observation
 from headway_detectors.observing.wording import Question, Wording
 from headway_detectors.outcomes import Cause, Outcome
+from headway_detectors.state.crowd import copies_of
 from headway_detectors.state.steps import FRESH, FRUITLESS, Grade, Lane, Step
 from headway_detectors.weighing.likeness import (
     got_a_like_answer,
@@ -22,8 +23,10 @@ from headway_detectors.weighing.pacing import (
     is_fair_poll,
     is_fair_retry,
     is_patient_poll,
+    one_an_attempt,
     transient_failures,
 )
+from headway_detectors.weighing.pools import Blame
 from headway_detectors.weighing.waste import (
     streak_of,
     waste_of_a_guess,
@@ -35,6 +38,7 @@ from headway_detectors.weighing.waste import (
 
 _VARIANTS = (Grade.REWORDED, Grade.STALE)
 _JUST_ASKED = 3  # Steps.
+_TOGETHER = 1.0  # Seconds between the calls of workers that were started together.
 
 
 class Weighing(Struct, frozen=True):
@@ -48,8 +52,16 @@ class Weighing(Struct, frozen=True):
 _NEWS = Weighing(Grade.PROGRESS)
 
 
-def weigh(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
-    """The grade rests on all that the lane has seen; the attempt just before can add to the waste."""
+def weigh(lane: Lane, observation: Observation, terms: Terms, blame: Blame | None) -> Weighing:
+    """The grade rests on all that the lane has seen; the attempt just before can add to the waste.
+
+    `blame` is set for a failure.
+    """
+    if blame and not observation.progress_hint:
+        if blame is Blame.NONE:
+            return Weighing(Grade.WAIT)
+        if observation.classification.transient:
+            return Weighing(_grade_retry(lane, observation, in_a_pool=blame is Blame.OWN))
     weighing = _weigh_alone(lane, observation, terms)
     if weighing is _NEWS and observation.classification.cause is None:
         return weighing
@@ -79,8 +91,6 @@ def _weigh_alone(lane: Lane, observation: Observation, terms: Terms) -> Weighing
     classification = observation.classification
     if observation.progress_hint:
         return _NEWS
-    if classification.transient:
-        return Weighing(_grade_retry(lane, observation))
     is_repeat = observation.exchange in lane.seen
     if not is_repeat and observation.progress_hint is None and _has_news(lane, observation):
         return _weigh_news(lane, observation, terms)
@@ -123,12 +133,15 @@ def _weigh_news(lane: Lane, observation: Observation, terms: Terms) -> Weighing:
     return _weighed(grade, wording, observation, terms)
 
 
-def _grade_retry(lane: Lane, observation: Observation) -> Grade:
+def _grade_retry(lane: Lane, observation: Observation, *, in_a_pool: bool) -> Grade:
+    """A worker of a pool answers only for the tries of its own call."""
     intent = observation.intent
     attempt = lane.attempt_of(intent.started)
     series = transient_failures(lane.steps, intent.upstream, intent.tool)
-    failures = [step for step in series if step.attempt < attempt]
-    return Grade.WAIT if not failures or is_fair_retry(failures, intent) else Grade.HASTY
+    failures = one_an_attempt(
+        step for step in series if step.attempt < attempt and (step.call == intent.call or not in_a_pool)
+    )
+    return Grade.WAIT if not failures or is_fair_retry(failures, intent, in_a_pool=in_a_pool) else Grade.HASTY
 
 
 def _grade_poll(lane: Lane, observation: Observation) -> Grade:
@@ -151,7 +164,8 @@ def _weigh_repeat(lane: Lane, observation: Observation, terms: Terms) -> Weighin
     if _is_second_look(lane, observation):
         return Weighing(Grade.REPEAT, waste_of_a_second_look(terms.limits), weak=True)
     pause = observation.intent.started - previous.ended if previous else 0.0
-    return Weighing(Grade.REPEAT, waste_of_a_repeat(observation, pause, terms.limits, shared=terms.inferred))
+    shared = terms.inferred or (pause < _TOGETHER and copies_of(observation.intent.call, lane.steps) > 1)
+    return Weighing(Grade.REPEAT, waste_of_a_repeat(observation, pause, terms.limits, shared=shared))
 
 
 def _is_waiting(lane: Lane, previous: Step, observation: Observation) -> bool:

@@ -1,6 +1,6 @@
 """Whether an agent that was told to wait, or met an outage, came back at a fair pace."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from headway_detectors.observing.observation import Intent
@@ -18,7 +18,7 @@ _MOST_BACKED_OFF_TRIES = 20  # What has not changed by then is not going to.
 
 
 def transient_failures(steps: Sequence[Step], upstream: str, tool: str) -> list[Step]:
-    """The unbroken series of transient failures that a call to this tool would continue, one an attempt.
+    """The unbroken series of transient failures that a call to this tool would continue.
 
     Other tools of the upstream belong to it until one of them is answered.
     """
@@ -31,9 +31,14 @@ def transient_failures(steps: Sequence[Step], upstream: str, tool: str) -> list[
             if step.tool == tool:
                 break
             upstream_is_down = False
-        elif (upstream_is_down or step.tool == tool) and not (series and series[-1].attempt == step.attempt):
+        elif upstream_is_down or step.tool == tool:
             series.append(step)
     return series[::-1]
+
+
+def one_an_attempt(steps: Iterable[Step]) -> list[Step]:
+    """The last of each, since parallel calls are one try."""
+    return list({step.attempt: step for step in steps}.values())
 
 
 def is_fair_poll(previous: Step, intent: Intent) -> bool:
@@ -60,8 +65,9 @@ def is_backing_off(steps: Sequence[Step], intent: Intent) -> bool:
 
     That holds whatever the answer says, so it covers the outages and jobs whose words are unknown.
     """
-    answered = (step for step in steps if step.call == intent.call and step.ended <= intent.started)
-    tries = list({step.attempt: step for step in answered}.values())  # Parallel calls are one try.
+    tries = one_an_attempt(
+        step for step in steps if step.call == intent.call and step.ended <= intent.started
+    )
     if not _GROWING_PAUSES <= len(tries) < _MOST_BACKED_OFF_TRIES:
         return False
     starts = [*(step.started for step in tries[-_GROWING_PAUSES:]), intent.started]
@@ -72,9 +78,11 @@ def is_backing_off(steps: Sequence[Step], intent: Intent) -> bool:
     return growing and pauses[-1] >= max(_TOLERANCE * _BACKED_OFF * pauses[0], _FAIR_POLL)
 
 
-def is_fair_retry(failures: Sequence[Step], intent: Intent) -> bool:
+def is_fair_retry(failures: Sequence[Step], intent: Intent, *, in_a_pool: bool) -> bool:
     pause, asked = intent.started - failures[-1].ended, failures[-1].classification.wait
-    if pause >= _TOLERANCE * (asked or _FAIR_RETRY):
+    # The window cannot show how the pauses grew if a pool shares it, or if they reached a ceiling long ago.
+    steady = _FAIR_POLL if in_a_pool or len(failures) >= _MOST_BACKED_OFF_TRIES else _FAIR_RETRY
+    if pause >= _TOLERANCE * (asked or steady):
         return True
     earlier = [later.started - former.ended for former, later in pairwise(failures)]
     if not earlier or pause < _SHORTEST_BACKOFF:

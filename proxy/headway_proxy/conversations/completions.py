@@ -39,7 +39,7 @@ from headway_proxy.stores.base import Clock
 _UNREAD = Classification(Transport.OK, Outcome.UNKNOWN)
 
 
-class Services(Struct, frozen=True):
+class TurnServices(Struct, frozen=True):
     config: Config
     runs: RunFinder
     referee: Referee
@@ -50,7 +50,7 @@ class Services(Struct, frozen=True):
 
 class PendingTurn:
     def __init__(
-        self, services: Services, asking: Asking, edits: Edits, verdict: Verdict, labels: Headers
+        self, services: TurnServices, asking: Asking, edits: Edits, verdict: Verdict, labels: Headers
     ) -> None:
         self._services, self._asking, self._edits = services, asking, edits
         self._verdict, self._labels = verdict, labels

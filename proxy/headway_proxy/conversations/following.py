@@ -33,6 +33,7 @@ class Follower:
         self._referee, self._asking, self._history = referee, asking, history
         self._state, self._result_limit = state, result_limit
         self._lane, self._thread = asking.place.lane, asking.place.thread
+        self._may_be_known = not asking.place.is_known and state.may_have_forgotten
         self._doubts: list[str] = []
         self._record: Record | None = None  # Set if the last step's entry has stored it.
 
@@ -77,6 +78,9 @@ class Follower:
 
     async def _judge_turn(self, new: NewTurn, at: float, moment: Moment) -> None:
         turn, self._doubts = new.turn, []
+        if self._may_have_been_counted(new, moment):
+            self._pass_over(new)
+            return
         steps, is_finished = calls_in(new), turn.is_finished
         verdicts: list[Verdict] = []
 
@@ -95,6 +99,20 @@ class Follower:
                 await judge(reply_in(new, is_nudged=is_nudged), is_last=True)
         if self._record is None:
             self._thread = self._thread_after(new, gravest(verdicts))
+
+    def _may_have_been_counted(self, new: NewTurn, moment: Moment) -> bool:
+        """An unknown history may be a fork, or one whose record was dropped. Too few steps break no run."""
+        forgotten = self._state.forgotten_tips
+        return self._may_be_known and (moment is Moment.PAST or bool(forgotten and new.tip.key in forgotten))
+
+    def _pass_over(self, new: NewTurn) -> None:
+        if (heard := self._words_after(new.turn)) and heard not in self._thread.heard:
+            self._remember(heard)
+        self._thread = self._thread_after(new, ALLOW)
+
+    def _remember(self, heard: bytes) -> Thread:
+        self._thread = replace(self._thread, heard=(*self._thread.heard[1 - _MOST_HEARD :], heard))
+        return self._thread
 
     def _thread_after(self, new: NewTurn, verdict: Verdict) -> Thread:
         thread = self._thread
@@ -135,7 +153,7 @@ class Follower:
         """Whether the message that followed a turn was taken as a person's."""
         if not heard or heard in self._thread.heard:
             return False
-        thread = self._thread = replace(self._thread, heard=(*self._thread.heard[1 - _MOST_HEARD :], heard))
+        thread = self._remember(heard)
         # Where no tool was just called, the message may be a text protocol's result, so it is a step.
         if not (thread.after_calls or is_stopped(self._state, self._lane)):
             return False

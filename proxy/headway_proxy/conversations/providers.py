@@ -12,6 +12,8 @@ from headway_proxy.engine.referee import Referee
 
 
 def has_been_failing(state: RunState, asking: Asking) -> bool:
+    if state.halts and any(halt.lane == _key_lane(asking) for halt in state.halts):
+        return True  # Its window may have been dropped since.
     return _key_lane(asking) in state.lanes or asking.place.pace_lane in state.lanes
 
 

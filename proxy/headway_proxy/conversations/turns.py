@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from headway_detectors.policy import gravest
 from headway_detectors.state.run import RunState
-from headway_detectors.state.spend import total
+from headway_detectors.state.spend import Spend, total
 from headway_detectors.verdict import ALLOW, Scope, Verdict
 from headway_proxy.config import Config
 from headway_proxy.conversations.asking import Asking
 from headway_proxy.conversations.chains import KeptReplies, KeptReply, has_unknown_calls, place_in_chain
-from headway_proxy.conversations.completions import PendingTurn, Services
+from headway_proxy.conversations.completions import PendingTurn, TurnServices
 from headway_proxy.conversations.following import Follower
 from headway_proxy.conversations.metering import Meter
 from headway_proxy.conversations.notes import texts_by_index
@@ -37,10 +37,18 @@ from headway_proxy.stores.base import Clock
 _COMPACTIONS = "compaction"  # A lane that holds no steps, and so is never halted.
 
 
+class _MeteredForward(Forward, frozen=True):
+    spend: Spend = Spend()  # Before this request. Most answers are read, and report the spend after it.
+
+    @property
+    def headers(self) -> Headers:
+        return [*super().headers, *spend_headers(self.spend)]
+
+
 class Turns:
     def __init__(self, config: Config, runs: RunFinder, referee: Referee, clock: Clock) -> None:
         self._config, self._runs, self._referee, self._clock = config, runs, referee, clock
-        self._services = Services(config, runs, referee, clock, Meter(config), KeptReplies())
+        self._services = TurnServices(config, runs, referee, clock, Meter(config), KeptReplies())
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def reconfigure(self, config: Config, runs: RunFinder) -> "Turns":
@@ -130,8 +138,8 @@ class Turns:
     def _forward(self, asking: Asking, state: RunState, verdict: Verdict, edits: Edits) -> Forward:
         labels = [*_labels(asking, state), *_modified(edits)]
         pending = PendingTurn(self._services, asking, edits, verdict, labels)
-        headers, limit = [*labels, *spend_headers(total(state.spend))], self._config.conversation_limit
-        return Forward(asking.call.edited(edits), verdict, headers, pending, limit, edits.wrap_up)
+        request, limit = asking.call.edited(edits), self._config.conversation_limit
+        return _MeteredForward(request, verdict, labels, pending, limit, edits.wrap_up, total(state.spend))
 
     def _edits(self, asking: Asking, state: RunState, record: Record) -> Edits:
         history = asking.call.history
