@@ -21,7 +21,6 @@ from headway_detectors.observing.fingerprints import Fingerprinter
 from headway_detectors.observing.masking import mask_failure, mask_text
 from headway_detectors.observing.observation import Observer
 from headway_proxy.agent_api import bodies
-from headway_proxy.engine.run_ids import InvalidRunIdError, inferred_run_id, stated_run_id
 from headway_proxy.frontends.addresses import has_dot_segment, parse_address
 from headway_proxy.messages import Body, Request, Response
 from headway_proxy.protocols.base import Advice, Reading
@@ -31,6 +30,7 @@ from headway_proxy.protocols.llm.base import Edits, Role, UnreadableError
 from headway_proxy.protocols.llm.history import History
 from headway_proxy.protocols.mcp import Mcp, pairing
 from headway_proxy.protocols.rest import Rest
+from headway_proxy.protocols.run_ids import InvalidRunIdError, inferred_run_id, stated_run_id
 from headway_proxy.replay.reading import read_lines
 from tests.llm import histories
 from tests.llm.formats import wire

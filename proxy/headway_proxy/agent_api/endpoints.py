@@ -8,10 +8,10 @@ from aiohttp import web
 from headway_proxy.agent_api.bodies import RequestError, read_object
 from headway_proxy.agent_api.runs import RunActions
 from headway_proxy.config import UnknownProfileError
-from headway_proxy.engine.run_ids import InvalidRunIdError, checked_run_id
 from headway_proxy.engine.teams import UnknownKeyError
 from headway_proxy.messages import HeaderList, Reply
 from headway_proxy.problems import json_reply, problem_reply
+from headway_proxy.protocols.run_ids import InvalidRunIdError, checked_run_id
 from headway_proxy.services import Services
 from headway_proxy.stores.base import StoreError
 

@@ -64,7 +64,7 @@ def _check(name: str, run_id: str | None) -> None:
     from pydantic import TypeAdapter, ValidationError
 
     from headway_proxy.config.names import UpstreamName
-    from headway_proxy.engine.run_ids import InvalidRunIdError, checked_run_id
+    from headway_proxy.protocols.run_ids import InvalidRunIdError, checked_run_id
 
     try:
         TypeAdapter(UpstreamName).validate_python(name)

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 
 def _run_id(_context: click.Context, _option: click.Parameter, name: str | None) -> str:
-    from headway_proxy.engine.run_ids import LONGEST_RUN_ID
     from headway_proxy.frontends.addresses import has_dot_segment
+    from headway_proxy.protocols.run_ids import LONGEST_RUN_ID
 
     if name is None:
         return f"run-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"

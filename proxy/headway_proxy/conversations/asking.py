@@ -9,9 +9,9 @@ from headway_detectors.state.run import RunState
 from headway_proxy.config import CallPolicy, Mode
 from headway_proxy.conversations.placing import Place
 from headway_proxy.engine.context import RunContext
-from headway_proxy.engine.run_ids import Origin
 from headway_proxy.protocols.credentials import find_credential
 from headway_proxy.protocols.llm.calls import ModelCall
+from headway_proxy.protocols.run_ids import Origin
 
 
 class Asking(Struct, frozen=True):

@@ -28,12 +28,12 @@ from headway_proxy.decision_headers import (
 )
 from headway_proxy.engine.context import RunFinder
 from headway_proxy.engine.referee import Referee
-from headway_proxy.engine.teams import within
 from headway_proxy.messages import Annotation, Response
 from headway_proxy.protocols.base import StreamReader
 from headway_proxy.protocols.encodings import decoded
 from headway_proxy.protocols.llm.base import Completion, Edits, Ending, UnreadableError
 from headway_proxy.protocols.rest import plain_result
+from headway_proxy.protocols.run_ids import within
 from headway_proxy.stores.base import Clock
 
 _UNREAD = Classification(Transport.OK, Outcome.UNKNOWN)

@@ -24,14 +24,13 @@ from headway_proxy.decision_headers import Headers, call_headers, spend_headers
 from headway_proxy.engine.context import RunFinder
 from headway_proxy.engine.forwarding import Forward
 from headway_proxy.engine.referee import Referee
-from headway_proxy.engine.run_ids import Origin, stated_run_id
-from headway_proxy.engine.teams import within
 from headway_proxy.engine.waiting_room import Refused
 from headway_proxy.protocols.base import Refusal
 from headway_proxy.protocols.llm.base import Edits
 from headway_proxy.protocols.llm.calls import ModelCall
 from headway_proxy.protocols.llm.history import History
 from headway_proxy.protocols.refusals import http_refusal
+from headway_proxy.protocols.run_ids import Origin, stated_run_id, within
 from headway_proxy.stores.base import Clock
 
 _COMPACTIONS = "compaction"  # A lane that holds no steps, and so is never halted.
@@ -60,8 +59,6 @@ class Turns:
         return turns
 
     async def admit(self, call: ModelCall) -> Forward | Refused:
-        if call.read_later:
-            call = await asyncio.to_thread(call.read_later)
         await self._services.meter.prepare()
         kept, conversation = self._what_came_before(call)
         session = call.history.prompt.session if call.history else None

@@ -16,10 +16,10 @@ from headway_detectors.observing.observation import Observation, Observer
 from headway_detectors.state.evidence import Requirement
 from headway_proxy.config import CallPolicy, Config, Policies
 from headway_proxy.engine.concealing import concealed
-from headway_proxy.engine.run_ids import Origin, RunId, inferred_run_id, stated_run_id
-from headway_proxy.engine.teams import Teams, within
+from headway_proxy.engine.teams import Teams
 from headway_proxy.messages import Body, Request
 from headway_proxy.protocols.credentials import find_credential, private_values
+from headway_proxy.protocols.run_ids import Origin, RunId, inferred_run_id, stated_run_id, within
 from headway_proxy.stores.base import Store
 
 _NO_BODY = Body()

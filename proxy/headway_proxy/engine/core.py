@@ -14,7 +14,6 @@ from headway_proxy.engine.context import RunFinder
 from headway_proxy.engine.degradation import Degradation
 from headway_proxy.engine.forwarding import Forward
 from headway_proxy.engine.referee import Referee
-from headway_proxy.engine.run_ids import InvalidRunIdError, stated_run_id
 from headway_proxy.engine.taps import Tap
 from headway_proxy.engine.teams import UnknownKeyError
 from headway_proxy.engine.waiting_room import Refused, WaitingRoom
@@ -26,6 +25,7 @@ from headway_proxy.protocols.base import Protocol, Reading, Unjudged
 from headway_proxy.protocols.encodings import StreamDecoder
 from headway_proxy.protocols.llm.calls import Llm, ModelCall
 from headway_proxy.protocols.rest import Rest
+from headway_proxy.protocols.run_ids import InvalidRunIdError, stated_run_id
 from headway_proxy.stores.base import Clock, Store
 
 

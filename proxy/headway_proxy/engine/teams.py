@@ -1,4 +1,4 @@
-"""Client keys: which team is calling, and the run ids that belong to it alone."""
+"""Client keys: which team is calling."""
 
 import hashlib
 import logging
@@ -61,11 +61,6 @@ class Teams:
 
     def _digest(self, key: str) -> bytes:
         return hashlib.blake2b(key.strip().encode("utf-8", "surrogatepass"), salt=self._salt).digest()
-
-
-def within(team: str, name: str) -> str:
-    """No team's name has a colon, so no choice of `name` leads into another team."""
-    return f"{team}:{name}" if team else name
 
 
 def warn_if_open(config: Config) -> None:

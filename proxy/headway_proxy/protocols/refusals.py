@@ -5,10 +5,10 @@ from urllib.parse import quote
 
 from headway_detectors.state.oversight import EXTRA_NEEDED
 from headway_detectors.verdict import Decision, Scope
-from headway_proxy.engine.teams import within
 from headway_proxy.messages import Reply
 from headway_proxy.problems import problem_reply
 from headway_proxy.protocols.base import Refusal
+from headway_proxy.protocols.run_ids import within
 
 # No SDK retries these statuses, or takes them for bad credentials.
 _STATUSES = {Decision.STOP: 400, Decision.PAUSE: 423}

@@ -32,7 +32,7 @@ from headway_detectors.verdict import ALLOW, Reason, Scope, Verdict
 from headway_proxy.config import Config, Policies
 from headway_proxy.conversations.speech import REPLY_TOOL
 from headway_proxy.engine.context import RunContext
-from headway_proxy.engine.run_ids import Origin
+from headway_proxy.protocols.run_ids import Origin
 from headway_proxy.recording import lines
 from headway_proxy.recording.lines import AnswerLine, ProviderLine, RefusalLine, RunLine, StepLine
 from headway_proxy.recording.sketches import observation_in

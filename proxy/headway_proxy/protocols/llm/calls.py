@@ -1,7 +1,6 @@
 """Recognise a request to an LLM API, and rewrite one."""
 
 import re
-from collections.abc import Callable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -42,7 +41,6 @@ class ModelCall(Struct, frozen=True):
     history: History | None
     tool: str
     unjudged: Unjudged | None = None  # Why there is no history.
-    read_later: "Callable[[], ModelCall] | None" = None  # Gives the call with its history, and blocks.
 
     @property
     def model(self) -> str:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from headway_detectors.calls import Call
-from headway_proxy.engine.run_ids import run_in_baggage, trace_in
 from headway_proxy.messages import Request
 from headway_proxy.protocols.accounts import find_account
 from headway_proxy.protocols.base import Reading, Unjudged
@@ -22,6 +21,7 @@ from headway_proxy.protocols.mcp.jsonrpc import (
     parse,
     parse_start,
 )
+from headway_proxy.protocols.run_ids import run_in_baggage, trace_in
 
 CALL_TOOL, READ_RESOURCE = "tools/call", "resources/read"
 

@@ -40,6 +40,11 @@ def stated_run_id(request: Request, in_body: str | None = None) -> RunId | None:
     return checked_run_id(name) if name else None
 
 
+def within(team: str, name: str) -> str:
+    """No team's name has a colon, so no choice of `name` leads into another team."""
+    return f"{team}:{name}" if team else name
+
+
 def run_in_baggage(baggage: str) -> str | None:
     member = _BAGGAGE_MEMBER.search(baggage)
     return unquote(member[1]) if member else None
