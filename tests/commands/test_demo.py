@@ -8,7 +8,6 @@ import re
 import signal
 import sys
 from asyncio.subprocess import PIPE
-from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
@@ -81,7 +80,7 @@ def test_one_scenario_can_be_chosen_and_a_wrong_name_lists_them():
 
 
 def test_an_unexpected_ending_is_an_error(monkeypatch):
-    monkeypatch.setitem(SCENARIOS, "calc", replace(SCENARIOS["calc"], ending="stop"))
+    monkeypatch.setitem(SCENARIOS, "calc", SCENARIOS["calc"]._replace(ending="stop"))
     result = demo("calc")
     assert result.exit_code == 1
     assert "did not end as expected: calc" in result.stderr

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from hashlib import blake2s
 
+from siphashc import siphash
+
 FINGERPRINT_BYTES = 6
 
 
@@ -12,17 +14,17 @@ class Fingerprinter:
     __slots__ = ("_key",)
 
     def __init__(self, secret: bytes, run_id: str) -> None:
-        # BLAKE2 resists length extension, so a key may simply be put in front of the text.
         keyed = b"%d:%b%b" % (len(secret), secret, run_id.encode("utf-8", "surrogatepass"))
         self._key = blake2s(keyed, digest_size=16).digest()
 
     def of(self, text: str) -> bytes:
-        return blake2s(self._key + text.encode("utf-8", "surrogatepass")).digest()[:FINGERPRINT_BYTES]
+        """SipHash-2-4, which is made for keyed hashes of short texts."""
+        return siphash(self._key, text.encode("utf-8", "surrogatepass")).to_bytes(8)[:FINGERPRINT_BYTES]
 
     def of_each(self, texts: Iterable[str]) -> list[bytes]:
         key = self._key
         return [
-            blake2s(key + text.encode("utf-8", "surrogatepass")).digest()[:FINGERPRINT_BYTES]
+            siphash(key, text.encode("utf-8", "surrogatepass")).to_bytes(8)[:FINGERPRINT_BYTES]
             for text in texts
         ]
 

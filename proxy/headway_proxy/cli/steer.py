@@ -1,6 +1,5 @@
 """`headway pause`, `resume` and `stop`."""
 
-import getpass
 import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -92,6 +91,8 @@ def _what_changed(before: dict[str, Any], after: dict[str, Any]) -> str:
 
 
 def _user() -> str:
+    import getpass
+
     try:
         return getpass.getuser()
     except (OSError, KeyError):  # A container's user may have no name.

@@ -80,7 +80,7 @@ def _as_asked(turn: Turn, call: dict[str, Any]) -> Turn:
     except (ValueError, KeyError, TypeError):
         query = str(arguments)
     route = turn.request.partition("?")[0]
-    return replace(turn, request=f"{route}?q={quote_plus(query[:_LONGEST_QUERY], errors='replace')}")
+    return turn._replace(request=f"{route}?q={quote_plus(query[:_LONGEST_QUERY], errors='replace')}")
 
 
 def _found_in(exchange: Exchange, *path: str | int) -> Any:

@@ -2,22 +2,20 @@
 
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
 from itertools import count, cycle
+from typing import NamedTuple
 from urllib.parse import quote_plus
 
 
-@dataclass(frozen=True)
-class Turn:
+class Turn(NamedTuple):
     request: str  # Method and target.
     answer: object
     status: int = 200
-    headers: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = {}
     wait_before: float = 0.0
 
 
-@dataclass(frozen=True)
-class Scenario:
+class Scenario(NamedTuple):
     story: str
     script: Callable[[], Iterator[Turn]]
     ending: str  # "stop", "pause" or "finish".

@@ -27,8 +27,8 @@ def is_credential_header(name: str) -> bool:
 
 def find_credential(request: Request) -> str:
     """A key or token, or empty. Of a signed request it is the key's id, since the signature never repeats."""
-    for name, value in request.headers.items():
-        if is_credential_header(name) and value:
+    for name in filter(is_credential_header, request.headers):
+        if value := request.headers[name]:
             return signed[1] if "=" in value and (signed := _SIGNING_KEY.search(value)) else value
     if request.query and (found := _KEY_PARAMETER.search(request.query)):
         return unquote(found[1] or found[2])
