@@ -177,3 +177,23 @@ def test_a_dead_token_still_stops_its_upstream(width, shape, by):
         "upstream",
     )
     assert pool.now < by
+
+
+def after_a_fan_out(width):
+    pool = Pool()
+    pool.work([(pool.fetch(-item) for _ in "1") for item in range(1, width + 1)], lambda call: pool.found())
+    return pool
+
+
+@pytest.mark.parametrize(("items", "refusals"), [([1] * 50, 2), (range(50), 3)], ids=["one call", "a list"])
+def test_a_dead_token_is_not_hidden_by_another_operation_that_works(items, refusals):
+    pool = after_a_fan_out(2)
+
+    def agent():
+        for item in items:
+            for call in (pool.fetch(item), Call("news", {}, "api", "Bearer old")):
+                yield call
+                yield 2
+
+    pool.work([agent()], lambda call: EXPIRED if call.tool == "fetch" else pool.found())
+    assert (pool.statuses[401], pool.halt.reason) == (refusals, "permanent-failure")

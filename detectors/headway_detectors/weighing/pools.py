@@ -104,12 +104,20 @@ def _has_worked(steps: Sequence[Step], intent: Intent) -> bool:
 def _shares_an_expiry(state: RunState, lane: Lane, intent: Intent, *, has_worked: bool) -> bool:
     steps = [step for step in lane.steps if step.upstream == intent.upstream]
     steps = [step for step in steps if not step.classification.transient]
-    refusals = list(takewhile(lambda step: step.classification.cause is Cause.CREDENTIAL, reversed(steps)))
-    if any(step.call == intent.call for step in refusals) and copies_of(intent.call, steps) == 1:
+    # Another operation may go on working, as a public one does, while this one is refused.
+    refusals, own = _last_refusals(steps), _last_refusals([one for one in steps if one.tool == intent.tool])
+    if any(step.call == intent.call for step in own) and copies_of(intent.call, steps) == 1:
         return False  # A retry, since only one worker makes this call.
+    if own and intent.started - own[-1].ended >= _REFRESH:
+        return False
     if not refusals:
         return has_worked
     first = refusals[-1]
     is_start_lost = len(refusals) == len(steps) and len(lane.steps) >= lane.capacity
     since = min(first.ended, state.progress_at) if is_start_lost else first.ended
     return first.grade is Grade.WAIT and intent.started - since < _REFRESH
+
+
+def _last_refusals(steps: Sequence[Step]) -> list[Step]:
+    """Latest first."""
+    return list(takewhile(lambda step: step.classification.cause is Cause.CREDENTIAL, reversed(steps)))
