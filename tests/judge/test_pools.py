@@ -197,3 +197,13 @@ def test_a_dead_token_is_not_hidden_by_another_operation_that_works(items, refus
 
     pool.work([agent()], lambda call: EXPIRED if call.tool == "fetch" else pool.found())
     assert (pool.statuses[401], pool.halt.reason) == (refusals, "permanent-failure")
+
+
+@pytest.mark.parametrize(("items", "allowed"), [([1] * 999, 6), (range(999), 8)], ids=["one call", "a list"])
+@pytest.mark.parametrize("width", [20, 64])
+def test_hammering_is_paused_though_the_pool_was_wider_than_the_window_can_show(width, items, allowed):
+    pool = after_a_fan_out(width)
+    agent, twin = (pool.fetch(item) for item in items), (pool.fetch(item) for item in items[:1] if item)
+    pool.work([agent, twin], lambda call: THROTTLED)
+    assert pool.halt.reason == "throttle-ignored"
+    assert allowed * width < pool.statuses[429] < allowed * width + 10

@@ -145,7 +145,7 @@ class RunState(Struct, array_like=True):
         self.oversight.keep_cleared(name, self.lane(name).steps)
         self.lane(name).clear_window()
         if name in DIRECT:
-            self.crowd.watched = []
+            self.crowd.watched, self.crowd.first_tries, self.crowd.shared_tries = [], 0, 0
 
     def _enter_step(self, entry: Entry) -> None:
         ledger, marks = self.ledger, entry.marks
@@ -241,11 +241,11 @@ class RunState(Struct, array_like=True):
         if len(self.lanes) > WHOLE_LANES:
             make_room(self.lanes, self.threads, entry.at, has_grown=known is None)
         lane.append(step, entry.window)
-        lane.seen.add(entry.learned)
         crowd = self.crowd
         is_telling = lane.attempt_size > crowd.widest or step.classification.cause or crowd.watched
         if is_telling and entry.lane in DIRECT:
-            crowd.note(lane, step)
+            crowd.note(lane, step, is_new=not all(known in lane.seen for known in entry.learned))
+        lane.seen.add(entry.learned)
         if step.grade is _PROGRESS and step.ended > self.progress_at:
             self.progress_at = step.ended
 

@@ -12,14 +12,14 @@ from msgspec.structs import replace
 
 from headway_detectors.observing.observation import Intent, Observation
 from headway_detectors.outcomes import Cause
-from headway_detectors.state.crowd import copies_of
+from headway_detectors.state.crowd import FEW_TRIES_TIME, copies_of
 from headway_detectors.state.room import DIRECT
 from headway_detectors.state.run import RunState
 from headway_detectors.state.steps import Grade, Lane, Step
 from headway_detectors.weighing.pacing import transient_failures
 
 _WORKERS_PER_CALL = 8  # For each call that is under way, this many workers may be busy with something else.
-_FEW_TRIES, _FEW_TRIES_TIME = 6, 3.0  # More than a worker that backs off makes in so many seconds.
+_FEW_TRIES = 6  # More than a worker that backs off makes in `FEW_TRIES_TIME`.
 _FEWEST_WORKERS = 10  # That are allowed for, however few were seen at once.
 _REFRESH = 5.0  # Seconds that a pool is given to replace a token.
 
@@ -49,12 +49,12 @@ def blame_for(state: RunState, lane: Lane, observation: Observation, *, is_a_ste
     return Blame.NONE if _shares_an_expiry(state, lane, intent, has_worked=has_worked) else Blame.ALL
 
 
-def is_a_pools_pace(tries: Sequence[Step], copies: int, intent: Intent) -> bool:
+def is_a_pools_pace(tries: Sequence[Step], copies: int, intent: Intent, counted: int = 0) -> bool:
     """Whether workers that all make one call, `copies` at once, could try so often and still back off."""
-    span = max(tries[-1].classification.wait or 0.0, _FEW_TRIES_TIME)
+    span = max(tries[-1].classification.wait or 0.0, FEW_TRIES_TIME)
     recent = [step.number for step in tries if intent.started - step.ended < span]
     # The window keeps only part of a wide attempt, but the numbers show how many calls it had.
-    count = max(len(recent), max(recent, default=0) - min(recent, default=0))
+    count = max(counted if recent else 0, len(recent), max(recent, default=0) - min(recent, default=0))
     return count < _FEW_TRIES * max(copies, _FEWEST_WORKERS)
 
 
@@ -83,15 +83,15 @@ def _in_an_outage(state: RunState, lane: Lane, intent: Intent) -> Blame:
         return Blame.ALL
     failures = transient_failures(lane.steps, intent.upstream, intent.tool)
     if intent.call == crowd.shared and (own := [step for step in failures if step.call == intent.call]):
-        return Blame.NONE if is_a_pools_pace(own, crowd.widest, intent) else Blame.ALL
+        return Blame.NONE if is_a_pools_pace(own, crowd.widest, intent, crowd.shared_tries) else Blame.ALL
     tries = Counter(step.call for step in failures)
     if not tries.keys() - {intent.call}:
         return Blame.ALL
     if mark_of_a_try(intent.call) in lane.seen:
         return Blame.OWN
     # A worker stays with its item, so more items left behind than there are workers is a race down a list.
-    left_behind = {step.attempt for step in failures if tries[step.call] == 1}
-    return Blame.OWN if len(left_behind) < _WORKERS_PER_CALL * max(crowd.widest, 2) else Blame.ALL
+    left_behind = max(len({step.attempt for step in failures if tries[step.call] == 1}), crowd.first_tries)
+    return Blame.OWN if left_behind < _WORKERS_PER_CALL * max(crowd.widest, 2) else Blame.ALL
 
 
 def _has_worked(steps: Sequence[Step], intent: Intent) -> bool:
