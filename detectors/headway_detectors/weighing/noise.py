@@ -51,8 +51,8 @@ def without_noise(lane: Lane, observation: Observation, outline: Outline) -> tup
     if not changes or not all(_is_scattered(one.values, is_known=one.place in lane.seen) for one in changes):
         return observation, []
     if failed:
-        # After another call a small number may be its score, so the failure must bear some stamp.
-        is_noise = previous.question == intent.question or any(map(_is_a_stamp, changes))
+        # After another call a number may be its score, so the failure must bear some stamp.
+        is_noise = previous.question == intent.question or any(_is_a_stamp(one, outline) for one in changes)
     else:
         is_noise = (
             is_brisk([step for step in steps if step.number >= previous.number], intent)
@@ -114,8 +114,11 @@ def _has_a_trend(levels: Sequence[int]) -> bool:
     return max(rises, falls) > _SETBACKS * min(rises, falls)
 
 
-def _is_a_stamp(change: _Change) -> bool:
-    return 2 * sum(value.is_like_an_id for value in change.values) >= len(change.values)
+def _is_a_stamp(change: _Change, outline: Outline) -> bool:
+    """A long number inside the message, as in "expected 4821", is what the failure has to say."""
+    stands_apart = outline.words - change.part.labels >= _SENTENCE
+    stamps = sum(value.is_like_an_id and (stands_apart or value.level is None) for value in change.values)
+    return 2 * stamps >= len(change.values)
 
 
 def _is_beside_the_point(changed: set[Part], outline: Outline, steps: Sequence[Step]) -> bool:

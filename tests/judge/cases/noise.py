@@ -127,6 +127,18 @@ def submissions_that_fail_other_tests(s):
         s("submit", {"code": s.prose(9)}, f"Error: wrong answer on test {n}", is_error=True)
 
 
+@each(
+    healthy,
+    {
+        "text": lambda s: f"Error: wrong answer: expected 5000, got {s.randint(1000, 9999)}",
+        "record": lambda s: {"error": f"The totals differ by {s.randint(1000, 9999)} cents"},
+    },
+)
+def submissions_that_miss_by_other_amounts(s, failure):
+    for _ in range(24):
+        s("submit", {"code": s.prose(9)}, failure(s), is_error=True)
+
+
 @healthy
 def gauge_that_returns_to_old_readings(s):
     for n in range(40):
