@@ -105,7 +105,15 @@ def _is_scattered(values: Sequence[Slot], *, is_known: bool) -> bool:
         return any(value.is_like_an_id and value.level is None for value in values)
     if sum(abs(later - former) for former, later in pairwise(levels)) < _LEAP * (len(levels) - 1):
         return False
-    return (is_known and len(set(levels)) < _UNLIKELY_RUN) or not _has_a_trend(levels)
+    if is_known and len(set(levels)) < _UNLIKELY_RUN:
+        return True
+    return not (_has_a_trend(levels) or _is_a_wave(levels))
+
+
+def _is_a_wave(levels: Sequence[int]) -> bool:
+    """Whether it turns only once, as a queue that fills and drains does. Noise turns two times in three."""
+    moves = [later > former for former, later in pairwise(levels) if later != former]
+    return len(moves) > _UNLIKELY_RUN and sum(former != later for former, later in pairwise(moves)) <= 1
 
 
 def _has_a_trend(levels: Sequence[int]) -> bool:

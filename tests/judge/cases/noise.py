@@ -1,5 +1,6 @@
 """Noise that no mask knows, and the news that looks most like it."""
 
+import math
 import string
 
 from tests.judge.cases.rephrasing import ASKINGS
@@ -60,6 +61,8 @@ def stamped_failure_of_any_call(s, stamp):
         "count": lambda s, n: 40 + 7 * n,
         "doubling": lambda s, n: 2**n,
         "drain_with_setbacks": lambda s, n: 900 - 28 * n + s.randint(-40, 40),
+        "filling_then_draining": lambda s, n: round(900 * 0.8 ** abs(n - 5.3), 1),
+        "wave": lambda s, n: round(5000 + 4500 * math.sin(n / 2)),
         "price": lambda s, n: f"{s.uniform(99, 103):.2f}",
         "slow_count_beside_noise": lambda s, n: f"{n // 4} (desk {s.randint(1, 999)})",
     },
