@@ -68,6 +68,16 @@ async def test_noise_that_the_run_had_to_learn(rig, tape):
     assert tape.reproduced()[3:] == ["step allow", "step replan repeat", "step stop repeat"]
 
 
+async def test_one_call_for_many_accounts_is_no_loop_in_recorded_bodies(rig, tape):
+    proxy = await rig.start()
+    for tenant in ("acme", "birch", "cedar", "dune", "elder"):
+        await proxy.call(answer=PAGE, wait=5, headers={"Tenant": tenant})
+        await proxy.call(answer=PAGE, wait=5, headers=bearer(f"key-of-{tenant}"))
+    await proxy.stop()
+    assert [tape.json(path)[0]["reason"] for path in (tape.path, tape.bodies)] == [None, None]
+    assert "birch" not in tape.bodies.read_text()
+
+
 def turn_of(kind, number, turn):
     return [
         [used()],

@@ -45,6 +45,7 @@ def _step(seen: Sighting) -> dict[str, object]:
         profile=seen.run.profile,
         credential=call.credential and scrubber.stand_in(call.credential),
         read_only=call.read_only,
+        account=call.account and scrubber.stand_in(call.account),
         fault=result.fault,
         unread=unread,
         outcome_hint=result.outcome_hint,

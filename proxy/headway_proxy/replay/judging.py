@@ -51,10 +51,10 @@ class Replayer:
             profile = profile_of(self._config, name, step.headway.profile if step.headway else None)
             if known := step.headway:
                 policy = self._policies.for_recorded_call(profile, known.settings, step.tool, known.pattern)
-                call, ended = (
-                    Call(step.tool, step.args, known.upstream, known.credential, known.read_only),
-                    known.ended,
+                call = Call(
+                    step.tool, step.args, known.upstream, known.credential, known.read_only, known.account
                 )
+                ended = known.ended
                 result = replace(
                     result,
                     fault=known.fault,

@@ -36,6 +36,7 @@ class Circumstances(Struct, frozen=True, omit_defaults=True):
     unread: str | None = None  # A checksum, if the result is not the whole answer.
     outcome_hint: Outcome | None = None
     progress_hint: bool | None = None
+    account: str = ""  # A stand-in.
 
 
 class RecordedStep(ToolEvent, frozen=True):
