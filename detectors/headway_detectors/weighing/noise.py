@@ -1,5 +1,6 @@
 """Learn from a run which changes in an answer are noise. Whatever might be news is left as news."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations, pairwise
 
@@ -71,6 +72,7 @@ def without_noise(lane: Lane, observation: Observation, outline: Outline) -> tup
 def _series(steps: Sequence[Step], outline: Outline, *, failed: bool) -> list[Step]:
     """The answers of this shape, oldest first, since the run did anything that could explain a change."""
     series = []
+    shapes = Counter(step.outline.shape for step in steps if step.outline) if failed else Counter()
     for step in reversed(steps):
         if step.outline is None:
             if step.grade not in _IDLE:
@@ -79,6 +81,8 @@ def _series(steps: Sequence[Step], outline: Outline, *, failed: bool) -> list[St
             series.append(step)
         elif step.outline.is_bare and not failed:
             break  # Such as "done with this one" between two items of a queue.
+        elif step.grade is Grade.PROGRESS and shapes[step.outline.shape] == 1:
+            break  # Something happened between two failures that is no part of a cycle.
     return series[:_SAMPLES][::-1]
 
 

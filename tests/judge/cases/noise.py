@@ -143,6 +143,13 @@ def submissions_that_miss_by_other_amounts(s, failure):
 
 
 @healthy
+def one_check_that_fails_otherwise_for_each_fixture(s):
+    for rows in s.sample(range(1, 90), 30):
+        s.sh("./next_fixture", f"Loaded the {s.prose(4)}\nfrom the {s.prose(3)}")
+        s.sh("./check", f"Error: {rows} rows differ", failed=True)
+
+
+@healthy
 def gauge_that_returns_to_old_readings(s):
     for n in range(40):
         s("berths", {}, {"free": [3, 4, 2, 4, 3, 5][n % 6]}, wait=20)
