@@ -42,6 +42,10 @@ KNOWN_MISSES = {
     "drift_id": "a request's id may be the very thing that is looked up",
     "past_the_last_page_url": "a parameter called p may name a post rather than a page",
     "hourly_watch": "an exact loop is halted by its tenth call, however slow it is",
+    **dict.fromkeys(
+        (f"unknown_noise_{form}" for form in ("trailer", "nested", "flat", "japanese")),
+        "a number that leaps about beside one steady answer is also how a benchmark looks",
+    ),
 }
 
 

@@ -62,10 +62,10 @@ async def test_any_traffic_on_the_wire(rig, tape, seed, run):
 
 async def test_noise_that_the_run_had_to_learn(rig, tape):
     proxy = await rig.start()
-    for docket in (412, 77, 960, 305, 618, 140):
+    for docket in ("k3Tq9Zx", "Bw7mQ2r", "p9XcV4n", "Hd2sL8y", "z5RfN1k"):
         await proxy.call(answer=Answer({"text": "Open daily from nine to five", "docket": docket}), wait=5)
     await proxy.stop()
-    assert tape.reproduced()[3:] == ["step allow", "step replan repeat", "step stop repeat"]
+    assert tape.reproduced()[3:] == ["step replan repeat", "step stop repeat"]
 
 
 async def test_one_call_for_many_accounts_is_no_loop_in_recorded_bodies(rig, tape):

@@ -58,7 +58,7 @@ def without_noise(lane: Lane, observation: Observation, outline: Outline) -> tup
         is_noise = (
             is_brisk([step for step in steps if step.number >= previous.number], intent)
             and not observation.tone.sounds_unfinished
-            and _is_beside_the_point({change.part for change in changes}, outline, steps)
+            and _is_beside_the_point(changes, outline, steps)
         )
     if not is_noise:
         return observation, []
@@ -133,9 +133,14 @@ def _is_a_stamp(change: _Change, outline: Outline) -> bool:
     return 2 * stamps >= len(change.values)
 
 
-def _is_beside_the_point(changed: set[Part], outline: Outline, steps: Sequence[Step]) -> bool:
-    """Whether the answer says enough without those parts, or they also come with other answers."""
-    if outline.words - sum(part.labels for part in changed) >= _SENTENCE:
+def _is_beside_the_point(changes: Sequence[_Change], outline: Outline, steps: Sequence[Step]) -> bool:
+    """Whether those parts also come with other answers, or are tokens that the answer can do without.
+
+    A number that comes with one answer alone may be a benchmark's or a simulation's result.
+    """
+    changed = {change.part for change in changes}
+    are_tokens = all(any(value.level is None for value in change.values) for change in changes)
+    if are_tokens and outline.words - sum(part.labels for part in changed) >= _SENTENCE:
         return True
     others = (step.outline for step in steps if step.outline and step.outline.body != outline.body)
     return {part.frame for other in others for part in other.parts}.issuperset(part.frame for part in changed)

@@ -104,6 +104,20 @@ def value_that_is_the_answer(s, answer):
         s("sample", {}, answer(s))
 
 
+@each(
+    healthy,
+    {
+        "benchmark": lambda s: (
+            f"Warmed up and measured the parser on the sample.\n{s.randint(700, 1300)} ops"
+        ),
+        "simulation": lambda s: {"about": "One season of the harbour model", "ships": s.randint(1, 400)},
+    },
+)
+def sampled_beside_steady_words(s, answer):
+    for _ in range(30):
+        s("trial", {}, answer(s))
+
+
 @healthy
 def gauges_read_in_turn(s):
     for n in range(60):
