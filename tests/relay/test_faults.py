@@ -11,6 +11,7 @@ import pytest
 from headway_detectors.outcomes import Transport
 from headway_proxy.engine.core import Engine
 from headway_proxy.frontends import holding, pool
+from headway_proxy.frontends.replies import VerbatimResponse
 from tests.relay.wire import CHUNKED, LAST_CHUNK, PATIENCE, answer, chunk, head, request
 
 EVENTS = "Content-Type: text/event-stream"
@@ -171,14 +172,14 @@ async def test_a_client_that_stops_reading_is_let_go(rig):
     assert report.body.unread_checksum
 
 
-async def test_a_client_that_never_reads_a_whole_answer_is_let_go(rig):
-    size = 2**25
+async def test_a_client_that_never_reads_a_whole_answer_is_let_go(rig, monkeypatch):
+    size, cut, was_cut = 2**25, VerbatimResponse.cut, asyncio.Event()
+    whole = answer(body=bytes(size))
+    monkeypatch.setattr(VerbatimResponse, "cut", lambda *arguments: was_cut.set() or cut(*arguments))
     await rig.start({"timeout": 1}, inspect_limit=size)
     client, upstream = await rig.begin(request("/api/"))
-    upstream.send(answer(body=bytes(size)))
-
-    await rig.report()
-    await asyncio.sleep(1.5)  # The proxy's timer is on this loop, and is due first.
+    upstream.send(whole)
+    await asyncio.wait_for(was_cut.wait(), 6 * PATIENCE)  # Judging so much takes seconds on a busy machine.
     assert len(await client.read_to_close()) < size
 
 
