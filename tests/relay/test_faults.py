@@ -244,6 +244,17 @@ async def test_one_connection_carries_answers_of_every_framing_in_any_order(rig)
         assert (received.status < 400, received.body) == (True, body or b"")
 
 
+async def test_a_trailer_does_not_become_a_header_of_the_next_answer(rig):
+    first, upstream = await rig.begin(request("/api/"))
+    upstream.send(answer(CHUNKED, body=None) + chunk(b"mine") + b"0\r\nX-Checksum: of-mine\r\n\r\n")
+    await first.read_message()
+    second = await rig.send(request("/api/"))
+    await upstream.read_message()
+    upstream.send(answer(body=b"yours"))
+    received = await second.read_message()
+    assert (received.body, received.headers.get("X-Checksum")) == (b"yours", None)
+
+
 async def test_an_idle_connection_is_given_up(rig, monkeypatch):
     monkeypatch.setattr(pool, "IDLE_CONNECTION_SECONDS", 0.02)
     _, upstream = await rig.begin(request("/api/"))

@@ -71,13 +71,13 @@ class Line(ResponseHandler):
             transport.abort()
         self.let_go()
 
-    def finish_call(self, status: int, uploading: asyncio.Task[None] | None) -> None:
+    def finish_call(self, was_plain: bool, uploading: asyncio.Task[None] | None) -> None:
         """Rest, unless the upstream has gone, or answered before it had the whole request."""
         transport, is_sending = self.transport, uploading is not None and not uploading.done()
         if transport is None or is_sending or transport.get_write_buffer_size() or self._should_close:
             self.hang_up(uploading)
         else:
-            self._has_a_clean_parser = status == 200 and not (self._skip_payload or self._was_paused)
+            self._has_a_clean_parser = was_plain and not (self._skip_payload or self._was_paused)
             self.rest(self)
 
     def pause_reading(self) -> None:
@@ -127,7 +127,16 @@ class Line(ResponseHandler):
 class Answer:
     """It gives its connection back to the pool as soon as the body has arrived, read or not."""
 
-    __slots__ = ("_holds_the_line", "_uploading", "content", "headers", "line", "reason", "status")
+    __slots__ = (
+        "_holds_the_line",
+        "_is_plain",
+        "_uploading",
+        "content",
+        "headers",
+        "line",
+        "reason",
+        "status",
+    )
 
     def __init__(
         self,
@@ -139,6 +148,8 @@ class Answer:
         self.status, self.reason, self.headers = head.code, head.reason, head.headers
         self.content, self.line = content, line
         self._holds_the_line, self._uploading = True, uploading
+        # After chunks, aiohttp's parser keeps the last trailer, and makes it a header of the next answer.
+        self._is_plain = head.code == 200 and not head.chunked
         if head.code != 101:
             content.on_eof(self._release)
 
@@ -151,7 +162,7 @@ class Answer:
     def _release(self) -> None:
         if self._holds_the_line:
             self._holds_the_line = False
-            self.line.finish_call(self.status, self._uploading)
+            self.line.finish_call(self._is_plain, self._uploading)
 
 
 def _readability_probe(descriptor: int) -> Callable[[], object]:
