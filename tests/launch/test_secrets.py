@@ -63,3 +63,10 @@ def test_secrets_are_withheld_whatever_their_variables_are_called(tmp_path, redi
 )
 def test_which_variables_hold_a_secret(settings, withheld, passed):
     assert without_secrets(Config.model_validate(settings), withheld | passed) == passed
+
+
+def test_a_folder_that_is_named_like_a_webhook_is_no_secret(tmp_path):
+    (project := tmp_path / WORD).mkdir()
+    config = Config.model_validate({"alerts": {"webhooks": [{"url": f"https://hooks.example.test/{WORD}"}]}})
+    passed = {"PATH": os.pathsep.join([f"{project}/gone", str(tmp_path)]), "PWD": str(project)}
+    assert without_secrets(config, passed | {"HOOK_PATH": f"/{WORD}"}) == passed

@@ -1,7 +1,9 @@
 """Keep Headway's secrets from a guarded command, whose agent could use them to lift its own halt."""
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import unquote
 
 from pydantic import BaseModel, SecretStr
@@ -23,7 +25,7 @@ class _Secret:
         """A file may build a secret from several variables, and a variable may wrap one."""
         shorter, longer = sorted((value, self.text), key=len)
         overlaps = len(shorter) >= _UNMISTAKABLE and shorter in longer
-        return value == self.text or (overlaps and not self.is_address)
+        return value == self.text or (overlaps and not self.is_address and not _names_files(value))
 
     def is_needed_in(self, name: str) -> bool:
         """The client sends HEADWAY_KEY to a shared proxy, and the command needs its own way out."""
@@ -46,6 +48,13 @@ def withheld_notice(environ: Mapping[str, str], passed: Mapping[str, str]) -> li
     """A line if any of the user's own variables is missing, since the command may fail for want of it."""
     names = ", ".join(name for name in environ if name not in passed and name not in _BY_NAME)
     return [f"Withheld from the command, as secrets of the configuration: {names}."] if names else []
+
+
+def _names_files(value: str) -> bool:
+    """A project's folder may be named like its webhook, and the command cannot do without PATH."""
+    places = value.split(os.pathsep)
+    # Unlike `Path.exists`, this takes any text without raising.
+    return Path(places[0]).is_absolute() and any(map(os.path.exists, places))
 
 
 def _secrets_of(config: Config) -> Iterator[_Secret]:
