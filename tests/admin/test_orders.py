@@ -1,12 +1,13 @@
 """Pausing, stopping and resuming, and calls that wait for a person."""
 
 import asyncio
+import resource
 
 import pytest
 
 from headway_proxy.frontends import capacity
 from tests.admin.desk import QUICK, ask, get, resume, work
-from tests.harness import Answer, eventually, rigged
+from tests.harness import ADMIN_TOKEN, Answer, bearer, eventually, rigged
 from tests.mcp_guard import wire
 from tests.redis_server import RedisServer
 
@@ -196,6 +197,15 @@ async def test_held_calls_leave_room_for_other_runs(rig, monkeypatch):
     assert ((await proxy.call()).status, (await proxy.call(run="other")).status) == (423, 200)
     await resume(proxy)
     assert (await waiting).status == 200
+
+
+async def test_a_burst_of_orders_is_heard_under_a_common_file_limit(rig, monkeypatch):
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (4096, 4096))
+    proxy = await rig.start()
+    await proxy.call()
+    url = f"{proxy.admin_url}/api/runs/job/pause"
+    answers = await asyncio.gather(*(rig.fetch(url, json={}, headers=bearer(ADMIN_TOKEN)) for _ in range(40)))
+    assert {each.status for each in answers} == {200}
 
 
 async def test_a_held_mcp_call_gets_its_result(rig):

@@ -8,8 +8,9 @@ MAX_CALLS = 4096
 MAX_CONNECTIONS = 16384
 MAX_ADMIN_CONNECTIONS = 1024
 
-_OTHER_FILES = 64  # For the store, the admin port and Python itself.
-_ADMIN_FILES = 24  # Of those.
+_OTHER_FILES = 40  # For the store and Python itself.
+_FEWEST_ADMIN_CONNECTIONS = 24
+_ADMIN_SHARE = 32  # One file in so many.
 _SPARE_CONNECTIONS = 16  # Beyond those with a call, so that a refusal or a health check can be answered.
 
 _earlier_limits: list[tuple[int, int]] = []
@@ -50,20 +51,19 @@ def most_calls_and_connections() -> tuple[int, int]:
         import resource
 
         if (soft := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) != resource.RLIM_INFINITY:
-            files = soft - _OTHER_FILES
+            files = soft - _OTHER_FILES - most_admin_connections()
             calls = max(1, min(MAX_CALLS, (files - _SPARE_CONNECTIONS) // 2))
             return calls, min(MAX_CONNECTIONS, max(files - calls, _SPARE_CONNECTIONS))
     return MAX_CALLS, MAX_CONNECTIONS
 
 
 def most_admin_connections() -> int:
-    """Its part of the other files, and what the agents' port can never use."""
+    """Beyond it a burst loses orders, since a connection that is yet to be read counts as idle."""
     if sys.platform != "win32":
         import resource
 
         if (soft := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) != resource.RLIM_INFINITY:
-            unused = soft - _OTHER_FILES - sum(most_calls_and_connections())
-            return min(MAX_ADMIN_CONNECTIONS, _ADMIN_FILES + max(unused, 0))
+            return min(MAX_ADMIN_CONNECTIONS, max(_FEWEST_ADMIN_CONNECTIONS, soft // _ADMIN_SHARE))
     return MAX_ADMIN_CONNECTIONS
 
 
