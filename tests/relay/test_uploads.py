@@ -92,6 +92,14 @@ async def test_an_early_answer_survives_an_upstream_that_closes_with_the_body_un
     assert (received.status, received.body) == (413, b"too large")
 
 
+async def test_a_trailer_cannot_reach_the_next_request_on_its_connection(rig):
+    sent = post(CHUNKED, "Trailer: X-Checksum") + chunk(b"mine") + b"0\r\nX-Checksum: of-mine\r\n\r\n"
+    client, upstream = await rig.begin(sent)
+    upstream.send(answer())
+    assert (await client.read_message()).body == b"fine"
+    assert await client.read_to_close() == b""
+
+
 async def test_an_abandoned_upload_does_not_look_whole(rig):
     await rig.start(inspect_limit=LIMIT)
     client = await rig.send(post(CHUNKED) + chunk(bytes(LIMIT + 1)))

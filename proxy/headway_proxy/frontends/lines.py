@@ -23,7 +23,6 @@ class Line(ResponseHandler):
     let_go: Callable[[], None]
 
     was_reset = False
-    _has_a_clean_parser = False
     _was_paused = False
     _deadline: float | None = None
     _alarm: asyncio.TimerHandle | None = None
@@ -39,17 +38,17 @@ class Line(ResponseHandler):
             self._is_readable = _readability_probe(sock.fileno())
 
     def expect_answer(self, method: str, silence: float) -> None:
-        if method == "HEAD" or not self._has_a_clean_parser:
-            self.set_response_params(
-                skip_payload=method == "HEAD",
-                read_until_eof=True,
-                auto_decompress=False,
-                read_timeout=silence,
-                read_bufsize=_READ_AHEAD,
-                max_line_size=MAX_FIELD_BYTES,
-                max_field_size=MAX_FIELD_BYTES,
-                max_headers=MAX_FIELDS,
-            )
+        """With a new parser: a used one would make the last answer's trailer a header of this one."""
+        self.set_response_params(
+            skip_payload=method == "HEAD",
+            read_until_eof=True,
+            auto_decompress=False,
+            read_timeout=silence,
+            read_bufsize=_READ_AHEAD,
+            max_line_size=MAX_FIELD_BYTES,
+            max_field_size=MAX_FIELD_BYTES,
+            max_headers=MAX_FIELDS,
+        )
 
     def is_stale(self) -> bool:
         """Whether the upstream has closed a resting connection, though the event loop may not have seen it.
@@ -71,13 +70,12 @@ class Line(ResponseHandler):
             transport.abort()
         self.let_go()
 
-    def finish_call(self, was_plain: bool, uploading: asyncio.Task[None] | None) -> None:
+    def finish_call(self, uploading: asyncio.Task[None] | None) -> None:
         """Rest, unless the upstream has gone, or answered before it had the whole request."""
         transport, is_sending = self.transport, uploading is not None and not uploading.done()
         if transport is None or is_sending or transport.get_write_buffer_size() or self._should_close:
             self.hang_up(uploading)
         else:
-            self._has_a_clean_parser = was_plain and not (self._skip_payload or self._was_paused)
             self.rest(self)
 
     def pause_reading(self) -> None:
@@ -127,16 +125,7 @@ class Line(ResponseHandler):
 class Answer:
     """It gives its connection back to the pool as soon as the body has arrived, read or not."""
 
-    __slots__ = (
-        "_holds_the_line",
-        "_is_plain",
-        "_uploading",
-        "content",
-        "headers",
-        "line",
-        "reason",
-        "status",
-    )
+    __slots__ = ("_holds_the_line", "_uploading", "content", "headers", "line", "reason", "status")
 
     def __init__(
         self,
@@ -148,8 +137,6 @@ class Answer:
         self.status, self.reason, self.headers = head.code, head.reason, head.headers
         self.content, self.line = content, line
         self._holds_the_line, self._uploading = True, uploading
-        # After chunks, aiohttp's parser keeps the last trailer, and makes it a header of the next answer.
-        self._is_plain = head.code == 200 and not head.chunked
         if head.code != 101:
             content.on_eof(self._release)
 
@@ -162,7 +149,7 @@ class Answer:
     def _release(self) -> None:
         if self._holds_the_line:
             self._holds_the_line = False
-            self.line.finish_call(self._is_plain, self._uploading)
+            self.line.finish_call(self._uploading)
 
 
 def _readability_probe(descriptor: int) -> Callable[[], object]:

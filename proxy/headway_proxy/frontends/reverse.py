@@ -137,7 +137,8 @@ class ReverseProxy:
             if self.draining:
                 self._idle.set()
         response = to_response(result) if isinstance(result, Reply) else result
-        if self.draining:
+        # aiohttp's parser would make a request's last trailer a header of the connection's next request.
+        if self.draining or hdrs.TRAILER in request.headers:
             response.force_close()
         return response
 
