@@ -38,6 +38,8 @@ def as_carried(run: RecordedRun, api: str) -> RecordedRun:
     def carried(step: RecordedStep) -> RecordedStep:
         arguments = step.args if isinstance(step.args, dict) else {"input": step.args}
         is_error = bool(step.is_error) if api in _WITH_AN_ERROR_FLAG else None
+        if api == "gemini" and not step.result:
+            is_error = None  # Its flag is an error's text, and an empty one means that there was none.
         return replace(step, args=arguments, status=None, headers=None, is_error=is_error)
 
     return replace(run, steps=[carried(step) for step in run.steps])
