@@ -84,9 +84,10 @@ class Outliner(Struct, frozen=True, gc=False):
         if value == MASK:
             return Slot(b"", None, True)
         mark = self.fingerprinter.of(f"slot\0{place}\0{value}")[:_MARK_BYTES]
-        number = None if looks_opaque(value) else _NUMBER.fullmatch(value.replace(",", ""))
+        is_opaque = looks_opaque(value)
+        number = None if is_opaque else _NUMBER.fullmatch(value.replace(",", ""))
         if number is None:
-            return Slot(mark, None, looks_opaque(value))
+            return Slot(mark, None, is_opaque)
         secret = int.from_bytes(self.fingerprinter.of(f"level\0{place}")[:2])
         level = round(_LEVELS_PER_DOUBLING * math.log2(float(number[2]) + _SMALLEST))
         return Slot(mark, secret + level, value.isdigit() and len(value) >= _FEWEST_DIGITS_OF_AN_ID)

@@ -39,8 +39,6 @@ class Wording(Struct, frozen=True, array_like=True, gc=False):
 class Question:
     """Sketches of what a call asks. They are costly, so each is worked out only if the judge wants it."""
 
-    _outliner: Outliner | None = None
-
     def __init__(
         self,
         tool: str,
@@ -86,7 +84,7 @@ class Question:
 
     def outline(self) -> Outline | None:
         """Of its answer."""
-        return self._outliner.outline() if self._outliner else None
+        return self._outliner.outline()
 
     def wording(self, *, with_meaning: bool) -> Wording | None:
         if not self._phrases:

@@ -22,9 +22,7 @@ class Crowd(Struct, array_like=True):
     widest: int = 1  # The most calls that were under way at once.
     is_quick: bool = False  # Distinct calls have come in a burst.
     watched: list[Step] = []  # The tries of one failing call, which a wide pool pushes out of the window.
-    shared: bytes = (
-        b""  # The latest failing call that several workers make, as when they ask a queue for work.
-    )
+    shared: bytes = b""  # The latest failing call that several workers make, as in asking a queue for work.
     # A wide pool is allowed more tries than the window holds, so they are counted here.
     first_tries: int = 0  # Attempts in a row that found the service unavailable, with no retry among them.
     shared_tries: int = 0
@@ -36,7 +34,7 @@ class Crowd(Struct, array_like=True):
         watched = self.watched
         if not step.classification.transient:
             if watched and (step.same_tool(watched[-1]) or step.ended - watched[-1].ended >= _GONE):
-                self.watched, self.first_tries, self.shared_tries = [], 0, 0
+                self.forget_tries()
             return
         if watched and step.call == watched[-1].call:
             self.watched = [*watched[1 - _MOST_WATCHED :], step]
@@ -53,6 +51,9 @@ class Crowd(Struct, array_like=True):
                 burst[-1].ended - burst[0].ended < _BURST_TIME and len({one.call for one in burst}) == _BURST
                 for burst in zip(*(steps[start:] for start in range(_BURST)), strict=False)
             )
+
+    def forget_tries(self) -> None:
+        self.watched, self.first_tries, self.shared_tries = [], 0, 0
 
     def _count_a_shared_try(self, step: Step) -> None:
         span = max(step.classification.wait or 0.0, FEW_TRIES_TIME)

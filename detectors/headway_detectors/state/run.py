@@ -145,7 +145,7 @@ class RunState(Struct, array_like=True):
         self.oversight.keep_cleared(name, self.lane(name).steps)
         self.lane(name).clear_window()
         if name in DIRECT:
-            self.crowd.watched, self.crowd.first_tries, self.crowd.shared_tries = [], 0, 0
+            self.crowd.forget_tries()
 
     def _enter_step(self, entry: Entry) -> None:
         ledger, marks = self.ledger, entry.marks

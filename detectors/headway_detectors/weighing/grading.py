@@ -174,7 +174,8 @@ def _is_waiting(lane: Lane, previous: Step, observation: Observation) -> bool:
         return False
     between = (step for step in lane.steps if step.number > previous.number)
     is_live = previous.result != observation.result and all(step.grade is Grade.WAIT for step in between)
-    return is_live + is_patient_poll(previous, observation.intent) + observation.tone.sounds_unfinished > 1
+    signs = is_live + is_patient_poll(previous, observation.intent)
+    return signs > 1 or (signs == 1 and observation.tone.sounds_unfinished)  # The tone is costly to read.
 
 
 def _weigh_old_question(lane: Lane, observation: Observation, terms: Terms) -> Weighing:

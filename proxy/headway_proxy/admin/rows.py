@@ -103,11 +103,6 @@ class Rows:
 
     def put(self, listed: Listed, now: float) -> None:
         run_id = listed.row.run
-        known = self._running.get(run_id)
-        if known and not listed.row.findings:  # Nearly every event. No shelf grows, so nothing need go.
-            self._running[run_id] = listed.merged_with(known)
-            self._running.move_to_end(run_id)
-            return
         listed = listed.merged_with(self.pop(run_id))
         findings = listed.row.findings
         shelf = self._halted if findings and _awaits_a_person(findings) else self._running

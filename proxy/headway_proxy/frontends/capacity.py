@@ -47,24 +47,28 @@ def file_limit_as_given() -> Iterator[None]:
 
 def most_calls_and_connections() -> tuple[int, int]:
     """What fits in the limit on open files. A call takes two: its client's and its upstream's."""
-    if sys.platform != "win32":
-        import resource
-
-        if (soft := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) != resource.RLIM_INFINITY:
-            files = soft - _OTHER_FILES - most_admin_connections()
-            calls = max(1, min(MAX_CALLS, (files - _SPARE_CONNECTIONS) // 2))
-            return calls, min(MAX_CONNECTIONS, max(files - calls, _SPARE_CONNECTIONS))
-    return MAX_CALLS, MAX_CONNECTIONS
+    if (limit := _file_limit()) is None:
+        return MAX_CALLS, MAX_CONNECTIONS
+    files = limit - _OTHER_FILES - most_admin_connections()
+    calls = max(1, min(MAX_CALLS, (files - _SPARE_CONNECTIONS) // 2))
+    return calls, min(MAX_CONNECTIONS, max(files - calls, _SPARE_CONNECTIONS))
 
 
 def most_admin_connections() -> int:
     """Beyond it a burst loses orders, since a connection that is yet to be read counts as idle."""
+    if (limit := _file_limit()) is None:
+        return MAX_ADMIN_CONNECTIONS
+    return min(MAX_ADMIN_CONNECTIONS, max(_FEWEST_ADMIN_CONNECTIONS, limit // _ADMIN_SHARE))
+
+
+def _file_limit() -> int | None:
+    """None where there is none."""
     if sys.platform != "win32":
         import resource
 
         if (soft := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) != resource.RLIM_INFINITY:
-            return min(MAX_ADMIN_CONNECTIONS, max(_FEWEST_ADMIN_CONNECTIONS, soft // _ADMIN_SHARE))
-    return MAX_ADMIN_CONNECTIONS
+            return soft
+    return None
 
 
 class Allowance:

@@ -3,9 +3,8 @@
 import time
 from contextlib import suppress
 
-from headway_detectors.observing.observation import WIRE
 from headway_detectors.state.halts import Halt
-from headway_detectors.state.ledger import REPORTED
+from headway_detectors.state.room import DIRECT
 from headway_detectors.state.run import RunState
 from headway_detectors.state.spend import total
 from headway_detectors.state.states import Event, Status
@@ -70,7 +69,7 @@ class Watch:
         state = self.state
         if state is None:
             return False
-        latest = next((name for name in reversed(state.lanes) if name not in (WIRE, REPORTED)), None)
+        latest = next((name for name in reversed(state.lanes) if name not in DIRECT), None)
         return any(
             (halt.verdict.scope is Scope.RUN or halt.lane == latest)
             and (not halt.is_budget or state.refusals.last > 0)
