@@ -92,7 +92,7 @@ def _with_tool_budgets(state: RunState, entry: Entry, intent: Intent, terms: Ter
     verdict = gravest(check_steps(budget, used) for budget, used in uses)
     if moment is not Moment.PAST and any(used > (budget.max_steps or used) for budget, used in uses):
         verdict = replace(verdict, scope=Scope.CONVERSATION)
-        halts = with_budget_halt(state.halts if entry.halts is None else entry.halts, verdict, intent)
+        halts = with_budget_halt(state.halts_with(entry), verdict, intent)
         return replace(entry, verdict=verdict, halts=halts)
     if verdict.halts:
         verdict = replace(verdict, advice=_ON_LAST_USE)

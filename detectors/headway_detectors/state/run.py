@@ -111,6 +111,10 @@ class RunState(Struct, array_like=True):
         """Whether the entry is for a step that was recorded lately, and so must not be applied again."""
         return bool(entry.step_id) and entry.step_id in self.step_ids
 
+    def halts_with(self, entry: Entry) -> tuple[Halt, ...]:
+        """Those that stand once the entry is applied."""
+        return self.halts if entry.halts is None else entry.halts
+
     def apply(self, entry: Entry) -> None:
         if entry.afresh:
             self._forget_all()
@@ -129,7 +133,7 @@ class RunState(Struct, array_like=True):
         if entry.step:
             self._append(entry, entry.step)
         self.status = entry.status or self.status
-        self.halts = self.halts if entry.halts is None else entry.halts
+        self.halts = self.halts_with(entry)
         self.refusals = entry.refusals or self.refusals
         if entry.lane not in DIRECT:
             self._apply_to_conversation(entry)

@@ -74,6 +74,6 @@ def _with_spend(state: RunState, entry: Entry, answered: Answered) -> Entry:
     if not spending.halts:
         # Of two warnings the later has the newer figures.
         return replace(entry, verdict=gravest((spending, entry.verdict)))
-    halts = state.halts if entry.halts is None else entry.halts
+    halts = state.halts_with(entry)
     halts = with_budget_halt(halts, spending, asking.observer(entry.lane).intent)
     return replace(entry, verdict=spending, halts=halts, status=status_under(state.status, halts))

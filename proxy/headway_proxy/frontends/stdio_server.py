@@ -36,7 +36,7 @@ async def serve_through(
             hurry.set()
         child.send_signal(number)
 
-    for number in (signal.Signals[name] for name in PASSED_SIGNALS if hasattr(signal, name)):
+    for number in PASSED_SIGNALS:
         with suppress(NotImplementedError):  # On Windows the console signals both processes.
             loop.add_signal_handler(number, pass_on, number)
     try:

@@ -22,9 +22,8 @@ class Signals:
     def __init__(self) -> None:
         self.kept: list[int] = []
         self._receiver: Receiver | None = None
-        known = (getattr(signal, name) for name in PASSED_SIGNALS if hasattr(signal, name))
         # One that is ignored, as under nohup, stays ignored for the command too.
-        self._numbers = [number for number in known if signal.getsignal(number) != signal.SIG_IGN]
+        self._numbers = [number for number in PASSED_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
         for number in self._numbers:
             signal.signal(number, self._on_signal)
         if sys.platform == "linux":

@@ -193,7 +193,7 @@ class Rejudging:
         if spending.halts:
             self._spent_patterns[upstream] = pattern
             intent = Intent("", upstream, line.lane, b"", b"", b"", line.at)
-            halts = with_budget_halt(state.halts if entry.halts is None else entry.halts, spending, intent)
+            halts = with_budget_halt(state.halts_with(entry), spending, intent)
             entry = replace(entry, verdict=spending, halts=halts, status=status_under(state.status, halts))
         self._apply(replace(entry, spend=line.spend, counted=counted, thread=state.threads.get(line.lane)))
         return entry.verdict

@@ -35,7 +35,7 @@ class Expiry(Struct, frozen=True):
 
 def is_halted_for_good(state: RunState, entry: Entry) -> bool:
     """Whether the run, with this entry, waits for a person, and so must be kept much longer."""
-    halts = state.halts if entry.halts is None else entry.halts
+    halts = state.halts_with(entry)
     return bool(halts) and any(halt.verdict.until is None for halt in halts)
 
 

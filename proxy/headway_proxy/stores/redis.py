@@ -136,7 +136,7 @@ class RedisStore:
         """False if another writer came first. The copy then has that writer's entries."""
         state, stored = copy.state, _encode(entry)
         lifetime = self._halted_ms if is_halted_for_good(state, entry) else self._idle_ms
-        has_halts = bool(state.halts if entry.halts is None else entry.halts)
+        has_halts = bool(state.halts_with(entry))
         snapshot = _encode(state) if copy.entries and copy.entries % _SNAPSHOT_EVERY == 0 else b""
         if news := await self._run(_COMMIT, copy, lifetime, stored, int(has_halts), snapshot):
             copy.catch_up(news)
