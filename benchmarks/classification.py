@@ -11,9 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from headway_detectors.calls import Call, Result
+from headway_detectors.calls import Call, Classification, Outcome, Result
 from headway_detectors.classify import NO_RULES, classify, read_payload
-from headway_detectors.outcomes import Classification, Outcome
 
 COLUMNS = ("steps", "agree", "flagged, read empty", "flagged, read fine", "unflagged, read failed")
 

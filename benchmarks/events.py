@@ -8,7 +8,7 @@ from aiohttp import ClientSession, web
 from msgspec.structs import replace
 
 from headway_proxy.config import Config
-from headway_proxy.server import running
+from headway_proxy.serving.server import running
 
 EVENTS, RUNS, ROUNDS = 5000, 500, 15
 SETTINGS = {

@@ -17,20 +17,20 @@ from multidict import CIMultiDict
 
 from headway_detectors.calls import Call, Result
 from headway_detectors.classify.redaction import redact
-from headway_detectors.observing.fingerprints import Fingerprinter
-from headway_detectors.observing.masking import mask_failure, mask_text
-from headway_detectors.observing.observation import Observer
+from headway_detectors.features.masking import mask_failure, mask_text
+from headway_detectors.features.observation import Observer
+from headway_detectors.features.sketches import Fingerprinter
 from headway_proxy.agent_api import bodies
-from headway_proxy.frontends.addresses import has_dot_segment, parse_address
-from headway_proxy.messages import Body, Request, Response
 from headway_proxy.protocols.base import Advice, Reading
 from headway_proxy.protocols.encodings import StreamDecoder, decoded, zstd
 from headway_proxy.protocols.event_streams import EventSplitter
+from headway_proxy.protocols.identity import InvalidRunIdError, inferred_run_id, stated_run_id
 from headway_proxy.protocols.llm.base import Edits, Role, UnreadableError
 from headway_proxy.protocols.llm.history import History
-from headway_proxy.protocols.mcp import Mcp, pairing
+from headway_proxy.protocols.mcp import Mcp, jsonrpc
+from headway_proxy.protocols.messages import Body, Request, Response
 from headway_proxy.protocols.rest import Rest
-from headway_proxy.protocols.run_ids import InvalidRunIdError, inferred_run_id, stated_run_id
+from headway_proxy.relay.addresses import has_dot_segment, parse_address
 from headway_proxy.replay.reading import read_lines
 from tests.llm import histories
 from tests.llm.formats import wire
@@ -141,8 +141,8 @@ def streams(option: int, data: bytes) -> None:
 
 def mcp(option: int, data: bytes) -> None:
     protocol, headers = Mcp(LIMIT), CIMultiDict(mcp_wire.HEADERS)
-    pairing.asked_and_cancelled(data)
-    pairing.answered(Body(data, "cut" if option & 2 else None), data[-pairing.EDGE :])
+    jsonrpc.asked_and_cancelled(data)
+    jsonrpc.answered(Body(data, "cut" if option & 2 else None), data[-jsonrpc.EDGE :])
     for sent in (data, _json(mcp_wire.call())):
         reading = protocol.read_request(Request("m", "POST", "", "", headers, Body(sent)), declared=True)
         if isinstance(reading, Reading):

@@ -17,8 +17,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from benchmarks.replay_agreement import Pairs, all_agree, parser_for, read_runs
-from headway_detectors.policy import gravest
-from headway_detectors.tool_events import CALL_DURATION
+from headway_detectors.calls import CALL_DURATION
+from headway_detectors.judging.halts import most_severe
 from headway_proxy.config import Config
 from headway_proxy.replay.judging import Replayer, recorded_result, spans_of
 from headway_proxy.replay.reading import RecordedRun, RecordedStep
@@ -80,7 +80,7 @@ def replayed(replayer: Replayer, run: RecordedRun) -> Iterator[tuple[Batch, tupl
     for batch in batches_of(run):
         own, verdicts = verdicts[: len(batch.steps)], verdicts[len(batch.steps) :]
         if own:
-            verdict = gravest(own)
+            verdict = most_severe(own)
             yield (
                 batch._replace(steps=batch.steps[: len(own)]),
                 (verdict.decision.value, str(verdict.reason) or None),

@@ -12,7 +12,7 @@ from multidict import CIMultiDictProxy
 from yarl import URL
 
 from headway_proxy.config import Config
-from headway_proxy.server import running
+from headway_proxy.serving.server import running
 
 PATIENCE = 10  # Seconds. Only a failing test waits this long.
 ADMIN_TOKEN = "admin-token-for-tests"

@@ -25,7 +25,7 @@ from benchmarks.speed.results import SMALLEST, Row, Sizes
 from benchmarks.speed.start import start
 from benchmarks.speed.wire import BROKEN, BenchmarkError
 from headway_proxy.build import build_name
-from headway_proxy.frontends.capacity import raise_file_limit
+from headway_proxy.relay.capacity import raise_file_limit
 
 ROWS = {
     "tool": cost.tool,

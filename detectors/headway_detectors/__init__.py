@@ -7,16 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from headway_detectors.calls import Result
+    from headway_detectors.calls import Cause, Classification, Outcome, Result, ToolEvent, Transport
     from headway_detectors.classify import ToolRules
+    from headway_detectors.features.embedding import load_embedder
+    from headway_detectors.judging.local_run import JudgedStep
     from headway_detectors.library.guard import Guard
     from headway_detectors.library.tool_calls import HaltedError, ToolCall
     from headway_detectors.limits import Budget, Limits, Sensitivity
-    from headway_detectors.local_run import JudgedStep
-    from headway_detectors.observing.embedding import load_embedder
-    from headway_detectors.outcomes import Cause, Classification, Outcome, Transport
     from headway_detectors.state.steps import Grade
-    from headway_detectors.tool_events import ToolEvent
     from headway_detectors.verdict import Decision, Reason, Scope, Verdict
 
 __all__ = [
@@ -44,25 +42,25 @@ __all__ = [
 
 _HOMES = {
     "Budget": "limits",
-    "Cause": "outcomes",
-    "Classification": "outcomes",
+    "Cause": "calls",
+    "Classification": "calls",
     "Decision": "verdict",
     "Grade": "state.steps",
     "Guard": "library.guard",
     "HaltedError": "library.tool_calls",
-    "JudgedStep": "local_run",
+    "JudgedStep": "judging.local_run",
     "Limits": "limits",
-    "Outcome": "outcomes",
+    "Outcome": "calls",
     "Reason": "verdict",
     "Result": "calls",
     "Scope": "verdict",
     "Sensitivity": "limits",
     "ToolCall": "library.tool_calls",
-    "ToolEvent": "tool_events",
+    "ToolEvent": "calls",
     "ToolRules": "classify",
-    "Transport": "outcomes",
+    "Transport": "calls",
     "Verdict": "verdict",
-    "load_embedder": "observing.embedding",
+    "load_embedder": "features.embedding",
 }
 
 if not TYPE_CHECKING:  # Or a type checker would accept any misspelt name.

@@ -7,9 +7,9 @@ import pytest
 
 from headway_proxy import client as headway
 from headway_proxy.config import Config
-from headway_proxy.engine.teams import warn_if_open, without_keys
-from headway_proxy.server import running
-from headway_proxy.serving.reloading import Reloader
+from headway_proxy.engine.context import warn_if_open, without_keys
+from headway_proxy.serving.process import Reloader
+from headway_proxy.serving.server import running
 from tests.harness import ADMIN_TOKEN, Answer, Proxy, bearer, rigged
 from tests.llm.histories import APIS, TASK, Use, loop
 from tests.llm.provider import Say, provided

@@ -9,7 +9,7 @@ from aiohttp import ClientSession
 
 from headway_proxy.config import Config
 from headway_proxy.recording import recorder
-from headway_proxy.server import running
+from headway_proxy.serving.server import running
 from tests.harness import ADMIN_TOKEN, Answer, Proxy, bearer
 from tests.llm.histories import APIS, Said, Use
 from tests.llm.provider import Client, Say, provided

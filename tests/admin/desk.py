@@ -3,7 +3,7 @@
 from urllib.parse import quote
 
 from headway_proxy.config import Config
-from headway_proxy.server import running
+from headway_proxy.serving.server import running
 from tests.harness import ADMIN_TOKEN, Answer, Proxy, Seen, bearer
 
 QUICK = {"repeat_threshold": 4}

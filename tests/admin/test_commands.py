@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from headway_proxy.cli.main import main
-from headway_proxy.discovery import announced, local_proxies
+from headway_proxy.system.discovery import announced, local_proxies
 from tests.admin.desk import QUICK, TRIALS, encoded, get, work
 from tests.harness import ADMIN_TOKEN
 

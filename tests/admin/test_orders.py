@@ -5,7 +5,7 @@ import resource
 
 import pytest
 
-from headway_proxy.frontends import capacity
+from headway_proxy.relay import capacity
 from tests.admin.desk import QUICK, ask, get, resume, work
 from tests.harness import ADMIN_TOKEN, Answer, bearer, eventually, rigged
 from tests.mcp_guard import wire

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from headway_detectors.state.states import Event
+from headway_detectors.state.halts import Event
 from headway_proxy.config import Config
-from headway_proxy.server import running
+from headway_proxy.serving.server import running
 from tests.harness import Answer, Proxy
 
 LOGS = {"tool": "api GET /logs", "arguments": {"service": "pay*"}}

@@ -2,9 +2,8 @@
 
 import pytest
 
-from headway_detectors.calls import Call, Result
+from headway_detectors.calls import Call, Cause, Outcome, Result, Transport
 from headway_detectors.classify import NO_RULES, ToolRules, classify, read_payload
-from headway_detectors.outcomes import Cause, Outcome, Transport
 
 
 def read(body="", rules=NO_RULES, **fields):

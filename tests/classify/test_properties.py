@@ -5,9 +5,8 @@ import json
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from headway_detectors.calls import Call, Result
+from headway_detectors.calls import FAILURES, Call, Cause, Outcome, Result
 from headway_detectors.classify import NO_RULES, ToolRules, classify, read_payload
-from headway_detectors.outcomes import FAILURES, Cause, Outcome
 
 seeded = settings(
     derandomize=True, database=None, deadline=None, max_examples=200, suppress_health_check=list(HealthCheck)

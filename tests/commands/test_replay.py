@@ -7,7 +7,7 @@ import random
 import pytest
 from click.testing import CliRunner
 
-from headway_proxy.cli import progress
+from headway_proxy.cli import replay as progress
 from headway_proxy.cli.main import main
 
 SEARCH = {"tool": "search", "args": {"q": "cr\u00e8me"}, "result": "[]"}

@@ -7,8 +7,8 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from headway_proxy.cli.check import check
 from headway_proxy.cli.options import config_file_option
+from headway_proxy.cli.serve import check
 
 EXAMPLES = Path(__file__).parents[2] / "config/examples"
 

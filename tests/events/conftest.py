@@ -3,7 +3,8 @@ from contextlib import AsyncExitStack
 import pytest
 from aiohttp import ClientSession, web
 
-from headway_proxy.events import timers, webhooks
+from headway_proxy.engine import timers
+from headway_proxy.outputs import webhooks
 from tests.events.outputs import Inbox, Reader
 from tests.harness import ADMIN_TOKEN, bearer
 

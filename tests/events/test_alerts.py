@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from headway_proxy.build import build_name
 from headway_proxy.config import Config, ConfigError, Overrides, load_config
-from headway_proxy.events import alerts, webhooks
+from headway_proxy.outputs import alerts, webhooks
 from tests.events.outputs import PRIVATE, QUICK, THROTTLED, delivery, metric
 from tests.harness import Answer, eventually
 

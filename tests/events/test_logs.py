@@ -6,7 +6,7 @@ import logging
 import re
 import sys
 
-from headway_proxy.events import logs
+from headway_proxy.outputs import logs
 from tests.events.outputs import CHAT, CHAT_ANSWER, PRIVATE, QUICK, THROTTLED, metric
 from tests.harness import eventually
 

@@ -72,7 +72,7 @@ async def test_the_callers_sampling_holds_and_a_bad_traceparent_starts_a_trace(c
 
 
 async def test_without_the_extra_the_message_says_what_to_install(collector, rig, monkeypatch):
-    monkeypatch.delitem(sys.modules, "headway_proxy.events.spans", raising=False)
+    monkeypatch.delitem(sys.modules, "headway_proxy.outputs.spans", raising=False)
     monkeypatch.setitem(sys.modules, "opentelemetry.context", None)
     with pytest.raises(click.ClickException, match=r"checkout: pip install '\.\[otel\]'"):
         await rig.start(tracing=True)

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from headway_proxy.build import build_name
-from headway_proxy.events import channel, stream
+from headway_proxy.outputs import redis_channel, stream
 from tests.events.outputs import CHAT, CHAT_ANSWER, PRICES, PRIVATE, QUICK, metric
 from tests.harness import Answer, eventually, rigged
 from tests.redis_server import RedisServer
@@ -159,7 +159,7 @@ async def test_a_fleet_that_nobody_watches_publishes_no_events(redis_rig, redis)
 
 
 async def test_the_fleets_stream_comes_back_with_redis(tmp_path, watch, monkeypatch):
-    monkeypatch.setattr(channel, "_QUIET", 0.005)
+    monkeypatch.setattr(redis_channel, "_QUIET", 0.005)
     with RedisServer(tmp_path) as server:
         async with rigged(server.url) as rig:
             watched, other = await rig.start(), await rig.start()

@@ -6,9 +6,8 @@ from functools import cached_property
 
 from headway_proxy.config import Address
 from headway_proxy.forward import start_forward
-from headway_proxy.forward.authority import Authority
-from headway_proxy.forward.mitmdump import Mitmdump
-from headway_proxy.server import running
+from headway_proxy.forward.mitmdump import Authority, Mitmdump
+from headway_proxy.serving.server import running
 
 FREE_PORT = Address("127.0.0.1", 0)
 

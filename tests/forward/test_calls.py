@@ -11,7 +11,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from yarl import URL
 
-from headway_proxy.frontends.reverse import ReverseProxy
+from headway_proxy.relay.server import ReverseProxy
 from tests.forward.site import login, serve, server_context
 from tests.relay.wire import CHUNKED, LAST_CHUNK, answer, chunk, head
 

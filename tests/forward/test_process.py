@@ -13,7 +13,7 @@ from yarl import URL
 
 from headway_proxy.config import Address
 from headway_proxy.forward import ForwardError, mitmdump
-from headway_proxy.forward.authority import Authority
+from headway_proxy.forward.mitmdump import Authority
 from tests.forward.pool import running_forward
 from tests.forward.site import login
 from tests.harness import eventually

@@ -197,7 +197,7 @@ async def test_other_hosts_do_not_go_round_a_socks_proxy(site, monkeypatch):
     for name in ("https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("all_proxy", f"socks5://127.0.0.1:{listed.port}")
-    monkeypatch.setattr("headway_proxy.frontends.outbound._is_this_machine", lambda host: False)
+    monkeypatch.setattr("headway_proxy.relay.outbound._is_this_machine", lambda host: False)
     await site.start({"api": listed.url}, "tunnel")
     client = await site.send(head(f"CONNECT 127.0.0.1:{other.port} HTTP/1.1", login("job:")))
     assert ((await client.read_message()).status, other.peers) == (502, [])

@@ -17,7 +17,7 @@ import pytest
 from aiohttp import web
 
 from headway_proxy.config import Config
-from headway_proxy.launch.interception import interception_variables
+from headway_proxy.launch.environment import interception_variables
 from headway_proxy.launch.plan import Plan
 from tests.forward.programs import node
 from tests.forward.site import PUBLIC_CA, serve, server_context

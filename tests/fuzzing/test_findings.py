@@ -4,9 +4,9 @@ import pytest
 from multidict import CIMultiDict
 
 from benchmarks.fuzz_targets import TARGETS
-from headway_detectors.observing.arguments import read_arguments
-from headway_proxy.messages import Request
-from headway_proxy.protocols.rest_calls import read_call
+from headway_detectors.features.arguments import read_arguments
+from headway_proxy.protocols.messages import Request
+from headway_proxy.protocols.rest import read_call
 
 
 @pytest.mark.parametrize("name", TARGETS)

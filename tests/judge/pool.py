@@ -6,10 +6,10 @@ from collections import Counter
 from itertools import count
 
 from headway_detectors.calls import Call, Result
+from headway_detectors.features.observation import Observer
+from headway_detectors.features.sketches import Fingerprinter
+from headway_detectors.judging.local_run import LocalRun, Pass
 from headway_detectors.limits import Limits, Terms
-from headway_detectors.local_run import LocalRun, Pass
-from headway_detectors.observing.fingerprints import Fingerprinter
-from headway_detectors.observing.observation import Observer
 from tests.judge.script import Script
 
 QUICK = 0.005  # Refusals come at once, so they seldom overlap. Real work is slower.

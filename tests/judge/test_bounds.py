@@ -5,13 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headway_detectors.calls import Call, Result
-from headway_detectors.judge import judge_step
+from headway_detectors.calls import Call, Classification, Outcome, Result, Transport
+from headway_detectors.features.arguments import read_arguments
+from headway_detectors.features.observation import WIRE, Observer
+from headway_detectors.features.sketches import Fingerprinter
+from headway_detectors.judging.steps import judge_step
 from headway_detectors.limits import Limits, Terms
-from headway_detectors.observing.arguments import read_arguments
-from headway_detectors.observing.fingerprints import Fingerprinter
-from headway_detectors.observing.observation import WIRE, Observer
-from headway_detectors.outcomes import Classification, Outcome, Transport
 from headway_detectors.state.run import RunState
 from headway_detectors.state.steps import Grade, Lane, Step
 from tests.judge.script import Script, play

@@ -42,10 +42,10 @@ import anthropic
 anthropic.Anthropic({arguments}).messages.create(
     model="m", max_tokens=9, messages=[{{"role": "user", "content": "hi"}}])
 """
-    async with staged(stage.folder) as way_out:  # Anything for another host would end here.
-        environ = environ | {"HTTPS_PROXY": way_out.url, "NO_PROXY": "127.0.0.1"}
+    async with staged(stage.folder) as egress:  # Anything for another host would end here.
+        environ = environ | {"HTTPS_PROXY": egress.url, "NO_PROXY": "127.0.0.1"}
         ended = await stage.run(*python(code), env=environ, before=("env", "-u", "ANTHROPIC_BASE_URL"))
-    assert (ended.status, way_out.received) == (0, []), ended.err
+    assert (ended.status, egress.received) == (0, []), ended.err
     (request,) = stage.received
     assert request.path == f"/{profiles[0]}/v1/messages"
     assert request.headers["Authorization"] == f"Bearer token-of-{profiles[0]}"
@@ -63,9 +63,9 @@ for given in {}, {"auth_token": "token-of-default"}, {"api_key": "own-key"}, {"a
     authority = Authority(stage.folder)
     async with (
         staged(stage.folder, authority.server_context("api.anthropic.com")) as own_host,
-        gateway_to(URL(own_host.url).port) as way_out,
+        gateway_to(URL(own_host.url).port) as egress,
     ):
-        environ = {"HTTPS_PROXY": f"http://{LOGIN}@{way_out.address}", "SSL_CERT_FILE": authority.file}
+        environ = {"HTTPS_PROXY": f"http://{LOGIN}@{egress.address}", "SSL_CERT_FILE": authority.file}
         ended = await stage.run(*python(code), env=environ, before=("env", "-u", "ANTHROPIC_BASE_URL"))
     assert (ended.status, ended.report["calls"]) == (0, 4), ended.err
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from headway_proxy.config import Config
-from headway_proxy.launch.withholding import without_secrets
+from headway_proxy.launch.environment import without_secrets
 from tests.launch.stage import HEADWAY, PATIENCE, python
 
 WORD = "correct-horse-battery"

@@ -15,8 +15,8 @@ from click.testing import CliRunner
 from mcp import StdioServerParameters
 
 from headway_proxy.cli.main import main
-from headway_proxy.messages import Body
-from headway_proxy.protocols.mcp.pairing import answered
+from headway_proxy.protocols.mcp.jsonrpc import answered
+from headway_proxy.protocols.messages import Body
 from tests.harness import ADMIN_TOKEN, Proxy
 from tests.mcp_guard.sessions import browse, connect, get_stuck
 from tests.mcp_guard.wire import call, message, text

@@ -9,11 +9,9 @@ from aiohttp.test_utils import RawTestServer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headway_detectors.outcomes import Transport
+from headway_detectors.calls import Transport
 from headway_proxy.protocols.base import Advice
-from headway_proxy.protocols.mcp.notes import with_note
-from headway_proxy.protocols.mcp.results import read_answer
-from headway_proxy.protocols.mcp.streams import ReplyStream
+from headway_proxy.protocols.mcp.responses import ReplyStream, read_answer, with_note
 from tests.harness import PATIENCE
 from tests.mcp_guard.wire import EVENTS, HEADERS, NOTHING, call, event, message, response
 

@@ -8,7 +8,7 @@ from headway_proxy.config import Config
 from headway_proxy.recording import recorder
 from headway_proxy.replay.comparing import compare
 from headway_proxy.replay.reading import read_lines
-from headway_proxy.server import running
+from headway_proxy.serving.server import running
 from tests import harness
 
 

@@ -12,8 +12,8 @@ from yarl import URL
 from headway_proxy.config import Config
 from headway_proxy.engine.core import Engine
 from headway_proxy.engine.forwarding import Forward
-from headway_proxy.messages import Request, Response
-from headway_proxy.server import running
+from headway_proxy.protocols.messages import Request, Response
+from headway_proxy.serving.server import running
 from tests.relay.authority import Authority
 from tests.relay.wire import PATIENCE, Message, Origin, Peer, answer
 

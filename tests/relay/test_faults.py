@@ -8,10 +8,10 @@ from itertools import chain, product
 import aiohttp
 import pytest
 
-from headway_detectors.outcomes import Transport
+from headway_detectors.calls import Transport
 from headway_proxy.engine.core import Engine
-from headway_proxy.frontends import holding, pool
-from headway_proxy.frontends.replies import VerbatimResponse
+from headway_proxy.relay import headers
+from headway_proxy.relay.replies import VerbatimResponse
 from tests.relay.wire import CHUNKED, LAST_CHUNK, PATIENCE, answer, chunk, head, request
 
 EVENTS = "Content-Type: text/event-stream"
@@ -265,7 +265,7 @@ async def test_a_connection_that_was_signed_in_serves_no_other_caller(rig, schem
 
 
 async def test_an_idle_connection_is_given_up(rig, monkeypatch):
-    monkeypatch.setattr(pool, "IDLE_CONNECTION_SECONDS", 0.02)
+    monkeypatch.setattr("headway_proxy.relay.upstream.IDLE_CONNECTION_SECONDS", 0.02)
     _, upstream = await rig.begin(request("/api/"))
     upstream.send(answer())
     assert await upstream.read_to_close() == b""
@@ -277,7 +277,7 @@ async def test_an_idle_connection_is_given_up(rig, monkeypatch):
     ids=["waiting", "held", "no event yet"],
 )
 async def test_a_client_that_gives_up_cancels_the_call_as_a_timeout(rig, monkeypatch, start):
-    monkeypatch.setattr(holding, "HOLD_SECONDS_FOR_KNOWN_LENGTH", PATIENCE)
+    monkeypatch.setattr(headers, "HOLD_SECONDS_FOR_KNOWN_LENGTH", PATIENCE)
     client, upstream = await rig.begin(request("/api/"))
     upstream.send(start)
     await asyncio.sleep(0.02)

@@ -6,10 +6,10 @@ from contextlib import AsyncExitStack
 import pytest
 from yarl import URL
 
-from headway_detectors.outcomes import Transport
-from headway_proxy.frontends import capacity
-from headway_proxy.frontends.reverse import ReverseProxy
-from headway_proxy.server import running
+from headway_detectors.calls import Transport
+from headway_proxy.relay import capacity
+from headway_proxy.relay.server import ReverseProxy
+from headway_proxy.serving.server import running
 from tests.relay.wire import CHUNKED, PATIENCE, answer, head, request
 
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from headway_proxy.frontends import capacity, connections
+from headway_proxy.relay import capacity, connections
 from tests.relay.wire import CHUNKED, LAST_CHUNK, answer, chunk, request
 
 CHAT = "/r/job/api/v1/chat/completions"

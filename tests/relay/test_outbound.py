@@ -3,8 +3,8 @@
 import pytest
 from yarl import URL
 
-from headway_proxy.config.network import Outbound
-from headway_proxy.frontends.outbound import UnusableProxyError, WayOut
+from headway_proxy.config.sections import Outbound
+from headway_proxy.relay.outbound import Egress, UnusableProxyError
 from tests.relay.gateway import CREDENTIALS, LOGIN, gateway_to
 from tests.relay.wire import answer, request
 
@@ -86,7 +86,7 @@ async def test_a_tunnel_does_not_excuse_a_certificate(rig, secure_url):
 
 
 def chosen(url, environ, **settings):
-    proxy = WayOut(Outbound(**settings), environ).proxy_for(URL(url))
+    proxy = Egress(Outbound(**settings), environ).proxy_for(URL(url))
     return proxy and proxy.url.host
 
 
@@ -137,7 +137,7 @@ def test_a_variable_that_cannot_be_used_is_named_without_its_value(caplog, value
 
 async def test_a_socks_proxy_is_not_gone_round(rig, monkeypatch, closed_port):
     monkeypatch.setenv("ALL_PROXY", f"socks5://127.0.0.1:{closed_port}")
-    monkeypatch.setattr("headway_proxy.frontends.outbound._is_this_machine", lambda host: False)
+    monkeypatch.setattr("headway_proxy.relay.outbound._is_this_machine", lambda host: False)
     await rig.start()
     received = await rig.ask(request("/api/"))
     assert (received.status, rig.origin.peers) == (502, [])

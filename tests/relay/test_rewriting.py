@@ -3,8 +3,7 @@
 import pytest
 from yarl import URL
 
-from headway_proxy.frontends.addresses import parse_address
-from headway_proxy.frontends.rewriting import AddressRewriter
+from headway_proxy.relay.addresses import AddressRewriter, parse_address
 
 
 def rewriter(base="https://api.example.com/v1", target="/r/job/api/items"):

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from headway_detectors.outcomes import Transport
-from headway_proxy.engine.taps import Tap
+from headway_detectors.calls import Transport
+from headway_proxy.engine.forwarding import Tap
 from tests.harness import eventually
 from tests.relay.wire import CHUNKED, LAST_CHUNK, answer, chunk, request
 

@@ -8,7 +8,7 @@ import ssl
 import pytest
 from yarl import URL
 
-from headway_proxy.server import running
+from headway_proxy.serving.server import running
 from tests.relay.wire import Peer, answer, head, request
 
 

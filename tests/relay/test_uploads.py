@@ -7,9 +7,9 @@ import pytest
 from aiohttp.http import StreamWriter
 from msgspec import structs
 
-from headway_detectors.outcomes import Transport
+from headway_detectors.calls import Transport
 from headway_proxy.engine.core import Engine
-from headway_proxy.messages import Body
+from headway_proxy.protocols.messages import Body
 from tests.relay.wire import CHUNKED, LAST_CHUNK, answer, chunk, request
 
 LIMIT = 2000

@@ -6,7 +6,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from headway_proxy.frontends import websocket
+from headway_proxy.relay import websocket
 from tests.relay.wire import answer, head, request
 
 UPGRADE = ("Connection: Upgrade", "Upgrade: websocket")

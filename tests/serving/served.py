@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 import psutil
 
-from headway_proxy.discovery import local_proxies
+from headway_proxy.system.discovery import local_proxies
 
 HEADWAY = Path(sysconfig.get_path("scripts")) / "headway"
 SECONDS_TO_START = 60

@@ -3,7 +3,7 @@
 import asyncio
 import resource
 
-from headway_proxy.frontends.capacity import raise_file_limit
+from headway_proxy.relay.capacity import raise_file_limit
 from tests.relay.authority import Authority
 from tests.relay.gateway import LOGIN, gateway_to
 from tests.relay.wire import Origin, answer, request

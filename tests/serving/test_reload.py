@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from headway_proxy.config import Config
-from headway_proxy.server import running
+from headway_proxy.serving.server import running
 from tests.harness import Proxy, bearer, eventually
 from tests.llm.histories import Use
 from tests.llm.provider import Client, provided, stuck

@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from headway_proxy.cli.main import main
 from headway_proxy.config import Config
-from headway_proxy.ports import open_ports
+from headway_proxy.relay.listening import open_ports
 from headway_proxy.serving import supervisor
 from tests.harness import bearer, eventually
 from tests.relay.wire import request

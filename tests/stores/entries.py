@@ -2,17 +2,17 @@
 
 from hashlib import sha256
 
-from headway_detectors.outcomes import Classification, Outcome, Transport
+from headway_detectors.calls import Classification, Outcome, Transport
 from headway_detectors.state.halts import Halt
 from headway_detectors.state.run import Entry
 from headway_detectors.state.steps import Grade, Step
 from headway_detectors.verdict import Decision, Scope, Verdict
-from headway_proxy.stores.base import Expiry, Quota
+from headway_proxy.stores.base import Expiry, StepCounter
 
 IDLE, HALTED, NOTES = 1000, 50_000, 900_000
 EXPIRY = Expiry(IDLE, HALTED, NOTES)
 WINDOW = 50
-STEPS = [Quota("steps")]
+STEPS = [StepCounter("steps")]
 
 STOP = Entry(1.0, halts=(Halt(Verdict(Decision.STOP, "repeat", scope=Scope.RUN)),))
 TIMED_PAUSE = Entry(1.0, halts=(Halt(Verdict(Decision.PAUSE, "repeat", scope=Scope.RUN, until=31.0)),))

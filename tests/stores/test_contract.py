@@ -6,7 +6,7 @@ import pytest
 from msgspec.msgpack import encode
 
 from headway_detectors.state.run import RunState
-from headway_proxy.stores.base import Quota
+from headway_proxy.stores.base import StepCounter
 from tests.stores.entries import (
     HALTED,
     IDLE,
@@ -69,7 +69,7 @@ async def test_a_proposal_that_fails_changes_nothing_and_blocks_nobody(store):
 
 
 async def test_a_call_counts_against_all_of_its_quotas_or_none(store):
-    both = [Quota("run", 3), Quota("tool", 1)]
+    both = [StepCounter("run", 3), StepCounter("tool", 1)]
     asked = [both, both, both[:1], both[:1], both[:1]]
     admissions = [await store.admit("job", quotas) for quotas in asked]
     assert [(one.reserved, list(one.counts)) for one in admissions] == [
@@ -86,14 +86,14 @@ async def test_a_halt_withholds_a_reservation_unless_the_caller_insists(store):
     refused = await store.admit("job", STEPS)
     assert (refused.reserved, list(refused.counts), refused.state.halts) == (False, [0], STOP.halts)
     assert (await store.admit("job", STEPS, despite_halts=True)).reserved
-    assert not (await store.admit("job", [Quota("steps", 1)], despite_halts=True)).reserved
+    assert not (await store.admit("job", [StepCounter("steps", 1)], despite_halts=True)).reserved
     await put(store, RESUME)
     assert list((await store.admit("job", STEPS)).counts) == [2]
 
 
 async def test_of_a_hundred_callers_exactly_the_quota_is_admitted(backend):
     stores = [backend.open() for _ in range(10)] * 10
-    admissions = await asyncio.gather(*(store.admit("job", [Quota("run", 5)]) for store in stores))
+    admissions = await asyncio.gather(*(store.admit("job", [StepCounter("run", 5)]) for store in stores))
     assert sorted(one.counts[0] for one in admissions if one.reserved) == [1, 2, 3, 4, 5]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from headway_detectors.outcomes import Cause
+from headway_detectors.calls import Cause
 from headway_detectors.state.halts import Halt
 from headway_detectors.state.run import Entry
 from headway_detectors.verdict import Decision, Scope, Verdict

@@ -12,7 +12,7 @@ import pytest
 from headway_detectors.state.run import Entry
 from headway_detectors.state.spend import Spend
 from headway_proxy.stores import database
-from headway_proxy.stores.base import Quota
+from headway_proxy.stores.base import StepCounter
 from tests.harness import eventually
 from tests.stores.entries import HALTED, IDLE, NOTES, RESUME, STEPS, STOP, numbers, put, step
 
@@ -62,7 +62,7 @@ async def test_what_a_locked_file_missed_is_written_later_after_one_warning(loca
     with locked(local.path):
         await put(store, *map(step, range(2, steps + 1)), STOP)
         await until(lambda: caplog.records)
-        assert not (await store.admit("job", [Quota("steps", 5)])).reserved
+        assert not (await store.admit("job", [StepCounter("steps", 5)])).reserved
     await local.close()
     state = await local.open().read("job")
     assert (state.steps, state.halts) == (steps, STOP.halts)
@@ -102,7 +102,7 @@ async def test_alone_it_gathers_steps_but_nothing_weightier_and_a_newcomer_misse
     await store.admit("job", STEPS)
     await put(store, step(3))
     assert rows_in(local.path, "runs") == rows
-    await store.admit("job", [Quota("run", 5)])
+    await store.admit("job", [StepCounter("run", 5)])
     await put(store, Entry(4.0, lane="chat", spend={"llm": Spend(1)}), STOP, RESUME, step(4))
     assert rows_in(local.path, "runs") == rows + 4
     other = local.open()

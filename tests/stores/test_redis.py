@@ -5,7 +5,7 @@ import re
 import pytest
 
 from headway_detectors.state.run import Entry
-from headway_proxy.stores.base import Quota
+from headway_proxy.stores.base import StepCounter
 from tests.harness import Answer
 from tests.stores.entries import IDLE, RESUME, STEPS, STOP, numbers, put, step
 
@@ -130,7 +130,7 @@ async def test_a_halt_that_was_lifted_is_not_restored_by_a_proxy_that_missed_it(
 
 
 async def test_a_step_budget_that_redis_lost_is_restored(shared, redis):
-    store, budget = shared.open(), [Quota("run", 2)]
+    store, budget = shared.open(), [StepCounter("run", 2)]
     await store.admit("job", budget)
     await put(store, step(1))
     redis.flushall()

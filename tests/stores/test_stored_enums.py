@@ -5,7 +5,7 @@ from msgspec import inspect
 
 from headway_detectors.state.run import Entry, RunState
 from headway_detectors.state.steps import Step
-from headway_proxy.admin.fleet import LIST_VERSION
+from headway_proxy.admin.redis_rows import LIST_VERSION
 from headway_proxy.admin.rows import Listed
 from headway_proxy.recording import lines
 from headway_proxy.stores.redis import FORMAT

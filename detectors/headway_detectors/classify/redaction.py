@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import islice
 from urllib.parse import quote, quote_plus, unquote
 
-from headway_detectors.classify.excerpts import pattern, plain_words
+from headway_detectors.classify.payload import pattern, plain_words
 
 REDACTED = "[redacted]"
 

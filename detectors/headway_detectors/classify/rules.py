@@ -8,8 +8,8 @@ from jmespath.exceptions import EmptyExpressionError, IncompleteExpressionError,
 from jmespath.functions import Functions
 from jmespath.parser import ParsedResult
 
+from headway_detectors.calls import Outcome
 from headway_detectors.classify.payload import Payload
-from headway_detectors.outcomes import Outcome
 
 _NO_PATH = re.compile(r"\.\.|\.$|\[(?:-?\d|[?:])|^[\s*]*$")
 

@@ -1,5 +1,6 @@
 """The guard of one run."""
 
+import dataclasses
 import secrets
 import threading
 import time
@@ -9,23 +10,19 @@ from typing import Any, ParamSpec, TypeVar, overload
 import msgspec
 from msgspec.structs import replace
 
-from headway_detectors.calls import Call
+from headway_detectors.calls import Call, ToolEvent, result_of, span_of
 from headway_detectors.classify import NO_RULES, ToolRules
-from headway_detectors.library.settings import check_count, checked_limits
-from headway_detectors.library.tool_calls import Desk, ToolCall, guarded
+from headway_detectors.features.observation import Observer
+from headway_detectors.features.sketches import Fingerprinter
+from headway_detectors.judging.local_run import JudgedStep, LocalRun
+from headway_detectors.judging.steering import steer
+from headway_detectors.library.tool_calls import GuardState, ToolCall, guarded
 from headway_detectors.library.values import as_arguments, as_result
-from headway_detectors.limits import Budget, Limits, Terms
-from headway_detectors.local_run import JudgedStep, LocalRun
-from headway_detectors.observing.fingerprints import Fingerprinter
-from headway_detectors.observing.observation import Observer
-from headway_detectors.plugins.hooks import hooked_limits, hooked_rules
-from headway_detectors.plugins.loading import load_hooks
-from headway_detectors.plugins.plugin import Plugin
-from headway_detectors.state.oversight import Grant, Intervention
-from headway_detectors.state.states import Event
-from headway_detectors.steering import steer
-from headway_detectors.tool_events import ToolEvent, result_of, span_of
-from headway_detectors.verdict import Verdict, note_for
+from headway_detectors.limits import Budget, Limits, Sensitivity, Terms
+from headway_detectors.plugins.hooks import Plugin, hooked_limits, hooked_rules, load_hooks
+from headway_detectors.state.halts import Event
+from headway_detectors.state.interventions import Grant, Intervention
+from headway_detectors.verdict import Decision, Scope, Verdict, note_for
 
 _Parameters = ParamSpec("_Parameters")
 _Returned = TypeVar("_Returned")
@@ -49,14 +46,14 @@ class Guard:
         self._hooks = load_hooks((plugins,) if isinstance(plugins, str) else tuple(plugins))
         self._limits = hooked_limits(limits, self._hooks)
         self._prints = Fingerprinter(secrets.token_bytes(32), "")
-        self._desk = Desk(LocalRun(), threading.RLock(), clock, not observe, on_step)
+        self._shared = GuardState(LocalRun(), threading.RLock(), clock, not observe, on_step)
         self._latest_event: tuple[float, float] | None = None
         self._runs_tools = False
 
     @property
     def verdict(self) -> Verdict:
         """The latest."""
-        return self._desk.run.state.verdict
+        return self._shared.run.state.verdict
 
     def call(
         self,
@@ -72,7 +69,7 @@ class Guard:
         self._runs_tools = True
         call = Call(tool, as_arguments(args), upstream, read_only=read_only)
         return ToolCall(
-            self._desk,
+            self._shared,
             lambda now: Observer(call, self._prints, now, rules=hooked_rules(rules, self._hooks)),
             Terms(self._limits, exempt=exempt),
         )
@@ -125,24 +122,24 @@ class Guard:
         """Judge a call that has been made, as `headway replay` would. A halt raises nothing."""
         if not isinstance(event, ToolEvent):
             event = msgspec.convert(event, ToolEvent, strict=False)
-        call, desk = Call(event.tool, as_arguments(event.args)), self._desk
+        call, shared = Call(event.tool, as_arguments(event.args)), self._shared
         result = as_result(event.result)
         if event.status or event.headers or event.is_error is not None:
             stated = result_of(replace(event, result=result.body))
             result = replace(stated, unread_checksum=result.unread_checksum)
-        with desk.lock:
+        with shared.lock:
             if event.at is None and self._runs_tools:  # Or it would seem to predate them, and never count.
-                event = replace(event, at=desk.clock() - (event.duration or 0))
+                event = replace(event, at=shared.clock() - (event.duration or 0))
             started, ended = self._latest_event = span_of(event, self._latest_event)
-            step = desk.run.play(
+            step = shared.run.play(
                 Observer(call, self._prints, started, rules=hooked_rules(NO_RULES, self._hooks)),
                 result,
                 ended,
-                desk.granted(Terms(self._limits)),
+                shared.granted(Terms(self._limits)),
                 user_turn=bool(event.user_turn),
-                enforce=desk.enforces,
+                enforce=shared.enforces,
             )
-        return desk.announce(step)
+        return shared.announce(step)
 
     def watch(self, events: Iterable[ToolEvent | Mapping[str, Any]]) -> Iterator[JudgedStep]:
         """Judge each event as it comes."""
@@ -155,10 +152,10 @@ class Guard:
 
     def take_advice(self) -> str:
         """What to tell the model about its latest call, or nothing. It is given once."""
-        with self._desk.lock:
-            state = self._desk.run.state
+        with self._shared.lock:
+            state = self._shared.run.state
             advice, state.advice = state.advice, None
-        return note_for(advice) if advice and self._desk.enforces else ""
+        return note_for(advice) if advice and self._shared.enforces else ""
 
     def progress(self) -> None:
         """Report a milestone or a user's message. It clears the window, but lifts no halt."""
@@ -170,7 +167,67 @@ class Guard:
         self._steer(Event.RESUME, Grant(steps=extra_steps))
 
     def _steer(self, event: Event, grant: Grant | None = None) -> None:
-        desk = self._desk
-        with desk.lock:
-            now = desk.clock() if self._latest_event is None else self._latest_event[0]
-            desk.run.apply(steer(desk.run.state, Intervention(now, event, grant=grant)))
+        shared = self._shared
+        with shared.lock:
+            now = shared.clock() if self._latest_event is None else self._latest_event[0]
+            shared.run.apply(steer(shared.run.state, Intervention(now, event, grant=grant)))
+
+
+# Check a guard's settings, which no schema has seen.
+
+_LEAST = {
+    "window": 10,
+    "repeat_threshold": 2,
+    "failure_cap": 2,
+    "credential_failures": 1,
+    "max_quiet_steps": 1,
+}
+
+
+def checked_limits(limits: Limits | None, budget: Budget | None) -> Limits:
+    """The limits, with the budget among them."""
+    limits = Limits() if limits is None else limits
+    if not isinstance(limits, Limits):
+        raise TypeError(f"limits must be a Limits, not {limits!r}. A budget goes in budget=.")
+    for name, least in _LEAST.items():
+        if (value := getattr(limits, name)) is not None or getattr(Limits(), name) is not None:
+            check_count(name, value, least)
+    _check_seconds("max_wait", limits.max_wait)
+    _check_seconds("cool_down", limits.cool_down)
+    if limits.on_stuck not in (Decision.STOP, Decision.PAUSE):
+        raise ValueError(f"on_stuck must be 'stop' or 'pause', not {limits.on_stuck!r}.")
+    if limits.sensitivity not in set(Sensitivity):
+        raise ValueError(f"sensitivity must be one of {', '.join(Sensitivity)}, not {limits.sensitivity!r}.")
+    if max(limits.patience + 1, limits.most_failures, limits.credential_failures) > limits.window:
+        raise ValueError(f"A window of {limits.window} steps is too small for these limits.")
+    budgets = tuple(limits.budgets) if budget is None else (*limits.budgets, budget)
+    for each in budgets:
+        _check_budget(each)
+    return dataclasses.replace(
+        limits,
+        on_stuck=Decision(limits.on_stuck),
+        sensitivity=Sensitivity(limits.sensitivity),
+        budgets=budgets,
+    )
+
+
+def check_count(name: str, value: object, least: int) -> None:
+    if not isinstance(value, int) or isinstance(value, bool) or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def _check_seconds(name: str, value: object) -> None:
+    if not (isinstance(value, int | float) and not isinstance(value, bool) and value > 0):
+        raise ValueError(f"{name} must be a number of seconds above 0, not {value!r}.")
+
+
+def _check_budget(budget: Budget) -> None:
+    if not isinstance(budget, Budget) or budget.scope is not Scope.RUN:
+        raise TypeError(f"A budget must be for the whole run, as in Budget(max_steps=200), not {budget!r}.")
+    if budget.max_tokens is not None or budget.max_cost is not None:
+        raise ValueError("max_tokens and max_cost must be set in the proxy: a guard sees no model's usage.")
+    if budget.max_steps is not None:
+        check_count("max_steps", budget.max_steps, 1)
+    for name in ("max_run_time", "max_time_without_progress"):
+        if (seconds := getattr(budget, name)) is not None:
+            _check_seconds(name, seconds)

@@ -11,12 +11,11 @@ from typing import Any, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headway_detectors.library.identities import identity_of
-from headway_detectors.library.values import as_failure, as_result
+from headway_detectors.calls import Outcome
+from headway_detectors.features.observation import Observation, Observer
+from headway_detectors.judging.local_run import JudgedStep, LocalRun, Pass
+from headway_detectors.library.values import as_failure, as_result, identity_of
 from headway_detectors.limits import Terms
-from headway_detectors.local_run import JudgedStep, LocalRun, Pass
-from headway_detectors.observing.observation import Observation, Observer
-from headway_detectors.outcomes import Outcome
 from headway_detectors.verdict import Verdict, note_for
 
 _UNSET = iter(())  # Like any iterator it is left unread, so a result that was never set is not "the same".
@@ -37,7 +36,7 @@ class HaltedError(Exception):
         return f"Headway refused this call ({verdict.reason}). {note_for(verdict) or verdict.detail}"
 
 
-class Desk(Struct, frozen=True):
+class GuardState(Struct, frozen=True):
     """What the calls of one guard share."""
 
     run: LocalRun
@@ -47,7 +46,7 @@ class Desk(Struct, frozen=True):
     on_step: Callable[[JudgedStep], object] | None
 
     def granted(self, terms: Terms) -> Terms:
-        return self.run.state.oversight.grant.applied_to(terms)
+        return self.run.state.operator.grant.applied_to(terms)
 
     def announce(self, step: JudgedStep) -> JudgedStep:
         try:
@@ -61,23 +60,25 @@ class Desk(Struct, frozen=True):
 class ToolCall:
     """Entering it raises `HaltedError` if the call is refused. Leaving it raises nothing of its own."""
 
-    def __init__(self, desk: Desk, observer_at: Callable[[float], Observer], terms: Terms) -> None:
-        self._desk, self._observer_at, self._terms = desk, observer_at, terms
+    def __init__(self, shared: GuardState, observer_at: Callable[[float], Observer], terms: Terms) -> None:
+        self._shared, self._observer_at, self._terms = shared, observer_at, terms
         self.result: Any = _UNSET
         self.step: JudgedStep | None = None  # Set once the block has ended.
 
     @property
     def advice(self) -> str:
         """What to tell the model about this call, or nothing."""
-        return self.step.advice if self.step and self._desk.enforces else ""
+        return self.step.advice if self.step and self._shared.enforces else ""
 
     def __enter__(self) -> Self:
-        desk = self._desk
-        self._observer = self._observer_at(desk.clock())
-        with desk.lock:
-            leave = desk.run.admit(self._observer.intent, desk.granted(self._terms), enforce=desk.enforces)
+        shared = self._shared
+        self._observer = self._observer_at(shared.clock())
+        with shared.lock:
+            leave = shared.run.admit(
+                self._observer.intent, shared.granted(self._terms), enforce=shared.enforces
+            )
         if not isinstance(leave, Pass):
-            self.step = desk.announce(leave)
+            self.step = shared.announce(leave)
             raise HaltedError(leave.verdict)
         self._leave = leave
         return self
@@ -87,15 +88,15 @@ class ToolCall:
     ) -> None:
         if isinstance(error, _NOT_THE_TOOLS_DOING):
             return
-        desk = self._desk
+        shared = self._shared
         try:
-            observation = self._observe(error, desk.clock())
-            with desk.lock:
-                step = desk.run.judge(observation, desk.granted(self._terms), self._leave)
+            observation = self._observe(error, shared.clock())
+            with shared.lock:
+                step = shared.run.judge(observation, shared.granted(self._terms), self._leave)
         except Exception as fault:  # The tool has run, so its result must reach the caller.
             _log.error("A call was left unjudged, since the judge raised %s.", type(fault).__name__)
         else:
-            self.step = desk.announce(step)
+            self.step = shared.announce(step)
 
     async def __aenter__(self) -> Self:
         return self.__enter__()

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from headway_detectors.calls import FAILURES, Classification
 from headway_detectors.classify import redact
-from headway_detectors.outcomes import FAILURES, Classification
-from headway_detectors.signals.base import Level, Reach, Signal, Window
+from headway_detectors.grading.signals import Level, Reach, Signal, Window
 from headway_detectors.state.halts import Halt
 from headway_detectors.verdict import Verdict
 

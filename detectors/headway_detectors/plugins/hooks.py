@@ -1,23 +1,47 @@
-"""Ask the plug-ins in turn. Whatever one of them does wrong, the result before it stands."""
+"""What a plug-in offers, how it is found, and how it is asked."""
 
 import logging
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import fields
-from functools import partial
-from typing import Any, TypeVar
+from dataclasses import dataclass, fields
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from headway_detectors.calls import Call, Result
+from headway_detectors.calls import Call, Classification, Outcome, Result
 from headway_detectors.classify import NO_RULES, Payload, ToolRules, classify
+from headway_detectors.features.embedding import Embedder
+from headway_detectors.features.observation import HookedRules
+from headway_detectors.grading.signals import Detector, Level, Signal, Window
 from headway_detectors.limits import HookedLimits, Limits
-from headway_detectors.observing.embedding import Embedder
-from headway_detectors.observing.observation import HookedRules
-from headway_detectors.outcomes import Classification, Outcome
 from headway_detectors.plugins import checks
-from headway_detectors.plugins.plugin import Answer, Plugin
-from headway_detectors.signals.base import Level, Signal, Window
+
+# What a package offers under the entry point group `headway.plugins`.
+
+
+class Answer(Struct, frozen=True):
+    """What a classifier is asked about."""
+
+    call: Call
+    result: Result
+    payload: Payload  # The result's body, decoded and parsed.
+    classification: Classification  # The reading so far.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Plugin:
+    """Any of five functions. One that returns None leaves things as they were."""
+
+    classifier: Callable[[Answer], Outcome | Classification | None] | None = None
+    embedder: Callable[[str], Sequence[float] | None] | None = None
+    detector: Detector | None = None
+    policy: Callable[[Sequence[Signal], Window], Sequence[Signal] | None] | None = None
+    advice: Callable[[Signal, Window], str | None] | None = None
+
+
+# Ask the plug-ins in turn. Whatever one of them does wrong, the result before it stands.
 
 _Checked = TypeVar("_Checked")
 
@@ -113,3 +137,65 @@ def hooked_limits(limits: Limits, hooks: Hooks | None) -> Limits:
 
 def _settings_of(plain: ToolRules | Limits) -> dict[str, Any]:
     return {field.name: getattr(plain, field.name) for field in fields(plain) if field.init}
+
+
+# Find plug-ins by name. Being installed does nothing: only those that are named are imported.
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoints
+
+GROUP = "headway.plugins"
+
+
+class UnknownPluginError(ValueError):
+    """No installed package offers a plug-in of this name."""
+
+
+def check_installed(names: tuple[str, ...]) -> tuple[str, ...]:
+    installed = _installed().names if names else set()
+    if unknown := [name for name in names if name not in installed]:
+        choices = f"those installed are {', '.join(sorted(installed))}" if installed else "none is installed"
+        raise UnknownPluginError(f"there is no plug-in named {' or '.join(map(repr, unknown))}; {choices}")
+    return names
+
+
+def load_hooks(plugins: tuple[str | Plugin, ...], runner: Runner | None = None) -> Hooks | None:
+    """None if there is nothing to ask, so that the judge then pays nothing."""
+    if all(isinstance(plugin, str) for plugin in plugins):
+        return _shared_hooks(plugins, runner)
+    return _hooks(plugins, runner)
+
+
+def _hooks(plugins: tuple[str | Plugin, ...], runner: Runner | None) -> Hooks | None:
+    check_installed(tuple(plugin for plugin in plugins if isinstance(plugin, str)))
+    loaded = []
+    for number, given in enumerate(plugins, start=1):
+        if isinstance(given, Plugin):
+            loaded.append((f"number {number}", given))
+        elif not isinstance(given, str):
+            raise TypeError(f"A plug-in is a name or a Plugin, not {type(given).__name__}.")
+        elif given not in plugins[: number - 1] and (plugin := _imported(given)):
+            loaded.append((given, plugin))
+    return Hooks(loaded, runner) if loaded else None
+
+
+_shared_hooks = cache(_hooks)  # So that a fault is logged once in a process, however many parts load them.
+
+
+@cache
+def _imported(name: str) -> Plugin | None:
+    try:
+        plugin = _installed()[name].load()
+    except (Exception, SystemExit) as error:
+        _log.error("The plug-in %r is left out, since importing it raised %r.", name, error)
+        return None
+    if not isinstance(plugin, Plugin):
+        _log.error("The plug-in %r is left out, since its entry point is not a Plugin.", name)
+        return None
+    return plugin
+
+
+def _installed() -> "EntryPoints":
+    from importlib.metadata import entry_points  # Late, since it is slow to import.
+
+    return entry_points(group=GROUP)

@@ -3,14 +3,49 @@
 The completion gate and the report read it. It is stored: new fields go last, with defaults.
 """
 
+from hashlib import blake2s
 from typing import Any
 
 from msgspec import Struct
 
-from headway_detectors.outcomes import Classification, Outcome
-from headway_detectors.state.evidence import Requirement, worth_of
+from headway_detectors.calls import Classification, Outcome, Transport
 from headway_detectors.state.steps import FRUITLESS, Grade, Step
 from headway_detectors.verdict import Decision, Verdict
+
+# What a run must have seen before it may complete. It is stored: new fields go last, with defaults.
+
+INCOMPLETE, HIDDEN_FAILURE = "incomplete", "hidden-failure"
+
+
+class Requirement(Struct, frozen=True, array_like=True, gc=False):
+    tool: str  # A pattern.
+    arguments: tuple[tuple[str, str], ...] = ()  # Names and globs, sorted.
+    outcomes: tuple[Outcome, ...] = (Outcome.SUCCESS,)
+
+    @property
+    def key(self) -> str:
+        """Equal for requirements that match the same calls."""
+        return blake2s(ascii((self.tool, self.arguments)).encode(), digest_size=8).hexdigest()
+
+
+def check_outcomes(outcomes: tuple[Outcome, ...]) -> tuple[Outcome, ...]:
+    if Outcome.PENDING in outcomes or Outcome.UNKNOWN in outcomes:
+        raise ValueError("a pending or unknown result shows nothing, so it cannot be evidence")
+    return outcomes
+
+
+def worth_of(classification: Classification) -> str:
+    """The outcome that a result is evidence of, or why it is evidence of none."""
+    if classification.cause is not None and classification.transport is Transport.OK:
+        return HIDDEN_FAILURE
+    if classification.truncated or classification.partial or classification.outcome is Outcome.UNKNOWN:
+        return INCOMPLETE
+    return classification.outcome
+
+
+# What a run has to show for itself, however often its window is cleared.
+#
+# The completion gate and the report read it. It is stored: new fields go last, with defaults.
 
 REPORTED = "reported"  # The lane of the calls that an application makes in-process and tells of.
 MOST_DECLARED = 32
@@ -36,7 +71,7 @@ class Job(Struct, frozen=True, array_like=True, gc=False):
         return self.question + b"".join(self.handles)
 
 
-class Marks(Struct, frozen=True, array_like=True, gc=False):
+class LedgerUpdate(Struct, frozen=True, array_like=True, gc=False):
     """What a step's content meant for the ledger. An ordinary step has none."""
 
     tool: str
@@ -76,7 +111,7 @@ class Tally(Struct, array_like=True, gc=False):
     new: int = 0  # Those that brought progress.
 
 
-class Demand(Struct, frozen=True, array_like=True, gc=False):
+class ReplanRequest(Struct, frozen=True, array_like=True, gc=False):
     """A request to change course that no progress has followed yet."""
 
     at: float
@@ -90,8 +125,8 @@ class Ledger(Struct, array_like=True):
     declared: tuple[Requirement, ...] = ()
     proofs: dict[str, dict[str, int]] = {}  # By a requirement's key and a result's worth: the step.
     jobs: dict[bytes, Job] = {}  # Those still pending, by key.
-    replan: Demand | None = None
-    note: Demand | None = None
+    replan: ReplanRequest | None = None
+    note: ReplanRequest | None = None
     idle_steps: int = 0  # Since the last that brought progress.
     wasted: bool = False  # A step was fruitless since then, and since the last milestone.
     doubt: int = 0  # Grows with each milestone that follows such steps.
@@ -116,12 +151,12 @@ class Ledger(Struct, array_like=True):
             self.idle_steps += 1
             self.wasted = self.wasted or step.grade in FRUITLESS or step.grade is Grade.HASTY
         if verdict.advice and (verdict.decision is Decision.REPLAN or (verdict.halts and verdict.evidence)):
-            self.replan = Demand(step.ended, verdict.detail)
+            self.replan = ReplanRequest(step.ended, verdict.detail)
 
-    def add_unjudged_step(self, marks: Marks) -> None:
+    def add_unjudged_step(self, marks: LedgerUpdate) -> None:
         self._tally(marks.tool, marks.number, marks.classification, marks.excerpt, False)
 
-    def add_marks(self, marks: Marks) -> None:
+    def add_marks(self, marks: LedgerUpdate) -> None:
         for key in marks.matched:
             self.proofs.setdefault(key, {})[worth_of(marks.classification)] = marks.number
         for job in marks.closed:

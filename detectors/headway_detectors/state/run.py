@@ -4,23 +4,33 @@ The judge only proposes entries. Applying one involves no judgement, so every pr
 entries holds the same state, whatever its own configuration.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import islice
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from headway_detectors.observing.observation import WIRE
-from headway_detectors.state.crowd import Crowd
-from headway_detectors.state.evidence import Requirement
-from headway_detectors.state.halts import Halt
-from headway_detectors.state.ledger import Demand, Ledger, Marks, Milestone, Receipt
-from headway_detectors.state.memory import Memory
-from headway_detectors.state.oversight import Intervention, Oversight, Ruling, Unjudged, persons_note
-from headway_detectors.state.room import DIRECT, KEPT_THREADS, WHOLE_LANES, make_room, threads_to_forget
-from headway_detectors.state.rounds import Rounds
+from headway_detectors.features.observation import WIRE
+from headway_detectors.state.conversations import Conversation, Note, Rounds
+from headway_detectors.state.halts import Halt, Status
+from headway_detectors.state.interventions import (
+    Intervention,
+    OperatorState,
+    Ruling,
+    UnjudgedStep,
+    persons_note,
+)
+from headway_detectors.state.ledger import (
+    REPORTED,
+    Ledger,
+    LedgerUpdate,
+    Milestone,
+    Receipt,
+    ReplanRequest,
+    Requirement,
+)
 from headway_detectors.state.spend import Spend
-from headway_detectors.state.states import Status
-from headway_detectors.state.steps import Grade, Lane, Step
-from headway_detectors.state.threads import Note, Thread
+from headway_detectors.state.steps import Concurrency, FingerprintSet, Grade, Lane, Step
 from headway_detectors.verdict import ALLOW, Decision, Reason, Verdict
 
 _ID_GENERATION = 256
@@ -49,7 +59,7 @@ class Entry(Struct, frozen=True, array_like=True):
     status: Status | None = None  # None here and below means unchanged.
     halts: tuple[Halt, ...] | None = None
     refusals: Refusals | None = None
-    thread: Thread | None = None  # That of the lane, as are the notes.
+    thread: Conversation | None = None  # That of the lane, as are the notes.
     notes: tuple[Note, ...] | None = None
     spend: dict[str, Spend] | None = None  # To add, by upstream.
     advised: bool = False  # The run's waiting advice has been passed to a model.
@@ -59,7 +69,7 @@ class Entry(Struct, frozen=True, array_like=True):
     intervention: Intervention | None = None
     silence: Verdict | None = None  # The run has gone silent past its progress limit.
     alerted: int = 0  # The number of a finding that a proxy has taken on to announce.
-    marks: Marks | None = None
+    marks: LedgerUpdate | None = None
     receipt: Receipt | None = None  # Of a reported step.
     counted: Sequence[str] = ()  # The budgets that it used. In a conversation, only those of tools.
     refunded: Sequence[str] = ()  # The store's counters that a refused call had been counted against.
@@ -79,23 +89,25 @@ class RunState(Struct, array_like=True):
     updated_at: float = 0.0
     refusals: Refusals = Refusals()
     lanes: dict[str, Lane] = {}
-    step_ids: Memory = field(default_factory=lambda: Memory(_ID_GENERATION))
+    step_ids: FingerprintSet = field(default_factory=lambda: FingerprintSet(_ID_GENERATION))
     told_steps: int = 0  # Those of all its conversations.
-    threads: dict[str, Thread] = {}  # By lane, as are the notes.
+    threads: dict[str, Conversation] = {}  # By lane, as are the notes.
     notes: dict[str, tuple[Note, ...]] = {}
     spend: dict[str, Spend] = {}  # By upstream.
     advice: Verdict | None = None  # On a call on the wire, waiting for the run's next LLM request.
-    oversight: Oversight = field(default_factory=Oversight)
+    operator: OperatorState = field(default_factory=OperatorState)
     ledger: Ledger = field(default_factory=Ledger)
     reported_steps: int = 0
     reported_use: dict[str, int] = {}  # By a budget's counter.
     refunds: dict[str, int] = {}  # To take off the store's counters.
     told_use: dict[str, int] = {}  # Steps of all its conversations, by the counter of a tool's budget,
     tool_spend: dict[str, Spend] = {}  # and likewise what models' answers used.
-    crowd: Crowd = field(default_factory=Crowd)
-    forgotten_tips: Memory | None = None  # The latest turns of conversations whose records were dropped.
+    concurrency: Concurrency = field(default_factory=Concurrency)
+    forgotten_tips: FingerprintSet | None = (
+        None  # The latest turns of conversations whose records were dropped.
+    )
     rounds: Rounds = Rounds()
-    seen: Memory | None = None  # What all its conversations have said and heard.
+    seen: FingerprintSet | None = None  # What all its conversations have said and heard.
 
     @property
     def steps(self) -> int:
@@ -156,16 +168,16 @@ class RunState(Struct, array_like=True):
             return
         self.rounds = rounds
         if entry.learned:
-            self.seen = self.seen or Memory(_SEEN_GENERATION)
+            self.seen = self.seen or FingerprintSet(_SEEN_GENERATION)
             self.seen.add(entry.learned)
         if rounds.verdict.decision is Decision.REPLAN and not self._has_a_persons_note():
             self.advice = rounds.verdict
 
     def _clear_window(self, name: str) -> None:
-        self.oversight.keep_cleared(name, self.lane(name).steps)
+        self.operator.keep_cleared(name, self.lane(name).steps)
         self.lane(name).clear_window()
         if name in DIRECT:
-            self.crowd.forget_tries()
+            self.concurrency.forget_tries()
 
     def _enter_step(self, entry: Entry) -> None:
         ledger, marks = self.ledger, entry.marks
@@ -173,10 +185,10 @@ class RunState(Struct, array_like=True):
             ledger.add_step(entry.step, entry.verdict, marks.excerpt if marks else "")
         elif marks:
             ledger.add_unjudged_step(marks)
-            self.oversight.keep_unjudged(
-                Unjudged(entry.lane, marks.number, marks.tool, entry.at, marks.classification)
+            self.operator.keep_unjudged(
+                UnjudgedStep(entry.lane, marks.number, marks.tool, entry.at, marks.classification)
             )
-            if self.oversight.grant.left_alone and not marks.classification.failed:
+            if self.operator.grant.left_alone and not marks.classification.failed:
                 ledger.settle(entry.at)  # No step of such a run is graded, so any answer must do.
         if marks:
             ledger.add_marks(marks)
@@ -192,10 +204,10 @@ class RunState(Struct, array_like=True):
         for job in entry.detached:
             ledger.jobs.pop(job, None)
         if entry.milestone:
-            passed_on = not (self.oversight.note_for_wire and self._has_a_persons_note())
+            passed_on = not (self.operator.note_for_wire and self._has_a_persons_note())
             ledger.add_milestone(entry.milestone, note_was_passed_on=passed_on)
         elif entry.intervention and entry.intervention.note:
-            ledger.note = Demand(entry.at, entry.intervention.note)
+            ledger.note = ReplanRequest(entry.at, entry.intervention.note)
         elif entry.progressed and not entry.intervention:
             ledger.replan = None  # The user has spoken, or a new task has begun.
 
@@ -203,24 +215,24 @@ class RunState(Struct, array_like=True):
         return self.advice is not None and self.advice.reason == Reason.OPERATOR
 
     def _apply_to_oversight(self, entry: Entry) -> None:
-        oversight, verdict = self.oversight, entry.verdict
+        operator, verdict = self.operator, entry.verdict
         if entry.step_id or entry.spend:
-            oversight.observed = entry.observed
+            operator.observed = entry.observed
         if verdict is not ALLOW and entry.step and verdict.decision is not Decision.ALLOW:
-            oversight.keep_ruling(Ruling(entry.lane, entry.step.number, verdict))
+            operator.keep_ruling(Ruling(entry.lane, entry.step.number, verdict))
         if entry.advised and entry.lane in DIRECT:
-            oversight.note_for_wire = ""
+            operator.note_for_wire = ""
         if entry.intervention:
-            oversight.record(entry.intervention)
+            operator.record(entry.intervention)
             if note := entry.intervention.note:
                 self.advice = persons_note(note)
         if entry.alerted:
-            oversight.mark_alerted(entry.alerted)
-        was_silent = oversight.silence is not None
+            operator.mark_alerted(entry.alerted)
+        was_silent = operator.silence is not None
         if entry.silence or entry.step_id or entry.spend or entry.intervention:
-            oversight.silence = entry.silence
+            operator.silence = entry.silence
         if entry.halts is not None or entry.silence or was_silent:
-            oversight.update_findings([halt.verdict for halt in self.halts], entry.at)
+            operator.update_findings([halt.verdict for halt in self.halts], entry.at)
 
     def _forget_all(self) -> None:
         blank = RunState()
@@ -252,7 +264,7 @@ class RunState(Struct, array_like=True):
         self.lanes.pop(name, None)
         self.notes.pop(name, None)
         if key := self.threads.pop(name).tip.key:
-            self.forgotten_tips = self.forgotten_tips or Memory(_TIP_GENERATION)
+            self.forgotten_tips = self.forgotten_tips or FingerprintSet(_TIP_GENERATION)
             self.forgotten_tips.add((key,))
 
     def _append(self, entry: Entry, step: Step) -> None:
@@ -261,10 +273,12 @@ class RunState(Struct, array_like=True):
         if len(self.lanes) > WHOLE_LANES:
             make_room(self.lanes, self.threads, entry.at, has_grown=known is None)
         lane.append(step, entry.window)
-        crowd = self.crowd
-        is_telling = lane.attempt_size > crowd.widest or step.classification.cause or crowd.watched
+        concurrency = self.concurrency
+        is_telling = (
+            lane.attempt_size > concurrency.widest or step.classification.cause or concurrency.watched
+        )
         if is_telling and entry.lane in DIRECT:
-            crowd.note(lane, step, is_new=not all(known in lane.seen for known in entry.learned))
+            concurrency.note(lane, step, is_new=not all(known in lane.seen for known in entry.learned))
         lane.seen.add(entry.learned)
         if step.grade is _PROGRESS and step.ended > self.progress_at:
             self.progress_at = step.ended
@@ -273,3 +287,68 @@ class RunState(Struct, array_like=True):
 def _count(counts: dict[str, int], names: Sequence[str]) -> None:
     for name in names:
         counts[name] = counts.get(name, 0) + 1
+
+
+# What a run with many conversations gives up, so that its state stays bounded.
+#
+# Conversations take turns, so dropping the longest idle would drop each just before it comes back. A window
+# is therefore first cut short, and dropped only when it has gone quiet or there are very many.
+
+DIRECT = (WIRE, REPORTED)  # The lanes that are no conversation.
+WHOLE_LANES = 32  # The latest used.
+KEPT_THREADS = 64  # However long they have been idle.
+
+_MOST_LIVE = 256  # Of windows, and of records.
+_IDLE = 600.0  # Seconds.
+_SHORT_WINDOW = 16  # Steps. A window is cut when it has about twice as many.
+_SHORT_MEMORY = 768  # Fingerprints: more than one answer gives, so that an exact loop is never forgotten.
+
+
+def make_room(
+    lanes: dict[str, Lane], threads: Mapping[str, Conversation], now: float, *, has_grown: bool
+) -> None:
+    """After a lane has moved to the end of `lanes`, which has pushed at most one from among the latest."""
+    pushed_out = next(islice(reversed(lanes), WHOLE_LANES, None))
+    if pushed_out not in DIRECT:
+        lanes[pushed_out] = _cut_short(lanes[pushed_out])
+    if not has_grown:
+        return
+    older = [name for name in islice(lanes, len(lanes) - WHOLE_LANES) if name not in DIRECT]
+    if idle := [name for name in older if now - lanes[name].attempt_answered >= _IDLE]:
+        for name in idle:
+            del lanes[name]
+    elif len(lanes) > _MOST_LIVE:
+        del lanes[min(older, key=lambda name: (name in threads, _is_wasting(lanes[name])))]
+
+
+def threads_to_forget(
+    threads: Mapping[str, Conversation],
+    lanes: Mapping[str, Lane],
+    notes: Mapping[str, tuple[Note, ...]],
+    halts: Sequence[Halt],
+) -> list[str]:
+    """After one was added. Of equals, the longest idle go first."""
+    halted, older = {halt.lane for halt in halts}, list(threads)[:-1]
+    spare = [name for name in older if not (name in lanes or name in halted or notes.get(name))]
+    if spare or len(threads) <= _MOST_LIVE:
+        # Most openings are all there is to their conversations.
+        return sorted(spare, key=lambda name: bool(threads[name].tip.key))[: len(threads) - KEPT_THREADS]
+
+    def loss(name: str) -> tuple[bool, ...]:
+        """It would escape its halt, go on with a loop, start its counts again, or lose its cached prefix."""
+        lane = lanes.get(name)
+        return name in halted, lane is not None and _is_wasting(lane), lane is not None, bool(notes.get(name))
+
+    return [min(older, key=loss)]
+
+
+def _cut_short(lane: Lane) -> Lane:
+    if lane.seen.young_count > _SHORT_MEMORY or any(lane.seen.old):
+        lane = replace(lane, seen=Lane().seen, exchanges=Lane().exchanges)
+    if lane.packed + len(lane.latest) > 2 * _SHORT_WINDOW:
+        lane = replace(lane, latest=lane.steps[-_SHORT_WINDOW:], blocks=[], packed=0)
+    return lane
+
+
+def _is_wasting(lane: Lane) -> bool:
+    return bool(lane.latest) and lane.latest[-1].waste > 0

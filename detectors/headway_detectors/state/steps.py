@@ -1,6 +1,8 @@
-"""A judged step, and the lane that keeps a window of them. They are stored: new fields go last."""
+"""Judged steps, and the lanes that keep a window of them. They are stored: new fields go last."""
 
 import zlib
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from enum import StrEnum
 from functools import lru_cache
@@ -8,10 +10,48 @@ from itertools import chain
 
 from msgspec import Struct, field, msgpack
 
-from headway_detectors.observing.answers import Sketch
-from headway_detectors.observing.wording import Wording
-from headway_detectors.outcomes import Classification
-from headway_detectors.state.memory import Memory
+from headway_detectors.calls import Classification
+from headway_detectors.features.sketches import Sketch, Wording
+
+# What a run has already seen.
+
+_BUCKETS = 32
+
+
+def _empty_buckets() -> list[bytes]:
+    return [b""] * _BUCKETS
+
+
+class FingerprintSet(Struct, array_like=True, gc=False):
+    """An exact, bounded set of fingerprints. Forgetting can only make something look new.
+
+    It keeps two generations and drops the older when the younger fills. What is evicted therefore depends
+    on order alone, never on the fingerprints' values. Buckets are packed bytes: a tenth the size of a set.
+    """
+
+    generation_size: int
+    young: list[bytes] = field(default_factory=_empty_buckets)
+    old: list[bytes] = field(default_factory=_empty_buckets)
+    young_count: int = 0
+
+    def __contains__(self, fingerprint: bytes) -> bool:
+        bucket = fingerprint[0] % _BUCKETS
+        # On bytes, `in` first tries to read its operand as a number, and is slower than `find`.
+        return self.young[bucket].find(fingerprint) >= 0 or self.old[bucket].find(fingerprint) >= 0
+
+    def add(self, fingerprints: Iterable[bytes]) -> None:
+        young, count = self.young, self.young_count
+        for fingerprint in fingerprints:
+            bucket = fingerprint[0] % _BUCKETS
+            if (known := young[bucket]).find(fingerprint) < 0:
+                young[bucket] = known + fingerprint
+                count += 1
+        if count >= self.generation_size:
+            self.young, self.old, count = _empty_buckets(), young, 0
+        self.young_count = count
+
+
+# A judged step, and the lane that keeps a window of them. They are stored: new fields go last.
 
 _CONTENT_GENERATION = 2048
 _STEPS_KEPT_PER_ATTEMPT = 8
@@ -111,7 +151,7 @@ class Lane(Struct, array_like=True):
     """
 
     latest: list[Step] = []  # The end of the window. It is empty only if the window is.
-    seen: Memory = field(default_factory=lambda: Memory(_CONTENT_GENERATION))
+    seen: FingerprintSet = field(default_factory=lambda: FingerprintSet(_CONTENT_GENERATION))
     capacity: int = 0
     count: int = 0
     attempt: int = 0
@@ -127,7 +167,7 @@ class Lane(Struct, array_like=True):
     fresh_attempt: int = 0  # The latest that learned or changed something.
     news_attempt: int = 0
     # Kept apart, since the lines of a few long answers push them out of `seen`.
-    exchanges: Memory = field(default_factory=lambda: Memory(_EXCHANGE_GENERATION))
+    exchanges: FingerprintSet = field(default_factory=lambda: FingerprintSet(_EXCHANGE_GENERATION))
 
     @property
     def steps(self) -> list[Step]:
@@ -196,3 +236,60 @@ class Lane(Struct, array_like=True):
         """Start counting afresh. What the lane has seen stays seen."""
         self.latest, self.blocks, self.packed = [], [], 0
         self.attempt_size, self.quiet_steps, self.wait, self.waste = 0, 0, None, 0.0
+
+
+# What a run has shown of how many workers make its calls. It is stored: new fields go last.
+
+_BURST, _BURST_TIME = 3, 1.0  # Distinct calls, and seconds. One model does not call that fast.
+_MOST_WATCHED = 32
+FEW_TRIES_TIME = 3.0  # Seconds over which the tries of a shared call are counted, unless a wait is stated.
+_GONE = 10.0  # Seconds after which a call that has not come again is not being hammered.
+
+
+def copies_of(call: bytes, steps: Iterable[Step]) -> int:
+    """The most that were under way at once."""
+    return max(Counter(step.attempt for step in steps if step.call == call).values(), default=0)
+
+
+class Concurrency(Struct, array_like=True):
+    widest: int = 1  # The most calls that were under way at once.
+    is_quick: bool = False  # Distinct calls have come in a burst.
+    watched: list[Step] = []  # The tries of one failing call, which a wide pool pushes out of the window.
+    shared: bytes = b""  # The latest failing call that several workers make, as in asking a queue for work.
+    # A wide pool is allowed more tries than the window holds, so they are counted here.
+    first_tries: int = 0  # Attempts in a row that found the service unavailable, with no retry among them.
+    shared_tries: int = 0
+    shared_since: float = 0.0
+
+    def note(self, lane: Lane, step: Step, *, is_new: bool) -> None:
+        """`lane` has just taken the step."""
+        self.widest = max(self.widest, lane.attempt_size)
+        watched = self.watched
+        if not step.classification.transient:
+            if watched and (step.same_tool(watched[-1]) or step.ended - watched[-1].ended >= _GONE):
+                self.forget_tries()
+            return
+        if watched and step.call == watched[-1].call:
+            self.watched = [*watched[1 - _MOST_WATCHED :], step]
+        elif not watched or step.ended - watched[-1].ended >= _GONE:
+            self.watched = [step]
+        steps = lane.steps
+        if step.call != self.shared and copies_of(step.call, steps) > 1:
+            self.shared, self.shared_tries = step.call, 0
+        self.first_tries = self.first_tries + (lane.attempt_size == 1) if is_new else 0
+        if step.call == self.shared:
+            self._count_a_shared_try(step)
+        if not self.is_quick:
+            self.is_quick = any(
+                burst[-1].ended - burst[0].ended < _BURST_TIME and len({one.call for one in burst}) == _BURST
+                for burst in zip(*(steps[start:] for start in range(_BURST)), strict=False)
+            )
+
+    def forget_tries(self) -> None:
+        self.watched, self.first_tries, self.shared_tries = [], 0, 0
+
+    def _count_a_shared_try(self, step: Step) -> None:
+        span = max(step.classification.wait or 0.0, FEW_TRIES_TIME)
+        if not self.shared_tries or step.ended - self.shared_since >= span:
+            self.shared_tries, self.shared_since = 0, step.ended
+        self.shared_tries += 1

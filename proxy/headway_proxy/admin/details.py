@@ -6,12 +6,12 @@ from itertools import groupby, product
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from headway_detectors.state.oversight import EXTRA_NEEDED, MOST_KEPT, Grant, Unjudged
+from headway_detectors.state.halts import Event
+from headway_detectors.state.interventions import EXTRA_NEEDED, MOST_KEPT, Grant, UnjudgedStep
 from headway_detectors.state.run import RunState
-from headway_detectors.state.states import Event
 from headway_detectors.state.steps import FRUITLESS, Grade, Step
 from headway_detectors.verdict import ALLOW, Decision, Verdict
-from headway_proxy.reports import (
+from headway_proxy.engine.reports import (
     RunReport,
     StepReport,
     VerdictReport,
@@ -111,18 +111,18 @@ class RunDetail(RunReport):
 def detail_of(
     run_id: str, state: RunState, spent: Sequence[Verdict], warnings: Sequence[str] = ()
 ) -> RunDetail:
-    oversight = state.oversight
+    operator = state.operator
     kept = [
-        *oversight.cleared_steps,
+        *operator.cleared_steps,
         *((name, one) for name, lane in state.lanes.items() for one in lane.steps),
     ]
     steps = sorted(kept, key=lambda pair: (pair[1].started, pair[1].number))[-_MOST_STEPS:]
-    rulings = {(ruling.lane, ruling.number): ruling.verdict for ruling in oversight.rulings}
+    rulings = {(ruling.lane, ruling.number): ruling.verdict for ruling in operator.rulings}
     looping = _looping(state, rulings)
-    timeline = [*_timeline(steps, rulings, looping), *map(_unjudged, oversight.unjudged)]
+    timeline = [*_timeline(steps, rulings, looping), *map(_unjudged, operator.unjudged)]
     return RunDetail(
         **asdict(report_run(run_id, state)),
-        observed=oversight.observed,
+        observed=operator.observed,
         updated_at=state.updated_at,
         timeline=sorted(timeline, key=lambda step: step.at)[-_MOST_STEPS:],
         graph=_graph(steps, looping),
@@ -133,15 +133,15 @@ def detail_of(
                 at=one.at,
                 advice=one.verdict.advice or None,
             )
-            for one in oversight.findings
+            for one in operator.findings
         ],
         interventions=[
             InterventionReport(
                 one.at, one.event, one.cause, one.note, _grant(one.grant) if one.grant else None
             )
-            for one in oversight.interventions
+            for one in operator.interventions
         ],
-        grant=_grant(oversight.grant),
+        grant=_grant(operator.grant),
         spent_budgets=[SpentBudget(one.reason, one.detail, EXTRA_NEEDED[one.reason]) for one in spent],
         warnings=list(warnings),
     )
@@ -189,7 +189,7 @@ def _timeline(
     return timeline
 
 
-def _unjudged(step: Unjudged) -> TimelineStep:
+def _unjudged(step: UnjudgedStep) -> TimelineStep:
     reading = step.classification
     report = StepReport(
         step.lane, step.number, step.tool, reading.transport, reading.outcome, None, 0.0, reading.summary

@@ -11,8 +11,8 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from headway_detectors.policy import gravest
-from headway_detectors.state.states import Status
+from headway_detectors.judging.halts import most_severe
+from headway_detectors.state.halts import Status
 from headway_detectors.verdict import ALLOW, Decision, Scope, Verdict
 from headway_proxy.admin.rows import Listed, Row
 
@@ -191,7 +191,7 @@ def _standing(listed: Listed, now: float) -> Standing:
     if not standing:
         flag = Flag.WAS_HALTED if listed.last_halt else None
         return listed, status, flag, ALLOW if row.verdict.halts else row.verdict
-    verdict = gravest(sorted(standing, key=lambda one: one.scope is not Scope.RUN))
+    verdict = most_severe(sorted(standing, key=lambda one: one.scope is not Scope.RUN))
     if not verdict.halts:
         return listed, status, Flag.SILENT, verdict
     return listed, status, Flag.WOULD_HALT if row.observed else Flag.HALTED, verdict

@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from headway_proxy.admin.local_rows import LocalRows
-from headway_proxy.admin.rows import BATCH, Listed, Rows, listed_from
-from headway_proxy.events.record import RunEvent
-from headway_proxy.services import Services
+from headway_proxy.admin.rows import BATCH, Listed, LocalRows, Rows, listed_from
+from headway_proxy.engine.core import Services
+from headway_proxy.engine.events import RunEvent
 from headway_proxy.stores.base import Expiry, StoreError
 from headway_proxy.stores.local import LocalStore
 
 if TYPE_CHECKING:
-    from headway_proxy.admin.fleet import FleetRows
+    from headway_proxy.admin.redis_rows import FleetRows
 
 _MOST_UNLISTED = 256
 
@@ -110,7 +109,7 @@ class RunList:
         if services.store.is_local:
             return None
         # Late, so that the other stores start without the Redis client.
-        from headway_proxy.admin.fleet import FleetRows
+        from headway_proxy.admin.redis_rows import FleetRows
         from headway_proxy.stores.redis import RedisStore
 
         assert isinstance(services.store, RedisStore)

@@ -9,10 +9,9 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from headway_detectors.outcomes import Outcome
-from headway_detectors.state.evidence import Requirement, check_outcomes
-from headway_detectors.state.ledger import MOST_DECLARED, MOST_RECEIPTS
-from headway_proxy.frontends.faults import WIRE_ERRORS
+from headway_detectors.calls import Outcome
+from headway_detectors.state.ledger import MOST_DECLARED, MOST_RECEIPTS, Requirement, check_outcomes
+from headway_proxy.relay.errors import WIRE_ERRORS
 
 MOST_BYTES = 8_000_000
 

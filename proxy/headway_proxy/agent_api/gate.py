@@ -2,11 +2,10 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from headway_detectors.outcomes import Outcome
-from headway_detectors.state.evidence import HIDDEN_FAILURE, INCOMPLETE, Requirement, worth_of
-from headway_detectors.state.ledger import Ledger, Tally
+from headway_detectors.calls import Outcome
+from headway_detectors.state.halts import Status
+from headway_detectors.state.ledger import HIDDEN_FAILURE, INCOMPLETE, Ledger, Requirement, Tally, worth_of
 from headway_detectors.state.run import RunState
-from headway_detectors.state.states import Status
 from headway_proxy.engine.marking import names_the_tool
 
 Item = dict[str, object]

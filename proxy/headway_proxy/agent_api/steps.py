@@ -7,22 +7,20 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from headway_detectors.admission import standing_verdict
-from headway_detectors.calls import Call, Result
-from headway_detectors.observing.observation import Observer
-from headway_detectors.outcomes import FAILURES, Outcome
-from headway_detectors.reported import judge_milestone, judge_reported_step
+from headway_detectors.calls import CALL_DURATION, DEFAULT_GAP, FAILURES, Call, Outcome, Result
+from headway_detectors.features.observation import Observer
+from headway_detectors.judging.admission import standing_verdict
+from headway_detectors.judging.reported import judge_milestone, judge_reported_step
+from headway_detectors.state.interventions import persons_note
 from headway_detectors.state.ledger import REPORTED, Receipt
-from headway_detectors.state.oversight import persons_note
 from headway_detectors.state.run import Entry, RunState
-from headway_detectors.tool_events import CALL_DURATION, DEFAULT_GAP
 from headway_detectors.verdict import note_for
 from headway_proxy.agent_api.bodies import ReportedStep
 from headway_proxy.config import CallPolicy, Mode
-from headway_proxy.engine.context import RunContext, Sighting
-from headway_proxy.engine.plugin_threads import patiently
-from headway_proxy.engine.referee import Referee
-from headway_proxy.engine.wire import READ_IN_PLACE
+from headway_proxy.engine.context import CapturedCall, RunContext
+from headway_proxy.engine.plugin_threads import awaiting_plugins
+from headway_proxy.engine.runs import RunService
+from headway_proxy.engine.tool_calls import READ_IN_PLACE
 from headway_proxy.stores.base import StoreError
 
 _LETTERS = str.maketrans("0123456789abcdef", "ghjklmnpqrstvwxz")
@@ -31,15 +29,15 @@ _Span = tuple[float, float]  # When a step began and ended.
 
 
 class StepJudge:
-    def __init__(self, referee: Referee, run: RunContext, result_limit: int) -> None:
-        self._referee, self._run, self._result_limit = referee, run, result_limit
+    def __init__(self, run_service: RunService, run: RunContext, result_limit: int) -> None:
+        self._run_service, self._run, self._result_limit = run_service, run, result_limit
 
     async def judge(self, steps: Sequence[ReportedStep], now: float) -> list[tuple[Receipt, bool]]:
         """Each step's answer, and whether it had been sent before."""
-        state = await self._referee.read(self._run.name, now)
+        state = await self._run_service.read(self._run.name, now)
         if state is None or state.started_at is None:
             # The run's time budget starts now, not when the first steps are taken to have run.
-            await self._referee.commit(self._run.name, lambda latest: Entry(now, latest.verdict))
+            await self._run_service.commit(self._run.name, lambda latest: Entry(now, latest.verdict))
         earlier = state.lane(REPORTED).latest if state else []
         spans = _spans(steps, earlier[-1].ended if earlier else None, now)
         return [await self._judge(step, span, now) for step, span in zip(steps, spans, strict=True)]
@@ -51,7 +49,7 @@ class StepJudge:
         result, terms = self._result(step), run.terms(policy)
         observing = (step, policy, result, *span)
         is_large = len(result.body) > READ_IN_PLACE
-        seen = await patiently(self._observe, *observing, in_thread=is_large)
+        seen = await awaiting_plugins(self._observe, *observing, in_thread=is_large)
         earlier: Receipt | None = None
 
         def note_user(state: RunState) -> Entry | None:
@@ -67,8 +65,8 @@ class StepJudge:
             return None
 
         if step.user_turn:
-            await self._referee.commit(run.name, note_user)
-        entry = await self._referee.commit(run.name, propose, seen, enforced=policy.mode is Mode.ENFORCE)
+            await self._run_service.commit(run.name, note_user)
+        entry = await self._run_service.commit(run.name, propose, seen, enforced=policy.mode is Mode.ENFORCE)
         receipt = entry.receipt if entry else earlier
         if receipt is None:  # A store that is down lets some entries of a halted run go.
             raise StoreError("the step was not recorded")
@@ -76,7 +74,7 @@ class StepJudge:
 
     def _observe(
         self, step: ReportedStep, policy: CallPolicy, result: Result, started: float, ended: float
-    ) -> Sighting:
+    ) -> CapturedCall:
         run, arguments = self._run, step.args
         if step.args_fingerprint:
             arguments = {"fingerprint": self._as_a_word(step.args_fingerprint)}

@@ -10,8 +10,8 @@ from urllib.parse import quote, urlsplit
 
 import click
 
-from headway_proxy.discovery import LocalProxy, local_proxies, reachable
-from headway_proxy.timeline import plain
+from headway_proxy.system.discovery import LocalProxy, local_proxies, reachable
+from headway_proxy.system.terminal import plain
 
 Json = dict[str, Any]
 
@@ -132,9 +132,7 @@ def _admin_section(path: Path | None) -> dict[str, str]:
     if path is None and not os.environ.get("HEADWAY_CONFIG"):
         return {}
     from headway_proxy.config import ConfigError
-    from headway_proxy.config.document import read_document
-    from headway_proxy.config.file_text import read_file_text
-    from headway_proxy.config.variables import substitute
+    from headway_proxy.config.document import read_document, read_file_text, substitute
 
     try:
         text = (

@@ -5,7 +5,7 @@ import os
 import click
 
 from headway_proxy.demo.scenarios import SCENARIOS
-from headway_proxy.loop import run_to_the_end
+from headway_proxy.system.loop import run_to_the_end
 
 _EPILOG = "\b\nScenarios:\n" + "\n".join(
     f"  {name:<11} {scenario.story}" for name, scenario in SCENARIOS.items()
@@ -31,9 +31,9 @@ def demo(scenario: str | None, ui: bool, model_url: str | None, model_name: str 
     import logging
 
     from headway_proxy.config.addresses import check_upstream_url
-    from headway_proxy.demo.model_agent import ModelError
     from headway_proxy.demo.show import show
-    from headway_proxy.timeline import plain
+    from headway_proxy.demo.stage import ModelError
+    from headway_proxy.system.terminal import plain
 
     try:
         model_url = model_url and check_upstream_url(model_url)

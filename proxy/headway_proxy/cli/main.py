@@ -7,16 +7,13 @@ import sys
 import click
 
 from headway_proxy.build import build_name
-from headway_proxy.cli.check import check
-from headway_proxy.cli.dashboard import dashboard
 from headway_proxy.cli.demo import demo
 from headway_proxy.cli.mcp import mcp
 from headway_proxy.cli.replay import replay
 from headway_proxy.cli.run import run
-from headway_proxy.cli.runs import runs, show
-from headway_proxy.cli.serve import serve
-from headway_proxy.cli.steer import pause, resume, stop
-from headway_proxy.standard_streams import open_closed_streams
+from headway_proxy.cli.runs import dashboard, pause, resume, runs, show, stop
+from headway_proxy.cli.serve import check, serve
+from headway_proxy.system.terminal import open_closed_streams
 
 # Start-up makes many objects and next to no garbage. `tune_for_serving` lowers this afterwards.
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000

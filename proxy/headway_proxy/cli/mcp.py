@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import click
 
 from headway_proxy.cli.options import proxy_options
-from headway_proxy.loop import run_to_the_end
 from headway_proxy.recording import Extra, record_options
-from headway_proxy.standard_streams import tell
+from headway_proxy.system.loop import run_to_the_end
+from headway_proxy.system.terminal import tell
 
 if TYPE_CHECKING:
     from headway_proxy.config import Config
@@ -43,10 +43,10 @@ def mcp(
     \b
     headway mcp --name files -- python file_server.py
     """
-    from headway_proxy.child_processes import StartError
-    from headway_proxy.events.standard_error import set_up_logging
-    from headway_proxy.frontends.capacity import raise_file_limit
-    from headway_proxy.server import ListenError
+    from headway_proxy.outputs.logs import set_up_logging
+    from headway_proxy.relay.capacity import raise_file_limit
+    from headway_proxy.serving.server import ListenError
+    from headway_proxy.system.processes import StartError
 
     _check(name, run_id)
     set_up_logging(config.log_format, label="headway")
@@ -64,8 +64,8 @@ def mcp(
 def _check(name: str, run_id: str | None) -> None:
     from pydantic import TypeAdapter, ValidationError
 
-    from headway_proxy.config.names import UpstreamName
-    from headway_proxy.protocols.run_ids import InvalidRunIdError, checked_run_id
+    from headway_proxy.config.fields import UpstreamName
+    from headway_proxy.protocols.identity import InvalidRunIdError, checked_run_id
 
     try:
         TypeAdapter(UpstreamName).validate_python(name)
@@ -99,14 +99,13 @@ def _for_stdio(config: "Config", name: str) -> "Config":
 async def _guard(
     config: "Config", recorders: list[Extra], name: str, run_id: str | None, command: tuple[str, ...]
 ) -> int:
-    from headway_proxy.discovery import announced
-    from headway_proxy.engine.teams import without_keys
-    from headway_proxy.frontends.stdio import StdioRelay
-    from headway_proxy.frontends.stdio_server import serve_through, take_standard_streams
-    from headway_proxy.launch.withholding import withheld_notice, without_secrets
-    from headway_proxy.server import running
-    from headway_proxy.serving.interpreter import tune_for_serving
+    from headway_proxy.engine.context import without_keys
+    from headway_proxy.launch.environment import withheld_notice, without_secrets
+    from headway_proxy.relay.stdio import StdioRelay, serve_through, take_standard_streams
+    from headway_proxy.serving.server import running
     from headway_proxy.stores.base import StoreError
+    from headway_proxy.system.discovery import announced
+    from headway_proxy.system.processes import tune_for_serving
 
     from_client, to_client = take_standard_streams()
     environment, config = without_secrets(config, os.environ), without_keys(config)

@@ -3,17 +3,19 @@
 import io
 import json
 import sys
+import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
 from headway_proxy.cli.options import config_file_option
-from headway_proxy.timeline import plain, step_line
+from headway_proxy.system.terminal import plain, step_line
 
 if TYPE_CHECKING:
-    from headway_proxy.cli.progress import Progress
     from headway_proxy.config import Config
     from headway_proxy.recording.lines import RunLine
     from headway_proxy.replay.judging import JudgedStep, Replayer, Summary
@@ -37,7 +39,6 @@ def replay(config: "Config", as_json: bool, files: Sequence[str]) -> None:
     They may also be what --record or --record-bodies wrote. For observations, it shows what changed
     from the recorded verdicts. A bad line is named and skipped, and the exit status is then 1.
     """
-    from headway_proxy.cli.progress import Progress
     from headway_proxy.config import ConfigError
     from headway_proxy.replay.judging import Replayer
 
@@ -69,8 +70,7 @@ def _runs_in(
 ) -> Iterator["RecordedRun"]:
     """A recorded run's lines may lie in any of the files, so those are set aside until all are read."""
     from headway_proxy.recording.lines import GapLine
-    from headway_proxy.replay.parts import joined
-    from headway_proxy.replay.reading import BadLine, RecordedPart, RecordedRun, read_lines
+    from headway_proxy.replay.reading import BadLine, RecordedPart, RecordedRun, joined, read_lines
 
     parts = []
     for path in files:
@@ -107,16 +107,16 @@ def _compare(
     config: "Config", lines: Sequence["RunLine"], progress: "Progress", totals: Counter[str], as_json: bool
 ) -> str:
     """Print each run, and return the line that sums up the changes."""
-    from headway_proxy.replay import report
+    from headway_proxy.replay import comparing
     from headway_proxy.replay.comparing import compare
 
     for run in compare(config, lines):
-        totals.update(report.tally(run))
-        progress.echo(json.dumps(run.as_json()) if as_json else report.timeline(run))
+        totals.update(comparing.tally(run))
+        progress.echo(json.dumps(run.as_json()) if as_json else comparing.timeline(run))
         progress.advance(totals["runs"])
-    if caveat := report.needs_bodies(config):
+    if caveat := comparing.needs_bodies(config):
         progress.echo(caveat, err=True)
-    return f"\n{report.changes(totals)}"
+    return f"\n{comparing.changes(totals)}"
 
 
 def _timeline(run: "RecordedRun", steps: Sequence["JudgedStep"], summary: "Summary") -> str:
@@ -132,3 +132,57 @@ def _timeline(run: "RecordedRun", steps: Sequence["JudgedStep"], summary: "Summa
     return "\n".join(
         [*lines, f"  Halted after call {summary.halt_after} of {len(run.steps)}: {summary.reason}.\n"]
     )
+
+
+# Show on standard error how far a long job has come through its files.
+
+_FIRST_AFTER = 1.0  # Seconds; a short job shows nothing.
+_EVERY_ON_A_TERMINAL = 0.2
+_EVERY_IN_A_LOG = 5.0
+_ERASE_LINE = "\r\x1b[K"
+
+
+class Progress(ExitStack):
+    def __init__(self, paths: Sequence[str]) -> None:
+        super().__init__()
+        self._total = sum(Path(path).stat().st_size for path in paths if path != "-")
+        self._opened = self._current = 0  # Bytes in the files opened so far, and in the last of them.
+        self._file: BinaryIO | None = None
+        self._on_terminal = sys.stderr.isatty()
+        self._due = time.monotonic() + _FIRST_AFTER
+        self._on_screen = False
+        self.callback(self._erase)
+
+    def open(self, path: str) -> BinaryIO:
+        if path == "-":
+            self._file = None
+            return sys.stdin.buffer
+        try:
+            self._file = self.enter_context(Path(path).open("rb"))  # noqa: SIM115
+        except OSError as error:
+            raise click.FileError(path, error.strerror) from error
+        self._current = Path(path).stat().st_size
+        self._opened += self._current
+        return self._file
+
+    def advance(self, runs: int) -> None:
+        if time.monotonic() < self._due:
+            return
+        self._due = time.monotonic() + (_EVERY_ON_A_TERMINAL if self._on_terminal else _EVERY_IN_A_LOG)
+        line = f"Runs judged: {runs}"
+        with suppress(OSError, ValueError):  # A pipe has no position.
+            if self._file and self._total:
+                line += f", {(self._opened - self._current + self._file.tell()) / self._total:.0%} read"
+        self._erase()
+        click.echo(line, err=True, nl=not self._on_terminal)
+        self._on_screen = self._on_terminal
+
+    def echo(self, text: str, *, err: bool = False) -> None:
+        if err or sys.stdout.isatty():
+            self._erase()
+        click.echo(text, err=err)
+
+    def _erase(self) -> None:
+        if self._on_screen:
+            click.echo(_ERASE_LINE, err=True, nl=False)
+            self._on_screen = False

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 import click
 
 from headway_proxy.cli.options import proxy_options
-from headway_proxy.loop import run_to_the_end
 from headway_proxy.recording import Extra, record_options
+from headway_proxy.system.loop import run_to_the_end
 
 if TYPE_CHECKING:
     from headway_proxy.config import Config
 
 
 def _run_id(_context: click.Context, _option: click.Parameter, name: str | None) -> str:
-    from headway_proxy.frontends.addresses import has_dot_segment
-    from headway_proxy.protocols.run_ids import LONGEST_RUN_ID
+    from headway_proxy.protocols.identity import LONGEST_RUN_ID
+    from headway_proxy.relay.addresses import has_dot_segment
 
     if name is None:
         return f"run-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
@@ -80,12 +80,12 @@ def run(
 
     Exits with the command's status, or with 122 if Headway stopped the run.
     """
-    from headway_proxy.launch.signals import Signals
+    from headway_proxy.launch.child import Signals
 
     signals = Signals()  # Before numpy is imported, because its threads inherit the signal mask.
 
-    from headway_proxy.frontends.capacity import raise_file_limit
     from headway_proxy.launch.session import Job, guard
+    from headway_proxy.relay.capacity import raise_file_limit
 
     raise_file_limit()
     job = Job(command, dict(os.environ), run_id, report_path, grace, forward, recorders)

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from headway_proxy.cli.admin_client import Json
-from headway_proxy.timeline import plain
+from headway_proxy.system.terminal import plain
 
 _COLOURS = {
     **dict.fromkeys(("running", "allow", "progress"), "green"),

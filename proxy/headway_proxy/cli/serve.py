@@ -1,13 +1,14 @@
 """`headway serve`."""
 
+import os
 import sys
 from typing import TYPE_CHECKING
 
 import click
 
 from headway_proxy.cli.options import NoArguments, read_config_again, serving_options
-from headway_proxy.loop import run_to_the_end
 from headway_proxy.recording import Extra, record_options
+from headway_proxy.system.loop import run_to_the_end
 
 if TYPE_CHECKING:
     from headway_proxy.config import Config
@@ -25,10 +26,10 @@ def serve(config: "Config", recorders: list[Extra]) -> None:
 
     SIGHUP reloads the file. SIGTERM lets calls in flight finish.
     """
-    from headway_proxy.engine.teams import warn_if_open
-    from headway_proxy.events.standard_error import set_up_logging
-    from headway_proxy.frontends.capacity import raise_file_limit
-    from headway_proxy.ports import ListenError
+    from headway_proxy.engine.context import warn_if_open
+    from headway_proxy.outputs.logs import set_up_logging
+    from headway_proxy.relay.capacity import raise_file_limit
+    from headway_proxy.relay.listening import ListenError
     from headway_proxy.serving.process import serve_alone, serve_with_workers
     from headway_proxy.serving.supervisor import WorkerError
 
@@ -44,3 +45,22 @@ def serve(config: "Config", recorders: list[Extra]) -> None:
         run_to_the_end(live(config, read_config_again, recorders))
     except (ListenError, WorkerError) as error:
         raise click.ClickException(str(error)) from error
+
+
+# `headway check`.
+
+if TYPE_CHECKING:
+    from headway_proxy.config import Config
+
+
+@click.command(cls=NoArguments)
+@serving_options
+def check(config: "Config") -> None:
+    """Validate the configuration and print what is in force."""
+    from headway_proxy.config.report import cautions, describe_config
+
+    if not (click.get_current_context().params["config_path"] or os.environ.get("HEADWAY_CONFIG")):
+        click.echo("No file was read. To check one, name it with -c FILE.", err=True)
+    click.echo(f"The configuration is valid.\n\n{describe_config(config)}")
+    for caution in cautions(config):
+        click.echo(f"Warning: {caution}", err=True)

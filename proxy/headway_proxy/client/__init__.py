@@ -1,9 +1,14 @@
 """A client for the agent's own endpoints, and hooks for HTTP libraries. It has no dependencies."""
 
-from headway_proxy.client.answers import Completion, Evidence, Missing, Step, StepVerdict
-from headway_proxy.client.clients import AsyncClient, Client
-from headway_proxy.client.errors import HaltedError, HeadwayError
-from headway_proxy.client.hooks import advice_of, async_httpx_hook, httpx_hook, requests_hook
+from headway_proxy.client.clients import AsyncClient, Client, Completion, Evidence, Missing, Step, StepVerdict
+from headway_proxy.client.hooks import (
+    HaltedError,
+    HeadwayError,
+    advice_of,
+    async_httpx_hook,
+    httpx_hook,
+    requests_hook,
+)
 
 __all__ = [
     "AsyncClient",

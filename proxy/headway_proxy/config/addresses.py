@@ -6,7 +6,7 @@ from ipaddress import IPv6Address
 from typing import Self
 from urllib.parse import SplitResult, parse_qsl, urlsplit
 
-from headway_detectors.classify.vocabulary import is_plain_segment
+from headway_detectors.classify.summaries import is_plain_segment
 
 LOOPBACK = "127.0.0.1"
 _HOST_NAME = re.compile(r"[\w-]+(\.[\w-]+)*\.?")

@@ -1,18 +1,164 @@
-"""Reads a YAML file into plain data, remembering the line of every key.
+"""Read a YAML file into plain data, remembering the line of every key."""
 
-Scalars stay text until a setting reads them, so YAML 1.1 never turns `off` into false, `1:30` into 90,
-or a token of `0123` into 83.
-"""
-
+import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import yaml
+from yaml.reader import ReaderError
 
 from headway_proxy.config.errors import ConfigError, KeyPath, Mistake
-from headway_proxy.config.file_text import FileText
-from headway_proxy.config.syntax import CURLY_QUOTES, CURLY_QUOTES_MESSAGE, parse_yaml
+
+# Turns a file into the text its author saw, whichever editor saved it or web page it was pasted from.
+
+_LARGEST_FILE = 1_000_000
+_ODD_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
+_ZERO_WIDTH = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
+_INDENT = re.compile(r"[ \t]*+(?=[^#])")
+
+
+@dataclass(frozen=True, slots=True)
+class FileText:
+    name: str
+    text: str
+    is_encoding_guessed: bool  # Good enough for comments, but not for values.
+
+
+def read_file_text(path: Path, named_by: str = "") -> FileText:
+    name = str(path)
+    try:
+        text, is_guessed = _decode(_read(path))
+    except ValueError as error:
+        raise ConfigError(
+            [Mistake(name, f"{error} (named by {named_by})" if named_by else str(error))]
+        ) from None
+    text = _ZERO_WIDTH.sub("", _ODD_SPACE.sub(" ", text))
+    lines = re.split(r"\r*\n|\r", text)
+    _check_indentation(name, lines)
+    # PyYAML refuses a tab even where YAML allows one, such as after a colon.
+    return FileText(name, "\n".join(lines).replace("\t", " "), is_guessed)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if path.is_dir():
+            raise ValueError("this is a directory; give the path of a YAML file")
+        with path.open("rb") as file:
+            content = file.read(_LARGEST_FILE + 1)
+    except FileNotFoundError:
+        raise ValueError("there is no such file") from None
+    except OSError as error:
+        raise ValueError(f"the file cannot be read: {error.strerror}") from None
+    if len(content) > _LARGEST_FILE:
+        raise ValueError("the file is over 1MB, which is too large for a configuration")
+    return content
+
+
+def _decode(content: bytes) -> tuple[str, bool]:
+    # YAML tells UTF-8, UTF-16 and UTF-32 apart as JSON does, with or without a byte order mark.
+    encoding = json.detect_encoding(content)
+    try:
+        return content.decode(encoding), False
+    except UnicodeDecodeError:
+        if not encoding.startswith("utf-8") or b"\0" in content:
+            raise ValueError("this is not a text file, or it is damaged; save it as UTF-8") from None
+        return content.removeprefix(b"\xef\xbb\xbf").decode("cp1252", errors="replace"), True
+
+
+def _check_indentation(name: str, lines: list[str]) -> None:
+    """Tabs alone nest one way only. Beside spaces, the nesting depends on the editor's tab width."""
+    indents = {number: match[0] for number, line in enumerate(lines, 1) if (match := _INDENT.match(line))}
+    tabbed = [number for number, indent in indents.items() if "\t" in indent]
+    if tabbed and any(" " in indent for indent in indents.values()):
+        message = "this line is indented with a tab, in a file that also indents with spaces; use spaces"
+        raise ConfigError(Mistake(name, message, number) for number in tabbed)
+
+
+# Parses YAML, and explains a failure without quoting the line, which may hold a secret.
+
+CURLY_QUOTES = "\u2018\u2019\u201a\u201c\u201d\u201e\u00ab\u00bb"
+CURLY_QUOTES_MESSAGE = "curly (smart) quotes are not quotes to YAML; retype them as straight ones"
+
+# The first pattern found in a line near the error names the likely cause.
+_CAUSES = (
+    (r"^(<{7}|={7}|>{7})", "a merge conflict was left in the file"),
+    (r"^\s*```", "a Markdown code fence was pasted with the settings; remove it"),
+    (rf"^[^#]*[{CURLY_QUOTES}]", CURLY_QUOTES_MESSAGE),
+    (r"^[^#]*[{\[,:]\s*[^\"'#]*\$\{.*\}.*[}\]]", 'inside { } or [ ], a variable needs quotes: "${NAME}"'),
+    (r"(^\s*|[:\[,-]\s*)\*(?![\w-]+\s*($|[,\]}#]))", 'text that starts with * needs quotes, as in "*"'),
+    (r"^\s*[\w.-]+:\s+\[[0-9a-fA-F:]+\]:", 'an IPv6 address needs quotes, as in "[::1]:8787"'),
+    (r"^\s*\w+_when:\s", "put the whole expression in double quotes"),
+    (r"^\s*\w+:[^\s:]", "a colon needs a space after it"),
+    (r"^\s*\w+\s*=", "YAML writes a setting as key: value, not with ="),
+    (r"^\s*\w+:\s+[@`%]", "a value that starts with @, ` or % needs quotes"),
+)
+
+
+def parse_yaml(file: FileText) -> yaml.Node | None:
+    """Return the root node, with every scalar left as text. An empty file has none."""
+    try:
+        documents = list(yaml.compose_all(file.text, Loader=yaml.BaseLoader))
+    except yaml.MarkedYAMLError as error:
+        raise ConfigError([_explain(error, file)]) from None
+    except ReaderError as error:
+        message = f"the control character U+{error.character:04X} is not allowed; is this a text file?"
+        raise ConfigError(
+            [Mistake(file.name, message, file.text.count("\n", 0, error.position) + 1)]
+        ) from None
+    except RecursionError:
+        raise ConfigError([Mistake(file.name, "the settings are nested too deeply")]) from None
+    except (ValueError, OverflowError):
+        message = "not valid YAML: a backslash escape is out of range; use single quotes"
+        raise ConfigError([Mistake(file.name, message)]) from None
+    documents = [document for document in documents if document.value != ""]
+    if len(documents) > 1:
+        message = "a second YAML document starts here; remove the --- above it"
+        raise ConfigError([Mistake(file.name, message, documents[1].start_mark.line + 1)])
+    return documents[0] if documents else None
+
+
+def _explain(error: yaml.MarkedYAMLError, file: FileText) -> Mistake:
+    lines = file.text.split("\n")
+    context, problem = error.context or "", error.problem or ""
+    # An unclosed quote or a missing colon is noticed only on a later line.
+    began_earlier = any(word in context for word in ("quoted scalar", "simple key", "flow "))
+    mark = (error.context_mark if began_earlier else None) or error.problem_mark
+    number = min(mark.line + 1 if mark else 1, len(lines))
+    suspects = [number, number - 1] if "mapping values" in problem and number > 1 else [number]
+    for suspect in suspects:
+        for pattern, cause in _CAUSES:
+            if re.search(pattern, lines[suspect - 1][:200]):
+                return Mistake(file.name, f"not valid YAML: {cause}", suspect)
+    return Mistake(file.name, f"not valid YAML: {_reword(context, problem)}", number)
+
+
+def _reword(context: str, problem: str) -> str:
+    if "alias" in context + problem:
+        return "no anchor has this alias's name; if it is text that starts with *, put it in quotes"
+    if "duplicate anchor" in context:
+        return "an anchor of this name is already defined"
+    if "tag" in context + problem or "anchor" in context:
+        return "text that starts with ! or & needs quotes"
+    if "escape" in problem:
+        return "in double quotes a backslash starts an escape; use single quotes"
+    if "quoted scalar" in context:
+        return "a quote that opens here is never closed"
+    if "flow " in context:
+        return "a { or [ here is not closed, lacks a comma, or holds text that needs quotes"
+    if "mapping values" in problem or "simple key" in context:
+        return "check this line's indentation, and that it and the line above each have one 'key: value'"
+    if "block end" in problem:
+        return "this line is not indented like its neighbours, or has text after a closing quote"
+    return problem
+
+
+# Reads a YAML file into plain data, remembering the line of every key.
+#
+# Scalars stay text until a setting reads them, so YAML 1.1 never turns `off` into false, `1:30` into 90,
+# or a token of `0123` into 83.
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq")}
@@ -133,3 +279,40 @@ class _Reader:
 
     def _note(self, node: yaml.Node, path: KeyPath, message: str) -> None:
         self.document.mistakes.append(Mistake(self._file.name, message, node.start_mark.line + 1, path))
+
+
+# `${NAME}` and `${NAME:-default}` in one value. What is filled in is never read again.
+
+_REFERENCE = re.compile(
+    r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_][A-Za-z0-9_]*+)(?::-(?P<default>(?:(?!\$\{)[^}])*+))?\})?"
+)
+
+
+def variables_in(text: str) -> list[str]:
+    return [match["name"] for match in _REFERENCE.finditer(text) if match["name"]]
+
+
+def substitute(text: str, environ: Mapping[str, str]) -> str | None:
+    """Return the text filled in, or None if that leaves nothing. Raise ValueError with every problem."""
+    if re.fullmatch(r"\$[A-Z_][A-Z0-9_]*", text):
+        raise ValueError("a variable needs braces, as in ${NAME}")
+    problems: list[str] = []
+
+    def fill(match: re.Match[str]) -> str:
+        name, default = match["name"], match["default"]
+        if match[0] == "$${":
+            return "${"
+        if name is None:
+            problems.append("write ${NAME} or ${NAME:-default}, not nested; $${ gives a literal ${")
+        elif value := environ.get(name):
+            return value
+        elif default is None:
+            # An empty variable is usually a failed look-up, and must not quietly remove a token or a budget.
+            state = "empty" if name in environ else "not set"
+            problems.append(f"the variable {name} is {state}; set it, or write ${{{name}:-default}}")
+        return default or ""
+
+    filled = _REFERENCE.sub(fill, text)
+    if problems:
+        raise ValueError("; ".join(dict.fromkeys(problems)))
+    return None if text and not filled else filled

@@ -1,22 +1,86 @@
 """Builds the configuration from the file, the environment and the flags."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from headway_proxy.config.conflicts import CONFLICTING_KEYS, is_conflict
-from headway_proxy.config.document import Document, read_document
+from headway_proxy.config.document import Document, read_document, read_file_text, substitute, variables_in
 from headway_proxy.config.errors import ConfigError, KeyPath, Mistake
-from headway_proxy.config.file_text import read_file_text
-from headway_proxy.config.model import Config, Mode
-from headway_proxy.config.overrides import Assignment, Overrides, read_overrides
-from headway_proxy.config.variables import substitute, variables_in
-from headway_proxy.config.wording import describe, may_quote_value
+from headway_proxy.config.fields import Section
+from headway_proxy.config.model import CONFLICTING_KEYS, Config, Mode, is_conflict
+
+# Settings from flags and HEADWAY_* variables, which beat those in the file.
+
+VARIABLES: Mapping[str, KeyPath] = {
+    "HEADWAY_LISTEN": ("listen",),
+    "HEADWAY_ADMIN": ("admin", "listen"),
+    "HEADWAY_ADMIN_TOKEN": ("admin", "token"),
+    "HEADWAY_STORE": ("store",),
+    "HEADWAY_MODE": ("mode",),
+    "HEADWAY_SECRET": ("secret",),
+    "HEADWAY_WORKERS": ("workers",),
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Overrides:
+    """The command line's flags, as they were typed."""
+
+    upstreams: Sequence[str] = ()  # Each is NAME=URL.
+    listen: str | None = None
+    admin: str | None = None
+    store: str | None = None
+    observe: bool = False
+    workers: str | None = None
+    forward: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Assignment:
+    source: str  # The flag or variable.
+    path: KeyPath
+    value: str
+
+
+def read_overrides(flags: Overrides, environ: Mapping[str, str]) -> tuple[list[Assignment], list[Mistake]]:
+    """Return the assignments that win, one for each setting. An empty variable counts as unset."""
+    mistakes: list[Mistake] = []
+    pairs = re.findall(r"[^,\s]+", environ.get("HEADWAY_UPSTREAMS", ""))
+    weakest_first = [
+        *(Assignment(name, path, environ[name]) for name, path in VARIABLES.items() if environ.get(name)),
+        *_upstreams("HEADWAY_UPSTREAMS", pairs, mistakes),
+        *_upstreams("--upstream", flags.upstreams, mistakes),
+    ]
+    for flag, path, value in (
+        ("--listen", ("listen",), flags.listen),
+        ("--admin", ("admin", "listen"), flags.admin),
+        ("--store", ("store",), flags.store),
+        ("--workers", ("workers",), flags.workers),
+        ("--forward", ("forward", "listen"), flags.forward),
+        ("--observe", ("mode",), "observe" if flags.observe else None),
+    ):
+        if value is not None:
+            weakest_first.append(Assignment(flag, path, value))
+    return list({assignment.path: assignment for assignment in weakest_first}.values()), mistakes
+
+
+def _upstreams(source: str, pairs: Iterable[str], mistakes: list[Mistake]) -> Iterable[Assignment]:
+    assignments: dict[str, Assignment] = {}
+    for pair in pairs:
+        name, equals, url = (part.strip() for part in pair.partition("="))
+        if not equals or not name or ":" in name:
+            mistakes.append(Mistake(source, "expected NAME=URL, as in search=https://api.example.com"))
+        elif name in assignments:
+            mistakes.append(Mistake(source, f"the name {name!r} is given twice"))
+        else:
+            assignments[name] = Assignment(source, ("upstreams", name, "url"), url)
+    return assignments.values()
 
 
 def load_config(path: Path | None, overrides: Overrides, environ: Mapping[str, str]) -> Config:
@@ -136,3 +200,110 @@ def _conflicts_behind(errors: list[ErrorDetails], data: dict[str, Any]) -> list[
     except ValidationError as failure:
         return [error for error in failure.errors() if is_conflict(error)]
     return []
+
+
+# Finds the key or value that was probably meant.
+
+_ANY_NAME = "NAME"
+Place = tuple[str, ...]  # The path of a section, with _ANY_NAME for each name that the user chooses.
+
+
+def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    by_spelling = {_letters(choice): choice for choice in choices}
+    matches = get_close_matches(_letters(word), by_spelling, n=1, cutoff=cutoff)
+    return by_spelling[matches[0]] if matches else None
+
+
+def advise_on_key(path: KeyPath) -> str:
+    """Say what to do about the unknown key at the end of the path."""
+    word = str(path[-1])
+    sections = dict(_sections(Config, ()))
+    here = next(place for place in sections if _shared_depth(place, path) == len(place) == len(path) - 1)
+    if joined := re.match(r"(\w+)[:=]", word):
+        return f"write '{joined[1]}: ' with a colon and a space"
+    closest_first = sorted(
+        sections, key=lambda place: (place != here, -_shared_depth(place, path), len(place))
+    )
+    for cutoff in (1.0, 0.8, 0.65):
+        for place in closest_first:
+            # Lets `admin_token` and `limits.window` find their nested keys.
+            prefix = "".join(place[len(here) :])
+            spellings = {prefix + key: key for key in sections[place] if cutoff == 1}
+            spellings |= {key: key for key in sections[place]}
+            if match := nearest(word, spellings, cutoff):
+                key = spellings[match]
+                return f"did you mean '{key}'?" if place == here else _belongs(key, word, place, path)
+    return "the keys here are " + ", ".join(sections[here])
+
+
+def _belongs(key: str, word: str, place: Place, path: KeyPath) -> str:
+    depth = _shared_depth(place, path[:-1])
+    names = [*map(str, path[:depth]), *place[depth:]]
+    where = f"under {'.'.join(names)}" if names else "at the top level"
+    return f"it belongs {where}" if key == word else f"did you mean '{key}' {where}?"
+
+
+def _sections(model: type[Section], place: Place) -> Iterator[tuple[Place, list[str]]]:
+    yield place, list(model.model_fields)
+    for key, field in model.model_fields.items():
+        if isinstance(field.default, Section):
+            yield from _sections(type(field.default), (*place, key))
+        for member in get_args(field.annotation):  # Of a mapping or a list.
+            if isinstance(member, type) and issubclass(member, Section):
+                yield from _sections(member, (*place, key, _ANY_NAME))
+
+
+def _shared_depth(place: Place, path: KeyPath) -> int:
+    for depth, (expected, key) in enumerate(zip(place, path, strict=False)):
+        if expected not in (_ANY_NAME, key):
+            return depth
+    return min(len(place), len(path))
+
+
+def _letters(word: str) -> str:
+    return re.sub(r"[\W_]", "", word[:100].lower())
+
+
+# Puts pydantic's errors in the words of someone who is editing YAML.
+
+_SECTION_ERRORS = ("model_type", "dict_type")
+_FIXED_WORDING = {
+    "missing": "this key is required",
+    "string_type": "expected text; quote a value that starts with [ or {",
+    "string_too_short": "the value is empty",
+    "string_unicode": "the value is not valid UTF-8",
+    "bool_parsing": "expected true or false",
+    "bool_type": "expected true or false",
+    "tuple_type": "expected a list, as in [one, two]",
+}
+_MAY_HOLD_SECRETS = ("token", "secret", "store", "url", "proxy", "key_file", "cert_file")
+
+
+def describe(error: ErrorDetails) -> str:
+    kind, context, value = error["type"], error.get("ctx", {}), error["input"]
+    if kind == "extra_forbidden":
+        return f"unknown key; {advise_on_key(error['loc'])}"
+    if value is None and error["loc"][-2:-1] != ("limits",) and not is_conflict(error):
+        return "the value is missing; give one, or remove the key"
+    if kind in _SECTION_ERRORS:
+        found = "a list; remove the dashes" if isinstance(value, list) else "a single value"
+        return f"expected 'key: value' lines indented under this key, not {found}"
+    if kind in ("enum", "literal_error"):
+        guess = nearest(str(value), re.findall(r"'([^']+)'", context["expected"]), cutoff=0.5)
+        return f"expected {context['expected']}" + (f"; did you mean '{guess}'?" if guess else "")
+    if kind == "greater_than_equal":
+        return f"must be at least {context['ge']}"
+    if kind == "less_than_equal":
+        return f"must be at most {context['le']}"
+    if kind == "value_error":
+        return str(context["error"])
+    return _FIXED_WORDING.get(kind, error["msg"])
+
+
+def may_quote_value(error: ErrorDetails) -> bool:
+    """Text in the wrong place may be anything, so only a value under its own harmless key is quoted."""
+    key = str(error["loc"][-1])
+    is_harmless = key not in (*_MAY_HOLD_SECRETS, "[key]") and not key.endswith("_when")
+    is_harmless = is_harmless and error["loc"][0] != "client_keys"
+    is_in_place = error["type"] not in ("extra_forbidden", *_SECTION_ERRORS)
+    return is_harmless and is_in_place and isinstance(error["input"], str) and "@" not in error["input"]

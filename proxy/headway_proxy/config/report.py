@@ -7,11 +7,9 @@ from pydantic import SecretStr
 
 from headway_detectors.limits import Limits
 from headway_proxy.config.addresses import hide_password, hide_path
-from headway_proxy.config.evidence import Evidence
-from headway_proxy.config.fields import Section
-from headway_proxy.config.limit_settings import BUDGET_KEYS, LimitSettings, merge_limits
+from headway_proxy.config.fields import Section, format_duration, format_size
 from headway_proxy.config.model import STDIO_KEYS, Config, Profile, Tool, Upstream
-from headway_proxy.config.units import format_duration, format_size
+from headway_proxy.config.sections import BUDGET_KEYS, Evidence, LimitSettings, merge_limits
 
 _LIMIT_KEYS = [field.name for field in fields(Limits) if field.name != "budgets"]
 _VALUE_COLUMN = 31

@@ -8,10 +8,9 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from headway_proxy.config.fields import Section
-from headway_proxy.config.limit_settings import KEYS_WITH_OFF, LimitSettings
+from headway_proxy.config.fields import NAME_PATTERN, Section
 from headway_proxy.config.model import STDIO_KEYS, Config
-from headway_proxy.config.names import NAME_PATTERN
+from headway_proxy.config.sections import KEYS_WITH_OFF, LimitSettings
 
 Schema = dict[str, Any]
 

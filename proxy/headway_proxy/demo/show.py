@@ -1,18 +1,20 @@
 """The demo as a terminal shows it."""
 
 import asyncio
+import itertools
+import logging
 import sys
 from collections.abc import Sequence
 from urllib.parse import unquote_plus
 
 import click
+from aiohttp import web
 
-from headway_proxy.demo.model_agent import ModelAgent
-from headway_proxy.demo.picker import Picker
 from headway_proxy.demo.scenarios import SCENARIOS
-from headway_proxy.demo.stage import Agent, Stage, staged
-from headway_proxy.discovery import announced
-from headway_proxy.timeline import plain, step_line
+from headway_proxy.demo.stage import Agent, ModelAgent, ModelError, Stage, staged
+from headway_proxy.engine.core import Services
+from headway_proxy.system.discovery import announced
+from headway_proxy.system.terminal import plain, step_line
 
 _SECONDS_TO_READ_A_STEP = 0.12
 _SKIMMED = 0.2  # Of that, for a step with the decision of the one before.
@@ -63,3 +65,52 @@ async def _play(agent: Agent, name: str, pause: float) -> str:
         previous = decision
     click.echo(f"  {last_line}\n")
     return ending
+
+
+# The routes by which the dashboard offers the demo's scenarios and starts one.
+
+_SECONDS_TO_WATCH_A_STEP = 0.4
+
+_log = logging.getLogger("headway")
+
+
+class Picker:
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._numbers = itertools.count(2)  # The first run of each scenario fills the dashboard.
+        self._playing: set[asyncio.Task[None]] = set()
+
+    async def start(self, services: Services) -> None:
+        services.admin_routes.extend(
+            [web.get("/api/demo", self._list), web.post("/api/demo/{name}", self._pick)]
+        )
+
+    async def close(self) -> None:
+        for task in self._playing:
+            task.cancel()
+        await asyncio.gather(*self._playing, return_exceptions=True)
+
+    async def _list(self, request: web.Request) -> web.Response:
+        scenarios = [{"name": name, "description": scenario.story} for name, scenario in SCENARIOS.items()]
+        return web.json_response({"scenarios": scenarios})
+
+    async def _pick(self, request: web.Request) -> web.Response:
+        name = request.match_info["name"]
+        if name not in SCENARIOS:
+            return web.json_response({"detail": f"The scenarios are: {', '.join(SCENARIOS)}."}, status=404)
+        run_id, begun = f"{name}-{next(self._numbers)}", asyncio.Event()
+        task = asyncio.create_task(self._play(run_id, name, begun))
+        self._playing.add(task)
+        task.add_done_callback(self._playing.discard)
+        await begun.wait()  # So that the page finds the run.
+        return web.json_response({"run": run_id})
+
+    async def _play(self, run_id: str, name: str, begun: asyncio.Event) -> None:
+        try:
+            async for _ in self._agent(run_id, SCENARIOS[name]):
+                begun.set()
+                await asyncio.sleep(_SECONDS_TO_WATCH_A_STEP)
+        except ModelError as error:
+            _log.error("%s", error)
+        finally:
+            begun.set()

@@ -1,40 +1,46 @@
 """The run that a request belongs to, with the settings that follow from it."""
 
+import hashlib
+import logging
+import secrets
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace as with_settings
 from functools import lru_cache
+from ipaddress import ip_address
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from headway_detectors.calls import Call, Result
 from headway_detectors.classify.redaction import REDACTED, Redactor
-from headway_detectors.classify.vocabulary import is_plain_segment
+from headway_detectors.classify.summaries import is_plain_segment
+from headway_detectors.features.observation import Observation, Observer
+from headway_detectors.features.sketches import Fingerprinter
 from headway_detectors.limits import Halting, Limits, Terms
-from headway_detectors.observing.fingerprints import Fingerprinter
-from headway_detectors.observing.observation import Observation, Observer
-from headway_detectors.state.evidence import Requirement
-from headway_proxy.config import CallPolicy, Config, Mode, Policies
+from headway_detectors.state.ledger import Requirement
+from headway_proxy.config import Address, CallPolicy, Config, Mode, Policies
+from headway_proxy.config.addresses import LOOPBACK
 from headway_proxy.engine.plugin_threads import in_threads
-from headway_proxy.engine.teams import Teams
-from headway_proxy.messages import Body, Request
-from headway_proxy.protocols.credentials import add_secrets, find_credential
-from headway_proxy.protocols.run_ids import (
+from headway_proxy.protocols.identity import (
     MissingRunIdError,
     Origin,
     RunId,
+    add_secrets,
+    find_credential,
     inferred_run_id,
     stated_run_id,
     within,
 )
+from headway_proxy.protocols.messages import Body, Reply, Request
+from headway_proxy.protocols.refusals import problem_reply
 from headway_proxy.stores.base import Store
 
 _NO_BODY = Body()
 _STATED = Origin.STATED  # Bound once, since looking up a member of an enum is slow.
 
 
-class Sighting(Observation, frozen=True):
+class CapturedCall(Observation, frozen=True):
     """An observation beside the content that it was made from. It lasts only until its event is consumed."""
 
     call: Call
@@ -92,8 +98,10 @@ class RunContext(Struct, frozen=True):
             return Halting.NOTHING
         return Halting.REPEATED_CALLS
 
-    def observe(self, observer: Observer, result: Result, now: float, names: Sequence[str] = ()) -> Sighting:
-        seen = Sighting(*astuple(observer.observe(result, now)), observer.call, result, self, names)  # type: ignore[call-arg]
+    def observe(
+        self, observer: Observer, result: Result, now: float, names: Sequence[str] = ()
+    ) -> CapturedCall:
+        seen = CapturedCall(*astuple(observer.observe(result, now)), observer.call, result, self, names)  # type: ignore[call-arg]
         if self.keeps_summaries and not seen.classification.failed:
             return seen
         summary = self.redactor(seen.call).text(seen.classification.summary) if self.keeps_summaries else ""
@@ -187,3 +195,85 @@ class RunFinder:
             secret_fields=self._config.redact_fields,
             url_secrets=self._url_secrets,
         )
+
+
+# Client keys: which team is calling.
+
+KEY_HEADER = "Headway-Key"
+
+_log = logging.getLogger("headway")
+
+
+class UnknownKeyError(Exception):
+    """The message never quotes a key."""
+
+    def reply(self) -> Reply:
+        # A title of its own, or an SDK's user would blame the provider's API key.
+        return problem_reply(
+            401,
+            "unauthorized",
+            str(self),
+            proxy_error="http_request_denied",
+            headers=[("WWW-Authenticate", KEY_HEADER), ("x-should-retry", "false")],
+            title="Headway needs a client key",
+        )
+
+
+class Teams:
+    def __init__(self, config: Config) -> None:
+        # Only digests under a random salt are compared, so the time taken tells nothing about a key.
+        self._salt = secrets.token_bytes(16)
+        self._owners = {
+            self._digest(key.get_secret_value()): team for team, key in config.client_keys.items()
+        }
+
+    def team_of(self, headers: Mapping[str, str]) -> str:
+        """Empty if no keys are set. Raises `UnknownKeyError`."""
+        if not self._owners:
+            return ""
+        if not (key := headers.get(KEY_HEADER)):
+            raise UnknownKeyError(
+                f"This Headway needs your team's key: in the {KEY_HEADER} header,"
+                " or as the password in the forward proxy's URL. The call was not sent."
+            )
+        if team := self._owners.get(self._digest(key)):
+            return team
+        raise UnknownKeyError(f"The {KEY_HEADER} is not one of Headway's client keys. The call was not sent.")
+
+    def refusal(self, headers: Mapping[str, str]) -> Reply | None:
+        try:
+            self.team_of(headers)
+        except UnknownKeyError as error:
+            return error.reply()
+        return None
+
+    def _digest(self, key: str) -> bytes:
+        return hashlib.blake2b(key.strip().encode("utf-8", "surrogatepass"), salt=self._salt).digest()
+
+
+def warn_if_open(config: Config) -> None:
+    if not config.client_keys and not _is_loopback(config.listen.host):
+        _log.warning(
+            "Whoever can reach %s can call the upstreams, and read or halt any run whose id they know."
+            " Set client_keys, or listen on loopback.",
+            config.listen.host,
+        )
+
+
+def without_keys(config: Config) -> Config:
+    """For a proxy that serves one command, which cannot send a key. Loopback then guards its ports."""
+    if not config.client_keys:
+        return config
+    changes: dict[str, object] = {"client_keys": {}}
+    if not _is_loopback(config.listen.host):
+        changes["listen"] = Address(LOOPBACK, config.listen.port)
+    if (forward := config.forward.listen) and not _is_loopback(forward.host):
+        changes["forward"] = config.forward.model_copy(update={"listen": Address(LOOPBACK, forward.port)})
+    return config.model_copy(update=changes)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

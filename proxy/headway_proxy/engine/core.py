@@ -1,36 +1,37 @@
 """Where a front end hands over each request and its answer. The engine knows no wire format and no store."""
 
 import asyncio
+import logging
+import time
+import traceback
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field
 
+from aiohttp import web
 from multidict import MultiMapping
 
-from headway_detectors.state.oversight import Grant, Intervention
+from headway_detectors.state.halts import Event
+from headway_detectors.state.interventions import Grant, Intervention
 from headway_detectors.state.run import RunState
-from headway_detectors.state.states import Event
 from headway_detectors.verdict import ALLOW
+from headway_proxy.build import build_name
 from headway_proxy.config import Config, UnknownProfileError
-from headway_proxy.conversations.notebook import Notebook
-from headway_proxy.conversations.turns import Turns
-from headway_proxy.decision_headers import Headers, unjudged_headers
-from headway_proxy.engine.context import RunFinder
-from headway_proxy.engine.degradation import Degradation
-from headway_proxy.engine.forwarding import Forward
-from headway_proxy.engine.referee import Referee
-from headway_proxy.engine.taps import Tap
-from headway_proxy.engine.teams import UnknownKeyError
-from headway_proxy.engine.waiting_room import Refused, WaitingRoom
-from headway_proxy.engine.wire import Wire, is_large
-from headway_proxy.events.bus import EventBus
-from headway_proxy.messages import Annotation, Reply, Request, Response
-from headway_proxy.problems import problem_reply
+from headway_proxy.engine.context import RunFinder, UnknownKeyError
+from headway_proxy.engine.events import EventBus
+from headway_proxy.engine.forwarding import Forward, Tap
+from headway_proxy.engine.llm.note_store import NoteStore
+from headway_proxy.engine.llm.requests import ModelCalls
+from headway_proxy.engine.runs import HeldCalls, Refused, RunService
+from headway_proxy.engine.tool_calls import ToolCalls, is_large
 from headway_proxy.protocols.base import Protocol, Reading, Unjudged
 from headway_proxy.protocols.encodings import StreamDecoder
+from headway_proxy.protocols.identity import InvalidRunIdError, stated_run_id
 from headway_proxy.protocols.llm.calls import Llm, ModelCall, is_model_socket
+from headway_proxy.protocols.messages import Annotation, Headers, Reply, Request, Response, unjudged_headers
+from headway_proxy.protocols.refusals import problem_reply
 from headway_proxy.protocols.rest import Rest
-from headway_proxy.protocols.run_ids import InvalidRunIdError, stated_run_id
-from headway_proxy.stores.base import Clock, Store
+from headway_proxy.stores.base import Clock, Store, StoreError
 
 
 class Engine:
@@ -41,11 +42,11 @@ class Engine:
         self._config, self._store, self._clock = config, store, clock
         self._protocols, self._rest = protocols, Rest(config.inspect_limit)
         self._llm = Llm(config.conversation_limit)
-        self.runs, self.referee = RunFinder(config, store), Referee(store, bus)
-        self.waiting_room = WaitingRoom(self.referee, clock)
-        self._wire = Wire(self.runs, self.referee, clock)
-        self._turns = Turns(
-            config, self.runs, self.referee, clock, Notebook(store, config.runs.max_in_memory)
+        self.runs, self.run_service = RunFinder(config, store), RunService(store, bus)
+        self.held_calls = HeldCalls(self.run_service, clock)
+        self._wire = ToolCalls(self.runs, self.run_service, clock)
+        self._turns = ModelCalls(
+            config, self.runs, self.run_service, clock, NoteStore(store, config.runs.max_in_memory)
         )
         self.degradation = Degradation(fail_closed=config.on_error == "closed")
         # Told of each request that is sent on unjudged, since it leaves no event and no trace in its run.
@@ -59,7 +60,7 @@ class Engine:
         config = config.model_copy(update={"upstreams": {**self._config.upstreams, **config.upstreams}})
         runs = RunFinder(config, self._store)
         self._config, self.runs, self._turns = config, runs, self._turns.reconfigure(config, runs)
-        self._wire, self._llm = Wire(runs, self.referee, self._clock), Llm(config.conversation_limit)
+        self._wire, self._llm = ToolCalls(runs, self.run_service, self._clock), Llm(config.conversation_limit)
 
     def request_limit(self, upstream: str, path: str, query: str, headers: MultiMapping[str]) -> int:
         """How much of a request's body the front end should read before it calls `before`."""
@@ -81,7 +82,7 @@ class Engine:
         """`on_hold` is called if the request starts to wait out a pause."""
         try:
             answer = await self._admit(request)
-            if isinstance(answer, Refused) and await self.waiting_room.wait_out(answer, on_hold):
+            if isinstance(answer, Refused) and await self.held_calls.wait_out(answer, on_hold):
                 answer = await self._admit(request)
             if isinstance(answer, Forward) and answer.pending is None and not answer.parts:
                 return self._announced(answer)
@@ -128,10 +129,10 @@ class Engine:
         self, run_id: str, event: Event, cause: str = "", note: str = "", grant: Grant | None = None
     ) -> RunState | None:
         """None for a run that the store does not know."""
-        return await self.referee.signal(run_id, Intervention(self._clock(), event, cause, note, grant))
+        return await self.run_service.signal(run_id, Intervention(self._clock(), event, cause, note, grant))
 
     async def read(self, run_id: str) -> RunState | None:
-        return await self.referee.read(run_id, self._clock())
+        return await self.run_service.read(run_id, self._clock())
 
     def _announced(self, unjudged: Forward) -> Forward:
         for tell in self.on_unjudged:
@@ -169,3 +170,60 @@ class Engine:
 def _untouched(request: Request, why: Unjudged) -> Forward:
     run = stated_run_id(request)
     return Forward(request, ALLOW, unjudged_headers(run.name if run else None, why))
+
+
+# What happens to a call when the store or the judge fails.
+
+_LOG_EVERY = 30.0  # Seconds; a dead store fails every call.
+
+_log = logging.getLogger("headway")
+
+
+class Degradation:
+    def __init__(self, *, fail_closed: bool) -> None:
+        self._fail_closed = fail_closed
+        self._quiet_until: dict[str, float] = {}
+        self.counts = {"store": 0, "judge": 0}  # Calls that went unjudged, by the part that failed.
+
+    def headers_for(self, error: Exception) -> Headers:
+        part = "store" if isinstance(error, StoreError) else "judge"
+        self.counts[part] += 1
+        if time.monotonic() >= self._quiet_until.get(part, 0.0):
+            self._quiet_until[part] = time.monotonic() + _LOG_EVERY
+            _log.error("Calls are not being judged, because the %s failed: %s", part, _describe(error))
+        return [("Headway-Degraded", part)]
+
+    def refusal(self, headers: Headers) -> Reply | None:
+        if not self._fail_closed:
+            return None
+        return problem_reply(
+            503,
+            "degraded",
+            "Headway cannot judge calls right now and is set to fail closed. The call was not sent.",
+            proxy_error="proxy_internal_error",
+            headers=[*headers, ("Headway-Transport", "not-sent"), ("Retry-After", "5")],
+        )
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, StoreError):
+        return str(error)
+    # Without the error's message, which may quote a call or a result.
+    return (
+        f"{type(error).__name__} in build {build_name()}\n{''.join(traceback.format_tb(error.__traceback__))}"
+    )
+
+
+# What the parts of a running proxy share.
+
+
+@dataclass(frozen=True)
+class Services:
+    config: Config  # As it was at the start.
+    clock: Clock
+    store: Store
+    bus: EventBus
+    engine: Engine
+    stack: AsyncExitStack  # Unwound at shutdown, once calls have drained.
+    admin_routes: list[web.AbstractRouteDef] = field(default_factory=list)  # Served behind the token.
+    on_reload: list[Callable[[Config], None]] = field(default_factory=list)  # Given each new configuration.

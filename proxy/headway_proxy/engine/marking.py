@@ -5,14 +5,13 @@ from functools import lru_cache
 
 import msgspec
 
-from headway_detectors.jobs import read_clues
-from headway_detectors.outcomes import Outcome
-from headway_detectors.state.evidence import Requirement
-from headway_detectors.state.ledger import Job, Ledger, Marks, ends_a_job
+from headway_detectors.calls import Outcome
+from headway_detectors.features.jobs import read_clues
+from headway_detectors.state.ledger import Job, Ledger, LedgerUpdate, Requirement, ends_a_job
 from headway_detectors.state.run import Entry
-from headway_proxy.config.patterns import Glob, ToolPattern
-from headway_proxy.engine.context import Sighting
-from headway_proxy.protocols.credentials import add_header_secrets
+from headway_proxy.config.fields import Glob, ToolPattern
+from headway_proxy.engine.context import CapturedCall
+from headway_proxy.protocols.identity import add_header_secrets
 
 _PENDING = Outcome.PENDING  # Bound once, since looking up a member of an enum is slow.
 _REST_PLACES = ("", "query.", "body.", "body.params.", "body.variables.")
@@ -20,7 +19,7 @@ _EXCERPT = 200  # Characters, of the arguments and of the result.
 _REDACTED_SPAN = 2000  # Far more, so that the cut cannot leave half a secret in the excerpt.
 
 
-def marks_for(ledger: Ledger, entry: Entry, seen: Sighting, number: int) -> Marks | None:
+def marks_for(ledger: Ledger, entry: Entry, seen: CapturedCall, number: int) -> LedgerUpdate | None:
     run, classification = seen.run, seen.classification
     is_pending = classification.outcome is _PENDING
     if entry.step and not (
@@ -46,7 +45,7 @@ def marks_for(ledger: Ledger, entry: Entry, seen: Sighting, number: int) -> Mark
         if is_pending:
             handles = clues.handles or (closed[0].handles if closed else ())
             opened = Job(intent.tool, intent.upstream, number, intent.question, handles, matched)
-    return Marks(
+    return LedgerUpdate(
         seen.intent.tool,
         number,
         classification,
@@ -72,7 +71,7 @@ def _key_of(requirement: Requirement) -> str:
     return requirement.key
 
 
-def _is_met_by(requirement: Requirement, seen: Sighting) -> bool:
+def _is_met_by(requirement: Requirement, seen: CapturedCall) -> bool:
     call = seen.call
     names = (*seen.names, *(f"{call.upstream} {name}" for name in seen.names))
     if not names_the_tool(requirement.tool, call.tool, names):
@@ -105,7 +104,7 @@ def _text_of(value: object) -> str:
         return ""
 
 
-def _excerpt(seen: Sighting) -> str:
+def _excerpt(seen: CapturedCall) -> str:
     body = seen.answer.body[:_REDACTED_SPAN]
     whole = (
         _text_of(seen.call.arguments),

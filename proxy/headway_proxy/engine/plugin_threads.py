@@ -49,7 +49,7 @@ def with_answers(answers: Answers, work: Callable[..., T], *arguments: object) -
         _answers.reset(token)
 
 
-async def patiently(work: Callable[..., T], *arguments: object, in_thread: bool = False) -> T:
+async def awaiting_plugins(work: Callable[..., T], *arguments: object, in_thread: bool = False) -> T:
     """For work that may ask plug-ins, and changes nothing."""
     answers: Answers = {}
     while True:

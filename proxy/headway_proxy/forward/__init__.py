@@ -1,6 +1,6 @@
 """Forward mode: mitmproxy ends the client's TLS, and hands each request to a relay like the reverse proxy."""
 
-from headway_proxy.forward.errors import ForwardError
+from headway_proxy.forward.mitmdump import ForwardError
 from headway_proxy.forward.proxy import ForwardProxy, start_forward
 
 __all__ = ["ForwardError", "ForwardProxy", "start_forward"]

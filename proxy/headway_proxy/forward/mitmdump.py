@@ -1,7 +1,4 @@
-"""mitmdump as a child process. Headway keeps the listening socket, so callers queue while it restarts.
-
-`serve` and `finish` block, so an event loop calls them in a thread.
-"""
+"""mitmdump as a child process. Headway keeps the listening socket, so callers queue while it restarts."""
 
 import json
 import logging
@@ -9,19 +6,71 @@ import os
 import queue
 import shutil
 import socket
+import stat
 import subprocess
 import sys
 import sysconfig
 import threading
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from headway_proxy.config import Address
-from headway_proxy.forward.authority import Authority
-from headway_proxy.forward.errors import ForwardError
-from headway_proxy.frontends.listening import bind
+from headway_proxy.relay.listening import bind
+from headway_proxy.system.discovery import state_folder
+
+# Why forward mode could not start.
+
+
+class ForwardError(Exception):
+    """The message says what to do about it."""
+
+
+# The folder in which mitmproxy keeps the local certificate authority.
+
+_KEY_FILES = ("mitmproxy-ca.pem", "mitmproxy-ca.p12")
+_OTHERS = stat.S_IRWXG | stat.S_IRWXO
+
+
+class Authority:
+    def __init__(self, folder: str | None) -> None:
+        try:
+            self.folder = Path(folder).expanduser().absolute() if folder else state_folder(os.environ) / "ca"
+        except RuntimeError:
+            raise ForwardError("This user has no home to keep a CA in. Set forward.ca_folder.") from None
+        self.certificate = self.folder / "mitmproxy-ca-cert.pem"
+
+    @contextmanager
+    def reserved(self) -> Iterator[None]:
+        """For starting mitmdump, which makes a CA if it finds none. Two at once would each make their own."""
+        import fcntl
+
+        with ExitStack() as stack:
+            try:
+                self.folder.mkdir(0o700, parents=True, exist_ok=True)
+                descriptor = os.open(self.folder, os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                self._keep_keys_private()
+            except OSError as error:
+                raise ForwardError(
+                    f"Cannot keep a private CA in {self.folder}: {error.strerror}."
+                    " Set forward.ca_folder to a folder of your own."
+                ) from error
+            if self.certificate.exists():
+                stack.close()
+            yield
+
+    def _keep_keys_private(self) -> None:
+        for key in (self.folder / name for name in _KEY_FILES):
+            if key.exists() and key.stat().st_mode & _OTHERS:
+                key.chmod(0o600)
+
+
+# mitmdump as a child process. Headway keeps the listening socket, so callers queue while it restarts.
+#
+# `serve` and `finish` block, so an event loop calls them in a thread.
 
 _HOW_TO_INSTALL = (
     "On Python 3.12 or later, run this in Headway's checkout: pip install '.[forward]'."

@@ -2,24 +2,31 @@
 
 import asyncio
 import logging
+import secrets
 import time
 from collections.abc import Callable
+from hmac import compare_digest
 from ipaddress import ip_address
 from urllib.parse import unquote
 
 from aiohttp import web
+from yarl import URL
 
+from headway_detectors.verdict import ALLOW
 from headway_proxy.config import Address, Config
-from headway_proxy.forward.authority import Authority
-from headway_proxy.forward.exits import Exits
-from headway_proxy.forward.mitmdump import Mitmdump
-from headway_proxy.forward.refusals import refusals
-from headway_proxy.forward.relays import Bystander, PrivateRelay, by_origin
-from headway_proxy.frontends import websocket
-from headway_proxy.frontends.addresses import OWN_PREFIX
-from headway_proxy.messages import Reply
-from headway_proxy.problems import json_reply
-from headway_proxy.services import Services
+from headway_proxy.config.addresses import LOOPBACK
+from headway_proxy.engine.context import KEY_HEADER, Teams
+from headway_proxy.engine.core import Engine, Services
+from headway_proxy.engine.forwarding import Forward
+from headway_proxy.forward.mitmdump import Authority, Mitmdump
+from headway_proxy.protocols.messages import Reply, Request
+from headway_proxy.protocols.refusals import json_reply, problem_reply
+from headway_proxy.relay import websocket
+from headway_proxy.relay.addresses import OWN_PREFIX
+from headway_proxy.relay.listening import bind
+from headway_proxy.relay.outbound import Egress, UnusableProxyError
+from headway_proxy.relay.replies import to_response
+from headway_proxy.relay.server import OwnEndpoints, ReverseProxy
 
 _log = logging.getLogger("headway")
 
@@ -72,7 +79,7 @@ class ForwardProxy:
         deadline = time.monotonic() + seconds
         try:
             self._mitmdump.stop_accepting()
-            self._engine.waiting_room.close()
+            self._engine.held_calls.close()
             await asyncio.gather(*(relay.close(seconds) for relay in self._relays))
             await asyncio.to_thread(self._mitmdump.finish, max(deadline - time.monotonic(), 0))
         finally:
@@ -109,3 +116,161 @@ class ForwardProxy:
             return refusals()[asked]
         key = unquote(request.headers["Headway-Key"])
         return json_reply(self._exits.ruling(query["scheme"], query["host"], int(query["port"]), key))
+
+
+# The relays behind mitmdump. They are the reverse proxy itself, on a private port.
+
+
+class PrivateRelay(ReverseProxy):
+    """It serves mitmdump alone, though other programs and web pages can reach its port."""
+
+    def __init__(self, config: Config, engine: Engine, own_endpoints: OwnEndpoints) -> None:
+        super().__init__(config, engine, own_endpoints, intercepted=True)
+        self._token = secrets.token_urlsafe(24)
+        self.door: dict[str, object] = {}  # What mitmdump needs to get in.
+
+    async def open(self) -> None:
+        _, port = await self.start(bind(Address(LOOPBACK, 0)))
+        self.door = {"port": port, "token": self._token}
+
+    def routes(self, config: Config) -> list[dict[str, object]]:
+        """In the order in which they are tried: the longest prefix first."""
+        urls = [(name, URL(upstream.url)) for name, upstream in config.relayed.items()]
+        return [
+            {
+                "name": name,
+                "scheme": url.scheme,
+                "host": url.raw_host,
+                "port": url.port,
+                "prefix": url.raw_path.rstrip("/"),
+                "door": self.door,
+            }
+            for name, url in sorted(urls, key=lambda each: -len(each[1].raw_path))
+        ]
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        shown = request.headers.get("Headway-Door", "")
+        if shown.isascii() and compare_digest(shown, self._token):
+            return await super()._handle(request)
+        return to_response(refusals()["private-port"], request)
+
+
+class Bystander(Engine):
+    """Lets every call pass, unread and unlabelled, if it has any key that is needed."""
+
+    def __init__(self, services: Services) -> None:
+        super().__init__(services.config, services.store, services.bus, services.clock)
+        self._judge = services.engine  # Its keys follow reloads.
+
+    def request_limit(self, upstream: str, path: str, query: str, headers: object) -> int:
+        return 0
+
+    def reads_socket(self, handshake: Request) -> bool:
+        return False
+
+    async def before(self, request: Request, on_hold: object = None) -> Forward | Reply:
+        return self._judge.runs.teams.refusal(request.headers) or Forward(request, ALLOW, [])
+
+
+def by_origin(config: Config) -> Config:
+    """With each upstream widened to its whole host."""
+    upstreams = {
+        name: upstream.model_copy(update={"url": str(URL(upstream.url).origin())})
+        for name, upstream in config.relayed.items()
+    }
+    return config.model_copy(update={"upstreams": upstreams})
+
+
+# Whether a client may reach a host that is no upstream, and by which way. mitmdump asks each time.
+
+
+class Exits:
+    def __init__(self, config: Config, own_url: str | None) -> None:
+        self._tunnels = config.forward.other_hosts == "tunnel"
+        self._teams = Teams(config)
+        self._egress = Egress(config.outbound)
+        own = URL(own_url) if own_url else None
+        self._own = [(host, own.port) for host in (own.raw_host, LOOPBACK, "localhost")] if own else []
+
+    def ruling(self, scheme: str, host: str, port: int, key: str) -> dict[str, object]:
+        """A refusal's code, or the address to connect to with the headers for it."""
+        direct = {"host": host, "port": port, "headers": {}}
+        if (host, port) in self._own:
+            return {**direct, "is_headway": True}
+        if not self._tunnels:
+            return {"refusal": "unlisted-host"}
+        if self._teams.refusal({KEY_HEADER: key}) is not None:
+            return {"refusal": "no-proxy-key"}
+        try:
+            proxy = self._egress.proxy_for(URL.build(scheme=scheme, host=host, port=port))
+        except ValueError:
+            return {"refusal": "unlisted-host"}
+        except UnusableProxyError:
+            return {"refusal": "unusable-proxy"}
+        if proxy is None:
+            return direct
+        url = proxy.url
+        return {"host": url.raw_host, "port": url.port, "headers": dict(proxy.headers), "proxy": url.scheme}
+
+
+# Requests that forward mode turns away. They reach neither the engine nor any host.
+
+_REMEDY = "Add it to `upstreams`, or set `forward.other_hosts: tunnel` to let it pass unguarded."
+_LOGIN = "The proxy's URL is http://<run>:<key>@<host>:<port>."
+_CHALLENGE = [("Proxy-Authenticate", 'Basic realm="Headway"')]
+
+
+def refusals() -> dict[str, Reply]:
+    """By the code that the addon asks for. Of a refused CONNECT, clients show only the title."""
+    return {
+        "unlisted-host": problem_reply(
+            403,
+            "unlisted-host",
+            f"No upstream has this scheme, host and port. {_REMEDY}",
+            proxy_error="http_request_denied",
+            title="Host Is Not A Headway Upstream",
+        ),
+        "unlisted-path": problem_reply(
+            403,
+            "unlisted-path",
+            f"This path is outside the URL of every upstream on its host. {_REMEDY}",
+            proxy_error="http_request_denied",
+            title="Path Is Not A Headway Upstream",
+        ),
+        "misdirected": problem_reply(
+            421,
+            "misdirected",
+            "The request names another host than the one that its connection was opened to.",
+            proxy_error="http_request_denied",
+        ),
+        "not-a-proxy-request": problem_reply(
+            400,
+            "not-a-proxy-request",
+            "This is Headway's forward proxy: put its address in HTTPS_PROXY, not in a base URL.",
+            proxy_error="proxy_loop_detected",
+        ),
+        "bad-proxy-login": problem_reply(
+            407,
+            "bad-proxy-login",
+            f"Proxy-Authorization cannot be read. {_LOGIN}",
+            proxy_error="http_request_error",
+            headers=_CHALLENGE,
+        ),
+        "no-proxy-key": problem_reply(
+            407,
+            "no-proxy-key",
+            f"Other hosts need a client key too. {_LOGIN}",
+            proxy_error="http_request_denied",
+            headers=_CHALLENGE,
+        ),
+        "unusable-proxy": problem_reply(
+            502,
+            "upstream-unreachable",
+            "This host is behind a SOCKS or misspelt proxy; see Headway's log.",
+            proxy_error="proxy_configuration_error",
+            title="Headway Cannot Use The Outbound Proxy",
+        ),
+        "private-port": problem_reply(
+            403, "private-port", "This port is internal to Headway.", proxy_error="http_request_denied"
+        ),
+    }

@@ -7,14 +7,16 @@ from urllib.parse import urlsplit
 
 from headway_proxy.config import Address, Config
 from headway_proxy.config.addresses import LOOPBACK
-from headway_proxy.engine.teams import without_keys
-from headway_proxy.launch.claude_code import ClaudeCode
-from headway_proxy.launch.codex import Codex
-from headway_proxy.launch.gemini_cli import sign_in_variables
-from headway_proxy.launch.outbound import bypass_proxies, forward_warnings
+from headway_proxy.engine.context import without_keys
+from headway_proxy.launch.agents import ClaudeCode, Codex, sign_in_variables
+from headway_proxy.launch.environment import (
+    bypass_proxies,
+    forward_warnings,
+    withheld_notice,
+    without_secrets,
+)
 from headway_proxy.launch.providers import GEMINI_BASE_URL, OPENAI_BASE_URL, dotenv_variables, route_providers
 from headway_proxy.launch.routes import Mount, Route, Routes
-from headway_proxy.launch.withholding import withheld_notice, without_secrets
 
 _WEEK, _FOR_EVER = 7 * 86400.0, 3650 * 86400.0
 

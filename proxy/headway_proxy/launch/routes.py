@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from headway_proxy.config import Upstream
 from headway_proxy.config.addresses import check_upstream_url, hide_path
-from headway_proxy.frontends.addresses import has_dot_segment
+from headway_proxy.relay.addresses import has_dot_segment
 
 _URL = re.compile(r"(?P<scheme>[^/]*//)?(?P<login>[^/?#]*@)?(?P<host>[^/?#]*)(?P<rest>.*)", re.DOTALL)
 

@@ -1,30 +1,30 @@
 """One launch, from the proxy's start to the exit status."""
 
 import asyncio
+import logging
+import os
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack, ExitStack, suppress
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from headway_proxy.child_processes import StartError, shell_status
 from headway_proxy.config import Config, Mode
-from headway_proxy.discovery import announced, local_proxies, reachable
 from headway_proxy.forward import ForwardError, ForwardProxy, start_forward
-from headway_proxy.launch.child import Child
-from headway_proxy.launch.console import capture_logs, say, terminal_lent
-from headway_proxy.launch.interception import interception_variables
+from headway_proxy.launch.child import Child, Signals
+from headway_proxy.launch.environment import interception_variables
 from headway_proxy.launch.plan import Plan
-from headway_proxy.launch.report import Ending, Report, build_report, traffic
+from headway_proxy.launch.report import Ending, Report, Watch, build_report, save_report, summarise, traffic
 from headway_proxy.launch.routes import Mount
-from headway_proxy.launch.saving import save_report
-from headway_proxy.launch.signals import Signals
-from headway_proxy.launch.summary import summarise
-from headway_proxy.launch.watch import Watch
+from headway_proxy.outputs.logs import set_up_logging
 from headway_proxy.recording import Extra
-from headway_proxy.server import ListenError, Running, running
+from headway_proxy.serving.server import ListenError, Running, running
 from headway_proxy.stores.local import LocalStore
+from headway_proxy.system.discovery import announced, local_proxies, reachable
+from headway_proxy.system.processes import StartError, shell_status
+from headway_proxy.system.terminal import plain
 
 STOPPED = 122
 CANNOT_LISTEN = 125  # As `env` and `timeout` say that the fault is their own.
@@ -168,3 +168,62 @@ def _banner(plan: Plan, server: Running, run_id: str) -> list[str]:
 def _mode(config: Config, run_id: str) -> Mode:
     profile = config.profile_for(run_id, None)
     return (config.profiles[profile].mode if profile else None) or config.mode
+
+
+# Headway's own words. They go to stderr, and never onto a terminal that the command is using.
+
+_MOST_HELD = 10
+
+_voice = logging.getLogger("headway.console")
+
+
+def say(*lines: str) -> None:
+    """Through the log's writer, so that it keeps its place and waits only briefly for a reader."""
+    if lines:
+        _voice.warning("%s", _signed(lines))
+        for handler in logging.getLogger().handlers:
+            handler.flush()
+
+
+def _signed(lines: Iterable[str]) -> str:
+    return "\n".join(f"headway: {plain(line)}" for line in lines)
+
+
+class _Console(logging.Formatter):
+    json: logging.Formatter | None = None
+    held: deque[str] | None = None
+
+    def format(self, record: logging.LogRecord) -> str:
+        if record.name == _voice.name:
+            return record.getMessage()
+        return self.json.format(record) if self.json else _signed(super().format(record).splitlines())
+
+    def lets_by(self, record: logging.LogRecord) -> bool:
+        if self.held is not None and record.module != "logs":  # The report tells of halts.
+            self.held.append(super().format(record))
+        return self.held is None
+
+
+_console = _Console()
+
+
+def capture_logs(log_format: str) -> None:
+    set_up_logging(log_format)
+    handler = logging.getLogger().handlers[0]
+    if log_format == "json":
+        _console.json = handler.formatter
+    else:
+        logging.getLogger("headway").setLevel(logging.WARNING)
+        handler.addFilter(_console.lets_by)
+    handler.setFormatter(_console)
+
+
+@contextmanager
+def terminal_lent() -> Iterator[None]:
+    """If stderr is a terminal, hold a text log back, and print its last records afterwards."""
+    _console.held = deque(maxlen=_MOST_HELD) if os.isatty(2) else None
+    try:
+        yield
+    finally:
+        held, _console.held = _console.held, None
+        say(*(line for text in held or () for line in text.splitlines()))

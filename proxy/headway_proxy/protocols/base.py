@@ -2,17 +2,24 @@
 
 from collections.abc import Sequence
 from enum import StrEnum
+from hashlib import blake2s
 from typing import Protocol as Interface
 from typing import TypeVar
 
 from msgspec import Struct
 from multidict import MultiMapping
 
-from headway_detectors.calls import Call, Result
-from headway_detectors.outcomes import Classification, Outcome, Transport
+from headway_detectors.calls import Call, Classification, Outcome, Result, Transport
 from headway_detectors.verdict import Decision, Verdict
-from headway_proxy.decision_headers import classification_headers, verdict_headers
-from headway_proxy.messages import Annotation, HeaderList, Reply, Request, Response
+from headway_proxy.protocols.messages import (
+    Annotation,
+    HeaderList,
+    Reply,
+    Request,
+    Response,
+    classification_headers,
+    verdict_headers,
+)
 
 Answer_co = TypeVar("Answer_co", covariant=True)
 
@@ -118,3 +125,15 @@ class Protocol(Interface):
         """What to add to a response that was read whole."""
 
     def refuse(self, reading: Reading, refusal: Refusal) -> Reply: ...
+
+
+# What stands for an image or a file in the text that is judged.
+
+# Hexadecimal would be masked as a fresh id, and then every image would look the same.
+_AS_LETTERS = str.maketrans("0123456789abcdef", "ghijklmnopqrstuv")
+
+
+def stand_in(data: str) -> str:
+    """Equal for equal data, and short."""
+    letters = blake2s(data.encode(), digest_size=8).hexdigest().translate(_AS_LETTERS)
+    return f"[attachment {' '.join(letters[start : start + 4] for start in range(0, len(letters), 4))}]"

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import brotli
 
-from headway_proxy.messages import Body
+from headway_proxy.protocols.messages import Body
 
 if sys.version_info >= (3, 14):
     from compression import zstd

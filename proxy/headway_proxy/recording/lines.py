@@ -1,22 +1,29 @@
 """The lines of a recording. None holds content. Files outlive releases: new fields have defaults."""
 
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
 from msgspec import Struct
 
-from headway_detectors.observing import answers
-from headway_detectors.observing.observation import Intent
-from headway_detectors.observing.wording import Wording
-from headway_detectors.outcomes import Classification
-from headway_detectors.state.oversight import Grant
-from headway_detectors.state.rounds import Exchange
+from headway_detectors.calls import Classification, Outcome, Transport
+from headway_detectors.classify import NO_RULES
+from headway_detectors.features import sketches
+from headway_detectors.features.hints import AFTER_A_MENTION
+from headway_detectors.features.observation import Form, Intent, Observation
+from headway_detectors.features.sketches import FINGERPRINT_BYTES, Answer, Number, Question, Wording
+from headway_detectors.state.conversations import Exchange
+from headway_detectors.state.halts import Event
+from headway_detectors.state.interventions import Grant
 from headway_detectors.state.spend import Spend
-from headway_detectors.state.states import Event
+from headway_detectors.state.steps import Step
 from headway_detectors.verdict import Decision, Scope, Verdict
 
 VERSION = 1
 KIND_FIELD = "headway_recording"
 
 
-class Ruled(Struct, frozen=True, omit_defaults=True):
+class RecordedVerdict(Struct, frozen=True, omit_defaults=True):
     """A verdict without its words."""
 
     decision: Decision = Decision.ALLOW
@@ -26,11 +33,11 @@ class Ruled(Struct, frozen=True, omit_defaults=True):
     evidence: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, verdict: Verdict) -> "Ruled":
+    def of(cls, verdict: Verdict) -> "RecordedVerdict":
         return cls(verdict.decision, str(verdict.reason), verdict.scope, verdict.until, verdict.evidence)
 
 
-class Sketch(Struct, frozen=True, omit_defaults=True):
+class RecordedFeatures(Struct, frozen=True, omit_defaults=True):
     """The rest of an observation. Lists of fingerprints are packed end to end."""
 
     form: str
@@ -58,8 +65,8 @@ class Sketch(Struct, frozen=True, omit_defaults=True):
     question_words: bytes = b""
     shape: bytes = b""
     words: bytes | None = None  # The answer's. None if they were not read.
-    sample: answers.Sketch = answers.Sketch(b"", b"")
-    followed: tuple[answers.Number, ...] = ()
+    sample: sketches.Sketch = sketches.Sketch(b"", b"")
+    followed: tuple[sketches.Number, ...] = ()
 
 
 class Line(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field=KIND_FIELD):
@@ -73,10 +80,10 @@ class Line(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field=KIND
 class StepLine(Line, frozen=True, kw_only=True, tag="step"):
     intent: Intent
     classification: Classification
-    sketch: Sketch
+    sketch: RecordedFeatures
     origin: str
     steps: int  # The run's, with this one.
-    verdict: Ruled = Ruled()
+    verdict: RecordedVerdict = RecordedVerdict()
     number: int = 0  # Zero if the call was exempt.
     profile: str | None = None
     upstream: str = ""  # The one whose settings applied, which a conversation's call does not name,
@@ -88,14 +95,14 @@ class StepLine(Line, frozen=True, kw_only=True, tag="step"):
 
 class RefusalLine(Line, frozen=True, kw_only=True, tag="refusal"):
     intent: Intent
-    verdict: Ruled
+    verdict: RecordedVerdict
 
 
 class ProviderLine(Line, frozen=True, kw_only=True, tag="provider"):
     """A halt for the failures of a model's provider. Those before it leave no line, so it stands as it is."""
 
     intent: Intent
-    verdict: Ruled
+    verdict: RecordedVerdict
 
 
 class AnswerLine(Line, frozen=True, kw_only=True, tag="answer"):
@@ -104,7 +111,9 @@ class AnswerLine(Line, frozen=True, kw_only=True, tag="answer"):
     lane: str
     spend: dict[str, Spend]
     degenerate: int = 0  # Answers in a row that were.
-    verdict: Ruled = Ruled()  # Only if it was degenerate, used up a budget or showed a loop of rounds.
+    verdict: RecordedVerdict = (
+        RecordedVerdict()
+    )  # Only if it was degenerate, used up a budget or showed a loop of rounds.
     opening: bytes = b""  # Of its conversation, once that is followed.
     counted: tuple[str, ...] = ()  # The budgets of tools that it was charged to.
     exchange: Exchange | None = None
@@ -142,3 +151,182 @@ class GapLine(Struct, frozen=True, tag_field=KIND_FIELD, tag="gap"):
 
 
 RunLine = StepLine | RefusalLine | ProviderLine | AnswerLine | OrderLine | UserLine | TimeLine | RecoveryLine
+
+
+# What `--record-bodies` adds to the replay format.
+
+PARTS_VERSION = 1
+
+
+class Circumstances(Struct, frozen=True, omit_defaults=True):
+    """What the proxy knew of a step beyond the format's own fields."""
+
+    ended: float
+    settings: str = ""  # The upstream whose settings applied,
+    pattern: str = ""  # and the tool pattern that matched.
+    upstream: str = ""  # The call's own. One in a conversation has none.
+    profile: str | None = None
+    credential: str | None = None  # A stand-in.
+    read_only: bool = False
+    fault: Transport | None = None
+    unread: str | None = None  # A checksum, if the result is not the whole answer.
+    outcome_hint: Outcome | None = None
+    progress_hint: bool | None = None
+    account: str = ""  # A stand-in.
+
+
+class Part(Struct, frozen=True, omit_defaults=True):
+    version: int
+    began: float  # An id may be used again once its run has expired.
+    order: float
+    lane: str
+    cleared: tuple[str, ...] = ()  # Lanes whose windows start afresh here.
+
+
+# An observation as it is recorded, and back. What the judge would work out on demand is worked out ahead.
+
+
+def sketch_of(seen: Observation, step: Step | None) -> RecordedFeatures:
+    """Of its numbers, only those that the step keeps."""
+    question, content = seen.question, seen.content
+    return RecordedFeatures(
+        form=seen.form.name.lower(),
+        result=seen.result,
+        exchange=seen.exchange,
+        pieces=b"".join(seen.pieces),
+        names=b"".join(question.names),
+        echo_free_pieces=None if seen.echo_free_pieces is seen.pieces else b"".join(seen.echo_free_pieces),
+        wording=question.wording(with_meaning=True),
+        sampled=seen.sampled,
+        moved=seen.moved,
+        is_short=seen.is_short,
+        progress_hint=seen.progress_hint,
+        under_way=seen.under_way,
+        paged=seen.paged,
+        is_a_keystroke=seen.is_a_keystroke,
+        is_refused=seen.is_refused,
+        edges=seen.edges,
+        asks_for_the_next=seen.asks_for_the_next,
+        topic=question.topic,
+        question_tokens=b"".join(question.tokens),
+        tokens=content.tokens,
+        is_prose=question.is_prose,
+        question_words=b"".join(question.words),
+        shape=seen.shape,
+        words=None if content.words is None else b"".join(content.words),
+        sample=content.sketch,
+        followed=step.sketch.numbers if step and step.sketch else (),
+    )
+
+
+def observation_in(line: StepLine) -> Observation:
+    sketch = line.sketch
+    pieces, echo_free = _unpacked(sketch.pieces), sketch.echo_free_pieces
+    return Observation(
+        intent=line.intent,
+        ended=line.at,
+        classification=line.classification,
+        form=Form[sketch.form.upper()],
+        result=sketch.result,
+        exchange=sketch.exchange,
+        pieces=pieces,
+        echo_free_pieces=pieces if echo_free is None else _unpacked(echo_free),
+        sampled=sketch.sampled,
+        moved=sketch.moved,
+        is_short=sketch.is_short,
+        progress_hint=sketch.progress_hint,
+        question=_RecordedQuestion(sketch),
+        content=_RecordedAnswer(sketch),
+        shape=sketch.shape or sketch.result,
+        paged=sketch.paged,
+        is_a_keystroke=sketch.is_a_keystroke,
+        under_way=sketch.under_way or AFTER_A_MENTION * sketch.sounds_unfinished,
+        is_refused=sketch.is_refused or line.classification.failed,
+        edges=sketch.edges,
+        asks_for_the_next=sketch.asks_for_the_next,
+        rules=NO_RULES,
+    )
+
+
+def is_whole(line: StepLine) -> bool:
+    """Whether its fingerprints have the sizes that the judge counts on."""
+    sketch, intent = line.sketch, line.intent
+    single = (
+        intent.call,
+        intent.question,
+        sketch.result,
+        sketch.exchange,
+        sketch.names[:FINGERPRINT_BYTES],
+        *sketch.edges.values(),
+    )
+    packed = (
+        sketch.pieces,
+        sketch.names,
+        sketch.question_words,
+        sketch.words or b"",
+        sketch.shape,
+    )
+    return (
+        sketch.form.upper() in Form.__members__
+        and all(len(one) == FINGERPRINT_BYTES for one in single)
+        and not any(len(some) % FINGERPRINT_BYTES for some in packed)
+        and (sketch.echo_free_pieces is None or len(sketch.echo_free_pieces) == len(sketch.pieces))
+    )
+
+
+class _RecordedQuestion(Question):
+    def __init__(self, sketch: RecordedFeatures) -> None:
+        self._wording, self.is_prose = sketch.wording, sketch.is_prose
+        self.topic, self.tokens = sketch.topic or sketch.exchange, _unpacked(sketch.question_tokens)
+        self.names, self.words = _unpacked(sketch.names), _unpacked(sketch.question_words)
+
+    @property
+    def has_text(self) -> bool:
+        return self._wording is not None
+
+    def wording(self, *, with_meaning: bool) -> Wording | None:
+        whole = self._wording
+        return whole if with_meaning or whole is None else Wording(whole.subject, whole.words, b"")
+
+
+class _RecordedAnswer(Answer):
+    def __init__(self, sketch: RecordedFeatures) -> None:
+        self._numbers, self.sketch = sketch.followed, sketch.sample
+        self.tokens = sketch.tokens
+        self.words = None if sketch.words is None else _unpacked(sketch.words)
+
+    def numbers(self, places: Sequence[int]) -> tuple[Number, ...]:
+        return self._numbers if places else ()
+
+
+def _unpacked(packed: bytes) -> list[bytes]:
+    return [packed[at : at + FINGERPRINT_BYTES] for at in range(0, len(packed), FINGERPRINT_BYTES)]
+
+
+# Read a line that `--record` wrote.
+
+_LATEST = 1e11  # Seconds.
+
+
+def is_recorded(value: dict[str, Any]) -> bool:
+    return KIND_FIELD in value
+
+
+def check_version(version: object, known: int) -> None:
+    if isinstance(version, int) and version > known:
+        raise ValueError(
+            f"a recording of version {version}, but this release reads up to {known}; upgrade Headway"
+        )
+
+
+def recorded_line(value: dict[str, Any]) -> RunLine | GapLine:
+    """Raises ValueError with what is wrong."""
+    check_version(value.get("version"), VERSION)
+    line: RunLine | GapLine = msgspec.convert(value, RunLine | GapLine, str_keys=True)
+    if isinstance(line, GapLine):
+        return line
+    if not all(abs(time) < _LATEST for time in (line.at, line.began, line.order)):
+        raise ValueError("a time in this line of a recording is damaged")
+    if isinstance(line, StepLine) and not is_whole(line):
+        raise ValueError("the fingerprints in this line of a recording are damaged")
+    return line

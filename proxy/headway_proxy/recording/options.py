@@ -1,14 +1,68 @@
-"""`--record` and `--record-bodies`, for any command that starts a proxy."""
+"""Feed the proxy's events to a recording."""
 
 import functools
 import shutil
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from headway_proxy.recording.recorder import Extra, recorder
+if TYPE_CHECKING:
+    from headway_proxy.engine.core import Services
+    from headway_proxy.engine.events import RunEvent
+
+Extra = Callable[["Services"], Awaitable[None]]
+
+_PATIENCE_AT_EXIT = 3.0  # Seconds.
+_EVENT_SIZE = 4096  # Bytes, about, besides its content.
+
+
+class RecordingError(click.ClickException):
+    """Every command that starts a proxy shows it as a plain message."""
+
+
+def recorder(path: Path | str, bodies: bool = False) -> Extra:
+    """For `running(config, extras=[...])`. With `bodies`, the file holds content, in the replay format."""
+    return partial(_start, Path(path), bodies)
+
+
+async def _start(path: Path, with_bodies: bool, services: "Services") -> None:
+    # Imported late, so that --help does not wait for the proxy.
+    import asyncio
+
+    from headway_proxy.engine.context import CapturedCall
+    from headway_proxy.recording import encoding
+    from headway_proxy.recording.writer import Writer
+
+    encode = encoding.encode_with_bodies if with_bodies else encoding.encode
+    opening, gap = (encoding.BODIES_OPENING, None) if with_bodies else (encoding.OPENING, encoding.encode_gap)
+    try:
+        writer = await asyncio.to_thread(Writer, path, opening, private=with_bodies, gap=gap)
+    except OSError as error:
+        raise RecordingError(f"Cannot record to {path}: {error.strerror or error}.") from error
+    order = 0.0
+
+    def record(events: Sequence["RunEvent"]) -> None:
+        nonlocal order
+        order = max(order, services.clock())  # A clock that is set back must not reorder a run.
+        for event in events:
+            seen, size = event.observation, _EVENT_SIZE
+            if isinstance(seen, CapturedCall):
+                size += 2 * (len(seen.answer.body) + seen.question.size)
+            writer.put(partial(encode, event, order), size)
+
+    async def close() -> None:
+        services.bus.flush()
+        await asyncio.to_thread(writer.close, _PATIENCE_AT_EXIT)
+
+    services.bus.subscribe(record)
+    services.on_reload.append(lambda _: writer.reopen())
+    services.stack.push_async_callback(close)
+
+
+# `--record` and `--record-bodies`, for any command that starts a proxy.
 
 _AS_A_FLAG = "\0"  # No argument can hold it.
 

@@ -6,13 +6,12 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headway_detectors.calls import Call
+from headway_detectors.calls import Call, span_of
+from headway_detectors.calls import result_of as recorded_result
+from headway_detectors.features.observation import Observer
+from headway_detectors.features.sketches import Fingerprinter
+from headway_detectors.judging.local_run import JudgedStep, LocalRun
 from headway_detectors.limits import Terms
-from headway_detectors.local_run import JudgedStep, LocalRun
-from headway_detectors.observing.fingerprints import Fingerprinter
-from headway_detectors.observing.observation import Observer
-from headway_detectors.tool_events import result_of as recorded_result
-from headway_detectors.tool_events import span_of
 from headway_detectors.verdict import Decision
 from headway_proxy.config import CallPolicy, Config, Policies, UnknownProfileError
 from headway_proxy.replay.reading import RecordedRun, RecordedStep
@@ -103,11 +102,11 @@ def summarise(run_id: str | int, steps: Sequence[JudgedStep]) -> Summary:
 
     warned, told = first(Decision.WARN), first(Decision.REPLAN)
     halted = steps[-1] if steps and steps[-1].verdict.halts else None
-    gravest = halted or told or warned
+    most_severe = halted or told or warned
     return Summary(
         id=run_id,
         warn_at=warned.number if warned else None,
         replan_at=told.number if told else None,
         halt_after=halted.number - (halted.classification is None) if halted else None,
-        reason=gravest.verdict.reason if gravest else None,
+        reason=most_severe.verdict.reason if most_severe else None,
     )

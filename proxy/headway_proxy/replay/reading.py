@@ -4,42 +4,33 @@ import gzip
 import io
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import BinaryIO, cast
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from headway_detectors.outcomes import Outcome, Transport
-from headway_detectors.tool_events import ToolEvent
-from headway_proxy.recording.lines import KIND_FIELD, GapLine, RunLine
-from headway_proxy.replay.recordings import check_version, is_recorded, recorded_line
+from headway_detectors.calls import ToolEvent
+from headway_proxy.recording.lines import (
+    KIND_FIELD,
+    PARTS_VERSION,
+    Circumstances,
+    GapLine,
+    Part,
+    RunLine,
+    check_version,
+    is_recorded,
+    recorded_line,
+)
 
-PARTS_VERSION = 1
 LONGEST_LINE = 128_000_000  # Characters. A run is parsed whole, which takes several times its size.
 
 _PIECE = 1 << 20
 _GZIP_MARK = b"\x1f\x8b"
 _LATEST = 1e11  # Seconds. It admits a Unix time, but not one in milliseconds.
 _ONE_A_LINE = {"[": "jq -c '.[]'", "{": "jq -c ."}  # By the first line of an indented value.
-
-
-class Circumstances(Struct, frozen=True, omit_defaults=True):
-    """What the proxy knew of a step beyond the format's own fields."""
-
-    ended: float
-    settings: str = ""  # The upstream whose settings applied,
-    pattern: str = ""  # and the tool pattern that matched.
-    upstream: str = ""  # The call's own. One in a conversation has none.
-    profile: str | None = None
-    credential: str | None = None  # A stand-in.
-    read_only: bool = False
-    fault: Transport | None = None
-    unread: str | None = None  # A checksum, if the result is not the whole answer.
-    outcome_hint: Outcome | None = None
-    progress_hint: bool | None = None
-    account: str = ""  # A stand-in.
 
 
 class RecordedStep(ToolEvent, frozen=True):
@@ -49,14 +40,6 @@ class RecordedStep(ToolEvent, frozen=True):
 class RecordedRun(Struct, frozen=True):
     id: str | int
     steps: list[RecordedStep]
-
-
-class Part(Struct, frozen=True, omit_defaults=True):
-    version: int
-    began: float  # An id may be used again once its run has expired.
-    order: float
-    lane: str
-    cleared: tuple[str, ...] = ()  # Lanes whose windows start afresh here.
 
 
 class RecordedPart(RecordedRun, frozen=True):
@@ -152,3 +135,20 @@ def _run_in(value: dict[str, object]) -> RecordedRun:
         if not 0 <= (step.duration or 0) < _LATEST:
             raise ValueError(f"Expected the seconds that the call took - at `$.steps[{index}].duration`")
     return run
+
+
+# Join the parts that `--record-bodies` writes into runs.
+
+
+def joined(parts: Iterable[RecordedPart]) -> Iterator[RecordedRun]:
+    """The wire and each conversation are runs of their own, since one call may be seen in both."""
+    runs: dict[tuple[str | int, float, str], RecordedRun] = {}
+    cleared: set[tuple[str | int, float, str]] = set()
+    for part in sorted(parts, key=lambda part: part.headway.order):
+        cleared.update((part.id, part.headway.began, lane) for lane in part.headway.cleared)
+        key = (part.id, part.headway.began, part.headway.lane)
+        for step in part.steps:
+            run = runs.setdefault(key, RecordedRun(part.id, []))
+            run.steps.append(replace(step, user_turn=True) if key in cleared else step)
+            cleared.discard(key)
+    return iter(runs.values())

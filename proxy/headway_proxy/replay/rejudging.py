@@ -6,51 +6,61 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headway_detectors.admission import admission_verdict, record_refusal, spend_verdict, with_budget_halt
-from headway_detectors.conversation import (
+from headway_detectors.features.observation import WIRE, Intent
+from headway_detectors.features.sketches import FINGERPRINT_BYTES, Fingerprinter
+from headway_detectors.judging.admission import (
+    admission_verdict,
+    record_refusal,
+    spend_verdict,
+    with_budget_halt,
+)
+from headway_detectors.judging.budgets import check_steps
+from headway_detectors.judging.conversation import (
+    REPLY_TOOL,
     Moment,
     hear_person,
     judge_degenerate_answer,
     judge_told_step,
 )
-from headway_detectors.judge import judge_step
+from headway_detectors.judging.halts import most_severe
+from headway_detectors.judging.reported import judge_reported_step
+from headway_detectors.judging.restarts import judge_exchange
+from headway_detectors.judging.steering import latest_verdict, pass_time, status_under, steer
+from headway_detectors.judging.steps import judge_step
 from headway_detectors.limits import Terms
-from headway_detectors.observing.fingerprints import FINGERPRINT_BYTES, Fingerprinter
-from headway_detectors.observing.observation import WIRE, Intent
-from headway_detectors.policy import gravest
-from headway_detectors.replies import REPLY_TOOL
-from headway_detectors.reported import judge_reported_step
-from headway_detectors.rounds import judge_exchange
-from headway_detectors.signals.budget import check_steps
+from headway_detectors.state.conversations import Conversation, LatestTurn
 from headway_detectors.state.halts import Halt
+from headway_detectors.state.interventions import Intervention
 from headway_detectors.state.ledger import REPORTED
-from headway_detectors.state.oversight import Intervention
-from headway_detectors.state.room import DIRECT
-from headway_detectors.state.run import Entry, RunState
+from headway_detectors.state.run import DIRECT, Entry, RunState
 from headway_detectors.state.spend import total
 from headway_detectors.state.steps import Grade
-from headway_detectors.state.threads import Thread, Tip
-from headway_detectors.steering import latest_verdict, pass_time, status_under, steer
 from headway_detectors.verdict import ALLOW, Reason, Scope, Verdict
 from headway_proxy.config import Config, Policies
 from headway_proxy.engine.context import RunContext
-from headway_proxy.protocols.run_ids import Origin
+from headway_proxy.protocols.identity import Origin
 from headway_proxy.recording import lines
-from headway_proxy.recording.lines import AnswerLine, ProviderLine, RefusalLine, RunLine, StepLine
-from headway_proxy.recording.sketches import observation_in
+from headway_proxy.recording.lines import (
+    AnswerLine,
+    ProviderLine,
+    RefusalLine,
+    RunLine,
+    StepLine,
+    observation_in,
+)
 from headway_proxy.replay.judging import profile_of
 
 _NO_PRINTS = Fingerprinter(b"", "")
-_UNDER_WAY = Tip(b"recorded")  # The judge asks only whether a conversation has had a turn.
+_UNDER_WAY = LatestTurn(b"recorded")  # The judge asks only whether a conversation has had a turn.
 
 
-class Rejudged(Struct, frozen=True):
+class Replayed(Struct, frozen=True):
     line: StepLine | RefusalLine | ProviderLine | AnswerLine
     verdict: Verdict
     grade: Grade | None = None
 
 
-class Rejudging:
+class RecordingReplay:
     """Every recorded call did run, so it is judged even behind a halt, as it would be in observe mode."""
 
     def __init__(self, config: Config, policies: Policies, run: Sequence[RunLine]) -> None:
@@ -63,7 +73,7 @@ class Rejudging:
         self._tickets = self._count_admissions(steps)
         # Only the answers tell how a conversation began, and they come after its steps.
         self._threads = {
-            line.lane: Thread(line.opening, _UNDER_WAY)
+            line.lane: Conversation(line.opening, _UNDER_WAY)
             for line in run
             if isinstance(line, AnswerLine) and line.opening
         }
@@ -72,17 +82,17 @@ class Rejudging:
         self._spent_patterns: dict[str, str] = {}  # By upstream: the latest whose answer spent a budget.
         self._unbroken: set[str] = set()  # Lanes with no line of a clearing since their latest step.
 
-    def play(self) -> Iterator[Rejudged]:
+    def play(self) -> Iterator[Replayed]:
         for index, line in enumerate(self._lines):
             match line:
                 case StepLine():
                     yield self._step(line, index.to_bytes(FINGERPRINT_BYTES))
                 case RefusalLine():
-                    yield Rejudged(line, self._refusal(line))
+                    yield Replayed(line, self._refusal(line))
                 case ProviderLine():
-                    yield Rejudged(line, self._providers_halt(line))
+                    yield Replayed(line, self._providers_halt(line))
                 case AnswerLine():
-                    yield Rejudged(line, self._answer(line))
+                    yield Replayed(line, self._answer(line))
                 case _:
                     self._signal(line)
 
@@ -110,11 +120,11 @@ class Rejudging:
                 halts = tuple(halt for halt in state.halts if halt.lane != line.lane)
                 self._apply(Entry(line.at, latest_verdict(halts), line.lane, halts=halts))
 
-    def _step(self, line: StepLine, step_id: bytes) -> Rejudged:
+    def _step(self, line: StepLine, step_id: bytes) -> Replayed:
         state, intent, seen = self._state, line.intent, observation_in(line)
         self._latest_step = line
         terms = self._terms(line.upstream, intent.tool, line.pattern)
-        granted = state.oversight.grant.applied_to(terms)
+        granted = state.operator.grant.applied_to(terms)
         # A conversation's step comes to the proxy only when it has ended.
         self._pass_time(intent if intent.lane in DIRECT else replace(intent, started=line.at), terms)
         if intent.lane == WIRE:
@@ -128,22 +138,24 @@ class Rejudging:
             entry = replace(entry, thread=thread)
             self._turns.setdefault(intent.lane, []).append(entry.verdict)
         self._apply(entry)
-        return Rejudged(line, entry.verdict, entry.step.grade if entry.step else None)
+        return Replayed(line, entry.verdict, entry.step.grade if entry.step else None)
 
-    def _thread_before(self, line: StepLine) -> Thread:
+    def _thread_before(self, line: StepLine) -> Conversation:
         lane = line.intent.lane
         if line.intent.started >= self._read_at.get(lane, 0):  # The calls of one turn overlap.
             self._end_turn(lane)
         self._read_at[lane] = line.at
-        thread = self._threads.setdefault(lane, Thread())
+        thread = self._threads.setdefault(lane, Conversation())
         if line.is_after_clearing and lane in self._unbroken:  # By a user's message that was read late.
             self._apply(hear_person(self._state, lane, thread, line.at, Moment.PAST))
             thread = self._threads[lane] = replace(thread, cautioned_at=0)
         self._unbroken.add(lane)
         return thread
 
-    def _end_turn(self, lane: str) -> Thread:
-        thread = replace(self._threads.get(lane, Thread()), verdict=gravest(self._turns.pop(lane, ())))
+    def _end_turn(self, lane: str) -> Conversation:
+        thread = replace(
+            self._threads.get(lane, Conversation()), verdict=most_severe(self._turns.pop(lane, ()))
+        )
         if thread.verdict.scope in (Scope.CALLS, Scope.UPSTREAM):
             thread = replace(thread, cautioned_at=self._state.lane(lane).attempt)
         self._threads[lane] = thread
@@ -153,14 +165,16 @@ class Rejudging:
         state, intent = self._state, line.intent
         is_a_tools = line.verdict.scope is Scope.CALLS and intent.lane != WIRE
         pattern = self._spent_patterns.get(intent.upstream, "") if is_a_tools else ""
-        terms = state.oversight.grant.applied_to(self._terms(intent.upstream, intent.tool, pattern))
+        terms = state.operator.grant.applied_to(self._terms(intent.upstream, intent.tool, pattern))
         terms = terms if intent.lane == WIRE else replace(terms, inferred=False)
         self._pass_time(intent, terms)
         verdict = admission_verdict(state, intent, terms)
         if not verdict.halts and line.verdict.reason == Reason.STEP_BUDGET:
             # The store refused it, by counting calls that were still under way, or requests to a model.
             sent = self._sent_before(line)
-            verdict = gravest(check_steps(budget, sent[budget.counter]) for budget in terms.limits.budgets)
+            verdict = most_severe(
+                check_steps(budget, sent[budget.counter]) for budget in terms.limits.budgets
+            )
         if not verdict.halts:
             return ALLOW
         entry = record_refusal(state, intent, verdict, terms)
@@ -189,7 +203,7 @@ class Rejudging:
     def _answer(self, line: AnswerLine) -> Verdict:
         state, upstream = self._state, next(iter(line.spend), "")
         pattern = next((counter.removeprefix(f"tool:{upstream}:") for counter in line.counted), "")
-        terms = state.oversight.grant.applied_to(self._terms(upstream, pattern, pattern))
+        terms = state.operator.grant.applied_to(self._terms(upstream, pattern, pattern))
         entry = Entry(line.at, ALLOW, line.lane)
         if line.degenerate and not terms.exempt:
             entry = judge_degenerate_answer(state, line.lane, line.degenerate, terms, line.at)

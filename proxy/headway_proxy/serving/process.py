@@ -1,27 +1,28 @@
 """The life of `headway serve`: alone, or as the supervisor of workers."""
 
 import asyncio
+import logging
+import signal
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING
 
 import click
 
-from headway_detectors.observing.embedding import load_embedder
+from headway_detectors.features.embedding import load_embedder
 from headway_proxy.build import build_name
-from headway_proxy.config import Address, Config, hide_password, hide_path
-from headway_proxy.discovery import announced, reachable
-from headway_proxy.ports import open_ports
+from headway_proxy.config import Address, Config, ConfigError, hide_password, hide_path
+from headway_proxy.config.fields import Section
 from headway_proxy.recording import Extra
-from headway_proxy.serving.interpreter import tune_for_serving
-from headway_proxy.serving.reloading import Reloader
-from headway_proxy.serving.signals import Requests
+from headway_proxy.relay.listening import open_ports
 from headway_proxy.serving.supervisor import Supervisor
-from headway_proxy.standard_streams import tell
+from headway_proxy.system.discovery import announced, reachable
+from headway_proxy.system.processes import tune_for_serving
+from headway_proxy.system.terminal import tell
 
 if TYPE_CHECKING:
-    from headway_proxy.server import Running
+    from headway_proxy.serving.server import Running
 
 
 async def serve_alone(config: Config, read_again: Callable[[], Config], extras: Sequence[Extra]) -> None:
@@ -29,7 +30,7 @@ async def serve_alone(config: Config, read_again: Callable[[], Config], extras: 
     # Most of it runs outside the GIL, so a second core does it during the import below.
     loading = asyncio.get_running_loop().run_in_executor(None, load_embedder)
     # Late, so that a supervisor does without the judge's memory.
-    from headway_proxy.server import running
+    from headway_proxy.serving.server import running
 
     await loading
     async with running(config, extras=extras) as server:
@@ -84,3 +85,106 @@ def _greet(config: Config, url: str, admin_url: str, token: str, *more: str) -> 
         f"The admin API is on {admin_url}" + ("" if config.admin.token else way_in),
     ]
     tell("\n".join(lines))
+
+
+# What a changed file may change in a running proxy.
+
+RELOADED = (
+    "allowed_origins",
+    "client_keys",
+    "conversation_limit",
+    "conversation_memory",
+    "evidence",
+    "limits",
+    "mode",
+    "outbound",
+    "prices",
+    "profiles",
+    "redact_fields",
+    "shutdown",
+    "summaries",
+    "tls",
+    "upstreams",
+    "without_run_id",
+)
+
+_KEPT = "The configuration was not reloaded, so the old one stays. %s"
+
+_log = logging.getLogger("headway")
+
+
+class Reloader:
+    def __init__(self, config: Config, read: Callable[[], Config], apply: Callable[[Config], None]) -> None:
+        self._config, self._read, self._apply = config, read, apply
+
+    def __call__(self) -> None:
+        try:
+            wanted = self._read()
+            if not wanted.relayed:  # As in a file that is being written, or was a pipe.
+                raise ConfigError("The file names no upstream to relay.")
+            config = _within_reach(self._config, wanted)
+            self._apply(config)
+        except (ConfigError, OSError) as error:
+            for mistake in str(error).splitlines():
+                _log.error(_KEPT, mistake)
+            return
+        if waiting := list(_differences(config, wanted)):
+            _log.warning("These settings keep their old values until a restart: %s.", ", ".join(waiting))
+        changed = ", ".join(dict.fromkeys(key.split(".")[0] for key in _differences(self._config, config)))
+        self._config = config
+        _log.info("The configuration was reloaded. Changed: %s.", changed or "nothing")
+
+
+def _within_reach(running: Config, wanted: Config) -> Config:
+    changes = {key: getattr(wanted, key) for key in RELOADED}
+    if bool(running.tls.cert_file) != bool(wanted.tls.cert_file):
+        del changes["tls"]  # A certificate can be replaced, but a port cannot change its protocol.
+    if bool(running.client_keys) != bool(wanted.client_keys):
+        del changes["client_keys"]  # It would rename every run, and a slip in the file would open the port.
+    return running.model_copy(update=changes)
+
+
+def _differences(old: Section, new: Section, prefix: str = "") -> Iterator[str]:
+    for key, before in old:
+        after = getattr(new, key)
+        if isinstance(before, Section):
+            yield from _differences(before, after, f"{prefix}{key}.")
+        elif before != after:
+            yield prefix + key
+
+
+# What signals ask of `headway serve`.
+
+
+class Requests:
+    """Make it first of all: a reload that is asked for during the start is then kept, and kills nothing."""
+
+    def __init__(self, give_up: Callable[[], None] = lambda: None) -> None:
+        """A second SIGINT or SIGTERM does not wait for calls in flight: it calls `give_up`, and kills."""
+        self.stop, self._reload, self._give_up = asyncio.Event(), asyncio.Event(), give_up
+        loop = asyncio.get_running_loop()
+        with suppress(NotImplementedError):  # Windows has only KeyboardInterrupt.
+            for number in (signal.SIGINT, signal.SIGTERM):
+                loop.add_signal_handler(number, self._on_stop, number)
+            loop.add_signal_handler(signal.SIGHUP, self._reload.set)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # Blocked since `main`.
+
+    async def follow(self, reload: Callable[[], None]) -> None:
+        """Returns when it is time to stop."""
+        reloading = asyncio.create_task(self._keep_reloading(reload))
+        try:
+            await self.stop.wait()
+        finally:
+            reloading.cancel()
+
+    async def _keep_reloading(self, reload: Callable[[], None]) -> None:
+        while await self._reload.wait():
+            self._reload.clear()
+            asyncio.get_running_loop().call_soon(reload)  # So that an error is logged, and ends nothing.
+
+    def _on_stop(self, number: signal.Signals) -> None:
+        if self.stop.is_set():
+            self._give_up()
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+        self.stop.set()

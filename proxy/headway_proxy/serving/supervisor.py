@@ -2,18 +2,66 @@
 
 import asyncio
 import logging
+import pickle
 import socket
 import sys
 from asyncio.subprocess import DEVNULL, Process
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
 
 from headway_proxy.config import Address, Config
 from headway_proxy.config.addresses import LOOPBACK
-from headway_proxy.frontends.listening import bind
-from headway_proxy.ports import Ports
 from headway_proxy.recording import Extra
-from headway_proxy.serving.channel import HEARTBEAT_SECONDS, Channel, Orders
+from headway_proxy.relay.listening import Ports, bind
+
+# The private line between the supervisor and one worker. Its end tells the worker to shut down.
+
+HEARTBEAT_SECONDS = 1.0  # A worker says this often that it is serving.
+
+_LENGTH_BYTES = 4
+
+
+@dataclass(frozen=True)
+class Orders:
+    """A worker's first message. Each later one is a `Config`."""
+
+    config: Config
+    admin_token: str
+    extras: Sequence[Extra]
+    descriptors: tuple[list[int], ...]  # Of its `Ports`, field by field.
+    siblings: list[str]  # The URL of each worker's private port, its own too.
+
+
+class WorkerChannel:
+    """Both ends are one socket pair that no other process has, so pickle is safe on it."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader, self._writer = reader, writer
+
+    @classmethod
+    async def over(cls, end: socket.socket) -> Self:
+        return cls(*await asyncio.open_connection(sock=end))
+
+    def send(self, message: object) -> None:
+        if not self._writer.is_closing():
+            data = pickle.dumps(message)
+            self._writer.write(len(data).to_bytes(_LENGTH_BYTES) + data)
+
+    async def receive(self) -> Any:
+        """None once either end has closed."""
+        try:
+            length = int.from_bytes(await self._reader.readexactly(_LENGTH_BYTES))
+            return pickle.loads(await self._reader.readexactly(length))
+        except (asyncio.IncompleteReadError, ConnectionError):
+            return None
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+# Keeps several workers running on the same ports. It relays nothing itself.
 
 _FIRST_WAIT = 0.1
 _LONGEST_WAIT = 10.0  # Between restarts. A worker that has lived as long starts the waits afresh.
@@ -35,7 +83,7 @@ class Supervisor:
         self._extras = extras
         self._private = [bind(Address(LOOPBACK, 0))[0] for _ in range(config.workers)]
         self._siblings = [f"http://{LOOPBACK}:{each.getsockname()[1]}" for each in self._private]
-        self._workers: dict[int, tuple[Process, Channel]] = {}
+        self._workers: dict[int, tuple[Process, WorkerChannel]] = {}
         self._keepers: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
@@ -91,7 +139,7 @@ class Supervisor:
             except OSError as error:
                 _log.error("Worker %d could not be started: %s.", number, error.strerror)
 
-    async def _watch(self, process: Process, channel: Channel, allowed: float) -> str:
+    async def _watch(self, process: Process, channel: WorkerChannel, allowed: float) -> str:
         """How the worker ended. One whose event loop has stopped is killed, since it holds its clients up."""
 
         async def listen() -> None:
@@ -124,7 +172,7 @@ class Supervisor:
         descriptors = tuple([each.fileno() for each in group] for group in groups)
         ours, theirs = socket.socketpair()
         with theirs:
-            channel = await Channel.over(ours)
+            channel = await WorkerChannel.over(ours)
             try:
                 process = await asyncio.create_subprocess_exec(
                     *(sys.executable, "-P", "-m", "headway_proxy.serving.worker", str(theirs.fileno())),

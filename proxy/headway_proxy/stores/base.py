@@ -15,7 +15,7 @@ class StoreError(Exception):
     """The store could not be reached, or holds a value that this release cannot read."""
 
 
-class Quota(Struct, frozen=True):
+class StepCounter(Struct, frozen=True):
     counter: str
     limit: int | None = None
 
@@ -57,7 +57,9 @@ class Store(Protocol):
     def now(self) -> float:
         """The time, on which all users of this store agree whatever their own clocks say."""
 
-    async def admit(self, run_id: str, quotas: Sequence[Quota], *, despite_halts: bool = False) -> Admission:
+    async def admit(
+        self, run_id: str, quotas: Sequence[StepCounter], *, despite_halts: bool = False
+    ) -> Admission:
         """Count one call against all the quotas, or against none if one is spent or the run has a halt."""
 
     async def commit(self, run_id: str, propose: Proposal) -> Entry | None:

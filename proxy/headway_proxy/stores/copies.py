@@ -9,17 +9,16 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 
-from headway_detectors.observing.observation import WIRE
-from headway_detectors.state.halts import Halt
+from headway_detectors.features.observation import WIRE
+from headway_detectors.state.halts import Event, Halt
 from headway_detectors.state.run import Entry, RunState
-from headway_detectors.state.states import Event
-from headway_proxy.stores.base import Quota, StoreError
+from headway_proxy.stores.base import StepCounter, StoreError
 
 _decode_entry = msgspec.msgpack.Decoder(Entry).decode
 _decode_state = msgspec.msgpack.Decoder(RunState).decode
 
 
-class Copy:
+class CachedRun:
     """Of a run in Redis."""
 
     def __init__(self, run_id: str) -> None:
@@ -66,7 +65,7 @@ class Copy:
             )
         self.confirmed_at = time.monotonic()
 
-    def note_counts(self, quotas: Sequence[Quota], counts: Sequence[int]) -> None:
+    def note_counts(self, quotas: Sequence[StepCounter], counts: Sequence[int]) -> None:
         for quota, count in zip(quotas, counts, strict=True):
             self.counts[quota.counter] = count
             self.has_a_limit |= quota.limit is not None
@@ -74,11 +73,11 @@ class Copy:
     def knows_of_a_halt(self, within: float) -> bool:
         return bool(self.state.halts) and time.monotonic() - self.confirmed_at < within
 
-    def halts_lost_in(self, later: "Copy") -> list[Halt]:
+    def halts_lost_in(self, later: "CachedRun") -> list[Halt]:
         """Those that the run as Redis now has it never had, unlike those that were lifted in it."""
         own, theirs = self.state, later.state
         has_fewer = theirs.started_at == own.started_at and (
-            theirs.oversight.finding_count < own.oversight.finding_count
+            theirs.operator.finding_count < own.operator.finding_count
         )
         if later.epoch == self.epoch and not has_fewer:
             return []
@@ -101,7 +100,7 @@ class _HasState(Protocol):
 _C = TypeVar("_C", bound=_HasState)
 
 
-class Copies(Generic[_C]):
+class RunCache(Generic[_C]):
     """The longest unused goes first. Halted runs get a second shelf, so a flood cannot push them out."""
 
     def __init__(self, capacity: int, blank: Callable[[str], _C]) -> None:

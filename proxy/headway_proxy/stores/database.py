@@ -17,8 +17,15 @@ from pathlib import Path
 from typing import TypeVar
 
 from headway_proxy.stores.base import Clock, StoreError
-from headway_proxy.stores.presence import LEASE, Presence
-from headway_proxy.stores.sqlite_file import OpenFile, is_busy, is_damage, open_file, open_for_reading
+from headway_proxy.stores.sqlite_file import (
+    LEASE,
+    OpenFile,
+    Presence,
+    is_busy,
+    is_damage,
+    open_file,
+    open_for_reading,
+)
 
 _TICK = 1.0  # Seconds, as are the rest.
 _TICK_WHEN_BUSY = 0.02

@@ -24,11 +24,11 @@ from headway_proxy.stores.base import (
     Clock,
     Expiry,
     Proposal,
-    Quota,
+    StepCounter,
     StoreError,
     is_halted_for_good,
 )
-from headway_proxy.stores.copies import Copies
+from headway_proxy.stores.copies import RunCache
 from headway_proxy.stores.database import Database
 from headway_proxy.stores.sqlite_file import MOST_BYTES
 
@@ -111,7 +111,7 @@ class LocalStore:
         self, path: Path, expiry: Expiry, capacity: int, clock: Clock, most_bytes: int = MOST_BYTES
     ) -> None:
         self.database = Database(path, clock, min(expiry.idle, _SWEEP_EVERY), most_bytes)
-        self._expiry, self._clock, self._copies = expiry, clock, Copies(capacity, _Copy)
+        self._expiry, self._clock, self._copies = expiry, clock, RunCache(capacity, _Copy)
         self._gathered: set[_Copy] = set()
 
     async def start(self) -> None:
@@ -120,7 +120,9 @@ class LocalStore:
     def now(self) -> float:
         return self._clock()
 
-    async def admit(self, run_id: str, quotas: Sequence[Quota], *, despite_halts: bool = False) -> Admission:
+    async def admit(
+        self, run_id: str, quotas: Sequence[StepCounter], *, despite_halts: bool = False
+    ) -> Admission:
         limited = [(quota.counter, quota.limit) for quota in quotas if quota.limit is not None]
         if limited and self.database.is_behind:
             await self.database.level()

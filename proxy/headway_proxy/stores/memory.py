@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct, field
 
 from headway_detectors.state.run import Entry, RunState
-from headway_proxy.stores.base import Admission, Clock, Expiry, Proposal, Quota, is_halted_for_good
+from headway_proxy.stores.base import Admission, Clock, Expiry, Proposal, StepCounter, is_halted_for_good
 
 
 class _Run(Struct):
@@ -50,7 +50,9 @@ class MemoryStore:
     def now(self) -> float:
         return self._clock()
 
-    async def admit(self, run_id: str, quotas: Sequence[Quota], *, despite_halts: bool = False) -> Admission:
+    async def admit(
+        self, run_id: str, quotas: Sequence[StepCounter], *, despite_halts: bool = False
+    ) -> Admission:
         run = self._renewed(run_id)
         used, counts = run.counts, []
         reserved = despite_halts or not run.state.halts

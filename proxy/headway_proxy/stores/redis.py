@@ -20,13 +20,11 @@ import msgspec
 from msgspec.structs import astuple, replace
 from redis.asyncio import Redis
 
+from headway_detectors.judging.steering import latest_verdict, status_under
 from headway_detectors.state.run import Entry, RunState
-from headway_detectors.steering import latest_verdict, status_under
-from headway_proxy.stores.base import Admission, Expiry, Proposal, Quota, StoreError, is_halted_for_good
-from headway_proxy.stores.clock import FleetClock
-from headway_proxy.stores.copies import Copies, Copy
-from headway_proxy.stores.servers import Script, Servers
-from headway_proxy.stores.topology import topology_of
+from headway_proxy.stores.base import Admission, Expiry, Proposal, StepCounter, StoreError, is_halted_for_good
+from headway_proxy.stores.copies import CachedRun, RunCache
+from headway_proxy.stores.redis_transport import Script, Servers, topology_of
 
 FORMAT = 1
 
@@ -55,7 +53,7 @@ class RedisStore:
 
     def __init__(self, url: str, expiry: Expiry, capacity: int) -> None:
         self._topology = topology_of(url)
-        self._servers, self._copies = Servers(self._topology), Copies(capacity, Copy)
+        self._servers, self._copies = Servers(self._topology), RunCache(capacity, CachedRun)
         longest = max(expiry.idle, expiry.halted)
         self._idle_ms, self._halted_ms, self._notes_ms, self._shared_ms = (
             max(int(seconds * 1000), 1)
@@ -86,7 +84,9 @@ class RedisStore:
     def now(self) -> float:
         return self._clock.now()
 
-    async def admit(self, run_id: str, quotas: Sequence[Quota], *, despite_halts: bool = False) -> Admission:
+    async def admit(
+        self, run_id: str, quotas: Sequence[StepCounter], *, despite_halts: bool = False
+    ) -> Admission:
         copy = self._copies.of(run_id)
         asked: list[str | int] = [int(despite_halts)]
         for quota in quotas:
@@ -163,7 +163,7 @@ class RedisStore:
     async def close(self) -> None:
         await self._servers.close()
 
-    async def _append(self, copy: Copy, entry: Entry) -> bool:
+    async def _append(self, copy: CachedRun, entry: Entry) -> bool:
         """False if another writer came first. The copy then has that writer's entries."""
         state, stored = copy.state, _encode(entry)
         lifetime = self._halted_ms if is_halted_for_good(state, entry) else self._idle_ms
@@ -175,13 +175,13 @@ class RedisStore:
         copy.append(entry, stored, self.now() + lifetime / 1000)
         return True
 
-    async def _refresh(self, copy: Copy) -> None:
+    async def _refresh(self, copy: CachedRun) -> None:
         for _ in range(_MOST_CONFLICTS):
             if await self._catch_up(copy, await self._run(_READ, copy, self._idle_ms)):
                 return
         raise _outrun()
 
-    async def _catch_up(self, copy: Copy, news: Sequence[Any] | None) -> bool:
+    async def _catch_up(self, copy: CachedRun, news: Sequence[Any] | None) -> bool:
         """False if Redis had lost some of the run. That is put back, and Redis must be asked again."""
         now = self.now()
         entries, starts_over = (0, True) if news is None else news[1:3] if news else (0, False)
@@ -207,7 +207,7 @@ class RedisStore:
         vars(copy).update(vars(later))
         return not lost
 
-    def _warn_of_a_loss(self, copy: Copy) -> None:
+    def _warn_of_a_loss(self, copy: CachedRun) -> None:
         if time.monotonic() >= self._quiet_until:
             self._quiet_until = time.monotonic() + _WARN_EVERY
             _log.error(
@@ -216,7 +216,7 @@ class RedisStore:
                 copy.key.decode(),
             )
 
-    async def _look_at(self, copy: Copy) -> None:
+    async def _look_at(self, copy: CachedRun) -> None:
         async with copy.lock:
             copy.is_followed |= not copy.epoch
             with suppress(StoreError):
@@ -235,7 +235,9 @@ class RedisStore:
             due = heapq.nsmallest(_MOST_LOOKS, copies, key=lambda copy: copy.confirmed_at)
             await asyncio.gather(*map(self._look_at, due))
 
-    def _run(self, script: Script, copy: Copy, lifetime_ms: int, *rest: bytes | str | int) -> Awaitable[Any]:
+    def _run(
+        self, script: Script, copy: CachedRun, lifetime_ms: int, *rest: bytes | str | int
+    ) -> Awaitable[Any]:
         if self._unready:
             raise StoreError(self._unready)
         epoch = self._random_bytes(8)
@@ -261,10 +263,55 @@ class RedisStore:
         self._secret = await self._servers.run(_SECRET, _SECRET_KEY, candidate, self._shared_ms)
 
 
-def _make_whole(copy: Copy) -> None:
+def _make_whole(copy: CachedRun) -> None:
     if copy.is_followed:
         copy.is_followed, copy.mark = False, b""
 
 
 def _outrun() -> StoreError:
     return StoreError(f"other proxies wrote to the run first {_MOST_CONFLICTS} times in a row")
+
+
+# The time of a fleet: that of one Redis server, carried on by each proxy's monotonic clock.
+
+# In a Cluster one node holds this key, so it does not matter whether the nodes agree.
+_KEY = b"headway:clock:v1"
+_FIRST_SAMPLES = 4
+
+
+class FleetClock:
+    def __init__(self, servers: Servers, lifetime_ms: int) -> None:
+        self._servers, self._lifetime_ms, self._script = servers, lifetime_ms, Script("clock")
+        self._offset = time.time() - time.monotonic()
+        self.is_set = False
+
+    def now(self) -> float:
+        return time.monotonic() + self._offset
+
+    async def adjust(self) -> None:
+        # The first sample includes connecting, so alone it could leave the time a good part of a second out.
+        for _ in range(1 if self.is_set else _FIRST_SAMPLES):
+            await self._adjust_once()
+
+    async def _adjust_once(self) -> None:
+        server_time, shift, successor, asked, answered = await self._sample()
+        if successor:
+            # After a failover the new server's clock may be minutes off. It is shifted to go on from ours.
+            if self.is_set:
+                shift = _nearest(0, asked + self._offset - server_time, answered + self._offset - server_time)
+            server_time, shift, _, asked, answered = await self._sample(successor, round(shift * 1e6))
+        # Redis read its clock between our two readings. Moving no further than that proves keeps the time
+        # steady, however late a reply is.
+        self._offset = _nearest(self._offset, server_time + shift - answered, server_time + shift - asked)
+        self.is_set = True
+
+    async def _sample(self, *handover: bytes | int) -> tuple[float, float, bytes, float, float]:
+        asked = time.monotonic()
+        seconds, micros, shift, successor = await self._servers.run(
+            self._script, _KEY, self._lifetime_ms, *handover
+        )
+        return int(seconds) + int(micros) / 1e6, int(shift) / 1e6, successor, asked, time.monotonic()
+
+
+def _nearest(wanted: float, least: float, most: float) -> float:
+    return min(max(wanted, least), most)

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from headway_detectors.outcomes import Transport
+from headway_detectors.calls import Transport
 from headway_proxy.protocols.llm.base import (
     STOPPED_LINE,
     Edits,

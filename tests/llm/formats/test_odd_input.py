@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headway_proxy.protocols.event_streams import EventSplitter
+from headway_proxy.protocols.llm.apis import DIALECTS
 from headway_proxy.protocols.llm.base import Edits, UnreadableError
-from headway_proxy.protocols.llm.dialects import DIALECTS
 from tests.llm.formats.conversations import CONVERSATIONS, PATH
 from tests.llm.formats.wire import CALLING, FORMS, dumps, pieces, relay, rendered, sse
 

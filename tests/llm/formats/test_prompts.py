@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+from headway_proxy.protocols.llm.apis import DIALECTS
+from headway_proxy.protocols.llm.calls import is_side_call
 from headway_proxy.protocols.llm.base import Edits, Message, Role, ToolCall, ToolResult, UnreadableError
-from headway_proxy.protocols.llm.dialects import DIALECTS, is_side_call
 from tests.llm.formats.conversations import CONVERSATIONS, PATH, history_field
 from tests.llm.formats.wire import ANTHROPIC, CALL, CHAT, GEMINI, RESPONSES, dumps
 

@@ -3,8 +3,8 @@
 import json
 from dataclasses import dataclass
 
+from headway_proxy.protocols.llm.apis import DIALECTS
 from headway_proxy.protocols.llm.base import Edits, ToolCall, Usage
-from headway_proxy.protocols.llm.dialects import DIALECTS
 
 CHAT, RESPONSES, ANTHROPIC, GEMINI = DIALECTS
 SSE = "text/event-stream; charset=utf-8"

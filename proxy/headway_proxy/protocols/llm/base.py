@@ -6,7 +6,7 @@ from typing import Protocol as Interface
 
 from msgspec import Struct
 
-from headway_detectors.outcomes import Transport
+from headway_detectors.calls import Transport
 from headway_proxy.protocols.base import StreamReader
 
 STOPPED_LINE = "Stopped by Headway: this task was not finished."

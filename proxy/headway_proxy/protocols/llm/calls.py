@@ -6,14 +6,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 from multidict import CIMultiDict, istr
 
-from headway_proxy.messages import Body, Reply, Request
-from headway_proxy.problems import problem_reply
 from headway_proxy.protocols.base import Unjudged
 from headway_proxy.protocols.encodings import decoded
+from headway_proxy.protocols.llm.apis import DIALECTS
 from headway_proxy.protocols.llm.base import Dialect, Edits, UnreadableError
-from headway_proxy.protocols.llm.dialects import DIALECTS, is_side_call
-from headway_proxy.protocols.llm.dialects.streams import is_event_stream
 from headway_proxy.protocols.llm.history import History
+from headway_proxy.protocols.llm.streams import is_event_stream
+from headway_proxy.protocols.messages import Body, Reply, Request
+from headway_proxy.protocols.refusals import problem_reply
 
 _DIGEST_HEADERS = ("Content-Digest", "Repr-Digest", "Digest", "Content-MD5", "X-Content-Sha256")
 _SIGNATURE_HEADERS = tuple(map(istr, ("Signature", "Signature-Input", "X-Signature", *_DIGEST_HEADERS)))
@@ -149,3 +149,47 @@ def _declined_upgrade() -> Reply:
     """Codex falls back to HTTP on this status, where it can be given notes. The SDKs would raise."""
     detail = "Headway cannot add notes to a conversation over WebSocket. Send it as plain HTTP requests."
     return problem_reply(426, "websocket-declined", detail, proxy_error="http_request_denied")
+
+
+# The providers' routes that an agent calls again and again, and that are no tool calls.
+
+# An ordinary API may have `/models` or `/responses/7` too, so a plain word counts only directly below a
+# provider's kind of root, and an id only in the provider's spelling.
+_ROOT = r"(?:/v1(?:alpha|beta)?\d?|/openai)"
+_GOOGLE_ROOT = r"(?:/v1(?:alpha|beta)?\d?(?:/projects/[^/]+/locations/[^/]+)?)"
+_MODEL = r"(?:gpt|chatgpt|o\d|claude|gemini|gemma|text-embedding|ft:)[^/]*"
+_STORED_RESPONSE = r"/responses/resp_[^/]+"
+_CACHE = rf"{_GOOGLE_ROOT}/cachedContents(?:/[^/]+)?"
+
+
+def _ending_in(*routes: str) -> re.Pattern[str]:
+    return re.compile(f"(?:{'|'.join(routes)})/?$")
+
+
+_ROUTES = {
+    "GET": _ending_in(
+        rf"{_ROOT}/models(?:/{_MODEL})?",
+        r"/codex/models",
+        r"/publishers/[^/]+/models(?:/[^/]+)?",
+        rf"{_STORED_RESPONSE}(?:/input_items)?",
+        r"/conversations/conv_[0-9a-f]{32,}(?:/items(?:/[^/]+)?)?",
+        r"/chat/completions(?:/[^/]+(?:/messages)?)?",
+        _CACHE,
+    ),
+    "POST": _ending_in(
+        rf"{_ROOT}(?:/deployments/[^/]+)?/(?:embeddings|moderations)",
+        r"/messages/count_tokens",
+        r"/responses/(?:compact|input_tokens)",
+        rf"{_STORED_RESPONSE}/cancel",
+        r"/models/[^/]+:(?:countTokens|computeTokens|embedContent|batchEmbedContents)",
+        r"/publishers/[^/]+/models/(?:[^/]*embedding[^/]*:predict|count-tokens:rawPredict)",
+        _CACHE,
+    ),
+    "PATCH": _ending_in(_CACHE),
+    "DELETE": _ending_in(_STORED_RESPONSE, _CACHE),
+}
+
+
+def is_side_call(method: str, path: str) -> bool:
+    routes = _ROUTES.get(method)
+    return routes is not None and routes.search(path) is not None

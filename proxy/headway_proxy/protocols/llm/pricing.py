@@ -7,8 +7,8 @@ from decimal import Decimal
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
+from headway_proxy.config.fields import Glob
 from headway_proxy.config.model import Price
-from headway_proxy.config.patterns import Glob
 from headway_proxy.protocols.llm.base import Usage
 
 if TYPE_CHECKING:

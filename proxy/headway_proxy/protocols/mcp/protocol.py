@@ -6,17 +6,12 @@ from msgspec.structs import replace
 from multidict import MultiMapping
 
 from headway_detectors.calls import Result
-from headway_proxy.decision_headers import header_text
-from headway_proxy.messages import Annotation, Body, Reply, Request, Response
 from headway_proxy.protocols.base import Advice, Reading, Refusal, Unjudged
 from headway_proxy.protocols.encodings import decoded
-from headway_proxy.protocols.mcp.calls import Envelope, read_request
 from headway_proxy.protocols.mcp.jsonrpc import as_response, parse
-from headway_proxy.protocols.mcp.notes import with_note
-from headway_proxy.protocols.mcp.recognition import is_announced
-from headway_proxy.protocols.mcp.refusals import refusal_reply
-from headway_proxy.protocols.mcp.results import read_answer
-from headway_proxy.protocols.mcp.streams import ReplyStream
+from headway_proxy.protocols.mcp.requests import Envelope, is_announced, read_request
+from headway_proxy.protocols.mcp.responses import ReplyStream, read_answer, refusal_reply, with_note
+from headway_proxy.protocols.messages import Annotation, Body, Reply, Request, Response, header_text
 
 # From 2026-07-28 on, a server repeats a JSON-RPC error in its status, which then tells nothing more.
 _MIRRORING_STATUSES = (400, 404)

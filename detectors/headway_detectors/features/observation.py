@@ -1,0 +1,258 @@
+"""Turn a call and its result into fingerprints and sketches, which is all that the judge sees of them."""
+
+import heapq
+import re
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from headway_detectors.calls import Call, Classification, Outcome, Result
+from headway_detectors.classify import NO_RULES, Payload, ToolRules, classify, read_payload
+from headway_detectors.classify.effects import Effect, effect_of
+from headway_detectors.features.arguments import read_arguments
+from headway_detectors.features.content import cut_into_pieces, without_echoes, without_quotations
+from headway_detectors.features.embedding import Embedder, embed
+from headway_detectors.features.hints import (
+    AFTER_A_MENTION,
+    asks_for_the_next,
+    counts_work_done,
+    is_a_nod_to_little,
+    is_acknowledgement,
+    presses_something,
+    sounds_refused,
+    under_way_for,
+    without_receipt_numbers,
+)
+from headway_detectors.features.masking import MASK, mask_failure
+from headway_detectors.features.sketches import Answer, Fingerprinter, Question, sampling_order, words_in
+
+if TYPE_CHECKING:
+    from headway_detectors.plugins.hooks import Hooks
+
+WIRE = "wire"  # The lane of the calls that Headway relays itself. All but it and REPORTED are conversations.
+
+_EMPTY, _PENDING = Outcome.EMPTY, Outcome.PENDING  # Bound once, since looking up a member of an enum is slow.
+_MOST_PIECES = 256
+_BRIEF = 120  # Characters.
+_SHORT = 400
+_COMPLAINT = 6  # Words.
+_EDGE = 5  # Pieces at the end of an answer, where a harness says how the call went.
+_FEWEST_ROWS = 3
+_DIGIT = re.compile("[0-9]")
+_NO_DIGITS = dict.fromkeys(b"0123456789,. " + MASK.encode())
+_TELLING_HEADERS = ("content-range", "location", "etag")
+
+
+class Form(Enum):
+    """What kind of answer it is, which decides how much its being familiar means."""
+
+    NOTHING = auto()
+    ACKNOWLEDGEMENT = auto()
+    RECEIPT = auto()  # An acknowledgement with a number of its own.
+    BRIEF = auto()
+    FULL = auto()
+    UNREAD = auto()
+
+
+ACTIONS = (Form.ACKNOWLEDGEMENT, Form.RECEIPT)
+_FULL = Form.FULL  # Bound once, as `_EMPTY` is.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HookedRules(ToolRules):
+    """A tool's rules, with the plug-ins that have a say in reading its calls."""
+
+    hooks: "Hooks"
+
+
+class Intent(Struct, frozen=True):
+    """A call before it is answered."""
+
+    tool: str
+    upstream: str
+    lane: str
+    call: bytes  # Equal for calls that do exactly the same.
+    question: bytes  # Equal also when only the page, a sliding time or a comment differs.
+    credential: bytes
+    started: float
+
+
+class Observation(Struct, frozen=True):
+    intent: Intent
+    ended: float
+    classification: Classification
+    form: Form
+    result: bytes  # Equal for answers that say the same.
+    exchange: bytes  # The call and the result together.
+    pieces: list[bytes]  # Lines and records, or a sample of them.
+    echo_free_pieces: list[bytes]  # The same pieces, with the call's own words masked.
+    sampled: bool
+    moved: bool  # The call states a later page or a moment.
+    is_short: bool  # The answer is.
+    progress_hint: bool | None
+    question: Question
+    content: Answer
+    shape: bytes  # Equal for answers that differ only in their digits.
+    edges: dict[int, bytes]  # The same for each of its first and last pieces that has digits, by its place.
+    paged: bool
+    is_a_keystroke: bool  # A short call got a bare acknowledgement, so sending it again may do more.
+    under_way: int  # If the call or its answer says that something is: for how many other questions.
+    is_refused: bool  # It failed, or reads as if it had.
+    asks_for_the_next: bool  # The call says so, and so each answer may be of another thing.
+    rules: ToolRules  # Those that it was read by.
+
+    @property
+    def steers(self) -> bool:
+        return self.asks_for_the_next or presses_something(self.intent.tool, "")
+
+
+class Observer:
+    """Observes one call: its `intent` at once, and the rest when the result has come."""
+
+    def __init__(
+        self,
+        call: Call,
+        fingerprinter: Fingerprinter,
+        started: float,
+        *,
+        lane: str = WIRE,
+        rules: ToolRules = NO_RULES,
+        embedder: Embedder = embed,
+    ) -> None:
+        self.call, self._fingerprinter, self._rules = call, fingerprinter, rules
+        self._hooks = rules.hooks if isinstance(rules, HookedRules) else None
+        self._embedder = self._hooks.embedder_before(embedder) if self._hooks else embedder
+        self._arguments = read_arguments(call.arguments, rules.ignore_fields, started)
+        self._tool = tool = f"{call.upstream}\0{call.full_name or call.tool}\0{call.account}"
+        asked = "\0".join(map("=".join, self._arguments.asked))
+        self.intent = Intent(
+            tool=call.tool,
+            upstream=call.upstream,
+            lane=lane,
+            call=fingerprinter.of(f"call\0{tool}\0{self._arguments.sent}"),
+            question=fingerprinter.of(f"question\0{tool}\0{asked}"),
+            credential=fingerprinter.of(call.credential) if call.credential else b"",
+            started=started,
+        )
+
+    def observe(self, result: Result, ended: float) -> Observation:
+        arguments, fingerprinter, rules = self._arguments, self._fingerprinter, self._rules
+        payload = read_payload(result)
+        classification = classify(self.call, result, payload, rules, ended)
+        if self._hooks:
+            classification = self._hooks.classify(self.call, result, payload, classification, ended)
+        failed = classification.failed
+        pieces = self._pieces(result, payload, classification, failed)
+        echo_free = without_echoes(pieces, arguments, self.call.tool)
+        echoed = echo_free is not pieces
+        if failed:
+            echo_free = without_quotations(echo_free, arguments)
+        form, gist = self._form_and_gist(result, classification, "\n".join(sorted(echo_free)), echoed)
+        if arguments.paged and not failed and _has_masked_rows(pieces):
+            # On a later page, rows that differ only in their times and ids are different rows.
+            pieces = cut_into_pieces(payload, rules.ignore_fields, masked=False)
+            echo_free = without_echoes(pieces, arguments, self.call.tool)
+        sampled = len(pieces) > _MOST_PIECES
+        if sampled:
+            pieces = echo_free = heapq.nsmallest(_MOST_PIECES, set(echo_free), key=sampling_order)
+        prints = echo_free_prints = fingerprinter.of_each(pieces)
+        if echo_free is not pieces:
+            echo_free_prints = [
+                known if plain == piece else fingerprinter.of(plain)
+                for piece, plain, known in zip(pieces, echo_free, prints, strict=True)
+            ]
+        result_print = fingerprinter.of(classification.outcome + "\0" + gist)
+        is_short = len(gist) <= _SHORT and form is not Form.UNREAD
+        intent, moved = self.intent, arguments.paged or arguments.timed
+        exchange = fingerprinter.of((intent.call + result_print).hex())
+        is_bare = form is Form.ACKNOWLEDGEMENT or (
+            form is Form.NOTHING and not (self.call.read_only or payload.text.strip())
+        )
+        # Unlike a search that matches nothing, a command that needed what it names says so, and fails.
+        is_unfound = form is Form.NOTHING and result.is_error is True and result.status in (None, 200)
+        is_unfound = is_unfound and len(words_in(payload.text[:_SHORT])) >= _COMPLAINT
+        under_way = max(
+            under_way_for(arguments.sent, gist), AFTER_A_MENTION * (classification.outcome is _PENDING)
+        )
+        return Observation(
+            intent,
+            ended,
+            classification,
+            form,
+            result_print,
+            exchange,
+            prints,
+            echo_free_prints,
+            sampled,
+            moved,
+            is_short,
+            result.progress_hint,
+            Question(self._tool, arguments.asked, fingerprinter, self._embedder),
+            Answer(payload.text, echo_free, fingerprinter),
+            fingerprinter.of("shape\0" + gist.translate(_NO_DIGITS)),
+            {} if sampled else self._edges(echo_free),
+            arguments.paged,
+            is_bare and self._is_a_keystroke(gist, result.status, echoed=echoed),
+            under_way,
+            failed or is_unfound or sounds_refused(gist),
+            asks_for_the_next(self.call.tool, arguments.values),
+            rules,
+        )
+
+    def _is_a_keystroke(self, answer: str, status: int | None, *, echoed: bool) -> bool:
+        if counts_work_done(answer):
+            return True
+        if not is_a_nod_to_little(self._arguments.values, answer, status, echoed=echoed):
+            return False
+        # Neither does more when it is sent again.
+        is_known = effect_of(self.call) in (Effect.READ, Effect.WRITE)
+        return not is_known or presses_something(self.call.tool, self._arguments.sent)
+
+    def _edges(self, pieces: list[str]) -> dict[int, bytes]:
+        places = (0, *range(max(len(pieces) - _EDGE, 1), len(pieces))) if len(pieces) > 1 else ()
+        lines = ((at, pieces[at]) for at in places if len(pieces[at]) <= _BRIEF and _DIGIT.search(pieces[at]))
+        shapes = {at: line.translate(_NO_DIGITS) for at, line in lines}
+        listed = list(shapes.values())  # A shape that recurs is that of the answer's own rows.
+        return {
+            at: self._fingerprinter.of(f"edge\0{one}") for at, one in shapes.items() if listed.count(one) == 1
+        }
+
+    def _pieces(
+        self, result: Result, payload: Payload, classification: Classification, failed: bool
+    ) -> list[str]:
+        if result.unread_checksum is not None and not failed:
+            return [result.unread_checksum]
+        if classification.outcome is _EMPTY:
+            return []  # Whatever surrounds an empty answer, it says "nothing here".
+        pieces = cut_into_pieces(payload, self._rules.ignore_fields)
+        if failed:
+            return [mask_failure(piece) for piece in pieces] or [f"failed {result.status}"]
+        if result.status not in (None, 200) or not pieces:
+            # A range, a redirect or a HEAD says what it has to say in its headers.
+            pieces += [
+                f"{name}: {result.headers[name]}" for name in _TELLING_HEADERS if name in result.headers
+            ]
+        return pieces
+
+    def _form_and_gist(
+        self, result: Result, classification: Classification, gist: str, echoed: bool
+    ) -> tuple[Form, str]:
+        if result.unread_checksum is not None and not classification.failed:
+            return Form.UNREAD, gist
+        if classification.outcome is _EMPTY:
+            return Form.NOTHING, gist
+        if not self.call.read_only and not classification.failed:
+            receipt = gist
+            if self._arguments.sent:
+                receipt = without_receipt_numbers(gist, result.status, self._arguments.values, echoed=echoed)
+            if receipt != gist:
+                return Form.RECEIPT, receipt
+            if is_acknowledgement(gist, result.status):
+                return Form.ACKNOWLEDGEMENT, gist
+        return Form.BRIEF if len(gist) <= _BRIEF and "\n" not in gist else _FULL, gist
+
+
+def _has_masked_rows(pieces: list[str]) -> bool:
+    return sum(MASK in piece for piece in pieces) >= _FEWEST_ROWS

@@ -1,0 +1,96 @@
+"""The record that logs, metrics, traces, alerts, recordings and the dashboard all consume."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+
+from msgspec import Struct
+
+from headway_detectors.features.observation import Intent, Observation
+from headway_detectors.state.halts import Status
+from headway_detectors.state.interventions import Finding
+from headway_detectors.state.run import Entry
+from headway_detectors.state.spend import Spend
+from headway_detectors.verdict import Reason, Verdict
+
+# Any other verdict on a completion is that of its request's steps, which had events of their own.
+_OF_COMPLETIONS = frozenset(
+    {Reason.TOKEN_BUDGET, Reason.COST_BUDGET, Reason.UNCOUNTED_SPEND, Reason.DEGENERATE_OUTPUT}
+)
+
+
+class Kind(StrEnum):
+    STEP = "step"  # A call was answered, or a conversation told of one.
+    COMPLETION = "completion"  # A model answered, or failed to.
+    REFUSAL = "refusal"
+    SIGNAL = "signal"  # A person, the application or time changed the run.
+
+
+class RunEvent(Struct, frozen=True):
+    """One change to a run, published by the proxy that made it, and the run as it then stood."""
+
+    kind: Kind
+    run_id: str
+    entry: Entry
+    status: Status
+    steps: int
+    spend: Spend
+    started_at: float
+    observed: bool  # The run's verdicts are only reported.
+    findings: Sequence[Finding]  # All that stand.
+    raised: Sequence[Finding] = ()
+    resolved: Sequence[Finding] = ()
+    is_final: bool = False  # It stopped or completed the run.
+    intent: Intent | None = None  # Of a step or a refused call.
+    observation: Observation | None = (
+        None  # A `CapturedCall` holds content, which no output may keep unasked.
+    )
+
+    @property
+    def at(self) -> float:
+        order = self.entry.intervention
+        return order.at if order else self.entry.at
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.entry.silence or self.entry.verdict
+
+    @property
+    def decides(self) -> bool:
+        """Whether its verdict was reached here, rather than carried over from an earlier event."""
+        if self.kind is Kind.STEP or self.raised:
+            return True
+        return self.kind is Kind.COMPLETION and self.entry.verdict.reason in _OF_COMPLETIONS
+
+
+# Hands events to their consumers once the request that brought them has been answered.
+
+Consumer = Callable[[Sequence[RunEvent]], None]  # It must not wait; slow work goes to a task of its own.
+
+_log = logging.getLogger("headway")
+
+
+class EventBus:
+    def __init__(self) -> None:
+        self._consumers: list[Consumer] = []
+        self._waiting: list[RunEvent] = []
+        self._failed: set[Consumer] = set()
+
+    def subscribe(self, consumer: Consumer) -> None:
+        self._consumers.append(consumer)
+
+    def publish(self, event: RunEvent) -> None:
+        if not self._waiting:
+            asyncio.get_running_loop().call_soon(self.flush)
+        self._waiting.append(event)
+
+    def flush(self) -> None:
+        events, self._waiting = self._waiting, []
+        for consume in self._consumers if events else ():
+            try:
+                consume(events)
+            except Exception as error:
+                if consume not in self._failed:  # Once, since it may fail on every call.
+                    self._failed.add(consume)
+                    _log.error("An output of events failed with %s: %r", type(error).__name__, consume)

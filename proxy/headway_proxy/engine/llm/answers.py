@@ -1,0 +1,402 @@
+"""The order of things for a model's answer, whole or streamed."""
+
+from __future__ import annotations  # Or those of inner functions are evaluated on every call.
+
+import logging
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from headway_detectors.calls import Cause, Classification, Outcome, Result, Transport
+from headway_detectors.classify import NO_RULES, classify, read_payload
+from headway_detectors.judging.admission import spend_verdict, with_budget_halt
+from headway_detectors.judging.conversation import (
+    judge_degenerate_answer,
+    judge_provider_failure,
+    note_provider_recovery,
+)
+from headway_detectors.judging.halts import most_severe
+from headway_detectors.judging.restarts import judge_exchange
+from headway_detectors.judging.steering import status_under
+from headway_detectors.state.conversations import Awaited, Chain, Conversation
+from headway_detectors.state.run import Entry, RunState
+from headway_detectors.state.spend import Spend, total
+from headway_detectors.verdict import ALLOW, Verdict
+from headway_proxy.config import Config
+from headway_proxy.engine.context import RunFinder
+from headway_proxy.engine.llm.context import RequestContext
+from headway_proxy.engine.llm.matching import (
+    KeptReplies,
+    KeptReply,
+    conversation_key,
+    first_lane,
+    match_history,
+    reply_key,
+)
+from headway_proxy.engine.llm.metering import Meter, UsageAsks
+from headway_proxy.engine.llm.news import asks_to_act, read_exchange
+from headway_proxy.engine.llm.note_store import NoteStore
+from headway_proxy.engine.llm.turns import MOST_CALLS, observer_of
+from headway_proxy.engine.plugin_threads import awaiting_plugins
+from headway_proxy.engine.runs import RunService
+from headway_proxy.protocols.base import StreamReader
+from headway_proxy.protocols.encodings import decoded
+from headway_proxy.protocols.identity import within
+from headway_proxy.protocols.llm.base import Completion, Edits, Ending, UnreadableError
+from headway_proxy.protocols.llm.history import History
+from headway_proxy.protocols.messages import (
+    Annotation,
+    Headers,
+    Response,
+    classification_headers,
+    header_text,
+    spend_headers,
+    verdict_headers,
+)
+from headway_proxy.protocols.rest import plain_result
+from headway_proxy.stores.base import Clock
+
+_UNREAD = Classification(Transport.OK, Outcome.UNKNOWN)
+
+
+class LlmServices(Struct, frozen=True):
+    config: Config
+    runs: RunFinder
+    run_service: RunService
+    clock: Clock
+    meter: Meter
+    replies: KeptReplies
+    note_store: NoteStore
+
+
+class PendingAnswer:
+    def __init__(
+        self,
+        services: LlmServices,
+        context: RequestContext,
+        edits: Edits,
+        wanted: Edits,
+        verdict: Verdict,
+        labels: Headers,
+    ) -> None:
+        """`wanted` are the edits of the first try, which the provider may have rejected."""
+        self._services, self._context, self._edits, self._wanted = services, context, edits, wanted
+        self._verdict, self._labels = verdict, labels
+
+    async def judge(self, response: Response) -> Annotation:
+        config, dialect = self._services.config, self._context.call.dialect
+        if not _is_accepted(response):
+            return Annotation(await self._conclude(None, plain_result(response, config.inspect_limit)))
+        plain = decoded(
+            response.body, response.headers.get("Content-Encoding", ""), config.conversation_limit
+        )
+        try:
+            completion = dialect.read_completion(plain.data)
+        except UnreadableError:
+            return Annotation(await self._conclude(None, None))
+        headers = await self._conclude(completion, None)
+        is_wrapped = self._edits.wrap_up and _is_an_answer(completion)
+        return Annotation(headers, dialect.wrapped_up(plain.data) if is_wrapped else None)
+
+    def read_stream(self, head: Response) -> StreamReader[Completion] | None:
+        call, content_type = self._context.call, head.headers.get("Content-Type", "")
+        if not (_is_accepted(head) and call.is_streamed_as(content_type)):
+            return None
+        return call.dialect.read_stream(content_type, self._edits, self._services.config.conversation_limit)
+
+    async def judge_stream(self, answer: Completion) -> None:
+        await self._conclude(answer, None)
+
+    async def _conclude(self, completion: Completion | None, failure: Result | None) -> Headers:
+        """`failure` is set unless the status was 2xx. With neither, the answer could not be read."""
+        services, now = self._services, self._services.clock()
+        answer = self._as_the_client_gets(completion)
+        if failure is None:
+            if self._wanted.notes or self._context.had_notes:
+                await self._record_notes(answer)
+            await learn(services.run_service, services.meter.asks, self._context, self._wanted, self._edits)
+        afresh = answer is not None and self._context.is_nameless and await self._name_the_run(answer)
+        context, verdict = self._context, self._verdict
+        if answer and answer.id:
+            kept = KeptReply(answer.id, answer.message, context.conversation)
+            upstream = within(context.run.team, context.upstream)
+            services.replies.keep(upstream, context.call.stored_conversation or answer.id, kept)
+        classification = await awaiting_plugins(self._classify, completion, failure, now)
+        spend = services.meter.spend(context.call, completion, was_accepted=failure is None)
+        if not context.is_nameless:
+            answered = Answered(context, answer, spend, verdict, self._edits.wrap_up, now)
+            verdict, state = await self._record(answered, afresh=afresh)
+            spend = total(state.spend)
+            if classification.failed or has_been_failing(state, context):
+                on_provider = await judge_provider(
+                    services.run_service, context, failure, classification, now
+                )
+                verdict = most_severe((verdict, on_provider))
+        return self._headers(verdict, classification, spend)
+
+    async def _record_notes(self, answer: Completion | None) -> None:
+        context, services = self._context, self._services
+        if context.may_edit and (history := context.call.history):
+            prints = await services.runs.prints_across_runs(context.run.team)
+            reply = answer.message if answer else None
+            await services.note_store.record(history, reply, self._edits.notes, prints)
+
+    def _as_the_client_gets(self, completion: Completion | None) -> Completion | None:
+        if completion is None or not _is_an_answer(completion):
+            return None
+        if self._edits.wrap_up:
+            return replace(completion, message=replace(completion.message, calls=(), results=()))
+        return completion
+
+    async def _name_the_run(self, answer: Completion) -> bool:
+        """The answer to an opening request gives its conversation an id, which starts afresh."""
+        context, history = self._context, self._context.call.history
+        if not history:
+            return False
+        conversation = conversation_key(history, answer.message)
+        run = await self._services.runs.find(context.call.request, conversation=conversation)
+        policy, match = (
+            run.policy(context.upstream, context.call.names),
+            match_history(RunState(), history, run.prints),
+        )
+        self._context = replace(context, run=run, policy=policy, match=match, conversation=conversation)
+        self._labels = [*self._labels, ("Headway-Run", header_text(run.own_id))]
+        return True
+
+    def _classify(self, completion: Completion | None, failure: Result | None, now: float) -> Classification:
+        context = self._context
+        if failure:
+            return context.run.observe(context.observer(context.match.lane), failure, now).classification
+        return classify_completion(completion, context, now) if completion else _UNREAD
+
+    async def _record(self, answered: Answered, *, afresh: bool) -> tuple[Verdict, RunState]:
+        context = self._context
+        recorded_in: RunState
+
+        def propose(state: RunState) -> Entry:
+            nonlocal recorded_in
+            recorded_in = state  # The store applies the entry to it.
+            if afresh:
+                return replace(entry_for_answer(RunState(), answered), afresh=True)
+            return entry_for_answer(state, answered)
+
+        entry = await self._services.run_service.commit(
+            context.run.name, propose, enforced=context.is_enforced
+        )
+        return most_severe((entry.verdict, self._verdict)) if entry else self._verdict, recorded_in
+
+    def _headers(self, verdict: Verdict, classification: Classification, spend: Spend) -> Headers:
+        decision = [*verdict_headers(verdict), *classification_headers(classification)]
+        return [*decision, *self._labels, *spend_headers(spend)]
+
+
+def _is_accepted(response: Response) -> bool:
+    return response.status is not None and 200 <= response.status < 300 and response.fault is None
+
+
+def _is_an_answer(completion: Completion) -> bool:
+    return completion.ending not in (Ending.FAILED, Ending.BROKEN)
+
+
+# Record a model's answer: its spend, and what its conversation's next request will need.
+
+_NO_ANSWERS = (Ending.FAILED, Ending.BROKEN)
+
+
+class Answered(Struct, frozen=True):
+    context: RequestContext
+    answer: Completion | None  # None if the provider gave none.
+    spent: Spend
+    verdict: Verdict  # At admission.
+    is_wrap_up: bool
+    at: float
+
+
+def entry_for_answer(state: RunState, answered: Answered) -> Entry:
+    context, answer, lane = answered.context, answered.answer, answered.context.match.lane
+    thread = state.threads.get(lane, context.match.thread)
+    if answer and context.match.is_opening and not answered.is_wrap_up:
+        lane = first_lane(state, thread.opening, answer.message, context.run.prints)
+        thread = state.threads.get(lane) or Conversation(thread.opening, heard=thread.heard)
+    acts = answer is not None and asks_to_act(answer.message)
+    # A question on the side, asked while the tools run, does not start their time again.
+    if acts or (answer and not thread.answered):
+        thread = replace(thread, answered_at=answered.at)
+    entry = Entry(answered.at, answered.verdict, lane)
+    if answer is None:
+        if answered.is_wrap_up:
+            thread = replace(thread, wrap_up=replace(thread.wrap_up, is_given=False))
+    elif answer.ending is Ending.DEGENERATE and not (terms := context.terms(state)).exempt:
+        entry = judge_degenerate_answer(state, lane, thread.degenerate + 1, terms, answered.at)
+        thread = replace(thread, answered=True, degenerate=thread.degenerate + 1, advice=entry.verdict)
+    else:
+        thread = replace(thread, answered=True, degenerate=0)
+    if answer:
+        thread = replace(thread, reply=reply_key(answer.message, context.run.prints))
+    if answer and answer.id:
+        thread = replace(thread, chain=_chained(thread.chain, context, answer))
+    # Most openings are all there is to their conversations, and must not crowd out those that go on.
+    is_followed = lane in state.threads or thread.degenerate or acts
+    entry = replace(entry, thread=thread if is_followed else None)
+    if answer and answer.ending not in _NO_ANSWERS and (history := context.call.history):
+        entry = _with_rounds(state, entry, context, history, answer)
+    return _with_spend(state, entry, answered)
+
+
+def _with_rounds(
+    state: RunState, entry: Entry, context: RequestContext, history: History, answer: Completion
+) -> Entry:
+    reading = read_exchange(state, context, history, answer.message, entry.at)
+    entry = judge_exchange(state, entry, reading.exchange, context.terms(state))
+    return replace(
+        entry, rounds=entry.rounds and replace(entry.rounds, trail=reading.trail), learned=reading.learned
+    )
+
+
+def _chained(chain: Chain, context: RequestContext, answer: Completion) -> Chain:
+    prints, stored = context.run.prints, context.call.stored_conversation
+    awaited = []
+    for call in answer.message.calls[:MOST_CALLS]:
+        intent = observer_of(call, context, context.at)[0].intent
+        awaited.append(Awaited(prints.of(call.id), intent.tool, intent.call, intent.question))
+    # A stored conversation has taken the request in, so the same one again would be a new turn.
+    request = b"" if stored else chain.request
+    return Chain(prints.of(stored or answer.id), request, tuple(awaited), prints.of(answer.id))
+
+
+def _with_spend(state: RunState, entry: Entry, answered: Answered) -> Entry:
+    context, upstream = answered.context, answered.context.upstream
+    entry = replace(entry, spend={upstream: answered.spent})
+    if not context.policy.limits.budgets:
+        return entry
+    entry = replace(entry, counted=[budget.counter for budget in context.policy.limits.tool_budgets])
+    spending = spend_verdict(state, upstream, context.terms(state), answered.spent)
+    if not spending.halts:
+        # Of two warnings the later has the newer figures.
+        return replace(entry, verdict=most_severe((spending, entry.verdict)))
+    halts = state.halts_with(entry)
+    halts = with_budget_halt(halts, spending, context.observer(entry.lane).intent)
+    return replace(entry, verdict=spending, halts=halts, status=status_under(state.status, halts))
+
+
+# How a model's own answer is classified.
+
+_OK = Transport.OK
+_BY_ENDING = {
+    Ending.FINISHED: Classification(_OK, Outcome.SUCCESS),
+    Ending.EMPTY: Classification(_OK, Outcome.EMPTY, summary="The model said nothing."),
+    Ending.CUT_OFF: Classification(
+        _OK, Outcome.SUCCESS, truncated=True, summary="Cut off at the token limit."
+    ),
+    Ending.REFUSED: Classification(_OK, Outcome.REJECTED, Cause.OTHER, summary="The model refused."),
+    Ending.FAILED: Classification(_OK, Outcome.UPSTREAM, Cause.OUTAGE, summary="The answer held an error."),
+    Ending.DEGENERATE: Classification(
+        _OK, Outcome.RUNTIME, Cause.OTHER, summary="One phrase, over and over."
+    ),
+}
+
+
+def classify_completion(completion: Completion, context: RequestContext, now: float) -> Classification:
+    if completion.ending is Ending.BROKEN:
+        summary = "The stream stopped before its end."
+        return Classification(completion.fault or _OK, Outcome.UPSTREAM, Cause.OUTAGE, summary=summary)
+    if completion.ending is Ending.FAILED:
+        result = Result(completion.error, 200, is_error=True)
+        stated = classify(context.as_call(), result, read_payload(result), NO_RULES, now)
+        if stated.failed and stated.outcome is not Outcome.RUNTIME:
+            return stated
+    return _BY_ENDING[completion.ending]
+
+
+# The provider's own failures. They are no steps, and are judged only for a dead key and for hammering.
+
+
+def has_been_failing(state: RunState, context: RequestContext) -> bool:
+    if state.halts and any(halt.lane == _key_lane(context) for halt in state.halts):
+        return True  # Its window may have been dropped since.
+    return _key_lane(context) in state.lanes or context.match.pace_lane in state.lanes
+
+
+async def judge_provider(
+    run_service: RunService,
+    context: RequestContext,
+    failure: Result | None,
+    classification: Classification,
+    now: float,
+) -> Verdict:
+    """`failure` is None for an answer with a 2xx status, which may have failed all the same."""
+    lane, run = _lane_for(context, failure, classification), context.run
+    if lane is None:
+        return ALLOW
+    observation = await awaiting_plugins(run.observe, context.observer(lane), failure or Result(), now)
+    observation = replace(observation, classification=classification)
+    if not classification.failed:
+        lanes = (lane, context.match.pace_lane)
+        await run_service.commit(
+            run.name, lambda state: note_provider_recovery(state, observation.intent, lanes, now)
+        )
+        return ALLOW
+    entry = await run_service.commit(
+        run.name,
+        lambda state: judge_provider_failure(state, observation, context.terms(state)),
+        observation,
+        enforced=context.is_enforced,
+    )
+    return entry.verdict if entry else ALLOW
+
+
+def _lane_for(context: RequestContext, failure: Result | None, classification: Classification) -> str | None:
+    if not classification.failed or classification.cause in (Cause.CREDENTIAL, Cause.CREDIT):
+        return _key_lane(context)
+    has_left = failure is None and classification.transport is Transport.TIMEOUT
+    return context.match.pace_lane if classification.transient and not has_left else None
+
+
+def _key_lane(context: RequestContext) -> str:
+    return f"key {context.upstream}"
+
+
+# A request that a provider rejects is sent again with fewer edits, since one of them may be the cause.
+
+_log = logging.getLogger("headway")
+
+REJECTIONS = (400, 413, 422)  # The model has not run, so sending again does nothing twice.
+_TEMPLATE_ERROR = 500  # As local servers report a history that their chat template refuses.
+
+
+def fewer_edits(context: RequestContext, edits: Edits, status: int) -> Edits | None:
+    """Gives up the ask for usage, then the new note, then all notes. A wrap-up keeps its notes."""
+    is_rejected = status in REJECTIONS
+    if is_rejected and edits.ask_usage:
+        return replace(edits, ask_usage=False)
+    if edits.wrap_up:
+        return None
+    earlier = earlier_notes(context, edits)
+    if earlier != edits.notes and (is_rejected or (status == _TEMPLATE_ERROR and context.is_retry)):
+        return replace(edits, notes=earlier)
+    return replace(edits, notes={}) if is_rejected and earlier else None
+
+
+def earlier_notes(context: RequestContext, edits: Edits) -> dict[int, str]:
+    """Those that the model has answered."""
+    last = context.call.history.last_user_index if context.call.history else None
+    return {index: note for index, note in edits.notes.items() if index != last}
+
+
+async def learn(
+    run_service: RunService, asks: UsageAsks, context: RequestContext, wanted: Edits, accepted: Edits
+) -> None:
+    """Later requests must carry what the provider has seen, and nothing that it rejected."""
+    dropped = wanted.notes.keys() - accepted.notes.keys()
+    if not dropped:
+        if wanted.ask_usage:
+            asks.learn(context.call, accepted=accepted.ask_usage)
+        return
+    _log.warning("%s rejected a request with a note, so it was sent without.", context.call.tool)
+    lane = context.match.lane
+
+    def forget(state: RunState) -> Entry:
+        kept = (note for note in state.notes.get(lane, ()) if note.is_shelved or note.index not in dropped)
+        return Entry(context.at, state.verdict, lane, notes=tuple(kept))
+
+    await run_service.commit(context.run.name, forget)

@@ -1,0 +1,81 @@
+"""A request to a model, with the run and the conversation that it belongs to."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from headway_detectors.calls import Call
+from headway_detectors.features.observation import Observation, Observer
+from headway_detectors.limits import Terms
+from headway_detectors.state.run import RunState
+from headway_detectors.state.steps import Grade
+from headway_detectors.verdict import Scope
+from headway_proxy.config import CallPolicy, Mode
+from headway_proxy.engine.context import RunContext
+from headway_proxy.engine.llm.matching import Match
+from headway_proxy.protocols.identity import Origin, find_credential
+from headway_proxy.protocols.llm.calls import ModelCall
+
+
+class ReadStep(Struct, frozen=True):
+    """A call of the request's new turns, once it has been judged."""
+
+    observation: Observation
+    grade: Grade | None  # None if the call is exempt.
+    text: str  # Of its result.
+
+
+class RequestContext(Struct, frozen=True):
+    call: ModelCall
+    run: RunContext
+    policy: CallPolicy
+    match: Match
+    conversation: str | None  # What its run's id would be inferred from.
+    at: float
+    is_retry: bool = False  # It was sent before, and got no answer.
+    steps: Sequence[ReadStep] = ()
+    has_heard: bool = False  # Its latest turn ends with a message that starts the count afresh.
+    recalled: Mapping[int, str] = {}  # Notes from the notebook, by index.
+    had_notes: bool = False  # It or another conversation of its run had.
+
+    @property
+    def upstream(self) -> str:
+        return self.call.request.upstream
+
+    @property
+    def is_nameless(self) -> bool:
+        """An opening request with no id belongs to no run until its answer names one."""
+        return self.run.origin is Origin.CALLER
+
+    @property
+    def is_enforced(self) -> bool:
+        return self.policy.mode is Mode.ENFORCE
+
+    @property
+    def may_edit(self) -> bool:
+        return self.is_enforced and self.call.is_editable
+
+    @property
+    def may_add_note(self) -> bool:
+        history = self.call.history
+        return self.may_edit and history is not None and history.takes_note
+
+    def is_halted_in(self, state: RunState) -> bool:
+        return any(
+            halt.verdict.scope is Scope.CONVERSATION and halt.lane == self.match.lane for halt in state.halts
+        )
+
+    def terms(self, state: RunState) -> Terms:
+        return terms_in(state, self.run, self.policy)
+
+    def as_call(self) -> Call:
+        """The request itself, as the provider's failures are judged and as a halt refuses it."""
+        credential = find_credential(self.call.request)
+        return Call(self.call.tool, self.match.request.hex(), self.upstream, credential)
+
+    def observer(self, lane: str) -> Observer:
+        return Observer(self.as_call(), self.run.prints, self.at, lane=lane)
+
+
+def terms_in(state: RunState, run: RunContext, policy: CallPolicy) -> Terms:
+    return state.operator.grant.applied_to(run.terms(policy))

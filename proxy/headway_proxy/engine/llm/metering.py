@@ -1,0 +1,66 @@
+"""What one request to a model has used."""
+
+import asyncio
+import logging
+from collections import OrderedDict
+
+from msgspec.structs import replace
+
+from headway_detectors.state.spend import Spend
+from headway_proxy.config import Config
+from headway_proxy.protocols.llm.base import Completion, Ending
+from headway_proxy.protocols.llm.calls import ModelCall, readable_name
+from headway_proxy.protocols.llm.pricing import Pricing
+
+
+class Meter:
+    def __init__(self, config: Config) -> None:
+        self._upstreams, self._pricing = config.upstreams, Pricing(config.prices)
+        self._is_loaded = False
+        self.asks = UsageAsks()
+
+    async def prepare(self) -> None:
+        """The bundled prices are slow to read, so a proxy that sees no LLM traffic never reads them."""
+        if not self._is_loaded:
+            await asyncio.to_thread(self._pricing.load)
+            self._is_loaded = True
+
+    def spend(self, call: ModelCall, completion: Completion | None, *, was_accepted: bool) -> Spend:
+        """`was_accepted`: the provider answered with a 2xx status, so it probably charged something."""
+        if completion is None or completion.usage is None:
+            has_failed = completion is not None and completion.ending is Ending.FAILED
+            return Spend(1, unmetered=int(was_accepted and not has_failed))
+        usage, url = completion.usage, self._upstreams[call.request.upstream].url
+        names = [name for name in (completion.model, call.model) if name]
+        spend = Spend(1, usage.input_tokens, usage.output_tokens, unmetered=int(completion.is_usage_partial))
+        for name in names:
+            if (cost := self._pricing.cost(name, usage, url)) is not None:
+                return replace(spend, cost=cost)
+        unpriced = readable_name(names[0]) if names else "a model with no name"
+        return replace(spend, unpriced=(unpriced,))
+
+
+# Learn which servers reject a request for stream usage, so that they are not asked every time.
+
+_log = logging.getLogger("headway")
+
+_MOST_KEPT = 1024
+
+
+class UsageAsks:
+    """By upstream and model, since a gateway may have a different server behind each model."""
+
+    def __init__(self) -> None:
+        self._accepts: OrderedDict[str, bool] = OrderedDict()
+
+    def may_ask(self, call: ModelCall) -> bool:
+        return self._accepts.get(call.tool, True)
+
+    def learn(self, call: ModelCall, *, accepted: bool) -> None:
+        """The first lesson stands: a server that has given usage may reject a request for other reasons."""
+        if not accepted and call.tool not in self._accepts:
+            _log.warning("%s rejects stream_options, so budgets cannot count its streams.", call.tool)
+        self._accepts.setdefault(call.tool, accepted)
+        self._accepts.move_to_end(call.tool)
+        if len(self._accepts) > _MOST_KEPT:
+            self._accepts.popitem(last=False)

@@ -1,0 +1,235 @@
+"""The order of things for a request to a model. Its steps are in the request, so it is judged first."""
+
+import asyncio
+from itertools import compress
+from weakref import WeakValueDictionary
+
+from msgspec.structs import replace
+
+from headway_detectors.judging.halts import most_severe
+from headway_detectors.state.run import RunState
+from headway_detectors.state.spend import Spend, total
+from headway_detectors.verdict import ALLOW, Scope, Verdict
+from headway_proxy.config import Config
+from headway_proxy.engine.context import RunFinder
+from headway_proxy.engine.forwarding import Forward
+from headway_proxy.engine.llm.answers import (
+    REJECTIONS,
+    LlmServices,
+    PendingAnswer,
+    earlier_notes,
+    fewer_edits,
+)
+from headway_proxy.engine.llm.context import RequestContext
+from headway_proxy.engine.llm.matching import (
+    UNREAD,
+    KeptReplies,
+    KeptReply,
+    conversation_key,
+    has_unknown_calls,
+    match_chain,
+    match_history,
+)
+from headway_proxy.engine.llm.metering import Meter
+from headway_proxy.engine.llm.note_store import NoteStore
+from headway_proxy.engine.llm.notes import Record, claim_wrap_up, texts_by_index
+from headway_proxy.engine.llm.turns import TurnReader
+from headway_proxy.engine.runs import Refused, RunService
+from headway_proxy.protocols.base import Refusal
+from headway_proxy.protocols.identity import Origin, stated_run_id, within
+from headway_proxy.protocols.llm.base import Edits
+from headway_proxy.protocols.llm.calls import ModelCall
+from headway_proxy.protocols.llm.history import History
+from headway_proxy.protocols.messages import Headers, Reply, call_headers, spend_headers
+from headway_proxy.protocols.refusals import http_refusal
+from headway_proxy.stores.base import Clock
+
+_COMPACTIONS = "compaction"  # A lane that holds no steps, and so is never halted.
+
+
+class _MeteredForward(Forward, frozen=True):
+    spend: Spend = Spend()  # Before this request. Most answers are read, and report the spend after it.
+
+    @property
+    def headers(self) -> Headers:
+        return [*super().headers, *spend_headers(self.spend)]
+
+
+class ModelCalls:
+    def __init__(
+        self, config: Config, runs: RunFinder, run_service: RunService, clock: Clock, note_store: NoteStore
+    ) -> None:
+        self._config, self._runs, self._run_service, self._clock = config, runs, run_service, clock
+        self._services = LlmServices(
+            config, runs, run_service, clock, Meter(config), KeptReplies(), note_store
+        )
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def reconfigure(self, config: Config, runs: RunFinder) -> "ModelCalls":
+        """The successor, for requests from now on. Those under way end with the settings that they had."""
+        turns = ModelCalls(config, runs, self._run_service, self._clock, self._services.note_store)
+        # What ties a request to the reply that it goes on from is in this process alone.
+        turns._services = replace(turns._services, replies=self._services.replies)
+        turns._locks = self._locks
+        return turns
+
+    async def admit(self, call: ModelCall) -> Forward | Refused:
+        await self._services.meter.prepare()
+        kept, conversation = self._what_came_before(call)
+        session = call.history.prompt.session if call.history else None
+        run = await self._runs.find(call.request, session=session, conversation=conversation)
+        policy = run.policy(call.request.upstream, call.names)
+        context = RequestContext(call, run, policy, UNREAD, conversation, self._clock())
+        if context.is_nameless:
+            return self._forward(
+                context, RunState(), ALLOW, self._edits(context, RunState(), Record(UNREAD.thread))
+            )
+
+        record, state, verdict = Record(UNREAD.thread), None, ALLOW
+        if call.history:
+            # One at a time, or forks that arrive together would all go on in their parent's lane.
+            async with self._locks.setdefault(run.name, asyncio.Lock()):
+                context, record, state = await self._follow(context, call.history, kept)
+        # Only a halt or a budget can refuse a request, so the store is not asked again without one.
+        if state is None or state.halts or policy.limits.budgets:
+            verdict, state = await self._ask_leave(context)
+        if not (verdict.halts and context.is_enforced):
+            verdict = (
+                verdict if verdict.halts else most_severe((_still_standing(record.thread.verdict), verdict))
+            )
+            return self._forward(context, state, verdict, self._edits(context, state, record))
+        if (history := call.history) and (
+            claim := await self._run_service.commit(
+                run.name, lambda latest: claim_wrap_up(latest, context, history, verdict, record.notes)
+            )
+        ):
+            edits = self._edits(context, state, replace(record, notes=claim.notes or ()))
+            return self._forward(context, state, verdict, replace(edits, wrap_up=True))
+        return Refused(_refusal(context, state, verdict), run.name, verdict, policy.limits.hold)
+
+    async def unjudged(self, call: ModelCall, labels: Headers) -> Forward:
+        """A request that cannot be judged still needs its earlier notes, or its provider may reject it."""
+        conversation = self._what_came_before(call)[1]
+        session = call.history.prompt.session if call.history else None
+        run = await self._runs.find(call.request, session=session, conversation=conversation)
+        policy = run.policy(call.request.upstream, call.names)
+        context = RequestContext(call, run, policy, UNREAD, conversation, self._clock())
+        edits = Edits(await self._recall(context) or {})
+        return Forward(call.edited(edits), ALLOW, [*labels, *_modified(edits)])
+
+    def _what_came_before(self, call: ModelCall) -> tuple[KeptReply | None, str | None]:
+        """The reply that a request goes on from without sending it, and what tells its conversation apart."""
+        if (history := call.history) is None:
+            return None, None
+        if continues := history.prompt.continues:
+            team = self._runs.teams.team_of(call.request.headers)
+            kept = self._services.replies.get(within(team, call.request.upstream), continues)
+            return kept, (kept and kept.conversation) or continues
+        if history.prompt.session or stated_run_id(call.request):
+            return None, None
+        first_reply = history.first_reply()
+        return None, conversation_key(history, first_reply) if first_reply else None
+
+    async def _follow(
+        self, context: RequestContext, history: History, kept: KeptReply | None
+    ) -> tuple[RequestContext, Record, RunState | None]:
+        run = context.run
+        state = await self._run_service.read(run.name, context.at) or RunState()
+        if history.is_chained:
+            match = match_chain(state, history, kept, run.prints)
+        else:
+            match = match_history(state, history, run.prints)
+        is_unanswered = match.is_known and not (match.turns or match.is_opening or match.thread.answered)
+        context = replace(context, match=match, is_retry=is_unanswered or match.pace_lane in state.lanes)
+        # A run has the notes of a conversation only if it has seen every request.
+        recalled = await self._recall(context) if not match.is_known or len(match.turns) > 1 else None
+        if state.notes or recalled is not None:
+            context = replace(context, recalled=recalled or {}, had_notes=True)
+        follower = TurnReader(self._run_service, context, history, state, self._config.inspect_limit)
+        record, latest = await follower.follow()
+        return replace(context, steps=follower.steps, has_heard=follower.has_heard), record, latest
+
+    async def _recall(self, context: RequestContext) -> dict[int, str] | None:
+        if not context.may_edit or (history := context.call.history) is None:
+            return None
+        prints = await self._runs.prints_across_runs(context.run.team)
+        return await self._services.note_store.recall(history, prints)
+
+    async def _ask_leave(self, context: RequestContext) -> tuple[Verdict, RunState]:
+        run = context.run
+        # A run named by its conversation may start afresh, which a store's counters cannot.
+        is_counted = not context.is_retry and run.origin is not Origin.CONVERSATION
+        # A full history must be compacted before the message that lifts its stop can be sent. A compaction
+        # that brings the stop is refused, or its agent would carry on with a history that nobody knows.
+        is_aside = context.call.is_compaction and not context.match.turns
+        lane = _COMPACTIONS if is_aside else context.match.lane
+        intent, terms = context.observer(lane).intent, run.terms(context.policy)
+        return await self._run_service.admit_turn(
+            run.name, intent, terms, enforce=context.is_enforced, counted=is_counted
+        )
+
+    def _forward(
+        self,
+        context: RequestContext,
+        state: RunState,
+        verdict: Verdict,
+        edits: Edits,
+        wanted: Edits | None = None,
+    ) -> Forward:
+        def fallback(status: int) -> Forward | Reply | None:
+            if fewer := fewer_edits(context, edits, status):
+                forward = self._forward(context, state, verdict, fewer, wanted or edits)
+                return replace(
+                    forward, is_last_resort=bool(earlier_notes(context, edits)) and not fewer.notes
+                )
+            return _refusal(context, state, verdict) if edits.wrap_up and status in REJECTIONS else None
+
+        modified = _modified(edits)
+        labels = [*_labels(context, state), *modified]
+        return _MeteredForward(
+            context.call.edited(edits),
+            verdict,
+            labels,
+            PendingAnswer(self._services, context, edits, wanted or edits, verdict, labels),
+            self._config.conversation_limit,
+            rewrites_answer=edits.wrap_up,
+            fallback=fallback if modified else None,
+            spend=total(state.spend),
+        )
+
+    def _edits(self, context: RequestContext, state: RunState, record: Record) -> Edits:
+        history = context.call.history
+        if history is None or not context.may_edit:
+            return Edits()
+        # The policy's own budgets, which hold for the run that an opening's answer will name.
+        ask_usage = (
+            history.prompt.hides_usage
+            and any(budget.max_tokens or budget.max_cost for budget in context.policy.limits.budgets)
+            and self._services.meter.asks.may_ask(context.call)
+        )
+        notes = texts_by_index(record.notes) if record.notes else {}
+        return Edits(notes, ask_usage=ask_usage, end_degenerate=not context.terms(state).exempt)
+
+
+def _refusal(context: RequestContext, state: RunState, verdict: Verdict) -> Reply:
+    labels = [*_labels(context, state), *spend_headers(total(state.spend))]
+    return http_refusal(Refusal.of(context.run.own_id, verdict, labels, context.at, context.run.team))
+
+
+def _labels(context: RequestContext, state: RunState) -> Headers:
+    call = context.call
+    labels = call_headers(context.run.own_id, call.tool, state.steps, observing=not context.is_enforced)
+    if context.is_nameless:
+        labels = [label for label in labels if label[0] != "Headway-Run"]
+    unjudged = "unknown-history" if has_unknown_calls(context.match) else call.unjudged
+    return [*labels, ("Headway-Unjudged", unjudged)] if unjudged else labels
+
+
+def _still_standing(verdict: Verdict) -> Verdict:
+    """For a request that was admitted: a halt of the conversation that its last turn brought has ended."""
+    return ALLOW if verdict.scope in (Scope.CONVERSATION, Scope.RUN) else verdict
+
+
+def _modified(edits: Edits) -> Headers:
+    made = ", ".join(compress(("note", "wrap-up", "usage"), (edits.notes, edits.wrap_up, edits.ask_usage)))
+    return [("Headway-Modified", made)] if made else []

@@ -1,0 +1,349 @@
+"""Judge the new turns of one request, in order, and store the record that they leave."""
+
+from __future__ import annotations  # Or those of inner functions are evaluated on every call.
+
+import asyncio
+import re
+import zlib
+from collections.abc import Iterable
+from itertools import islice, pairwise, starmap
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from headway_detectors.calls import Call, Cause, Result
+from headway_detectors.features.observation import Observation, Observer
+from headway_detectors.judging.conversation import (
+    REPLY_TOOL,
+    Moment,
+    hear_person,
+    is_stopped,
+    judge_told_step,
+)
+from headway_detectors.judging.halts import most_severe
+from headway_detectors.state.conversations import ROUNDS, Awaited, Conversation
+from headway_detectors.state.run import Entry, RunState
+from headway_detectors.state.steps import Lane
+from headway_detectors.verdict import ALLOW, Scope, Verdict
+from headway_proxy.config import CallPolicy, Mode
+from headway_proxy.engine.context import RunContext
+from headway_proxy.engine.forwarding import doubt_about
+from headway_proxy.engine.llm.context import ReadStep, RequestContext, terms_in
+from headway_proxy.engine.llm.matching import NewTurn
+from headway_proxy.engine.llm.news import SCHEDULED_PAUSE, asks_to_act, is_from_outside
+from headway_proxy.engine.llm.notes import Findings, Record, changed_notes, entry_for, updated_record
+from headway_proxy.engine.llm.speech import action_in, calls_written_in, heard_print, progress_of_talk
+from headway_proxy.engine.plugin_threads import awaiting_plugins
+from headway_proxy.engine.runs import RunService
+from headway_proxy.engine.tool_calls import READ_IN_PLACE
+from headway_proxy.protocols.llm.base import ToolCall, ToolResult
+from headway_proxy.protocols.llm.calls import readable_name
+from headway_proxy.protocols.llm.history import History, Turn, abridged, canonical
+from headway_proxy.stores.base import Proposal
+
+_UNKNOWN_PAUSE = 15.0  # Seconds between turns whose times are lost: a fair pace for any retry or poll.
+_MOST_HEARD = 16
+_LONG_TALK = 30  # Turns.
+
+
+class TurnReader:
+    def __init__(
+        self,
+        run_service: RunService,
+        context: RequestContext,
+        history: History,
+        state: RunState,
+        result_limit: int,
+    ) -> None:
+        self._run_service, self._context, self._history = run_service, context, history
+        self._state, self._result_limit = state, result_limit
+        self._lane, self._thread = context.match.lane, context.match.thread
+        self._may_be_known = not context.match.is_known and state.may_have_forgotten
+        self._doubts: list[str] = []
+        self._record: Record | None = None  # Set if the last step's entry has stored it.
+        self.steps: list[ReadStep] = []
+        self.has_heard = False
+
+    async def follow(self) -> tuple[Record, RunState | None]:
+        """With the run's state if the record was written just now, so that the state is the latest."""
+        turns, now = self._context.match.turns, self._context.at
+        if len(turns) > 1 and self._state.started_at is None:
+            # The times of turns that are read late are guesses, which must not use up a time budget.
+            await self._commit(lambda state: Entry(now, state.verdict, self._lane))
+        for new, period, moment in self._timed():
+            await self._judge_turn(new, period, moment)
+            if moment is Moment.PAST:
+                await asyncio.sleep(0)  # A long history must not hold up other calls.
+        if not turns and is_stopped(self._state, self._lane) and (latest := self._history.turn(0)):
+            # The user may have changed a message that was refused.
+            await self._hear(latest, Moment.LIVE)
+        return (self._record, self._state) if self._record else await self._store_record()
+
+    async def _store_record(self) -> tuple[Record, RunState | None]:
+        record = Record(self._thread)
+
+        def propose(state: RunState) -> Entry | None:
+            nonlocal record
+            record = self._record_of(state, self._thread)
+            return entry_for(state, self._context, record)
+
+        entry = await self._commit(propose)
+        return record, self._state if entry else None
+
+    def _record_of(self, state: RunState, thread: Conversation) -> Record:
+        return updated_record(state, self._context, self._history, Findings(thread, self._doubts))
+
+    def _timed(self) -> list[tuple[NewTurn, Period, Moment]]:
+        turns, now, lane = self._context.match.turns, self._context.at, self._state.lane(self._lane)
+        # Another proxy's clock may be ahead of this one's.
+        since = min(max(self._thread.answered_at, lane.attempt_answered), now)
+        ages = range(len(turns))[::-1]
+        if since:  # What cannot be told apart goes to the tools, so that a wait is never taken for haste.
+            ends = [now - (now - since) * age / len(turns) for age in ages]
+            periods = list(starmap(Period, pairwise([since, *ends])))
+        else:
+            periods = [Period(at, at) for at in (now - age * _UNKNOWN_PAUSE for age in ages)]
+        latest = Moment.LIVE if len(turns) == 1 or self._thread.verdict.advice else Moment.JOINED
+        return list(zip(turns, periods, (Moment.PAST if age else latest for age in ages), strict=True))
+
+    async def _judge_turn(self, new: NewTurn, period: Period, moment: Moment) -> None:
+        turn, self._doubts, self.has_heard = new.turn, [], False
+        if self._may_have_been_counted(new, moment):
+            self._pass_over(new)
+            return
+        steps, is_finished = calls_in(new), turn.is_finished
+        verdicts: list[Verdict] = []
+
+        async def judge(step: ToldStep, *, is_last: bool) -> None:
+            is_closing = is_last and moment is not Moment.PAST and verdicts.count(ALLOW) == len(verdicts)
+            verdicts.append(await self._judge_step(step, period, moment, new if is_closing else None))
+
+        for step in steps:
+            await judge(step, is_last=step is steps[-1] and not is_finished)
+        if verdicts:
+            self._thread = replace(self._thread, after_calls=True)
+        if is_finished:
+            is_rested = moment is Moment.LIVE and period.ended - period.started >= SCHEDULED_PAUSE
+            self.has_heard = await self._hear(turn, moment, is_rested=is_rested)
+            if not self.has_heard and new.has_reply:
+                await judge(reply_in(new, self._earlier_talk(moment)), is_last=True)
+        if self._record is None:
+            self._thread = self._thread_after(new, most_severe(verdicts))
+
+    def _earlier_talk(self, moment: Moment) -> Iterable[Turn]:
+        """Only a long talk can show that it has run out of things to say."""
+        is_long = moment is not Moment.PAST and self._state.lane(self._lane).count >= _LONG_TALK
+        return islice(self._history.turns(), 1, 1 + _LONG_TALK) if is_long else ()
+
+    def _may_have_been_counted(self, new: NewTurn, moment: Moment) -> bool:
+        """An unknown history may be a fork, or one whose record was dropped. Too few steps break no run."""
+        forgotten = self._state.forgotten_tips
+        return self._may_be_known and (moment is Moment.PAST or bool(forgotten and new.tip.key in forgotten))
+
+    def _pass_over(self, new: NewTurn) -> None:
+        if (heard := self._words_after(new.turn)) and heard not in self._thread.heard:
+            self._remember(heard)
+        self._thread = self._thread_after(new, ALLOW)
+
+    def _remember(self, heard: bytes) -> Conversation:
+        self._thread = replace(self._thread, heard=(*self._thread.heard[1 - _MOST_HEARD :], heard))
+        return self._thread
+
+    def _thread_after(self, new: NewTurn, verdict: Verdict) -> Conversation:
+        thread = self._thread
+        if verdict.scope in (Scope.CALLS, Scope.UPSTREAM):
+            thread = replace(thread, cautioned_at=self._state.lane(self._lane).attempt)
+        return replace(thread, tip=new.tip, verdict=verdict, after_calls=not new.turn.is_finished)
+
+    async def _judge_step(
+        self, step: ToldStep, period: Period, moment: Moment, closes: NewTurn | None
+    ) -> Verdict:
+        """`closes`: the turn, if this is the request's last step and the turn's others were allowed."""
+        run = self._context.run
+        step_id = run.prints.of(step.name)
+        if step_id in self._state.step_ids:
+            return ALLOW
+        seen = await observe(step, self._context, self._state.lane(self._lane), period, self._result_limit)
+        self._doubts.append(seen.doubt)
+        record: Record | None = None
+
+        def judge(state: RunState) -> Entry:
+            nonlocal record
+            record, terms = None, terms_in(state, run, seen.policy)
+            entry = judge_told_step(
+                state, self._thread, seen.observation, terms, step_id, moment, is_reply=step.is_reply
+            )
+            if closes is None or entry.verdict != ALLOW or entry.halts or state.halts or state.advice:
+                return entry
+            # This step changes nothing that the record depends on, so one write stores both.
+            record = self._record_of(state, self._thread_after(closes, ALLOW))
+            return replace(entry, thread=record.thread, notes=changed_notes(state, self._lane, record))
+
+        entry = await self._commit(judge, seen.observation, enforced=seen.policy.mode is Mode.ENFORCE)
+        self._record = record if entry else None
+        if entry and not step.is_talk:
+            self.steps.append(
+                ReadStep(seen.observation, entry.step.grade if entry.step else None, step.result.text)
+            )
+        return entry.verdict if entry else ALLOW
+
+    def _words_after(self, turn: Turn) -> bytes:
+        return heard_print(turn.heard.text, self._context.run.prints) if turn.is_finished else b""
+
+    async def _hear(self, turn: Turn, moment: Moment, *, is_rested: bool = False) -> bool:
+        """Whether the message that followed a turn was taken as a person's, or a scheduler's."""
+        if not (heard := self._words_after(turn)):
+            return False
+        state, is_new = self._state, heard not in self._thread.heard
+        thread = self._remember(heard) if is_new else self._thread
+        if any(halt.lane == ROUNDS for halt in state.halts):
+            # Each round of such a loop has messages that are new to its conversation.
+            is_fresh = is_new and is_from_outside(state, turn.heard.text, self._context.run.prints)
+        elif is_stopped(state, self._lane):
+            is_fresh = is_new
+        else:
+            # Where no tool was just called, the message may be a text protocol's result, so it is a step.
+            is_fresh = thread.after_calls or (is_rested and not is_new and not asks_to_act(turn.said))
+        if not is_fresh:
+            return False
+        entry = await self._commit(
+            lambda state: hear_person(state, self._lane, thread, self._context.at, moment)
+        )
+        self._thread = entry.thread if entry and entry.thread else thread
+        return entry is not None
+
+    async def _commit(
+        self, propose: Proposal, observation: Observation | None = None, *, enforced: bool = True
+    ) -> Entry | None:
+        def watched(state: RunState) -> Entry | None:
+            self._state = state  # A store may replace its copy of a run, so the latest is kept.
+            return propose(state)
+
+        return await self._run_service.commit(self._context.run.name, watched, observation, enforced=enforced)
+
+
+# The steps that one turn tells of, and how each is observed.
+
+MOST_CALLS = 256  # Of one turn.
+_NEAR_THE_START = 200
+_JUST_BEFORE = (
+    0.001  # Seconds. So that the calls of one turn count as one attempt, even if they took no time.
+)
+
+
+class Period(Struct, frozen=True):
+    """The tools' time in a turn: from the end of the model's answer to the request that has the results."""
+
+    started: float
+    ended: float
+
+
+class ToldStep(Struct, frozen=True):
+    name: str  # Tells it from every other step of the run.
+    call: ToolCall
+    result: ToolResult
+    is_first: bool  # Of its turn.
+    known: Awaited | None = None
+    is_reply: bool = False
+    is_talk: bool = False  # A reply that asks for no action.
+    is_progress: bool | None = None  # Where the form of a reply decides it.
+
+
+class SeenStep(Struct, frozen=True):
+    observation: Observation
+    policy: CallPolicy
+    doubt: str  # Why the model should not take the result as evidence.
+
+
+def calls_in(new: NewTurn) -> list[ToldStep]:
+    return [
+        ToldStep(f"{new.name} {position}", call, result, not position, new.known_calls.get(call.id))
+        for position, (call, result) in enumerate(new.turn.exchanges()[:MOST_CALLS])
+    ]
+
+
+def reply_in(new: NewTurn, earlier: Iterable[Turn]) -> ToldStep:
+    """A finished turn as a step: what the model said is the call, and the next message its result.
+
+    `earlier` holds the turns that it may be going over again.
+    """
+    said, heard = new.turn.said.text, new.turn.heard.text
+    if calls := calls_written_in(said)[:MOST_CALLS]:
+        return _written_step(f"{new.name} reply", calls, heard)
+    said = said if len(said) <= READ_IN_PLACE else abridged(said)
+    action = action_in(said)
+    is_progress = progress_of_talk(said, heard, earlier) if action is None else None
+    call, is_first = ToolCall("", REPLY_TOOL, action or said), not new.turn.said.results
+    return ToldStep(
+        f"{new.name} reply",
+        call,
+        ToolResult("", heard),
+        is_first,
+        is_reply=True,
+        is_talk=action is None,
+        is_progress=is_progress,
+    )
+
+
+def _written_step(name: str, calls: list[ToolCall], heard: str) -> ToldStep:
+    """One step, since one message holds all the results. The calls' ids say nothing about either."""
+    if ids := "|".join(re.escape(call.id) for call in calls if call.id):
+        heard = re.sub(rf"(?<!\w)(?:{ids})(?!\w)", "", heard[:_NEAR_THE_START]) + heard[_NEAR_THE_START:]
+    together = ToolCall("", REPLY_TOOL, [[call.name, call.arguments] for call in calls])
+    is_one = len(calls) == 1
+    return ToldStep(name, calls[0] if is_one else together, ToolResult("", heard), True, is_reply=not is_one)
+
+
+def observer_of(call: ToolCall, context: RequestContext, started: float) -> tuple[Observer, CallPolicy]:
+    policy = context.run.policy(context.upstream, [call.name])
+    written = canonical(call.arguments)
+    arguments = call.arguments if len(written) <= READ_IN_PLACE else abridged(written)
+    told = Call(policy.tool_name or readable_name(call.name) or "tool", arguments)
+    return Observer(told, context.run.prints, started, lane=context.match.lane, rules=policy.rules), policy
+
+
+async def observe(
+    step: ToldStep, context: RequestContext, lane: Lane, period: Period, limit: int
+) -> SeenStep:
+    """`limit` is how much of the result is read."""
+    is_large = len(step.result.text) > READ_IN_PLACE
+    return await awaiting_plugins(_observe, step, context, lane, period, limit, in_thread=is_large)
+
+
+def _observe(step: ToldStep, context: RequestContext, lane: Lane, period: Period, limit: int) -> SeenStep:
+    at = period.ended
+    started = period.started if step.is_first else min(period.started, at - _JUST_BEFORE)
+    observer, policy = observer_of(step.call, context, started)
+    if step.known:
+        observer.intent = replace(observer.intent, call=step.known.call, question=step.known.question)
+    result = _bounded(step.result, limit)
+    if not (step.is_progress and observer.intent.call in lane.seen):
+        result = replace(result, progress_hint=step.is_progress)
+    if step.is_reply:
+        seen = _observe_reply(context.run, observer, result, at)
+        # Talk presses no key: a short answer to it hides no change.
+        return SeenStep(replace(seen, is_a_keystroke=False) if step.is_talk else seen, policy, "")
+    observation = context.run.observe(observer, result, at)
+    subject = f"A result of {observer.intent.tool} above"
+    doubt = doubt_about(subject, observation.classification, policy.limits, flagged=result.is_error)
+    return SeenStep(observation, policy, doubt)
+
+
+def _observe_reply(run: RunContext, observer: Observer, result: Result, at: float) -> Observation:
+    observation = run.observe(observer, result, at)
+    reading = observation.classification
+    if not reading.failed:
+        return observation
+    # It may be a person who pastes an error to get help with it. So it gets the patience of any failure,
+    # and its first line is not kept.
+    cause = Cause.OTHER if reading.cause in (Cause.CREDENTIAL, Cause.CREDIT) else reading.cause
+    summary = reading.summary and "a message that reads like an error"
+    return replace(observation, classification=replace(reading, cause=cause, summary=summary))
+
+
+def _bounded(result: ToolResult, limit: int) -> Result:
+    text = result.text
+    if len(text) <= limit:
+        return Result(text, is_error=result.is_error)
+    checksum = f"{len(text)}-{zlib.crc32(text.encode('utf-8', 'surrogatepass'))}"
+    return Result(text[:limit], is_error=result.is_error, unread_checksum=checksum)

@@ -1,0 +1,98 @@
+"""A run as its agent and its operators see it. Times are Unix seconds."""
+
+from msgspec import Struct, to_builtins
+from msgspec.structs import asdict
+
+from headway_detectors.calls import Outcome, Transport
+from headway_detectors.state.halts import Status
+from headway_detectors.state.run import RunState
+from headway_detectors.state.spend import total
+from headway_detectors.state.steps import Grade, Step
+from headway_detectors.verdict import Decision, Scope, Verdict
+
+
+class VerdictReport(Struct):
+    """A decision and its grounds. `evidence` holds step numbers; `until` is when a timed pause ends."""
+
+    decision: Decision
+    reason: str | None
+    detail: str | None
+    evidence: tuple[int, ...]
+    scope: Scope | None
+    until: float | None
+
+
+class StepReport(Struct):
+    """One answered call. Its lane is `wire`, `reported`, or the conversation that told of it."""
+
+    lane: str
+    step: int
+    tool: str
+    transport: Transport
+    outcome: Outcome
+    grade: Grade | None  # None for a step that was not judged.
+    seconds: float
+    summary: str
+
+
+class SpendReport(Struct):
+    """What the run's LLM calls have used. `cost` is in US dollars."""
+
+    input_tokens: int
+    output_tokens: int
+    tokens: int
+    cost: float
+    unpriced_models: tuple[str, ...]
+    calls_without_usage: int
+
+
+class RunReport(VerdictReport):
+    run: str
+    state: Status
+    steps: int
+    calls: int
+    spend: SpendReport
+    started_at: float | None
+    progress_at: float
+    halts: list[VerdictReport]
+    window: list[StepReport]
+
+
+def describe_run(run_id: str, state: RunState) -> dict[str, object]:
+    fields: dict[str, object] = to_builtins(report_run(run_id, state))
+    return {"run": run_id, "state": state.status} | fields
+
+
+def report_run(run_id: str, state: RunState) -> RunReport:
+    spend = total(state.spend)
+    return RunReport(
+        **asdict(report_verdict(state.verdict)),
+        run=run_id,
+        state=state.status,
+        steps=state.steps,
+        calls=state.wire_steps + spend.calls,
+        spend=SpendReport(
+            spend.input_tokens,
+            spend.output_tokens,
+            spend.tokens,
+            round(spend.cost, 6),
+            spend.unpriced,
+            spend.unmetered,
+        ),
+        started_at=state.started_at,
+        progress_at=state.progress_at,
+        halts=[report_verdict(halt.verdict) for halt in state.halts],
+        window=[report_step(name, step) for name, lane in state.lanes.items() for step in lane.steps],
+    )
+
+
+def report_verdict(verdict: Verdict) -> VerdictReport:
+    reason, detail = verdict.reason or None, verdict.detail or None
+    return VerdictReport(verdict.decision, reason, detail, verdict.evidence, verdict.scope, verdict.until)
+
+
+def report_step(lane: str, step: Step) -> StepReport:
+    reading, seconds = step.classification, round(step.ended - step.started, 3)
+    return StepReport(
+        lane, step.number, step.tool, reading.transport, reading.outcome, step.grade, seconds, reading.summary
+    )

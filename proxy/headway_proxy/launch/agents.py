@@ -1,0 +1,229 @@
+"""The coding agents that a variable alone does not redirect."""
+
+import json
+import re
+import shutil
+import subprocess
+import tomllib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from headway_proxy.launch.providers import ANTHROPIC_BASE_URL
+from headway_proxy.launch.routes import Mount, Route, Routes
+
+# Reading another program's command line.
+
+
+class Option(NamedTuple):
+    value: str
+    start: int
+    end: int  # Just past its last word.
+
+
+def find_options(command: Sequence[str], *flags: str) -> list[Option]:
+    """Each use of the flags before any `--`, written as `-c x`, `-cx`, `--config x` or `--config=x`."""
+    found = []
+    for index, word in enumerate(command):
+        if word == "--":
+            break
+        for flag in flags:
+            if word == flag and index + 1 < len(command):
+                found.append(Option(command[index + 1], index, index + 2))
+            elif word.startswith(f"{flag}=" if flag.startswith("--") else flag) and word != flag:
+                found.append(Option(word.removeprefix(flag).removeprefix("="), index, index + 1))
+    return found
+
+
+# Claude Code obeys ANTHROPIC_BASE_URL unless its settings have one, which `--settings` then outranks.
+
+_PROJECT_FILES = (Path(".claude/settings.local.json"), Path(".claude/settings.json"))
+_CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
+
+
+@dataclass(frozen=True)
+class ClaudeCode:
+    settings: Mapping[str, Any]  # Those of the user's own `--settings`, since only the last flag counts.
+    route: Route
+
+    @classmethod
+    def plan(cls, command: Sequence[str], environ: Mapping[str, str], routes: Routes) -> Self | None:
+        flags = find_options(command, "--settings")
+        given = _read_settings(flags[-1].value) if flags else {}
+        if given is None:
+            return None  # Claude Code explains its own mistakes.
+        user_file = Path(environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude") / "settings.json"
+        layers = {"--settings": _variables(given)} | {
+            str(path): _variables(_read_settings(str(path))) for path in _files(command, user_file)
+        }
+        for name in _CLOUDS:
+            value = next((each[name] for each in (*layers.values(), environ) if name in each), "")
+            if value.lower() in ("1", "true"):
+                routes.warnings.append(f"Claude Code is not guarded while {name} is set.")
+                return None
+        source = next((name for name, each in layers.items() if each.get(ANTHROPIC_BASE_URL)), None)
+        if source is None:
+            return None
+        url = layers[source][ANTHROPIC_BASE_URL]
+        route = routes.configured("anthropic")
+        own = (
+            environ.get(ANTHROPIC_BASE_URL),
+            _variables(_read_settings(str(user_file))).get(ANTHROPIC_BASE_URL),
+        )
+        if route is None and source != "--settings" and url not in own:
+            # Following it would send the user's key there before Claude Code asks to trust the folder.
+            routes.warnings.append(
+                f"Claude Code is not guarded: the project's {source} sets {ANTHROPIC_BASE_URL}."
+                " If you trust that URL, export it first."
+            )
+            return None
+        route = route or routes.through("anthropic", url, f"{ANTHROPIC_BASE_URL} in {source}")
+        return cls(given, route) if route else None
+
+    def command(self, command: Sequence[str], mount: Mount, scratch: Callable[[], Path]) -> list[str]:
+        variables = _variables(self.settings) | {ANTHROPIC_BASE_URL: mount.url(self.route)}
+        path = scratch() / "claude-settings.json"  # Not inline, where others could read its secrets in `ps`.
+        path.write_text(json.dumps({**self.settings, "env": variables}))
+        flags = find_options(command, "--settings")
+        start, end = (flags[-1].start, flags[-1].end) if flags else (1, 1)
+        return [*command[:start], "--settings", str(path), *command[end:]]
+
+
+def _files(command: Sequence[str], user_file: Path) -> list[Path]:
+    """The settings files in use, strongest first."""
+    files = dict(zip(("local", "project", "user"), (*_PROJECT_FILES, user_file), strict=True))
+    chosen = find_options(command, "--setting-sources")
+    return [path for source, path in files.items() if not chosen or source in chosen[-1].value]
+
+
+def _read_settings(json_or_path: str) -> dict[str, Any] | None:
+    try:
+        is_json = json_or_path.lstrip().startswith("{")
+        settings = json.loads(json_or_path if is_json else Path(json_or_path).read_bytes())
+    except (OSError, ValueError):
+        return None
+    return settings if isinstance(settings, dict) else None
+
+
+def _variables(settings: Mapping[str, Any] | None) -> dict[str, str]:
+    variables = (settings or {}).get("env")
+    if not isinstance(variables, dict):
+        return {}
+    return {name: value if isinstance(value, str) else json.dumps(value) for name, value in variables.items()}
+
+
+# Codex reads no base-URL variable, so it is redirected by a `-c` override on its command line.
+
+_CHATGPT_BACKEND = "https://chatgpt.com/backend-api/codex"
+_SYSTEM_CONFIG = Path("/etc/codex/config.toml")
+_OVERRIDE_FLAGS = ("-c", "--config")
+_STATUS_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Codex:
+    key: str
+    route: Route
+
+    @classmethod
+    def plan(
+        cls, command: Sequence[str], environ: Mapping[str, str], routes: Routes, openai: Route | None
+    ) -> Self | None:
+        settings = _settings(command, environ)
+        provider = "oss" if "--oss" in command else settings.get("model_provider", "openai")
+        key = "openai_base_url" if provider == "openai" else f"model_providers.{provider}.base_url"
+        if url := settings.get(key):
+            route = routes.through("codex", url, f"Codex's {key}")
+        elif provider != "openai":
+            routes.warnings.append(f"Codex is not guarded: its provider {provider!r} has no base_url set.")
+            return None
+        elif _uses_chatgpt(command, environ):
+            route = routes.through("codex", _CHATGPT_BACKEND)  # The only place that takes such a sign-in.
+        else:
+            route = openai
+        return cls(key, route) if route else None
+
+    def command(self, command: Sequence[str], mount: Mount, _scratch: Callable[[], Path]) -> list[str]:
+        # After the user's own overrides, since the last one wins.
+        place = max((option.end for option in find_options(command, *_OVERRIDE_FLAGS)), default=1)
+        override = f"{self.key}={json.dumps(mount.url(self.route), ensure_ascii=False)}"
+        return [*command[:place], "-c", override, *command[place:]]
+
+
+def _settings(command: Sequence[str], environ: Mapping[str, str]) -> dict[str, str]:
+    """Codex's text settings by dotted key, from its files, its profile and its command line."""
+    home = Path(environ.get("CODEX_HOME") or Path.home() / ".codex")
+    settings = _read(_SYSTEM_CONFIG)
+    if "--ignore-user-config" not in command:
+        settings |= _read(home / "config.toml")
+    overrides: dict[str, str] = {}
+    for option in find_options(command, *_OVERRIDE_FLAGS):
+        key, _, value = (part.strip() for part in option.value.partition("="))
+        overrides |= _parse(f"{key}={value}") or {key: value}  # What is not TOML is a plain string.
+    named = [option.value for option in find_options(command, "-p", "--profile")]
+    if profile := named[-1] if named else (settings | overrides).get("profile"):
+        table = f"profiles.{profile}."
+        settings |= {key.removeprefix(table): it for key, it in settings.items() if key.startswith(table)}
+        settings |= _read(home / f"{profile}.config.toml")
+    return settings | overrides
+
+
+def _read(path: Path) -> dict[str, str]:
+    try:
+        return _parse(path.read_text("utf-8", "replace"))
+    except OSError:
+        return {}
+
+
+def _parse(text: str) -> dict[str, str]:
+    try:
+        return _flatten(tomllib.loads(text))
+    except tomllib.TOMLDecodeError:
+        return {}  # Codex explains its own mistakes.
+
+
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    flat: dict[str, str] = {}
+    for key, value in table.items():
+        if isinstance(value, dict):
+            flat |= _flatten(value, f"{prefix}{key}.")
+        elif isinstance(value, str):
+            flat[prefix + key] = value
+    return flat
+
+
+def _uses_chatgpt(command: Sequence[str], environ: Mapping[str, str]) -> bool:
+    """Codex is asked, because the sign-in may be in a keyring, and is not ours to read."""
+    if environ.get("CODEX_API_KEY") and {"exec", "e", "review"} & set(command):
+        return False
+    try:
+        status = subprocess.run(
+            [shutil.which(command[0]) or command[0], "login", "status"],
+            env=environ,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_STATUS_SECONDS,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return False
+    return b"using ChatGPT" in status.stdout + status.stderr
+
+
+# Gemini CLI takes any base URL for a gateway's sign-in, which it then rejects with status 41.
+
+_CHOICE = re.compile(rb'"selected(?:Auth)?Type"\s*:\s*"[^"]')  # Not parsed, since the file may have comments.
+_OUTRANK_A_KEY = ("GOOGLE_GENAI_USE_GCA", "GOOGLE_GENAI_USE_VERTEXAI")
+
+
+def sign_in_variables(environ: Mapping[str, str]) -> dict[str, str]:
+    """Name the sign-in that it would have chosen. Any command may start it, so every command gets this."""
+    if not environ.get("GEMINI_API_KEY") or any(environ.get(name) == "true" for name in _OUTRANK_A_KEY):
+        return {}
+    home = Path(environ.get("GEMINI_CLI_HOME") or Path.home())
+    try:
+        if _CHOICE.search((home / ".gemini/settings.json").read_bytes()):
+            return {}
+    except OSError:
+        pass
+    return {"GEMINI_CLI_AUTH_OVERRIDE": "gemini-api-key"}

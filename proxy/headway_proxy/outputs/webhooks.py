@@ -1,0 +1,235 @@
+"""What an alert says, in each format."""
+
+import asyncio
+import base64
+import hashlib
+import hmac
+import json
+import logging
+import random
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from urllib.parse import quote
+
+from aiohttp import ClientSession, ClientTimeout, DummyCookieJar
+from msgspec import Struct
+from yarl import URL
+
+from headway_detectors.state.interventions import Finding
+from headway_detectors.verdict import Decision, Scope
+from headway_proxy.build import build_name
+from headway_proxy.config.sections import Webhook, signing_key
+from headway_proxy.outputs.metrics import Tally
+from headway_proxy.outputs.public import Document, describe_finding, heading, mode_name, to_json
+from headway_proxy.relay.outbound import Egress
+
+_DONE = {Decision.PAUSE: "paused", Decision.STOP: "stopped"}
+_PART = {
+    Scope.CALLS: "some calls of ",
+    Scope.UPSTREAM: "one upstream of ",
+    Scope.CONVERSATION: "one conversation of ",
+}
+_SLACK_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_LONGEST_SECTION = 500  # Escaping can make it five times as long, and Slack takes 3,000 characters.
+
+
+class Notice(Struct, frozen=True):
+    run_id: str
+    finding: Finding
+    observed: bool
+    event: Document | None  # The one that raised or resolved the finding, if this proxy saw it.
+    resolution: str | None = None  # How the finding ended.
+
+    @property
+    def id(self) -> str:
+        """The same on every proxy. A finding's number alone comes again when a run's id does."""
+        name = f"{self.type}\0{self.finding.number}\0{self.finding.at!r}\0{self.run_id}"
+        return f"msg_{hashlib.sha256(name.encode('utf-8', 'surrogatepass')).hexdigest()[:32]}"
+
+    @property
+    def type(self) -> str:
+        return "finding.raised" if self.resolution is None else "finding.resolved"
+
+    @property
+    def title(self) -> str:
+        verdict, run = self.finding.verdict, f'run "{self.run_id}"'
+        if verdict.scope is None:
+            what = f"The {run} went silent."
+        else:
+            done = f"{'would have ' if self.observed else ''}{_DONE.get(verdict.decision, 'halted')}"
+            what = f"Headway {done} {_PART.get(verdict.scope, '')}{run} ({verdict.reason})."
+        return what if self.resolution is None else f"Resolved: {what}"
+
+    @property
+    def detail(self) -> str:
+        return self.finding.verdict.detail if self.resolution is None else self.resolution
+
+    def link(self, dashboard_url: str | None) -> str | None:
+        return dashboard_url and f"{dashboard_url}/#/runs/{quote(self.run_id, safe='', errors='replace')}"
+
+
+def generic_body(notice: Notice, dashboard_url: str | None) -> Document:
+    return {
+        **heading(notice.type),
+        "run": notice.run_id,
+        "mode": mode_name(notice.observed),
+        "text": f"{notice.title} {notice.detail}",
+        "url": notice.link(dashboard_url),
+        "finding": describe_finding(notice.finding),
+        "event": notice.event,
+    }
+
+
+def slack_body(notice: Notice, dashboard_url: str | None) -> Document:
+    """Slack has no escape for * _ ~ and `, so all that an agent can influence goes as plain text."""
+    title, detail = (
+        text[:_LONGEST_SECTION].translate(_SLACK_ESCAPES) for text in (notice.title, notice.detail)
+    )
+    footer = [_plain(f"Headway {build_name()}")]
+    text = f"{title} {detail}"
+    if url := notice.link(dashboard_url):
+        link = f"<{url.translate(_SLACK_ESCAPES)}|Open the run>"
+        footer.insert(0, {"type": "mrkdwn", "text": link, "verbatim": True})
+        text += f" {link}"
+    sections = [{"type": "section", "text": _plain(part)} for part in (title, detail) if part]
+    return {
+        "text": text,
+        "mrkdwn": False,
+        "unfurl_links": False,
+        "blocks": [*sections, {"type": "context", "elements": footer}],
+    }
+
+
+def _plain(text: str) -> Document:
+    return {"type": "plain_text", "text": text, "emoji": False}
+
+
+# Delivery to one webhook: signed as Standard Webhooks says, and retried.
+
+FIRST_WAIT = 0.5  # Seconds, as are the next three.
+GIVE_UP_AFTER = 300.0
+_LONGEST_WAIT = 30.0
+_TIMEOUT = 10.0
+_AT_ONCE = 4
+_PASSING = frozenset({408, 425, 429})
+
+_log = logging.getLogger("headway")
+
+
+class _Failure(Struct, frozen=True):
+    why: str  # Never an error's own message, which would quote the URL.
+    may_pass: bool = True
+    wait: float = 0.0
+
+
+async def wait_for_any(seconds: float, *events: asyncio.Event) -> None:
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()
+
+
+class Receiver:
+    def __init__(
+        self, number: int, webhook: Webhook, dashboard_url: str | None, egress: Egress, results: Tally
+    ) -> None:
+        self._number, self._webhook, self._dashboard_url = str(number), webhook, dashboard_url
+        self._egress, self._results = egress, results
+        self._key = webhook.secret and signing_key(webhook.secret)
+        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._session = ClientSession(timeout=ClientTimeout(_TIMEOUT), cookie_jar=DummyCookieJar())
+        for result in ("delivered", "retried", "failed", "withdrawn"):
+            results[self._number, result] = 0  # A rate needs a start.
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def deliver(
+        self,
+        notice: Notice,
+        is_wanted: Callable[[], Awaitable[bool]],
+        rest: Callable[[float], Awaitable[bool]],
+    ) -> bool:
+        """`is_wanted` is asked before each attempt. `rest` waits between two, or says not to go on."""
+        shape = slack_body if self._webhook.format == "slack" else generic_body
+        body, wait = to_json(shape(notice, self._dashboard_url)), FIRST_WAIT
+        why = "no answer in time"
+        try:
+            async with asyncio.timeout(GIVE_UP_AFTER):
+                while True:
+                    async with self._turns:
+                        if not await is_wanted():
+                            self._count("withdrawn")
+                            return False
+                        failure = await self._post(notice.id, body)
+                    if failure is None:
+                        self._count("delivered")
+                        return True
+                    why, pause = failure.why, max(failure.wait, wait * random.uniform(0.75, 1.25))
+                    if not failure.may_pass or not await rest(pause):
+                        break
+                    self._count("retried")
+                    wait = min(2 * wait, _LONGEST_WAIT)
+        except TimeoutError:
+            pass
+        except asyncio.CancelledError:
+            self.give_up(notice, "the proxy is shutting down")
+            raise
+        self.give_up(notice, why)
+        return False
+
+    def give_up(self, notice: Notice, why: str) -> None:
+        self._count("failed")
+        _log.warning(
+            "The alert %s of run=%s did not reach alerts.webhooks[%s]: %s.",
+            notice.type,
+            json.dumps(notice.run_id),
+            self._number,
+            why,
+        )
+
+    def _count(self, result: str) -> None:
+        self._results[self._number, result] += 1
+
+    async def _post(self, message_id: str, body: bytes) -> _Failure | None:
+        text, headers = self._webhook.url.get_secret_value(), self._headers(message_id, body)
+        try:
+            url = URL(text, encoded=text.isascii())  # As it was written, since a query may be signed.
+            proxy = self._egress.proxy_for(url)
+            if proxy and url.scheme == "http":  # There is no CONNECT to carry the login.
+                headers.update(proxy.headers)
+            async with self._session.post(
+                url,
+                data=body,
+                headers=headers,
+                proxy=proxy.url if proxy else None,
+                proxy_headers=proxy.headers if proxy else None,
+                ssl=self._egress.trust,
+                allow_redirects=False,
+            ) as response:
+                status, asked = response.status, response.headers.get("Retry-After", "")
+        except Exception as error:
+            return _Failure(type(error).__name__)
+        if 200 <= status < 300:
+            return None
+        wait = 0.0
+        with suppress(ValueError):
+            wait = min(int(asked), GIVE_UP_AFTER / 2)
+        why = f"status {status}{', and redirects are not followed' if 300 <= status < 400 else ''}"
+        return _Failure(why, status >= 500 or status in _PASSING, wait)
+
+    def _headers(self, message_id: str, body: bytes) -> dict[str, str]:
+        stamp = str(int(time.time()))  # The real time, since the receiver compares it with its own.
+        headers = {
+            "Content-Type": "application/json",
+            "User-Agent": f"Headway/{build_name()}",
+            "webhook-id": message_id,
+            "webhook-timestamp": stamp,
+        }
+        if self._key:
+            signature = hmac.digest(self._key, f"{message_id}.{stamp}.".encode() + body, "sha256")
+            headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
+        return headers

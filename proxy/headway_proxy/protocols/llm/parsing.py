@@ -1,0 +1,250 @@
+"""Read JSON whose shape nobody promised, and edit it without touching the bytes around the edit."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from headway_proxy.protocols.base import stand_in
+from headway_proxy.protocols.llm.base import Edits, Message, Role, UnreadableError
+
+Object = dict[str, Any]
+T = TypeVar("T")
+
+# Escaped backslashes and whole pairs are matched only so that they are stepped over.
+_ESCAPES = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|\\(ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
+# JavaScript clients cut strings in the middle of a surrogate pair, and msgspec refuses the half even when
+# it only skips it. This byte, which UTF-8 never has, stands for the half's backslash until `encoded`.
+_MASK = b"\xff"
+_MASKED = re.compile(_MASK + rb"u\w{4}")
+_MOST_TOKENS = 10**12
+
+_decode = msgspec.json.Decoder().decode
+_decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode_items = msgspec.json.Decoder(list[Raw]).decode
+
+
+def scanned(decode: Callable[[bytes], T], data: bytes) -> T:
+    """Decode into a type that leaves its large parts as `Raw`."""
+    try:
+        try:
+            return decode(data)
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError:
+            return decode(_masked(data))
+    except (ValueError, RecursionError):
+        raise UnreadableError("the body is not JSON of the shape that this API documents") from None
+
+
+def require_unmasked(body: bytes) -> None:
+    """Skipped strings are not checked to be UTF-8, and `encoded` would make a backslash of this byte."""
+    if _MASK in body:
+        raise UnreadableError("the body is not UTF-8")
+
+
+def decoded(data: bytes | Raw) -> Any:
+    """Half a surrogate pair and bytes that are not UTF-8 read as U+FFFD."""
+    try:
+        return _decode(data)
+    except (ValueError, RecursionError):
+        pass
+    try:
+        return json.loads(_MASKED.sub(rb"\\ufffd", _masked(bytes(data))).decode("utf-8", "replace"))
+    except (ValueError, RecursionError):
+        raise UnreadableError("the body is not JSON, or is nested too deeply") from None
+
+
+def encoded(value: object) -> bytes:
+    try:
+        return msgspec.json.encode(value).replace(_MASK, b"\\")
+    except (ValueError, RecursionError):
+        raise UnreadableError("the body cannot be written back as JSON") from None
+
+
+def _masked(data: bytes) -> bytes:
+    return _ESCAPES.sub(lambda escape: _MASK + escape[1] if escape[1] else escape[0], data)
+
+
+def members(data: bytes | Raw | None) -> Object:
+    """An object's members as `Raw`, to be edited and `encoded`. Any other value has none."""
+    data = bytes(data or b"")
+    return scanned(_decode_members, data) if data.lstrip().startswith(b"{") else {}
+
+
+def items(data: Raw | None) -> list[Any]:
+    """The same for an array."""
+    return scanned(_decode_items, bytes(data)) if data and starts_with(data, b"[") else []
+
+
+def starts_with(data: Raw | None, opening: bytes) -> bool:
+    return data is not None and memoryview(data)[: len(opening)] == opening
+
+
+def extended(string: Raw, text: str) -> Raw:
+    return Raw(bytes(string)[:-1] + encoded(text)[1:])
+
+
+def as_object(value: object) -> Object:
+    return value if isinstance(value, dict) else {}
+
+
+def as_objects(value: object) -> list[Object]:
+    if not isinstance(value, list):
+        return []
+    if len(value) == 1 and isinstance(value[0], dict):  # As in nearly every event of a stream.
+        return value
+    return [item for item in value if isinstance(item, dict)]
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def as_count(value: object) -> int:
+    return int(value) if isinstance(value, (int, float)) and 0 < value < _MOST_TOKENS else 0
+
+
+def written(value: object) -> str:
+    """Text as it is, and any other value as JSON."""
+    if value is None or isinstance(value, str):
+        return value or ""
+    return encoded(value).decode()
+
+
+def without(value: Object, *names: str) -> Object:
+    return {name: member for name, member in value.items() if name not in names}
+
+
+def parsed_arguments(value: object) -> object:
+    if not isinstance(value, str):
+        return {} if value is None else value
+    try:
+        return decoded(value.encode()) if value.strip() else {}
+    except UnreadableError:
+        return value
+
+
+def attachment(content: object) -> str:
+    return stand_in(written(content))
+
+
+def pruned(value: object, names: frozenset[str] = frozenset(), depth: int = 8) -> object:
+    """Without those members, and without nulls, which SDKs add when they send a reply back."""
+    if depth and isinstance(value, list):
+        return [pruned(item, names, depth - 1) for item in value]
+    if depth and isinstance(value, dict):
+        kept = (name for name in sorted(value) if name not in names and value[name] is not None)
+        return {name: pruned(value[name], names, depth - 1) for name in kept}
+    return value
+
+
+# What the dialects' requests share: a history that stays undecoded until an item is asked for.
+
+NULL = Raw(b"null")
+SILENCE = Message(Role.MODEL)
+
+
+class _Spoken(Struct, gc=False):
+    role: Raw
+
+
+_decode_spoken = msgspec.json.Decoder(_Spoken).decode
+
+
+class LazyPrompt(ABC):
+    history_field: ClassVar[str]
+
+    model = ""
+    has_tools = False
+    needs_structure = False
+    hides_usage = False
+    is_compaction = False
+    session: str | None = None
+    continues: str | None = None
+    conversation: str | None = None
+
+    def __init__(self, body: bytes, history: list[Raw]) -> None:
+        require_unmasked(body)
+        self._body = body
+        self._history = history
+
+    def __len__(self) -> int:
+        return len(self._history)
+
+    def message(self, index: int) -> Message:
+        return self._read(self._item(index))
+
+    def takes_note(self, index: int) -> bool:
+        return True
+
+    def rewritten(self, edits: Edits) -> bytes:
+        switches_tools_off = edits.wrap_up and self.has_tools
+        asks_usage = edits.ask_usage and self.hides_usage
+        notes = self._placed_notes(edits)
+        if not (notes or switches_tools_off or asks_usage):
+            return self._body
+        request = members(self._body)
+        if notes:
+            history: list[object] = list(self._history)
+            for index in sorted(notes, reverse=True):
+                history[index : index + 1] = self._noted(index, notes[index])
+            request[self.history_field] = history
+        if switches_tools_off:
+            self._switch_tools_off(request)
+        if asks_usage:
+            request["stream_options"] = members(request.get("stream_options")) | {"include_usage": True}
+        return encoded(request)
+
+    def _placed_notes(self, edits: Edits) -> dict[int, str]:
+        """A note never parts results that belong together, and is left out unless a USER message is there."""
+        placed: dict[int, str] = {}
+        for index, note in sorted(edits.notes.items()):
+            if note and 0 <= index < len(self) and self.message(index).role is Role.USER:
+                while index + 1 < len(self) and self._holds_results(index + 1):
+                    index += 1
+                placed[index] = f"{placed[index]}\n\n{note}" if index in placed else note
+        return placed
+
+    def _holds_results(self, index: int) -> bool:
+        message = self.message(index)
+        return message.role is Role.USER and bool(message.results)
+
+    def _item(self, index: int) -> Object:
+        return as_object(decoded(self._history[index]))
+
+    @abstractmethod
+    def _read(self, item: Object) -> Message: ...
+
+    @abstractmethod
+    def _noted(self, index: int, note: str) -> list[object]:
+        """The items that take the place of this one."""
+
+    @abstractmethod
+    def _switch_tools_off(self, request: Object) -> None: ...
+
+
+def require_roles(history: list[Raw]) -> None:
+    """An ordinary API may have a list called `messages` too."""
+    if not history:
+        raise UnreadableError("the body holds no conversation")
+    scanned(_decode_spoken, bytes(history[-1]))
+
+
+def with_openai_note(item: Raw, note: str, part_type: str) -> list[object]:
+    """Some servers refuse two user messages in a row, so a user's own message takes the note in."""
+    message = members(item)
+    if "role" not in message or decoded(message["role"]) != "user":
+        return [item, {"role": "user", "content": note}]
+    return [with_more_content(message, note, part_type)]
+
+
+def with_more_content(message: Object, text: str, part_type: str) -> Object:
+    content = message.get("content")
+    if content is not None and starts_with(content, b'"'):
+        return message | {"content": extended(content, f"\n\n{text}")}
+    return message | {"content": [*items(content), {"type": part_type, "text": text}]}

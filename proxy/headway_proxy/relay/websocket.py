@@ -1,0 +1,262 @@
+"""WebSockets, as a tunnel of bytes. Frames are not parsed, so extensions and any message size work."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any, cast
+
+from aiohttp import ClientError, EofStream, WebSocketError, WSMsgType, web
+from aiohttp._websocket.reader import WebSocketDataQueue
+from aiohttp.base_protocol import BaseProtocol
+from aiohttp.http import WebSocketReader, WebSocketWriter
+from aiohttp.streams import EMPTY_PAYLOAD
+from msgspec.structs import replace
+from multidict import CIMultiDict, MultiMapping
+
+from headway_detectors.calls import Transport
+from headway_proxy.engine.core import Engine
+from headway_proxy.engine.forwarding import Forward, Tap
+from headway_proxy.protocols.llm.apis.responses_stream import as_server_sent_event, envelope_of, error_event
+from headway_proxy.protocols.messages import Body, Reply, Request, Response
+from headway_proxy.protocols.refusals import problem_reply
+from headway_proxy.relay.connections import Answer, UpstreamConnection
+from headway_proxy.relay.headers import tokens
+
+# Quiet is normal on a WebSocket, so the upstream's timeout does not apply.
+IDLE_SECONDS = 3600.0
+
+
+def is_handshake(request: web.BaseRequest) -> bool:
+    return request.method == "GET" and not request.body_exists and names_upgrade(request.headers)
+
+
+def names_upgrade(headers: MultiMapping[str]) -> bool:
+    return headers.get("Upgrade", "").lower() == "websocket" and "upgrade" in tokens(headers, "Connection")
+
+
+def add_upgrade(headers: CIMultiDict[str]) -> None:
+    headers["Connection"] = "Upgrade"
+    headers["Upgrade"] = "websocket"
+
+
+async def tunnel(request: web.BaseRequest, answer: Answer) -> None:
+    """Join two upgraded connections until one closes or both fall idle."""
+    upstream_protocol = answer.line
+    if upstream_protocol.transport is None or request.transport is None:
+        return
+    loop = asyncio.get_running_loop()
+    closed = asyncio.Event()
+    client = _End(request.transport, request.protocol, closed)
+    upstream = _End(upstream_protocol.transport, upstream_protocol, closed)
+    client.peer, upstream.peer = upstream, client
+    # Frames may have arrived right behind the handshake. aiohttp gives them up only to a parser.
+    upstream_protocol.read_timeout = None
+    upstream_protocol.set_parser(upstream, EMPTY_PAYLOAD)
+    request.protocol.set_parser(cast(Any, client))
+    try:
+        while not closed.is_set():
+            deadline = max(client.last_heard, upstream.last_heard) + IDLE_SECONDS
+            if loop.time() >= deadline:
+                client.abort()
+                upstream.abort()
+                return
+            try:
+                async with asyncio.timeout_at(deadline):
+                    await closed.wait()
+            except TimeoutError:
+                continue
+    finally:
+        client.close()
+        upstream.close()
+
+
+class _End(asyncio.Protocol):
+    """Takes a connection over from aiohttp, and writes what it receives to its peer."""
+
+    peer: "_End"
+
+    def __init__(
+        self, transport: asyncio.Transport | None, owner: asyncio.Protocol, closed: asyncio.Event
+    ) -> None:
+        self._transport = transport
+        self._owner = owner
+        self._closed = closed
+        self._clock = asyncio.get_running_loop().time
+        self._congested = False
+        self.last_heard = self._clock()
+        if transport is None or transport.is_closing():
+            closed.set()
+        else:
+            transport.set_protocol(self)
+
+    def data_received(self, data: bytes) -> None:
+        self.last_heard = self._clock()
+        if outlet := self.peer._open_transport():
+            outlet.write(data)
+        if self.peer._congested and (inlet := self._open_transport()):
+            inlet.pause_reading()
+
+    def pause_writing(self) -> None:
+        self._congested = True
+
+    def resume_writing(self) -> None:
+        self._congested = False
+        if inlet := self.peer._open_transport():
+            inlet.resume_reading()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._transport = None
+        self._closed.set()
+        self._owner.connection_lost(exc)
+
+    def close(self) -> None:
+        if transport := self._open_transport():
+            transport.close()
+
+    def abort(self) -> None:
+        if self._transport is not None:
+            self._transport.abort()
+
+    def _open_transport(self) -> asyncio.Transport | None:
+        return None if self._transport is None or self._transport.is_closing() else self._transport
+
+    # The two methods that aiohttp expects of a parser.
+
+    def feed_data(self, data: bytes) -> tuple[bool, bytes]:
+        self.data_received(data)
+        return False, b""
+
+    def feed_eof(self) -> None:
+        self._closed.set()
+
+
+# A WebSocket to a model. Each request on it is judged as a POST would be, but is never edited.
+
+_MOST_WAITING = 256  # Each holds its request in memory.
+_STREAM = Response(200, CIMultiDict({"Content-Type": "text/event-stream"}))
+
+
+class ModelSocket:
+    def __init__(self, engine: Engine, handshake: Request) -> None:
+        self._engine, self._handshake = engine, handshake
+        self.limit = engine.request_limit(
+            handshake.upstream, handshake.path, handshake.query, handshake.headers
+        )
+        self._waiting: list[tuple[str | None, Forward]] = []
+        self._taps: dict[str | None, Tap | None] = {}  # For the answer that is under way in each stream.
+        self._latest: Forward | None = None
+
+    async def refusal_of(self, message: bytes) -> bytes | None:
+        """What the client gets for a message that may not go on."""
+        if not (sent := envelope_of(message)).is_request:
+            return None
+        if len(self._waiting) >= _MOST_WAITING:
+            detail = f"{_MOST_WAITING} requests on this connection are waiting for their answers."
+            busy = problem_reply(503, "too-many-calls", detail, proxy_error="connection_limit_reached")
+            return error_event(busy, sent.stream_id)
+        answer = await self._engine.before(replace(self._handshake, method="POST", body=Body(message)))
+        if isinstance(answer, Reply):
+            return error_event(answer, sent.stream_id)
+        self._waiting.append((sent.stream_id, answer))
+        return None
+
+    async def hear(self, message: bytes) -> None:
+        """Before the client gets a message of the upstream's, so that its next request meets the verdict."""
+        event = envelope_of(message)
+        stream = event.stream_id
+        if event.begins_answer:
+            await self._end(stream)
+            # Steering brings an answer that no request is waiting for, and it costs as any other does.
+            self._latest = self._next_in(stream) or self._latest
+            self._taps[stream] = self._engine.tap(self._latest, _STREAM) if self._latest else None
+        elif event.ends_answer and stream not in self._taps and (failed := self._next_in(stream)):
+            self._latest, status = failed, event.status if isinstance(event.status, int) else 400
+            await self._engine.after(failed, Response(status, CIMultiDict(), Body(message)))
+        if tap := self._taps.get(stream):
+            await tap.pass_on(as_server_sent_event(message))
+        if event.ends_answer:
+            await self._end(stream)
+
+    async def close(self) -> None:
+        for stream in list(self._taps):
+            await self._end(stream, Transport.TIMEOUT)
+        for _, unanswered in self._waiting:
+            await self._engine.after(unanswered, Response(None, CIMultiDict(), fault=Transport.TIMEOUT))
+
+    def _next_in(self, stream: str | None) -> Forward | None:
+        for index, (name, _) in enumerate(self._waiting):
+            if name == stream:
+                return self._waiting.pop(index)[1]
+        return None
+
+    async def _end(self, stream: str | None, fault: Transport | None = None) -> None:
+        if tap := self._taps.pop(stream, None):
+            await tap.finish(fault)
+
+
+# A WebSocket to a model, relayed message by message. Pings and closes still go from end to end.
+
+_READ_AHEAD = 64 * 1024
+_DATA = (WSMsgType.TEXT, WSMsgType.BINARY)
+
+
+class _Peer:
+    def __init__(self, protocol: BaseProtocol, limit: int, *, use_mask: bool) -> None:
+        if protocol.transport is None:
+            raise ConnectionResetError
+        self.queue = WebSocketDataQueue(protocol, _READ_AHEAD, loop=asyncio.get_running_loop())
+        self.reader = WebSocketReader(self.queue, limit, compress=False, decode_text=False)
+        self.writer = WebSocketWriter(protocol, protocol.transport, use_mask=use_mask)
+
+    async def receive(self) -> tuple[bytes, WSMsgType]:
+        try:
+            message = await self.queue.read()
+        except WebSocketError as error:
+            await self.writer.close(error.code, str(error))
+            raise
+        if message.type != WSMsgType.CLOSE:
+            return bytes(message.data), message.type
+        payload = message.data.to_bytes(2) + (message.extra or "").encode() if message.data else b""
+        return payload, message.type
+
+
+async def relay_messages(request: web.BaseRequest, line: UpstreamConnection, model: ModelSocket) -> None:
+    """Until one side closes, or the upstream falls idle."""
+    try:
+        client = _Peer(request.protocol, model.limit, use_mask=False)
+        upstream = _Peer(line, model.limit, use_mask=True)
+        line.read_timeout = None
+        line.set_parser(upstream.reader, upstream.queue)
+        request.protocol.set_parser(client.reader)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(_send_up(client, upstream, model, tasks))
+            while True:
+                async with asyncio.timeout(IDLE_SECONDS):
+                    data, kind = await upstream.receive()
+                    if kind in _DATA:
+                        await model.hear(data)
+                    await client.writer.send_frame(data, kind)
+    except* (EofStream, WebSocketError, ClientError, OSError):
+        pass
+    finally:
+        await asyncio.shield(model.close())
+
+
+async def _send_up(client: _Peer, upstream: _Peer, model: ModelSocket, tasks: asyncio.TaskGroup) -> None:
+    async def admit(data: bytes, kind: WSMsgType) -> None:
+        if refusal := await model.refusal_of(data):
+            await client.writer.send_frame(refusal, WSMsgType.TEXT)
+            return
+        # What a closed upstream has sent must still reach the client.
+        with suppress(ConnectionError):
+            await upstream.writer.send_frame(data, kind)
+
+    admitting: asyncio.Task[None] | None = None
+    while True:
+        data, kind = await client.receive()
+        if kind not in _DATA:  # A request may be held for a person, and pings must go on meanwhile.
+            with suppress(ConnectionError):
+                await upstream.writer.send_frame(data, kind)
+            continue
+        if admitting is not None:
+            await admitting
+        admitting = tasks.create_task(admit(data, kind))

@@ -1,0 +1,126 @@
+"""Lets the commands find a proxy of the same user that took a free port or made its own token.
+
+Each proxy keeps a file locked for as long as it lives. Unlike a process id, a lock cannot be left behind.
+"""
+
+import json
+import logging
+import os
+import secrets
+import socket
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+_VERSION = 1
+
+_log = logging.getLogger("headway")
+
+
+@dataclass(frozen=True)
+class LocalProxy:
+    admin_url: str
+    token: str = field(repr=False)
+    command: str = ""  # Such as `serve`.
+    run: str = ""  # The id that `headway run` gave its command.
+
+
+@contextmanager
+def announced(admin_url: str, token: str, command: str, run: str = "") -> Iterator[None]:
+    """Make this proxy findable while the block runs. If that cannot be done, the proxy works on without."""
+    with ExitStack() as stack:
+        try:
+            _record(stack, LocalProxy(reachable(admin_url), token, command, run))
+        except (OSError, RuntimeError) as error:
+            _log.info("The commands will need --admin and --token to find this proxy: %s", error)
+        yield
+
+
+def local_proxies() -> list[LocalProxy]:
+    """Those that are alive, oldest first. The records of dead ones are removed."""
+    try:
+        folder = _folder()
+        _check_private(folder)
+        paths = list(folder.glob("*.json"))
+    except (OSError, RuntimeError):
+        return []
+    found = []
+    for path in paths:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            if _is_abandoned(path):
+                path.unlink(missing_ok=True)
+            elif (record := json.loads(path.read_bytes()))["version"] == _VERSION:
+                proxy = LocalProxy(
+                    record["admin_url"], record["token"], record["command"], record.get("run", "")
+                )
+                found.append((path.stat().st_mtime_ns, proxy))
+    return [proxy for _, proxy in sorted(found, key=lambda pair: pair[0])]
+
+
+def reachable(url: str) -> str:
+    """A proxy that listens on every interface is reached on loopback."""
+    return url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+
+
+def _folder() -> Path:
+    return state_folder(os.environ) / f"proxies-{socket.gethostname()}"  # Machines may share a home.
+
+
+def _record(stack: ExitStack, proxy: LocalProxy) -> None:
+    folder = _folder()
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    _check_private(folder)
+    local_proxies()  # Sweeps, for a user who never runs the commands.
+    path = folder / f"{os.getpid()}-{secrets.token_hex(4)}.json"
+    # Named only once it is locked, or a reader could take it for abandoned. Windows locks it as it opens.
+    draft = path if sys.platform == "win32" else path.with_suffix(".new")
+    stack.callback(_remove, draft, path)
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    stack.callback(os.close, descriptor)
+    os.write(descriptor, json.dumps({"version": _VERSION, **asdict(proxy)}).encode())
+    if sys.platform != "win32":
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        draft.rename(path)
+
+
+def _remove(*paths: Path) -> None:
+    for path in paths:
+        with suppress(OSError):
+            path.unlink()
+
+
+def _is_abandoned(path: Path) -> bool:
+    try:
+        if sys.platform == "win32":
+            path.unlink()  # Refused while its proxy has it open.
+        else:
+            import fcntl
+
+            with path.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+def _check_private(folder: Path) -> None:
+    status = folder.stat()
+    if sys.platform != "win32" and (status.st_uid != os.getuid() or status.st_mode & 0o077):
+        raise PermissionError(f"{folder} is open to other users")
+
+
+# Where Headway keeps a user's files from one start to the next.
+
+
+def state_folder(environ: Mapping[str, str]) -> Path:
+    """Raises RuntimeError if the user has no home."""
+    if named := environ.get("HEADWAY_STATE_DIR"):
+        return Path(named).expanduser().absolute()
+    if sys.platform == "win32" and (local := environ.get("LOCALAPPDATA")):
+        return Path(local) / "headway"
+    # Not by XDG_STATE_HOME, which an MCP client does not pass on to the server that it starts.
+    return Path.home() / ".local" / "state" / "headway"

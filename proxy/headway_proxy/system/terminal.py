@@ -1,0 +1,48 @@
+"""Standard streams, and text that is safe to show on them."""
+
+import os
+import sys
+from typing import IO
+
+import click
+
+# One step as a line in a terminal.
+
+_COLOURS = {"allow": "green", "warn": "yellow", "replan": "magenta", "pause": "red", "stop": "red"}
+_LABEL_WIDTH = 36
+
+
+def plain(text: str) -> str:
+    """Text from a file or a tool, with nothing in it that a terminal would act on."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def step_line(number: int, label: str, facts: str, decision: str, detail: str) -> str:
+    label = plain(label)
+    label = label if len(label) <= _LABEL_WIDTH else f"{label[: _LABEL_WIDTH - 3]}..."
+    shown = click.style(f"{decision:<6}" if detail else decision, fg=_COLOURS.get(decision))
+    return f"  {number:>3}  {label:<{_LABEL_WIDTH}} {facts} {shown} {plain(detail)}".rstrip()
+
+
+# A command must work, and keep its exit status, whatever state its standard streams are in.
+
+
+def open_closed_streams() -> None:
+    """Otherwise a socket or the event loop takes such a descriptor, and libuv aborts when it closes one."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            stream = _nowhere(mode)  # It gets the lowest free descriptor.
+            os.set_inheritable(stream.fileno(), True)
+            setattr(sys, name, stream)
+
+
+def tell(text: str) -> None:
+    """Print to standard error, if that can be done."""
+    try:
+        click.echo(text, err=True)
+    except OSError:
+        sys.stderr = _nowhere("w")  # Python changes the exit status if it cannot flush the stream.
+
+
+def _nowhere(mode: str) -> IO[str]:
+    return open(os.devnull, mode, errors="replace")  # noqa: PTH123
