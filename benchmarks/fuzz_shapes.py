@@ -11,9 +11,9 @@ import headway_detectors
 import headway_proxy
 from benchmarks import fuzz_targets as parse
 from headway_detectors.calls import Call, Result
-from tests.llm import histories
-from tests.llm.formats import wire
-from tests.mcp_guard import wire as mcp_wire
+from tests.engine.llm import histories
+from tests.protocols.llm import wire
+from tests.protocols.mcp import wire as mcp_wire
 
 _parser: Any = importlib.import_module("re._parser")
 _ALPHABET = "a1A _-.\n\"'/:=<{["

@@ -32,9 +32,9 @@ from headway_proxy.protocols.messages import Body, Request, Response
 from headway_proxy.protocols.rest import Rest
 from headway_proxy.relay.addresses import has_dot_segment, parse_address
 from headway_proxy.replay.reading import read_lines
-from tests.llm import histories
-from tests.llm.formats import wire
-from tests.mcp_guard import wire as mcp_wire
+from tests.engine.llm import histories
+from tests.protocols.llm import wire
+from tests.protocols.mcp import wire as mcp_wire
 
 LIMIT = 1 << 20
 

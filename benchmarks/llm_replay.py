@@ -22,9 +22,9 @@ from headway_detectors.judging.halts import most_severe
 from headway_proxy.config import Config
 from headway_proxy.replay.judging import Replayer, recorded_result, spans_of
 from headway_proxy.replay.reading import RecordedRun, RecordedStep
+from tests.engine.llm.histories import APIS, TASK, Said, Use
+from tests.engine.llm.provider import Client, provided
 from tests.harness import rigged
-from tests.llm.histories import APIS, TASK, Said, Use
-from tests.llm.provider import Client, provided
 
 _WITH_AN_ERROR_FLAG = ("anthropic", "gemini")
 

@@ -20,7 +20,7 @@ from headway_proxy.config import Config
 from headway_proxy.replay.judging import Replayer, recorded_result, spans_of
 from headway_proxy.replay.reading import RecordedRun, RecordedStep
 from tests.harness import Answer, Proxy, rigged
-from tests.mcp_guard.wire import EVENTS, call, event, post, text
+from tests.protocols.mcp.wire import EVENTS, call, event, post, text
 
 FORMS = ("text", "structured", "events")
 

@@ -158,7 +158,7 @@ def test_a_record_is_private_and_lasts_as_long_as_its_proxy(state_dir):
 
 def test_the_record_of_a_killed_proxy_is_ignored_and_removed(state_dir):
     program = (
-        "from headway_proxy.discovery import announced\n"
+        "from headway_proxy.system.discovery import announced\n"
         "with announced('http://127.0.0.1:1', 't', 'serve'): print(flush=True); input()"
     )
     with subprocess.Popen(

@@ -8,7 +8,7 @@ import pytest
 from headway_proxy.relay import capacity
 from tests.admin.desk import QUICK, ask, get, resume, work
 from tests.harness import ADMIN_TOKEN, Answer, bearer, eventually, rigged
-from tests.mcp_guard import wire
+from tests.protocols.mcp import wire
 from tests.redis_server import RedisServer
 
 NOTE = "The archive is offline. Use the cache."

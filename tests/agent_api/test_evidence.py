@@ -4,10 +4,10 @@ import random
 
 import pytest
 
+from tests.engine.llm.histories import APIS, TASK, used
+from tests.engine.llm.provider import provided
 from tests.harness import Answer
-from tests.llm.histories import APIS, TASK, used
-from tests.llm.provider import provided
-from tests.mcp_guard import wire as mcp
+from tests.protocols.mcp import wire as mcp
 
 LOGS = {"tool": "read_logs", "arguments": {"filter.service": "pay*"}}
 RIGHT, WRONG = ({"filter": {"service": name}} for name in ("payments", "search"))

@@ -79,7 +79,7 @@ def test_the_file_option_leaves_a_commands_own_options_alone():
 
 
 def test_help_does_not_import_pydantic():
-    code = "import sys, headway_proxy.cli.check; print('pydantic' in sys.modules)"
+    code = "import sys, headway_proxy.cli.main; print('pydantic' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 

@@ -9,12 +9,12 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from mcp import Client, StdioServerParameters
 
+from tests.clients.rollout.agents import services
 from tests.docs.manual import ROOT, samples
 from tests.forward.programs import mitmdump
 from tests.forward.site import PUBLIC_CA, server_context
-from tests.mcp_guard.conftest import serve_app  # noqa: F401
-from tests.mcp_guard.library import library
-from tests.rollout.agents import services
+from tests.protocols.mcp.conftest import serve_app  # noqa: F401
+from tests.protocols.mcp.library import library
 
 STUCK_AGENT = f"""
 import runpy
@@ -79,7 +79,7 @@ async def test_mcp_over_http(terminal, serve_app):  # noqa: F811
 
 
 async def test_mcp_over_stdio(terminal):
-    terminal.save("server.py", (ROOT / "tests/mcp_guard/library.py").read_text())
+    terminal.save("server.py", (ROOT / "tests/protocols/mcp/library.py").read_text())
     entry = json.loads(samples("docs/mcp.md", "json")[0])["mcpServers"]["books"]
     async with Client(StdioServerParameters(**entry, env=terminal.variables, cwd=terminal.home)) as client:
         results = [await client.call_tool("search", {"query": "atlas"}) for _ in range(25)]

@@ -18,8 +18,8 @@ import pytest
 import headway_detectors
 from headway_detectors import Budget, Guard, HaltedError, Limits, Result, ToolRules
 from tests.harness import Clock
-from tests.judge.cases import reported_healthy, reported_loops
-from tests.judge.script import cases_in, play
+from tests.judging.cases import reported_healthy, reported_loops
+from tests.judging.script import cases_in, play
 
 PAGE = "Opening hours\nDirections\nContact us"
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -15,9 +15,9 @@ from msgspec.structs import replace
 from headway_detectors import Guard, ToolEvent
 from headway_detectors.plugins import Classification, Level, Outcome, Plugin, Signal
 from headway_proxy.cli.main import main
+from tests.engine.llm.histories import TASK, used
+from tests.engine.llm.provider import provided
 from tests.harness import PATIENCE, Answer
-from tests.llm.histories import TASK, used
-from tests.llm.provider import provided
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "plugin"
 DECLINED = {"response_code": "51"}

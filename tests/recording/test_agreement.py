@@ -5,10 +5,10 @@ import random
 
 import pytest
 
+from tests.engine.llm.histories import TASK, Said, loop, news, used
+from tests.engine.llm.provider import Client, Say, provided, stuck
+from tests.engine.llm.test_rounds import Run, a_hook_that_fires_itself, compact_and_continue
 from tests.harness import ADMIN_TOKEN, Answer, bearer
-from tests.llm.histories import TASK, Said, loop, news, used
-from tests.llm.provider import Client, Say, provided, stuck
-from tests.llm.test_rounds import Run, a_hook_that_fires_itself, compact_and_continue
 
 PAGE = Answer({"title": "Opening hours", "text": "Open daily from nine"})
 ANSWERS = [

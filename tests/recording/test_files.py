@@ -13,9 +13,9 @@ import pytest
 from click.testing import CliRunner
 
 from headway_proxy.recording import record_options, recorder, writer
+from tests.engine.llm.histories import TASK, used
+from tests.engine.llm.provider import provided
 from tests.harness import ADMIN_TOKEN, SECRET, Answer, bearer, eventually
-from tests.llm.histories import TASK, used
-from tests.llm.provider import provided
 
 SECRETS = ["plainkeyword", "querykeyword", "cookiecrumb", "open sesame", "mintedword", "urlword", "textword"]
 CONTENT = ["walrus", "marzipan", "gazebo", "quixotic", "private note"]

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.engine.llm.histories import loop
+from tests.engine.llm.provider import provided
 from tests.harness import Answer
-from tests.llm.histories import loop
-from tests.llm.provider import provided
 
 GOLDEN = Path(__file__).with_name("version_1.jsonl")  # Never write it again: users have such files.
 PAGE = Answer({"title": "Opening hours", "text": "Open daily from nine"})

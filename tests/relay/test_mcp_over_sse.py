@@ -2,7 +2,7 @@
 
 import json
 
-from tests.mcp_guard.wire import call
+from tests.protocols.mcp.wire import call
 from tests.relay.wire import CHUNKED, answer, chunk, request
 
 EVENTS = answer("Content-Type: text/event-stream", CHUNKED, body=None)

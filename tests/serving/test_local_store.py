@@ -8,9 +8,9 @@ import time
 import psutil
 import pytest
 
+from tests.engine.llm.histories import TASK
+from tests.engine.llm.provider import Client, provided
 from tests.harness import ADMIN_TOKEN, Proxy, bearer, eventually
-from tests.llm.histories import TASK
-from tests.llm.provider import Client, provided
 
 FRESH = {"Connection": "close"}  # So that either worker may take each call.
 

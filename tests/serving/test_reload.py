@@ -10,10 +10,10 @@ import pytest
 
 from headway_proxy.config import Config
 from headway_proxy.serving.server import running
+from tests.engine.llm.histories import Use
+from tests.engine.llm.provider import Client, provided, stuck
+from tests.engine.llm.test_chains import Chain
 from tests.harness import Proxy, bearer, eventually
-from tests.llm.histories import Use
-from tests.llm.provider import Client, provided, stuck
-from tests.llm.test_chains import Chain
 from tests.relay.wire import answer, request
 from tests.serving.streams import Stream, connect
 

@@ -11,8 +11,8 @@ import pytest
 
 from headway_proxy.stores.sqlite_file import path_in
 from tests.admin.desk import get
-from tests.llm.histories import TASK
-from tests.llm.provider import provided
+from tests.engine.llm.histories import TASK
+from tests.engine.llm.provider import provided
 
 WRITTEN_AT, SESSION = 1_800_000_360.0, "session-0b486d370cb0"
 

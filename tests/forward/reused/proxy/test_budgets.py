@@ -1,1 +1,1 @@
-from tests.proxy.test_budgets import *
+from tests.engine.test_budgets import *

@@ -1,1 +1,1 @@
-from tests.proxy.test_credentials import *
+from tests.engine.test_credentials import *

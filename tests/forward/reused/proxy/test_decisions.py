@@ -1,1 +1,1 @@
-from tests.proxy.test_decisions import *
+from tests.engine.test_decisions import *

@@ -1,1 +1,1 @@
-from tests.proxy.test_detectors import *
+from tests.engine.test_detectors import *

@@ -1,1 +1,1 @@
-from tests.proxy.test_endpoints import *
+from tests.engine.test_endpoints import *

@@ -1,1 +1,1 @@
-from tests.proxy.test_rules import *
+from tests.engine.test_rules import *

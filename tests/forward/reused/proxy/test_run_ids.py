@@ -1,1 +1,1 @@
-from tests.proxy.test_run_ids import *
+from tests.engine.test_run_ids import *

@@ -1,1 +1,1 @@
-from tests.proxy.test_state_machine import *
+from tests.engine.test_state_machine import *

@@ -1,3 +1,0 @@
-from tests.events.conftest import inbox, new_inbox
-
-__all__ = ["inbox", "new_inbox"]

@@ -1,0 +1,258 @@
+"""`headway mcp` as a process, over real pipes."""
+
+import asyncio
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from mcp import StdioServerParameters
+
+from headway_proxy.cli.main import main
+from headway_proxy.protocols.mcp.jsonrpc import answered
+from headway_proxy.protocols.messages import Body
+from tests.harness import ADMIN_TOKEN, Proxy
+from tests.protocols.mcp.sessions import browse, connect, get_stuck
+from tests.protocols.mcp.wire import call, message, text
+
+HEADWAY = [sys.executable, "-c", "from headway_proxy.cli.main import main; main()", "mcp"]
+LIBRARY, PUPPET = ([sys.executable, str(Path(__file__).with_name(it))] for it in ("library.py", "puppet.py"))
+PATIENCE = 60
+
+
+def environment():
+    return {"HEADWAY_ADMIN_TOKEN": ADMIN_TOKEN, "HEADWAY_STATE_DIR": os.environ["HEADWAY_STATE_DIR"]}
+
+
+def line(value) -> bytes:
+    return json.dumps(value).encode() + b"\n"
+
+
+def run(*arguments, **options):
+    command = [*HEADWAY, *arguments]
+    return subprocess.run(command, capture_output=True, timeout=PATIENCE, env=environment(), **options)
+
+
+class Guard:
+    def __init__(self, process, proxy):
+        self.process, self.proxy = process, proxy
+
+    def send(self, sent, say=b""):
+        """`say` is what the server writes when this message reaches it."""
+        self.process.stdin.write(line({**sent, "params": {**sent["params"], "do": {"say": say.decode()}}}))
+
+    async def hear(self):
+        return json.loads(await self.process.stdout.readline())
+
+    async def search(self, name="search", **params):
+        self.send(call(name, **params), line(text("No results found.")))
+        return await self.hear()
+
+
+@asynccontextmanager
+async def guarding(rig, *options):
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    command = [*HEADWAY, *options, "--", *PUPPET]
+    process = await asyncio.create_subprocess_exec(*command, limit=2**23, env=environment(), **pipes)
+    try:
+        async with asyncio.timeout(PATIENCE):
+            url, admin_url = re.findall(r"http://[\d.]+:\d+", (await process.stderr.readline()).decode())
+            yield Guard(process, Proxy(rig, url, admin_url, None))
+    finally:
+        if process.returncode is None:
+            process.kill()
+        await process.communicate()
+
+
+@pytest.mark.parametrize("mode", ["legacy", "auto"])
+async def test_the_sdk_sees_no_difference_until_it_is_stuck(mode):
+    direct, guarded = (
+        connect(StdioServerParameters(command=command[0], args=command[1:], env=environment()), mode)
+        for command in (LIBRARY, [*HEADWAY, "--", *LIBRARY])
+    )
+    async with direct, guarded:
+        assert await browse(guarded) == await browse(direct)
+        refusal = await get_stuck(guarded)
+        # With no stated run the halt is narrow and lapses, so the next task can use the server.
+        assert refusal.meta["headway"]["scope"] == "calls"
+        assert refusal.meta["headway"]["retry_after"] > 0
+        books = await asyncio.gather(*(guarded.call_tool("book", {"shelf": n}) for n in range(12, 24)))
+        assert [book.structured_content["shelf"] for book in books] == list(range(12, 24))
+
+
+def test_bytes_pass_unchanged_and_the_servers_end_is_ours(tmp_path):
+    odd = [
+        b"not JSON\r\n",
+        b"\n",
+        b"\xff\xfe\0\n",
+        b"[" * 5000 + b"\n",
+        line([call()]),
+        line(call(number=[])),
+    ]
+    sent = b"".join([*odd, line(call()), line(call(arguments={"a": "b" * 3_000_000})), b"no ending"])
+    (tmp_path / "input").write_bytes(sent)
+    with (tmp_path / "input").open("rb") as file:
+        done = run("--", *PUPPET, stdin=file)
+    assert (done.returncode, done.stdout == sent) == (3, True)
+    assert done.stderr.endswith(b"private: None\n")
+
+
+async def test_answers_find_their_calls_and_signals_find_the_server(rig, tmp_path):
+    config = tmp_path / "headway.yaml"
+    config.write_text("upstreams: {books: {url: 'http://stdio.invalid', tools: {'watch*': {exempt: true}}}}")
+    async with guarding(rig, "--run", "job", "--name", "books", "-c", str(config)) as guard:
+        assert [await guard.search("watch_shelf") for _ in range(12)] == [text("No results found.")] * 12
+
+        # Only the call that repeats gets the note, though "1" is answered first and the server asks as 1.
+        for _ in range(3):
+            await guard.search()
+        others = [message("roots/list", 1), text("Volume B is on loan.", "1")]
+        guard.send(call())
+        guard.send(message("prompts/get", "1"), b"".join(map(line, [*others, text("No results found.")])))
+        assert [await guard.hear(), await guard.hear()] == others
+        assert "[Headway]" in (await guard.hear())["result"]["content"][1]["text"]
+
+        guard.process.send_signal(signal.SIGTERM)
+        assert (await guard.process.stdout.read(), await guard.process.wait()) == (b"", 7)
+
+
+async def test_cancelled_calls_count_and_a_refusal_waits_for_the_end_of_a_long_line(rig):
+    async with guarding(rig) as guard:
+        meta = {"headway-run": "job"}
+        for number in range(30):
+            guard.send(call(number=number, _meta=meta))
+            guard.send(message("notifications/cancelled", None, requestId=number))
+        guard.send(message("ping", "last"), line({"id": "last", "result": {}}))
+        heard = [await guard.hear()]
+        while heard[-1]["id"] != "last":
+            heard.append(await guard.hear())
+        assert heard[0]["result"]["isError"]
+
+        await guard.proxy.order("stop")
+        guard.send(message("tools/list", 2), b'{"id": 2, "result": "<long>')
+        start = await guard.process.stdout.readexactly(1000)
+        guard.send(call(number=3, _meta=meta))
+        guard.send(message("notifications/initialized", None), b'"}\n')
+        assert json.loads(start + await guard.process.stdout.readline())["id"] == 2
+        assert (await guard.hear())["result"]["_meta"]["headway"]["reason"] == "operator"
+
+        bad = await guard.search(_meta={"headway-run": "a\0b"})
+        assert (bad["id"], "control character" in bad["error"]["message"]) == (1, True)
+
+
+@asynccontextmanager
+async def halted(rig, folder, order):
+    """The server echoes a plain message, so what is heard shows what has reached it."""
+    (folder / "headway.yaml").write_text("{limits: {hold: 10m}, inspect_limit: 10KB}")
+    async with guarding(rig, "--run", "job", "-c", str(folder / "headway.yaml")) as guard:
+        await guard.search()
+        await guard.proxy.order(order)
+        yield guard
+
+
+def cancellation(number):
+    return message("notifications/cancelled", None, requestId=number)
+
+
+@pytest.mark.parametrize("arguments", [{}, {"text": "a" * 1_000_000}], ids=["short", "long"])
+async def test_a_held_call_lets_others_by_and_is_dropped_if_cancelled(rig, tmp_path, arguments):
+    calls = [call("discard", number, arguments=arguments) for number in range(2, 7)]
+    others = [message("ping", "p"), cancellation(3)]
+    async with halted(rig, tmp_path, "pause") as guard:
+        guard.process.stdin.writelines(map(line, [*calls, *others]))
+        assert [await guard.hear(), await guard.hear()] == others
+        await guard.proxy.order("resume")
+        heard = sorted([await guard.hear() for _ in range(4)], key=lambda each: each["id"])
+        assert heard == [each for each in calls if each["id"] != 3]
+        guard.process.stdin.close()
+        assert await guard.process.stdout.read() == b""
+
+
+async def test_a_held_batch_loses_only_its_cancelled_call(rig, tmp_path):
+    async with halted(rig, tmp_path, "pause") as guard:
+        guard.process.stdin.writelines(map(line, [[call(number=2), call(number=3)], cancellation(2)]))
+        assert await guard.hear() == cancellation(2)
+        await guard.proxy.order("resume")
+        assert await guard.hear() == [call(number=3)]
+
+
+async def test_the_end_of_input_refuses_a_held_call(rig, tmp_path):
+    async with halted(rig, tmp_path, "pause") as guard:
+        guard.process.stdin.write(line(call(number=2)))
+        guard.process.stdin.close()
+        assert (await guard.hear())["result"]["_meta"]["headway"]["decision"] == "pause"
+        assert (await guard.process.stdout.read(), await guard.process.wait()) == (b"", 3)
+
+
+async def test_a_stop_refuses_a_call_in_any_form(rig, tmp_path):
+    sent = [[call(number=2), call(number=3)], call(number=4, arguments={"text": "a" * 1_000_000})]
+    sent += [call(number=None), call(number=5, requestState="x"), call(number=6, inputResponses={})]
+    async with halted(rig, tmp_path, "stop") as guard:
+        guard.process.stdin.writelines(map(line, sent))
+        heard = [*await guard.hear(), *[await guard.hear() for _ in range(3)]]
+        assert [(each["id"], each["result"]["isError"]) for each in heard] == [(n, True) for n in range(2, 7)]
+
+
+async def test_a_call_that_loops_in_batches_is_told_and_its_batch_is_refused(rig):
+    async with guarding(rig) as guard:
+        heard, answers = [], [text("No results found.", 1), {"id": 2, "result": {}}]
+        while not (heard and heard[-1][0]["result"].get("isError")):
+            assert len(heard) < 130
+            guard.process.stdin.write(line([call(), message("ping", 2)]))
+            heard.append(await guard.hear())
+            if "method" in heard[-1][0]:  # The server's echo: the batch reached it.
+                guard.send(message("notifications/initialized", None), line(answers))
+                heard[-1] = await guard.hear()
+        assert heard[0] == answers
+        assert "[Headway]" in heard[-2][0]["result"]["content"][1]["text"]
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "expected"),
+    [
+        (b'{"jsonrpc":"2.0","id":7,"result":{"a":"', b'"}}\n', 7),
+        (b'{"result":{"a":"', b'"},"jsonrpc":"2.0","id":"a\\"b"}\r\n', 'a"b'),
+        (b'{"result":{"a":"', b'","id":7}}\n', None),
+        (b'{"method":"sampling/createMessage","params":{"a":"', b'"},"id":7}\n', None),
+    ],
+)
+def test_the_id_of_a_long_answer_is_found_at_either_end(start, end, expected):
+    assert answered(Body(start, "unread"), end) == expected
+
+
+def test_a_server_that_dies_by_a_signal_and_leaves_its_output_open():
+    script = "exec 3<&0; cat <&3 2>/dev/null & echo last words; kill -KILL $$"
+    with subprocess.Popen(
+        [*HEADWAY, "sh", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as it:
+        assert (it.wait(PATIENCE), it.stdout.read()) == (128 + signal.SIGKILL, b"last words\n")
+
+
+async def test_a_stated_run_keeps_its_halt_over_a_restart_and_says_so(rig):
+    async with guarding(rig, "--run", "job") as guard:
+        await guard.search()
+        await guard.proxy.order("stop")
+    async with guarding(rig, "--run", "job") as guard:
+        assert b"job has a halt from before" in await guard.process.stderr.readline()
+        assert (await guard.search())["result"]["isError"]
+
+
+def test_a_missing_command_is_named(tmp_path):
+    done = run("--", str(tmp_path / "absent"), input=b"")
+    assert (done.returncode, done.stdout) == (127, b"")
+    assert b"absent': command not found" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [([], "COMMAND"), (["--name", "a b", "x"], "--name"), (["--run", "r" * 300, "x"], "300 characters")],
+)
+def test_bad_options_are_explained(arguments, words):
+    done = CliRunner().invoke(main, ["mcp", *arguments])
+    assert (done.exit_code, done.stdout, words in done.stderr) == (2, "", True)
