@@ -133,6 +133,20 @@ def test_a_gateway_in_a_dotenv_file_is_neither_hidden_nor_followed(tmp_path):
     assert ".env sets OPENAI_BASE_URL" in plan.warnings[0]
 
 
+@pytest.mark.parametrize(
+    ("text", "is_guarded"),
+    [
+        ("\ufeffOPENAI_BASE_URL = 'https://a.test' # ours\r\n", False),
+        ('source "other file"\nOPENAI_BASE_URL=${GATEWAY}', False),
+        ('HELP="Set\nOPENAI_BASE_URL=https://a.test\nfor a gateway"', True),
+        ("OPENAI_BASE_URL= # none", True),
+    ],
+)
+def test_a_dotenv_file_is_read_as_its_loaders_read_it(tmp_path, caplog, text, is_guarded):
+    write(tmp_path / "project/.env", text)
+    assert ("OPENAI_BASE_URL" in planned({})[1], caplog.text) == (is_guarded, "")
+
+
 @pytest.mark.parametrize("name", ["project/.env.local", ".env", ".gemini/.env"])
 def test_so_is_one_in_any_other_file_that_loaders_look_for(tmp_path, name):
     write(tmp_path / name, "GOOGLE_GEMINI_BASE_URL=https://a.test\n")

@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from dotenv.parser import parse_stream
+
 from headway_proxy.config import Upstream
 from headway_proxy.launch.routes import Route, Routes
 
@@ -88,7 +90,6 @@ _ANTHROPIC_ALIASES = ("ANTHROPIC_API_URL", "ANTHROPIC_API_BASE")
 _MAY_SEND_A_GATEWAYS_KEY = (*_ANTHROPIC_ALIASES, "ANTHROPIC_CUSTOM_HEADERS")
 _WITHOUT_PROFILES = ("codex", "gemini", "opencode")
 _DOTENV_FILES = (".gemini/.env", ".env.local", ".env")
-_DOTENV_LINE = re.compile(r"^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*[\"']?([^\s\"'#]+)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -208,7 +209,9 @@ def dotenv_variables() -> dict[str, str]:
 
 
 def _read_dotenv(path: Path) -> dict[str, str]:
-    try:
-        return dict(_DOTENV_LINE.findall(path.read_text("utf-8-sig", "replace"))) if path.is_file() else {}
-    except OSError:
-        return {}
+    """`dotenv_values` would log a warning for each line of another loader's dialect."""
+    with suppress(OSError):
+        if path.is_file():  # Reading a pipe would wait, or take its content from the command.
+            with path.open(encoding="utf-8-sig", errors="replace") as file:
+                return {line.key: line.value for line in parse_stream(file) if line.key and line.value}
+    return {}
