@@ -1,4 +1,4 @@
-"""The coding agents that a variable alone does not redirect."""
+"""Coding CLIs that a base-URL variable alone does not redirect: Claude Code, Codex and Gemini CLI."""
 
 import json
 import re
@@ -13,51 +13,37 @@ from typing import Any, NamedTuple, Self
 from headway_proxy.launch.providers import ANTHROPIC_BASE_URL
 from headway_proxy.launch.routes import Mount, Route, Routes
 
-# Reading another program's command line.
+_CLAUDE_PROJECT_FILES = (Path(".claude/settings.local.json"), Path(".claude/settings.json"))
+_CLAUDE_CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
 
+_CHATGPT_BACKEND = "https://chatgpt.com/backend-api/codex"
+_CODEX_SYSTEM_CONFIG = Path("/etc/codex/config.toml")
+_CODEX_OVERRIDE_FLAGS = ("-c", "--config")
+_CODEX_STATUS_TIMEOUT = 10
 
-class Option(NamedTuple):
-    value: str
-    start: int
-    end: int  # Just past its last word.
-
-
-def find_options(command: Sequence[str], *flags: str) -> list[Option]:
-    """Each use of the flags before any `--`, written as `-c x`, `-cx`, `--config x` or `--config=x`."""
-    found = []
-    for index, word in enumerate(command):
-        if word == "--":
-            break
-        for flag in flags:
-            if word == flag and index + 1 < len(command):
-                found.append(Option(command[index + 1], index, index + 2))
-            elif word.startswith(f"{flag}=" if flag.startswith("--") else flag) and word != flag:
-                found.append(Option(word.removeprefix(flag).removeprefix("="), index, index + 1))
-    return found
-
-
-# Claude Code obeys ANTHROPIC_BASE_URL unless its settings have one, which `--settings` then outranks.
-
-_PROJECT_FILES = (Path(".claude/settings.local.json"), Path(".claude/settings.json"))
-_CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
+# Not parsed, since the file may have comments.
+_GEMINI_AUTH_CHOICE = re.compile(rb'"selected(?:Auth)?Type"\s*:\s*"[^"]')
+_GEMINI_OTHER_AUTH = ("GOOGLE_GENAI_USE_GCA", "GOOGLE_GENAI_USE_VERTEXAI")
 
 
 @dataclass(frozen=True)
 class ClaudeCode:
+    """It obeys ANTHROPIC_BASE_URL unless its settings have one, which `--settings` then outranks."""
+
     settings: Mapping[str, Any]  # Those of the user's own `--settings`, since only the last flag counts.
     route: Route
 
     @classmethod
     def plan(cls, command: Sequence[str], environ: Mapping[str, str], routes: Routes) -> Self | None:
-        flags = find_options(command, "--settings")
-        given = _read_settings(flags[-1].value) if flags else {}
+        flags = _find_options(command, "--settings")
+        given = _read_json(flags[-1].value) if flags else {}
         if given is None:
             return None  # Claude Code explains its own mistakes.
         user_file = Path(environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude") / "settings.json"
-        layers = {"--settings": _variables(given)} | {
-            str(path): _variables(_read_settings(str(path))) for path in _files(command, user_file)
+        layers = {"--settings": _env_of(given)} | {
+            str(path): _env_of(_read_json(str(path))) for path in _claude_files(command, user_file)
         }
-        for name in _CLOUDS:
+        for name in _CLAUDE_CLOUDS:
             value = next((each[name] for each in (*layers.values(), environ) if name in each), "")
             if value.lower() in ("1", "true"):
                 routes.warnings.append(f"Claude Code is not guarded while {name} is set.")
@@ -69,7 +55,7 @@ class ClaudeCode:
         route = routes.configured("anthropic")
         own = (
             environ.get(ANTHROPIC_BASE_URL),
-            _variables(_read_settings(str(user_file))).get(ANTHROPIC_BASE_URL),
+            _env_of(_read_json(str(user_file))).get(ANTHROPIC_BASE_URL),
         )
         if route is None and source != "--settings" and url not in own:
             # Following it would send the user's key there before Claude Code asks to trust the folder.
@@ -82,47 +68,18 @@ class ClaudeCode:
         return cls(given, route) if route else None
 
     def command(self, command: Sequence[str], mount: Mount, scratch: Callable[[], Path]) -> list[str]:
-        variables = _variables(self.settings) | {ANTHROPIC_BASE_URL: mount.url(self.route)}
+        variables = _env_of(self.settings) | {ANTHROPIC_BASE_URL: mount.url(self.route)}
         path = scratch() / "claude-settings.json"  # Not inline, where others could read its secrets in `ps`.
         path.write_text(json.dumps({**self.settings, "env": variables}))
-        flags = find_options(command, "--settings")
+        flags = _find_options(command, "--settings")
         start, end = (flags[-1].start, flags[-1].end) if flags else (1, 1)
         return [*command[:start], "--settings", str(path), *command[end:]]
 
 
-def _files(command: Sequence[str], user_file: Path) -> list[Path]:
-    """The settings files in use, strongest first."""
-    files = dict(zip(("local", "project", "user"), (*_PROJECT_FILES, user_file), strict=True))
-    chosen = find_options(command, "--setting-sources")
-    return [path for source, path in files.items() if not chosen or source in chosen[-1].value]
-
-
-def _read_settings(json_or_path: str) -> dict[str, Any] | None:
-    try:
-        is_json = json_or_path.lstrip().startswith("{")
-        settings = json.loads(json_or_path if is_json else Path(json_or_path).read_bytes())
-    except (OSError, ValueError):
-        return None
-    return settings if isinstance(settings, dict) else None
-
-
-def _variables(settings: Mapping[str, Any] | None) -> dict[str, str]:
-    variables = (settings or {}).get("env")
-    if not isinstance(variables, dict):
-        return {}
-    return {name: value if isinstance(value, str) else json.dumps(value) for name, value in variables.items()}
-
-
-# Codex reads no base-URL variable, so it is redirected by a `-c` override on its command line.
-
-_CHATGPT_BACKEND = "https://chatgpt.com/backend-api/codex"
-_SYSTEM_CONFIG = Path("/etc/codex/config.toml")
-_OVERRIDE_FLAGS = ("-c", "--config")
-_STATUS_SECONDS = 10
-
-
 @dataclass(frozen=True)
 class Codex:
+    """It reads no base-URL variable, so it is redirected by a `-c` override on its command line."""
+
     key: str
     route: Route
 
@@ -130,7 +87,7 @@ class Codex:
     def plan(
         cls, command: Sequence[str], environ: Mapping[str, str], routes: Routes, openai: Route | None
     ) -> Self | None:
-        settings = _settings(command, environ)
+        settings = _codex_settings(command, environ)
         provider = "oss" if "--oss" in command else settings.get("model_provider", "openai")
         key = "openai_base_url" if provider == "openai" else f"model_providers.{provider}.base_url"
         if url := settings.get(key):
@@ -146,37 +103,77 @@ class Codex:
 
     def command(self, command: Sequence[str], mount: Mount, _scratch: Callable[[], Path]) -> list[str]:
         # After the user's own overrides, since the last one wins.
-        place = max((option.end for option in find_options(command, *_OVERRIDE_FLAGS)), default=1)
+        place = max((option.end for option in _find_options(command, *_CODEX_OVERRIDE_FLAGS)), default=1)
         override = f"{self.key}={json.dumps(mount.url(self.route), ensure_ascii=False)}"
         return [*command[:place], "-c", override, *command[place:]]
 
 
-def _settings(command: Sequence[str], environ: Mapping[str, str]) -> dict[str, str]:
+def gemini_auth_variables(environ: Mapping[str, str]) -> dict[str, str]:
+    """Name the sign-in that Gemini CLI would have chosen.
+
+    It takes any base URL for a gateway's sign-in, which it then rejects with status 41. Any command may
+    start it, so every command gets this.
+    """
+    if not environ.get("GEMINI_API_KEY") or any(environ.get(name) == "true" for name in _GEMINI_OTHER_AUTH):
+        return {}
+    home = Path(environ.get("GEMINI_CLI_HOME") or Path.home())
+    try:
+        if _GEMINI_AUTH_CHOICE.search((home / ".gemini/settings.json").read_bytes()):
+            return {}
+    except OSError:
+        pass
+    return {"GEMINI_CLI_AUTH_OVERRIDE": "gemini-api-key"}
+
+
+def _claude_files(command: Sequence[str], user_file: Path) -> list[Path]:
+    """The settings files in use, strongest first."""
+    files = dict(zip(("local", "project", "user"), (*_CLAUDE_PROJECT_FILES, user_file), strict=True))
+    chosen = _find_options(command, "--setting-sources")
+    return [path for source, path in files.items() if not chosen or source in chosen[-1].value]
+
+
+def _read_json(json_or_path: str) -> dict[str, Any] | None:
+    try:
+        is_json = json_or_path.lstrip().startswith("{")
+        settings = json.loads(json_or_path if is_json else Path(json_or_path).read_bytes())
+    except (OSError, ValueError):
+        return None
+    return settings if isinstance(settings, dict) else None
+
+
+def _env_of(settings: Mapping[str, Any] | None) -> dict[str, str]:
+    variables = (settings or {}).get("env")
+    if not isinstance(variables, dict):
+        return {}
+    return {name: value if isinstance(value, str) else json.dumps(value) for name, value in variables.items()}
+
+
+def _codex_settings(command: Sequence[str], environ: Mapping[str, str]) -> dict[str, str]:
     """Codex's text settings by dotted key, from its files, its profile and its command line."""
     home = Path(environ.get("CODEX_HOME") or Path.home() / ".codex")
-    settings = _read(_SYSTEM_CONFIG)
+    settings = _read_toml(_CODEX_SYSTEM_CONFIG)
     if "--ignore-user-config" not in command:
-        settings |= _read(home / "config.toml")
+        settings |= _read_toml(home / "config.toml")
     overrides: dict[str, str] = {}
-    for option in find_options(command, *_OVERRIDE_FLAGS):
+    for option in _find_options(command, *_CODEX_OVERRIDE_FLAGS):
         key, _, value = (part.strip() for part in option.value.partition("="))
-        overrides |= _parse(f"{key}={value}") or {key: value}  # What is not TOML is a plain string.
-    named = [option.value for option in find_options(command, "-p", "--profile")]
+        overrides |= _parse_toml(f"{key}={value}") or {key: value}  # What is not TOML is a plain string.
+    named = [option.value for option in _find_options(command, "-p", "--profile")]
     if profile := named[-1] if named else (settings | overrides).get("profile"):
         table = f"profiles.{profile}."
         settings |= {key.removeprefix(table): it for key, it in settings.items() if key.startswith(table)}
-        settings |= _read(home / f"{profile}.config.toml")
+        settings |= _read_toml(home / f"{profile}.config.toml")
     return settings | overrides
 
 
-def _read(path: Path) -> dict[str, str]:
+def _read_toml(path: Path) -> dict[str, str]:
     try:
-        return _parse(path.read_text("utf-8", "replace"))
+        return _parse_toml(path.read_text("utf-8", "replace"))
     except OSError:
         return {}
 
 
-def _parse(text: str) -> dict[str, str]:
+def _parse_toml(text: str) -> dict[str, str]:
     try:
         return _flatten(tomllib.loads(text))
     except tomllib.TOMLDecodeError:
@@ -203,27 +200,28 @@ def _uses_chatgpt(command: Sequence[str], environ: Mapping[str, str]) -> bool:
             env=environ,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=_STATUS_SECONDS,
+            timeout=_CODEX_STATUS_TIMEOUT,
         )
     except (OSError, subprocess.SubprocessError):
         return False
     return b"using ChatGPT" in status.stdout + status.stderr
 
 
-# Gemini CLI takes any base URL for a gateway's sign-in, which it then rejects with status 41.
+class _Option(NamedTuple):
+    value: str
+    start: int
+    end: int  # Just past its last word.
 
-_CHOICE = re.compile(rb'"selected(?:Auth)?Type"\s*:\s*"[^"]')  # Not parsed, since the file may have comments.
-_OUTRANK_A_KEY = ("GOOGLE_GENAI_USE_GCA", "GOOGLE_GENAI_USE_VERTEXAI")
 
-
-def sign_in_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    """Name the sign-in that it would have chosen. Any command may start it, so every command gets this."""
-    if not environ.get("GEMINI_API_KEY") or any(environ.get(name) == "true" for name in _OUTRANK_A_KEY):
-        return {}
-    home = Path(environ.get("GEMINI_CLI_HOME") or Path.home())
-    try:
-        if _CHOICE.search((home / ".gemini/settings.json").read_bytes()):
-            return {}
-    except OSError:
-        pass
-    return {"GEMINI_CLI_AUTH_OVERRIDE": "gemini-api-key"}
+def _find_options(command: Sequence[str], *flags: str) -> list[_Option]:
+    """Each use of the flags before any `--`, written as `-c x`, `-cx`, `--config x` or `--config=x`."""
+    found = []
+    for index, word in enumerate(command):
+        if word == "--":
+            break
+        for flag in flags:
+            if word == flag and index + 1 < len(command):
+                found.append(_Option(command[index + 1], index, index + 2))
+            elif word.startswith(f"{flag}=" if flag.startswith("--") else flag) and word != flag:
+                found.append(_Option(word.removeprefix(flag).removeprefix("="), index, index + 1))
+    return found

@@ -1,4 +1,4 @@
-"""The command's process."""
+"""The command's process: starting it, passing signals to it, and terminating it with its descendants."""
 
 import asyncio
 import os
@@ -14,22 +14,57 @@ from types import FrameType
 from headway_proxy.relay.capacity import file_limit_as_given
 from headway_proxy.system.processes import PASSED_SIGNALS, spawn
 
-_SECONDS_TO_CLEAN_UP = 10.0
-
-
-# Signals for the command. It shares Headway's process group, so the terminal's reach it without help.
-
-_FROM_KEYS = ("SIGINT", "SIGQUIT")
+_MAX_KILL_DELAY = 10.0
+_KEYBOARD_SIGNALS = ("SIGINT", "SIGQUIT")
 _SI_KERNEL = 0x80
 
 Receiver = Callable[[int, bool], None]  # The signal, and whether the terminal sent it to the whole group.
+
+
+class Child:
+    """It shares Headway's process group, so the terminal's signals reach it without help."""
+
+    def __init__(self, command: Sequence[str], environ: Mapping[str, str], signals: "Signals") -> None:
+        self._restore_terminal = _terminal_restorer()
+        with signals.unblocked(), file_limit_as_given():
+            self._process = spawn(command, environ)
+        signals.pass_to(self._forward)
+        # Negative if a signal ended it.
+        self.ended = asyncio.get_running_loop().run_in_executor(None, self._process.wait)
+
+    def follow_suspension(self) -> None:
+        """A full-screen program reads Ctrl-Z itself and may stop alone, but the shell waits for Headway."""
+        if sys.platform == "linux":
+            with suppress(ChildProcessError):
+                if os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WNOHANG) and _is_in_foreground():
+                    os.kill(os.getpid(), signal.SIGTSTP)
+
+    async def end(self, grace: float) -> None:
+        """End the command and all that it started: the agent is often not the first process."""
+        tree = _with_descendants({self._process.pid})
+        _send(tree, signal.SIGTERM)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(min(max(grace, 1.0), _MAX_KILL_DELAY)):
+                await asyncio.shield(self.ended)
+                while tree := tree & _parents().keys():  # noqa: ASYNC110
+                    await asyncio.sleep(0.05)
+        if not self.ended.done():
+            self._process.kill()
+        _send(_with_descendants(tree) & _parents().keys(), getattr(signal, "SIGKILL", signal.SIGTERM))
+        await self.ended
+        self._restore_terminal()
+
+    def _forward(self, number: int, has_arrived: bool) -> None:
+        if not has_arrived:
+            with suppress(OSError):
+                self._process.send_signal(number)
 
 
 class Signals:
     """Catches signals from now until the process ends, and keeps them until there is a receiver."""
 
     def __init__(self) -> None:
-        self.kept: list[int] = []
+        self.pending: list[int] = []
         self._receiver: Receiver | None = None
         # One that is ignored, as under nohup, stays ignored for the command too.
         self._numbers = [number for number in PASSED_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
@@ -43,8 +78,8 @@ class Signals:
     def pass_to(self, receiver: Receiver) -> None:
         """It may be called in any thread."""
         self._receiver = receiver
-        while self.kept:
-            receiver(self.kept.pop(0), False)
+        while self.pending:
+            receiver(self.pending.pop(0), False)
 
     @contextmanager
     def unblocked(self) -> Iterator[None]:
@@ -65,59 +100,22 @@ class Signals:
                 self._deliver(caught.si_signo, caught.si_code == _SI_KERNEL)
 
     def _on_signal(self, number: int, _frame: FrameType | None) -> None:
-        self._deliver(number, sys.platform == "win32" or is_in_foreground())
+        self._deliver(number, sys.platform == "win32" or _is_in_foreground())
 
     def _deliver(self, number: int, by_terminal: bool) -> None:
         if self._receiver is None:
-            self.kept.append(number)
+            self.pending.append(number)
         else:
             # A hang-up goes to the session's leader alone, which may be Headway.
-            self._receiver(number, by_terminal and signal.Signals(number).name in _FROM_KEYS)
+            self._receiver(number, by_terminal and signal.Signals(number).name in _KEYBOARD_SIGNALS)
 
 
-def is_in_foreground() -> bool:
+def _is_in_foreground() -> bool:
     try:
         with open("/dev/tty", "rb", buffering=0) as terminal:  # noqa: PTH123
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     except OSError:
         return False
-
-
-class Child:
-    def __init__(self, command: Sequence[str], environ: Mapping[str, str], signals: Signals) -> None:
-        self._restore_terminal = _terminal_restorer()
-        with signals.unblocked(), file_limit_as_given():
-            self._process = spawn(command, environ)
-        signals.pass_to(self._forward)
-        # Negative if a signal ended it.
-        self.ended = asyncio.get_running_loop().run_in_executor(None, self._process.wait)
-
-    def follow_suspension(self) -> None:
-        """A full-screen program reads Ctrl-Z itself and may stop alone, but the shell waits for Headway."""
-        if sys.platform == "linux":
-            with suppress(ChildProcessError):
-                if os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WNOHANG) and is_in_foreground():
-                    os.kill(os.getpid(), signal.SIGTSTP)
-
-    async def end(self, patience: float) -> None:
-        """End the command and all that it started: the agent is often not the first process."""
-        family = _family_of({self._process.pid})
-        _send(family, signal.SIGTERM)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(min(max(patience, 1.0), _SECONDS_TO_CLEAN_UP)):
-                await asyncio.shield(self.ended)
-                while family := family & _parents().keys():  # noqa: ASYNC110
-                    await asyncio.sleep(0.05)
-        if not self.ended.done():
-            self._process.kill()
-        _send(_family_of(family) & _parents().keys(), getattr(signal, "SIGKILL", signal.SIGTERM))
-        await self.ended
-        self._restore_terminal()
-
-    def _forward(self, number: int, has_arrived: bool) -> None:
-        if not has_arrived:
-            with suppress(OSError):
-                self._process.send_signal(number)
 
 
 def _send(processes: set[int], number: int) -> None:
@@ -126,11 +124,11 @@ def _send(processes: set[int], number: int) -> None:
             os.kill(process, number)
 
 
-def _family_of(roots: set[int]) -> set[int]:
-    parents, family = _parents(), set(roots)
-    while born := {process for process, parent in parents.items() if parent in family} - family:
-        family |= born
-    return family
+def _with_descendants(roots: set[int]) -> set[int]:
+    parents, tree = _parents(), set(roots)
+    while children := {process for process, parent in parents.items() if parent in tree} - tree:
+        tree |= children
+    return tree
 
 
 def _parents() -> dict[int, int]:
@@ -159,7 +157,7 @@ def _terminal_restorer() -> Callable[[], None]:
 
     def restore() -> None:
         with suppress(termios.error):
-            if is_in_foreground():
+            if _is_in_foreground():
                 termios.tcsetattr(0, termios.TCSANOW, modes)
 
     return restore

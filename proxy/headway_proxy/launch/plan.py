@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from headway_proxy.config import Address, Config
 from headway_proxy.config.addresses import LOOPBACK
 from headway_proxy.engine.context import without_keys
-from headway_proxy.launch.agents import ClaudeCode, Codex, sign_in_variables
+from headway_proxy.launch.agents import ClaudeCode, Codex, gemini_auth_variables
 from headway_proxy.launch.environment import (
     bypass_proxies,
     forward_warnings,
@@ -33,7 +33,7 @@ class Plan:
         in_file = {} if program in ("codex", "claude") else dotenv_variables()
         self._routed = route_providers(routes, environ, in_file, program)
         if GEMINI_BASE_URL in self._routed:
-            self._environ = sign_in_variables({**in_file, **environ}) | self._environ
+            self._environ = gemini_auth_variables({**in_file, **environ}) | self._environ
         self._adapter: Codex | ClaudeCode | None = None
         if program == "codex":
             self._adapter = Codex.plan(command, environ, routes, self._routed.get(OPENAI_BASE_URL))

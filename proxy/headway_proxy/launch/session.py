@@ -1,4 +1,4 @@
-"""One launch, from the proxy's start to the exit status."""
+"""One `headway run`, from the proxy's start to the exit status."""
 
 import asyncio
 import logging
@@ -15,8 +15,9 @@ from headway_proxy.config import Config, Mode
 from headway_proxy.forward import ForwardError, ForwardProxy, start_forward
 from headway_proxy.launch.child import Child, Signals
 from headway_proxy.launch.environment import interception_variables
+from headway_proxy.launch.monitor import RunMonitor
 from headway_proxy.launch.plan import Plan
-from headway_proxy.launch.report import Ending, Report, Watch, build_report, save_report, summarise, traffic
+from headway_proxy.launch.report import Exit, Report, build_report, save_report, summarise, traffic
 from headway_proxy.launch.routes import Mount
 from headway_proxy.outputs.logs import set_up_logging
 from headway_proxy.recording import Extra
@@ -27,12 +28,15 @@ from headway_proxy.system.processes import StartError, shell_status
 from headway_proxy.system.terminal import plain
 
 STOPPED = 122
-CANNOT_LISTEN = 125  # As `env` and `timeout` say that the fault is their own.
+CANNOT_LISTEN = 125  # As `env` and `timeout` _print that the fault is their own.
 
 _MOST_TOOLS_NAMED = 12
-_LOOK_EVERY = 0.2
+_MOST_HELD = 10
+_POLL_INTERVAL = 0.2
 _LAST_STEP_SECONDS = 0.1  # A stream's usage is recorded just after its client has read it.
 _CLOSING_SECONDS = 3.0  # Calls still open are those of processes that the command left behind.
+
+_messages = logging.getLogger("headway.console")
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ class Job:
 
 async def guard(config: Config, job: Job, signals: Signals) -> int:
     """Run the command behind a proxy, report, and return the status to exit with."""
-    capture_logs(config.log_format)
+    _capture_logs(config.log_format)
     plan, stack = Plan(config, job.command, job.environ, forward=job.forward), AsyncExitStack()
     try:
         server = await stack.enter_async_context(running(plan.config, extras=job.recorders))
@@ -56,18 +60,18 @@ async def guard(config: Config, job: Job, signals: Signals) -> int:
         stack.enter_context(announced(server.admin_url, server.admin_token, "run", job.run_id))
         listen = plan.forward_listen
         forward = await start_forward(server.services, listen, reachable(server.url)) if listen else None
-        if signals.kept:
-            return shell_status(-signals.kept[0])
-        say(*_banner(plan, server, job.run_id))
+        if signals.pending:
+            return shell_status(-signals.pending[0])
+        _print(*_banner(plan, server, job.run_id))
         report = await _launch(plan, server, forward, job, signals)
-        say(*summarise(report))
-        say(*save_report(report, job.report_path, job.environ))
+        _print(*summarise(report))
+        _print(*save_report(report, job.report_path, job.environ))
         return report.exit.status
     except (ListenError, ForwardError) as error:
-        say(str(error))
+        _print(str(error))
         return CANNOT_LISTEN
     except StartError as error:
-        say(str(error))
+        _print(str(error))
         return error.status
     finally:
         with suppress(TimeoutError):
@@ -80,7 +84,7 @@ async def _start_afresh(server: Running, run_id: str) -> None:
     if not isinstance(store := server.services.store, LocalStore):
         return
     if any(proxy.run == run_id for proxy in local_proxies()):
-        say(f"Another command is still running as {run_id}, so the two share its budgets and halts.")
+        _print(f"Another command is still running as {run_id}, so the two share its budgets and halts.")
     else:
         await store.forget(run_id)
 
@@ -89,10 +93,10 @@ async def _launch(
     plan: Plan, server: Running, forward: ForwardProxy | None, job: Job, signals: Signals
 ) -> Report:
     mount, mode = Mount(reachable(server.url), job.run_id), _mode(plan.config, job.run_id)
-    watch = Watch(server.engine, plan.config, job.run_id)
-    await watch.look()
-    earlier, started = traffic(job.run_id, watch.state), time.time()
-    with terminal_lent(), ExitStack() as files:
+    monitor = RunMonitor(server.engine, plan.config, job.run_id)
+    await monitor.poll()
+    earlier, started = traffic(job.run_id, monitor.state), time.time()
+    with _logs_held(), ExitStack() as files:
 
         def scratch() -> Path:
             return Path(
@@ -105,53 +109,53 @@ async def _launch(
                 reachable(forward.url), forward.ca_file, job.run_id, environ, scratch()
             )
         child = Child(plan.command(mount, scratch), environ, signals)
-        terminated = await _follow(child, watch, job.grace)
+        terminated = await _wait_for(child, monitor, job.grace)
     seconds = round(time.time() - started, 3)
     await asyncio.sleep(_LAST_STEP_SECONDS)
-    await watch.look()
+    await monitor.poll()
     code = child.ended.result()
     status = shell_status(code)
-    stopped = terminated or (mode is Mode.ENFORCE and code >= 0 and watch.ends_on_stop)
+    stopped = terminated or (mode is Mode.ENFORCE and code >= 0 and monitor.ends_on_stop)
     return build_report(
         job.run_id,
-        watch,
+        monitor,
         program=Path(job.command[0]).name.encode(errors="replace").decode(),
         mode=mode,
         started_at=started,
         seconds=seconds,
-        exit=Ending(STOPPED if stopped else status, status, stopped, terminated),
-        reached=watch.saw_unjudged_call or traffic(job.run_id, watch.state) != earlier,
-        warnings=[*plan.warnings, *_idle_rules(plan.config, server, watch), *_unread_sockets(watch)],
+        exit=Exit(STOPPED if stopped else status, status, stopped, terminated),
+        reached=monitor.saw_unjudged_call or traffic(job.run_id, monitor.state) != earlier,
+        warnings=[*plan.warnings, *_unmatched_rules(plan.config, server, monitor), *_unread_sockets(monitor)],
     )
 
 
-async def _follow(child: Child, watch: Watch, grace: float | None) -> bool:
+async def _wait_for(child: Child, monitor: RunMonitor, grace: float | None) -> bool:
     """Wait for the command to end. True if Headway had to end it."""
-    while not (await asyncio.wait([child.ended], timeout=_LOOK_EVERY))[0]:
+    while not (await asyncio.wait([child.ended], timeout=_POLL_INTERVAL))[0]:
         child.follow_suspension()
-        await watch.look()
-        await watch.keep_alive()
-        if grace is not None and watch.is_spinning(grace):
+        await monitor.poll()
+        await monitor.keep_alive()
+        if grace is not None and monitor.is_retrying_a_stop(grace):
             await child.end(grace)
             return True
     return False
 
 
-def _idle_rules(config: Config, server: Running, watch: Watch) -> list[str]:
+def _unmatched_rules(config: Config, server: Running, monitor: RunMonitor) -> list[str]:
     """Rules for the agent's own tools that never applied, most likely because a name was guessed wrong."""
     models = [name for name, upstream in config.upstreams.items() if upstream.protocol == "llm"]
     idle = server.engine.runs.policies.unmatched(models)
-    if not (idle and watch.state and watch.state.told_steps):
+    if not (idle and monitor.state and monitor.state.told_steps):
         return []
-    tools = sorted({step.tool for lane in watch.state.lanes.values() for step in lane.latest})
+    tools = sorted({step.tool for lane in monitor.state.lanes.values() for step in lane.latest})
     hint = f" The latest calls were to: {', '.join(tools[:_MOST_TOOLS_NAMED])}." if tools else ""
     return [f"No call matched {', '.join(idle)}.{hint}"]
 
 
-def _unread_sockets(watch: Watch) -> list[str]:
+def _unread_sockets(monitor: RunMonitor) -> list[str]:
     return [
         f"A WebSocket to {name} was not read, so what it carried was neither judged nor counted."
-        for name in sorted(watch.unread_sockets)
+        for name in sorted(monitor.unread_sockets)
     ]
 
 
@@ -170,60 +174,53 @@ def _mode(config: Config, run_id: str) -> Mode:
     return (config.profiles[profile].mode if profile else None) or config.mode
 
 
-# Headway's own words. They go to stderr, and never onto a terminal that the command is using.
-
-_MOST_HELD = 10
-
-_voice = logging.getLogger("headway.console")
-
-
-def say(*lines: str) -> None:
-    """Through the log's writer, so that it keeps its place and waits only briefly for a reader."""
+def _print(*lines: str) -> None:
+    """To stderr through the log's writer, which keeps the order and waits only briefly for a reader."""
     if lines:
-        _voice.warning("%s", _signed(lines))
+        _messages.warning("%s", _prefixed(lines))
         for handler in logging.getLogger().handlers:
             handler.flush()
 
 
-def _signed(lines: Iterable[str]) -> str:
+def _prefixed(lines: Iterable[str]) -> str:
     return "\n".join(f"headway: {plain(line)}" for line in lines)
 
 
-class _Console(logging.Formatter):
+class _ConsoleFormatter(logging.Formatter):
     json: logging.Formatter | None = None
     held: deque[str] | None = None
 
     def format(self, record: logging.LogRecord) -> str:
-        if record.name == _voice.name:
+        if record.name == _messages.name:
             return record.getMessage()
-        return self.json.format(record) if self.json else _signed(super().format(record).splitlines())
+        return self.json.format(record) if self.json else _prefixed(super().format(record).splitlines())
 
-    def lets_by(self, record: logging.LogRecord) -> bool:
+    def should_emit(self, record: logging.LogRecord) -> bool:
         if self.held is not None and record.module != "logs":  # The report tells of halts.
             self.held.append(super().format(record))
         return self.held is None
 
 
-_console = _Console()
+_console = _ConsoleFormatter()
 
 
-def capture_logs(log_format: str) -> None:
+def _capture_logs(log_format: str) -> None:
     set_up_logging(log_format)
     handler = logging.getLogger().handlers[0]
     if log_format == "json":
         _console.json = handler.formatter
     else:
         logging.getLogger("headway").setLevel(logging.WARNING)
-        handler.addFilter(_console.lets_by)
+        handler.addFilter(_console.should_emit)
     handler.setFormatter(_console)
 
 
 @contextmanager
-def terminal_lent() -> Iterator[None]:
+def _logs_held() -> Iterator[None]:
     """If stderr is a terminal, hold a text log back, and print its last records afterwards."""
     _console.held = deque(maxlen=_MOST_HELD) if os.isatty(2) else None
     try:
         yield
     finally:
         held, _console.held = _console.held, None
-        say(*(line for text in held or () for line in text.splitlines()))
+        _print(*(line for text in held or () for line in text.splitlines()))
