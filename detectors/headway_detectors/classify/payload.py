@@ -5,6 +5,7 @@ import json
 import math
 import re
 from enum import Enum, auto
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -23,7 +24,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _JSON_OPENING = re.compile(r'[ \t\r\n]*+(?:[\[{"\d-]|true|false|null)')
 _OBJECT_OPENING = re.compile(r'\{\s{0,40}+(\\*+)"')
 _LIST_OPENING = re.compile(r"\[\s*+\Z")
-_decode_json = msgspec.json.Decoder().decode
+_decode_strictly = msgspec.json.Decoder().decode
 
 
 class Payload(Struct):
@@ -47,16 +48,31 @@ def read_payload(result: Result) -> Payload:
     return Payload(text, data, is_json)
 
 
+def decode_json(data: bytes | str) -> Any:
+    """The one way to read JSON that someone else wrote. It raises `ValueError`.
+
+    It accepts what real programs send and strict parsers refuse. NaN and huge numbers read as strings.
+    Half a surrogate pair, and bytes that are not UTF-8, read as U+FFFD.
+    """
+    try:
+        try:
+            return _decode_strictly(data)
+        except ValueError:
+            text = data if isinstance(data, str) else data.decode("utf-8-sig", "replace")
+            if not text.rstrip().endswith(("}", "]", '"')):  # It was cut off, or is a word such as 12e999.
+                raise
+        loose = json.loads(text, parse_constant=str, parse_int=_integer, parse_float=_real, strict=False)
+        return json.loads(_SURROGATE.sub("\ufffd", json.dumps(loose, ensure_ascii=False)))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
 def parse_json(text: str) -> tuple[bool, object]:
     """Whether the text is one JSON value, and that value."""
-    if not _JSON_OPENING.match(text):
-        return False, None
     try:
-        return True, _decode_json(text)
-    except RecursionError:
-        return False, None
+        return (True, decode_json(text)) if _JSON_OPENING.match(text) else (False, None)
     except ValueError:
-        return _parse_leniently(text)
+        return False, None
 
 
 def find_json(text: str) -> tuple[str, object, str] | None:
@@ -72,21 +88,10 @@ def find_json(text: str) -> tuple[str, object, str] | None:
         spans.insert(0, (bracket.start(), text.find("]", end) + 1))
     for start, end in spans:
         try:
-            return text[:start], _decode_json(text[start:end]), text[end:]
+            return text[:start], _decode_strictly(text[start:end]), text[end:]
         except (ValueError, RecursionError):
             continue
     return None
-
-
-def _parse_leniently(text: str) -> tuple[bool, object]:
-    """Accept what real servers send and strict parsers refuse: NaN, huge numbers, half a surrogate pair."""
-    if not text.rstrip().endswith(("}", "]", '"')):
-        return False, None
-    try:
-        loose = json.loads(text, parse_constant=str, parse_int=_integer, parse_float=_real, strict=False)
-        return True, json.loads(_SURROGATE.sub("\ufffd", json.dumps(loose, ensure_ascii=False)))
-    except (ValueError, RecursionError):
-        return False, None
 
 
 def _integer(digits: str) -> int | str:

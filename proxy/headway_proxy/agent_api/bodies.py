@@ -10,6 +10,7 @@ from aiohttp import web
 from msgspec import Meta, Struct
 
 from headway_detectors.calls import Outcome
+from headway_detectors.classify.payload import decode_json
 from headway_detectors.state.ledger import MOST_DECLARED, MOST_RECEIPTS, Requirement, check_outcomes
 from headway_proxy.relay.errors import WIRE_ERRORS
 
@@ -18,7 +19,7 @@ MOST_BYTES = 8_000_000
 _PATIENCE = 30.0  # Seconds.
 _NEAR_MISS = 0.8
 
-_Name = Annotated[str, Meta(min_length=1, max_length=200, pattern=r"\A[^\x00-\x1f\x7f\ud800-\udfff]*\Z")]
+_Name = Annotated[str, Meta(min_length=1, max_length=200, pattern=r"\A[^\x00-\x1f\x7f]*\Z")]
 _Body = TypeVar("_Body", bound=Struct)
 
 
@@ -106,12 +107,9 @@ async def read_object(request: web.BaseRequest) -> dict[str, Any]:
 
 def as_object(data: bytes | bytearray) -> dict[str, Any]:
     try:
-        # The standard parser, because results written by Python hold NaN and unpaired surrogates.
-        value = json.loads(data) if data.strip() else {}
+        value = decode_json(data.decode("utf-8-sig")) if data.strip() else {}
     except ValueError as error:
         raise RequestError(f"The body is not JSON: {error}.") from None
-    except RecursionError:
-        raise RequestError("The body is nested too deeply.") from None
     if not isinstance(value, dict):
         raise RequestError('The body must be a JSON object. Several steps go in {"steps": [...]}.')
     return value

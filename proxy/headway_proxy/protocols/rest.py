@@ -6,9 +6,8 @@ import zlib
 from functools import lru_cache
 from urllib.parse import unquote
 
-import msgspec
-
 from headway_detectors.calls import Call, Result
+from headway_detectors.classify.payload import parse_json
 from headway_detectors.classify.summaries import is_listed, is_plain_segment
 from headway_detectors.features.embedding import is_common_word
 from headway_detectors.features.masking import mask_text
@@ -167,16 +166,15 @@ def _parsed(body: Body, content_type: str) -> object:
     data = body.data
     if body.unread_checksum is not None:
         return body.unread_checksum
-    try:
-        return msgspec.json.decode(data)
-    except (ValueError, RecursionError):
-        pass
     if boundary := _BOUNDARY.search(content_type):
         data = data.replace(boundary[1].encode("utf-8", "replace"), b"")  # It is random for each request.
     try:
         text = data.decode()
     except UnicodeDecodeError:
-        return hashlib.sha256(data).hexdigest()
+        return hashlib.sha256(data).hexdigest()  # A file, which is equal only to itself.
+    is_json, value = parse_json(text)
+    if is_json:
+        return value
     return _form(text) if "x-www-form-urlencoded" in content_type and "=" in text else text
 
 

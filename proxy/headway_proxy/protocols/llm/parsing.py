@@ -1,6 +1,5 @@
 """Read JSON whose shape nobody promised, and edit it without touching the bytes around the edit."""
 
-import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from typing import Any, ClassVar, TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
+from headway_detectors.classify.payload import decode_json
 from headway_proxy.protocols.base import stand_in
 from headway_proxy.protocols.llm.base import Edits, Message, Role, UnreadableError
 
@@ -23,7 +23,6 @@ _MASK = b"\xff"
 _MASKED = re.compile(_MASK + rb"u\w{4}")
 _MOST_TOKENS = 10**12
 
-_decode = msgspec.json.Decoder().decode
 _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_items = msgspec.json.Decoder(list[Raw]).decode
 
@@ -48,14 +47,10 @@ def require_unmasked(body: bytes) -> None:
 
 
 def decoded(data: bytes | Raw) -> Any:
-    """Half a surrogate pair and bytes that are not UTF-8 read as U+FFFD."""
+    data = bytes(data)
     try:
-        return _decode(data)
-    except (ValueError, RecursionError):
-        pass
-    try:
-        return json.loads(_MASKED.sub(rb"\\ufffd", _masked(bytes(data))).decode("utf-8", "replace"))
-    except (ValueError, RecursionError):
+        return decode_json(_MASKED.sub(rb"\\ufffd", data) if _MASK[0] in data else data)
+    except ValueError:
         raise UnreadableError("the body is not JSON, or is nested too deeply") from None
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 from pydantic_core import from_json
 
-from headway_detectors.classify.payload import parse_json
+from headway_detectors.classify.payload import decode_json
 from headway_proxy.protocols.messages import Body, Reply
 
 Message = dict[str, Any]
@@ -20,10 +20,9 @@ _OPENING = 1024  # Bytes.
 def parse(data: bytes) -> object:
     """None if it is not JSON."""
     try:
-        return msgspec.json.decode(data)
-    except (ValueError, RecursionError):
-        # A JavaScript server that cuts a string short may leave half a surrogate pair.
-        return parse_json(data.decode("utf-8-sig", "replace"))[1]
+        return decode_json(data)
+    except ValueError:
+        return None
 
 
 def parse_start(data: bytes) -> object:
