@@ -4,13 +4,11 @@ import asyncio
 import logging
 from collections import OrderedDict
 
-from msgspec.structs import replace
-
 from headway_detectors.state.spend import Spend
 from headway_proxy.config import Config
 from headway_proxy.protocols.llm.base import Completion, Ending
 from headway_proxy.protocols.llm.calls import ModelCall, readable_name
-from headway_proxy.protocols.llm.pricing import Pricing
+from headway_proxy.protocols.llm.pricing import Pricing, Server
 
 
 class Meter:
@@ -32,12 +30,14 @@ class Meter:
             return Spend(1, unmetered=int(was_accepted and not has_failed))
         usage, url = completion.usage, self._upstreams[call.request.upstream].url
         names = [name for name in (completion.model, call.model) if name]
-        spend = Spend(1, usage.input_tokens, usage.output_tokens, unmetered=int(completion.is_usage_partial))
-        for name in names:
-            if (cost := self._pricing.cost(name, usage, url)) is not None:
-                return replace(spend, cost=cost)
-        unpriced = readable_name(names[0]) if names else "a model with no name"
-        return replace(spend, unpriced=(unpriced,))
+        spend = Spend(1, unmetered=int(completion.is_usage_partial))
+        for part in (usage, *usage.extra):
+            known_as = [part.model] if part.model else names
+            charge = self._pricing.charge(known_as, part, Server(url))
+            spend += Spend(0, part.input_tokens, part.output_tokens, 0 if charge.fallback else charge.dollars)
+            if charge.fallback:
+                spend += Spend(unpriced=(readable_name(known_as[0]) if known_as else "a model with no name",))
+        return spend
 
 
 # Learn which servers reject a request for stream usage, so that they are not asked every time.

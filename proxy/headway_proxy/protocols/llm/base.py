@@ -49,6 +49,14 @@ class Usage(Struct, frozen=True):
     output_tokens: int = 0  # Reasoning too.
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
+    # Counts with rates of their own, by genai-prices' names: `cache_write_1h_tokens`, `input_audio_tokens`,
+    # `output_image_tokens`, `web_searches` and so on. Tokens here are in the counts above too.
+    details: Mapping[str, int] = {}
+    service_tier: str = ""  # As the answer states it, such as "flex" or "priority".
+    speed: str = ""  # Likewise: "fast".
+    cost: float | None = None  # US dollars for the whole call, if the server says.
+    extra: "Sequence[Usage]" = ()  # Work that is billed besides these counts, such as a compaction.
+    model: str = ""  # Of such work, if another model did it.
 
 
 class Ending(Enum):
@@ -72,6 +80,8 @@ class Completion(Struct, frozen=True):
     error: bytes = b""  # The provider's error, as JSON, when the ending is FAILED.
     fault: Transport | None = None
     is_usage_partial: bool = False  # The stream ended before the provider's count, so `usage` is a floor.
+    streamed_characters: int = 0  # Of such a stream, reasoning too, for an estimate.
+    is_pending: bool = False  # It is being made in the background, and is fetched later by its `id`.
 
 
 class Edits(Struct, frozen=True):

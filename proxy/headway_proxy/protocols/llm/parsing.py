@@ -22,6 +22,7 @@ _ESCAPES = re.compile(rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|\\(ud[89a-f][0-9a-f]{2
 _MASK = b"\xff"
 _MASKED = re.compile(_MASK + rb"u\w{4}")
 _MOST_TOKENS = 10**12
+_MOST_DOLLARS = 10**6
 
 _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
 _decode_items = msgspec.json.Decoder(list[Raw]).decode
@@ -102,6 +103,19 @@ def as_text(value: object) -> str:
 
 def as_count(value: object) -> int:
     return int(value) if isinstance(value, (int, float)) and 0 < value < _MOST_TOKENS else 0
+
+
+def counts(**values: object) -> dict[str, int]:
+    """Those that are not zero."""
+    return {name: count for name, value in values.items() if value and (count := as_count(value))}
+
+
+def as_dollars(value: object) -> float | None:
+    return (
+        float(value)
+        if isinstance(value, (int, float)) and 0 <= value < _MOST_DOLLARS and value is not True
+        else None
+    )
 
 
 def written(value: object) -> str:

@@ -1,11 +1,19 @@
-"""What a completion costs, by the configured prices and then by those that genai-prices bundles."""
+"""What a call to a model costs.
 
+The first of these that applies decides: a configured price, the cost that a gateway reports, nothing for a
+local model, the prices that genai-prices bundles, and the fallback price.
+"""
+
+import ipaddress
 import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+from yarl import URL
 
 from headway_proxy.config.fields import Glob
 from headway_proxy.config.model import Price
@@ -14,66 +22,159 @@ from headway_proxy.protocols.llm.base import Usage
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider, TieredPrices
 
-_MILLION = 1_000_000
-_REMEMBERED_MODELS = 1024
-_LONGEST_NAME = 256
-_KINDS = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "requests_kcount")
+# Those of a large model, since a cap that is reached too soon does less harm than one that does not hold.
+_FALLBACK = Price(input=5, output=25, cache_read=0.5, cache_write=6.25)
+_EMBEDDING_FALLBACK = Price(input=0.2, output=0.2)
 
-# By the identity of a bundled price list, which lives as long as the process. Only lists without tiers.
-_flat_rates: dict[int, list[float | None]] = {}
+_MILLION = 1_000_000
+_REMEMBERED = 1024
+_LONGEST_NAME = 256
+_BEDROCK_ID = re.compile(r"(?:[a-z-]+\.){1,2}[a-z]")
+
+
+class Server(Struct, frozen=True):
+    """What ran a model, as far as the upstream's URL and its answer show."""
+
+    url: str
+    is_gateway: bool = False  # It passes calls on, so its own address says nothing.
+    runs_models: bool = False  # It is a known runtime, such as Ollama.
+
+
+class Charge(Struct, frozen=True):
+    dollars: float
+    fallback: Price | None = None  # Set if the model has no price, and was charged this one.
 
 
 class Pricing:
-    """Prices text tokens at standard rates. Fees for hosted tools and other service tiers are not known."""
-
     def __init__(self, prices: Mapping[str, Price]) -> None:
         self._configured = [(Glob(pattern), price) for pattern, price in prices.items()]
 
     def load(self) -> None:
         """Read the bundled prices now, which blocks, so that no call has to. Safe in any thread."""
         _providers()
+        _units()
 
-    def cost(self, model: str, usage: Usage, provider_url: str) -> float | None:
-        """In US dollars. None for a model that has no price."""
-        for glob, price in self._configured:
-            if glob.matches(model):
-                return _total(usage, price.input, price.output, price.cache_read, price.cache_write)
-        known = _find_model(model, provider_url[:_LONGEST_NAME]) if 0 < len(model) <= _LONGEST_NAME else None
-        return None if known is None else _bundled_cost(known, usage)
+    def charge(self, names: Sequence[str], usage: Usage, server: Server) -> Charge:
+        """`names` are those that the answer and the request give the model."""
+        for name in names:
+            for glob, price in self._configured:
+                if glob.matches(name):
+                    return Charge(_at_price(price, usage))
+        if usage.cost is not None:
+            return Charge(usage.cost)
+        names, url = [name[:_LONGEST_NAME].lower() for name in names], server.url[:_LONGEST_NAME]
+        is_near = not server.is_gateway and _is_private(url) and not any(map(_HOSTED.search, names))
+        if is_near and (
+            server.runs_models or _has_a_runtime_port(url) or any(map(_LOCAL_FILE.search, names))
+        ):
+            return Charge(0.0)
+        for name in names:
+            if (listed := _find_model(name, url)) and (dollars := _as_listed(*listed, usage)) is not None:
+                return Charge(dollars)
+        if any(name.endswith(":free") or (is_near and _OPEN_WEIGHTS.search(name)) for name in names):
+            return Charge(0.0)
+        price = _EMBEDDING_FALLBACK if any("embed" in name for name in names) else _FALLBACK
+        return Charge(_at_price(price, usage), price)
 
 
-def _total(usage: Usage, fresh: float, output: float, read: float | None, write: float | None) -> float:
-    fresh_tokens = max(usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens, 0)
+def _at_price(price: Price, usage: Usage) -> float:
+    read, written = usage.cache_read_tokens, usage.cache_write_tokens
     return (
-        fresh_tokens * fresh
-        + usage.output_tokens * output
-        + usage.cache_read_tokens * (fresh if read is None else read)
-        + usage.cache_write_tokens * (fresh if write is None else write)
+        max(usage.input_tokens - read - written, 0) * price.input
+        + usage.output_tokens * price.output
+        + read * (price.input if price.cache_read is None else price.cache_read)
+        + written * (price.input if price.cache_write is None else price.cache_write)
     ) / _MILLION
 
 
-def _bundled_cost(model: "ModelInfo", usage: Usage) -> float | None:
-    """The package's own sum validates the price list on every call, which is too slow for each request."""
+# Whether a model is local. A private address is not enough, since a gateway there may front hosted models.
+
+_PRIVATE_SUFFIXES = (".localhost", ".local", ".internal", ".lan", ".home.arpa", ".svc", ".ts.net")
+_RUNTIME_PORTS = (11434, 1234, 12434)  # Ollama, LM Studio and Docker Model Runner.
+# Ollama's cloud models, a gateway's prefix for a host, and the makers' own editions of their open models.
+_HOSTED = re.compile(
+    r"[:-]cloud$|^(?:openrouter|groq|together|fireworks|deepinfra|cerebras|bedrock|azure|vertex)[^/]*/"
+    r"|^(?:qwen/)?qwen[^/:]*-(?:max|plus|turbo|flash)\b|-v\d:\d"
+)
+# An Ollama tag, or a file of weights.
+_LOCAL_FILE = re.compile(r":(?:latest$|e?\d+(?:[.x]\d+)?[bm]\b)|gguf|\bmlx\b|^/|^ollama(?:_chat)?/")
+# A count of parameters, or a family that is known for its open weights.
+_OPEN_WEIGHTS = re.compile(
+    r"\b\d+(?:[.x]\d+)?b\b|llama|qwen|qwq|gemma|gpt-oss|granite|olmo|smollm|\bphi-?\d|nomic|\bbge-|minilm"
+)
+
+
+@lru_cache(_REMEMBERED)
+def _is_private(url: str) -> bool:
+    host = _parsed(url).host or ""
+    try:
+        return not ipaddress.ip_address(host).is_global
+    except ValueError:
+        return bool(host) and ("." not in host or host.endswith(_PRIVATE_SUFFIXES))
+
+
+@lru_cache(_REMEMBERED)
+def _has_a_runtime_port(url: str) -> bool:
+    return _parsed(url).port in _RUNTIME_PORTS
+
+
+def _parsed(url: str) -> URL:
+    try:
+        return URL(url)
+    except ValueError:  # A gateway's header may hold anything.
+        return URL()
+
+
+# The bundled prices. The package's own sum validates the price list on every call, which is too slow here.
+
+
+def _as_listed(model: "ModelInfo", has_tiers: bool, usage: Usage) -> float | None:
+    tier = {"service_tier": usage.service_tier, "speed": usage.speed}
     # Prices can depend on the date and on the time of day.
-    prices = model.get_prices(datetime.now(UTC))
-    rates = _flat_rates.get(id(prices))
-    if rates is None:
-        listed = list(map(vars(prices).get, _KINDS))
-        rates = [_rate(price, usage.input_tokens) for price in listed]
-        if all(isinstance(price, Decimal | None) for price in listed):
-            _flat_rates[id(prices)] = rates
-    fresh, output, read, write, per_thousand_requests = rates
-    if fresh is None and output is None and not model.id.endswith(":free"):
+    prices = model.get_prices(datetime.now(UTC), tier if has_tiers and any(tier.values()) else None)
+    read, written = usage.cache_read_tokens, usage.cache_write_tokens
+    counts = {
+        "requests": 1,
+        "input_tokens": max(usage.input_tokens, read + written),
+        "output_tokens": usage.output_tokens,
+        "cache_read_tokens": read,
+        "cache_write_tokens": written,
+        **usage.details,
+    }
+    listed = [
+        (key, _rate(price, usage.input_tokens)) for key, price in vars(prices).items() if price is not None
+    ]
+    rates = _surcharges(tuple(listed))
+    if "input_tokens" not in rates and "output_tokens" not in rates:
         return None  # The package lists some models without a price, or with one that is not by the token.
-    return _total(usage, fresh or 0, output or 0, read, write) + (per_thousand_requests or 0) / 1000
+    return max(sum([rate * counts.get(unit, 0) for unit, rate in rates.items()]), 0.0)
 
 
-def _rate(price: "Decimal | TieredPrices | None", input_tokens: int) -> float | None:
+def _rate(price: "Decimal | TieredPrices", input_tokens: int) -> Decimal:
     """The tier that a prompt's length reaches sets the rate of all its tokens."""
-    if price is None or isinstance(price, Decimal):
-        return None if price is None else float(price)
+    if isinstance(price, Decimal):
+        return price
     reached = [tier.price for tier in price.tiers if input_tokens > tier.start]
-    return float(reached[-1] if reached else price.base)
+    return reached[-1] if reached else price.base
+
+
+@lru_cache(_REMEMBERED)
+def _surcharges(listed: tuple[tuple[str, Decimal], ...]) -> dict[str, float]:
+    """What each unit costs on top of the wider units that count it too, as input counts cached input."""
+    priced = [(*_units()[key], rate) for key, rate in listed if key in _units()]
+    found: list[tuple[str, dict[str, str], Decimal]] = []
+    for name, unit, rate in sorted(priced, key=lambda each: len(each[1]["dimensions"])):
+        kind = unit["dimensions"]
+        counted = sum(extra for _, wider, extra in found if wider.items() <= kind.items())
+        found.append((name, kind, rate / unit["per"] - counted))
+    return {name: float(extra) for name, _, extra in found}
+
+
+@cache
+def _units() -> dict[str, tuple[str, dict[str, Any]]]:
+    from genai_prices.data_units import unit_data
+
+    return {unit.get("price_key", name): (name, unit) for name, unit in unit_data.items()}
 
 
 @cache
@@ -84,23 +185,32 @@ def _providers() -> "Sequence[Provider]":
     return get_snapshot().providers
 
 
-@lru_cache(_REMEMBERED_MODELS)
-def _find_model(name: str, provider_url: str) -> "ModelInfo | None":
-    """The package's own look-up remembers every name that it is asked, without bound."""
+@lru_cache(_REMEMBERED)
+def _find_model(name: str, provider_url: str) -> "tuple[ModelInfo, bool] | None":
+    """The model, and whether its service tiers apply: a reseller's are not its maker's.
+
+    The package's own look-up remembers every name that it is asked, without bound.
+    """
     providers = list(_providers())
-    name = name.lower().removeprefix("models/")
+    name = name.removeprefix("models/")
     prefix, _, bare = name.partition("/")
+    last = name.rpartition("/")[2]
     hosts = [provider for provider in providers if re.match(provider.api_pattern, provider_url)]
     # Behind a gateway, a model is taken to cost what its maker asks.
     candidates = [
         *((provider, name) for provider in hosts),
         *((provider, bare) for provider in providers if provider.id == prefix),
+        *((provider, last) for provider in providers if provider.id == "aws" and _BEDROCK_ID.match(last)),
         *(
             (provider, spelling)
-            for spelling in (name, name.rpartition("/")[2])
+            for spelling in (name, last)
             for provider in providers
             if provider.model_match is not None and provider.model_match.is_match(spelling)
         ),
+        # Its embedding, tuned and legacy models do not say who made them.
+        *((provider, last) for provider in providers if provider.id == "openai"),
     ]
-    found = (provider.find_model(spelling, all_providers=providers) for provider, spelling in candidates)
-    return next(filter(None, found), None)
+    for provider, spelling in candidates:
+        if spelling and (model := provider.find_model(spelling, all_providers=providers)):
+            return model, bool(model.price_variants) and any(model is own for own in provider.models)
+    return None

@@ -215,6 +215,7 @@ class CompletionStream(ABC):
         except UnreadableError:
             message = Completion(Ending.EMPTY).message
         ending = self._ending(message, fault)
+        is_partial = self._stated in (None, Ending.FAILED) or self._reported_usage() is None
         return Completion(
             ending,
             message,
@@ -223,7 +224,8 @@ class CompletionStream(ABC):
             usage=self._usage_so_far() if ending is Ending.DEGENERATE else self._reported_usage(),
             error=self._error,
             fault=fault if ending is Ending.BROKEN else None,
-            is_usage_partial=self._stated in (None, Ending.FAILED) or self._reported_usage() is None,
+            is_usage_partial=is_partial,
+            streamed_characters=self._characters if is_partial else 0,
         )
 
     def release(self, advice: Advice | None) -> bytes:

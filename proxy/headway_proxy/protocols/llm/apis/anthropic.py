@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from headway_proxy.protocols.base import StreamReader
 from headway_proxy.protocols.event_streams import Event, event_bytes
+from headway_proxy.protocols.llm.apis.openai import reported_cost
 from headway_proxy.protocols.llm.base import (
     Completion,
     Edits,
@@ -31,6 +32,7 @@ from headway_proxy.protocols.llm.parsing import (
     as_objects,
     as_text,
     attachment,
+    counts,
     decoded,
     encoded,
     items,
@@ -40,6 +42,7 @@ from headway_proxy.protocols.llm.parsing import (
     require_roles,
     scanned,
     starts_with,
+    without,
     written,
 )
 from headway_proxy.protocols.llm.streams import (
@@ -134,7 +137,35 @@ def anthropic_usage(usage: Object) -> Usage | None:
     read = as_count(usage.get("cache_read_input_tokens"))
     created = as_count(usage.get("cache_creation_input_tokens"))
     fresh = as_count(usage.get("input_tokens"))
-    return Usage(fresh + read + created, as_count(usage.get("output_tokens")), read, created)
+    details = counts(
+        cache_write_1h_tokens=as_object(usage.get("cache_creation")).get("ephemeral_1h_input_tokens"),
+        web_searches=as_object(usage.get("server_tool_use")).get("web_search_requests"),
+    )
+    return Usage(
+        fresh + read + created,
+        as_count(usage.get("output_tokens")),
+        read,
+        created,
+        details,
+        speed=as_text(usage.get("speed")),
+        cost=reported_cost(usage),
+        extra=_billed_apart(usage) if usage.get("iterations") else (),
+    )
+
+
+def _billed_apart(usage: Object) -> list[Usage]:
+    """The top-level counts leave out compactions, an advisor, and what a model wrote before it declined."""
+    iterations = as_objects(usage["iterations"])
+    stand_in = next(
+        (each.get("model") for each in iterations if each.get("type") == "fallback_message"), None
+    )
+    return [
+        replace(counted, model=as_text(each.get("model")), speed=as_text(usage.get("speed")))
+        for each in iterations
+        if each.get("type") not in ("message", "fallback_message")
+        or (stand_in and each.get("model") not in (None, stand_in) and each.get("output_tokens"))
+        if (counted := anthropic_usage(without(each, "iterations")))
+    ]
 
 
 # The Anthropic Messages API, also as Vertex AI serves it.
@@ -265,7 +296,10 @@ def _read_answer(body: bytes) -> Object:
 
 # A streamed answer of the Anthropic Messages API.
 
-_COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_COUNTS = frozenset(
+    {"input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"}
+    | {"cache_creation", "server_tool_use", "speed", "iterations", "cost", "cost_details", "is_byok"}
+)
 
 
 class _ToolBlock(Struct):

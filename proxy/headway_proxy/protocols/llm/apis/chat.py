@@ -91,7 +91,7 @@ def stated_ending(finish_reason: object, *, refused: bool) -> Ending:
 
 def chat_usage(answer: Object) -> Usage | None:
     usage = answer.get("usage") or as_object(answer.get("x_groq")).get("usage")
-    return read_usage(usage, "prompt_tokens", "completion_tokens")
+    return read_usage(usage, "prompt_tokens", "completion_tokens", answer.get("service_tier"))
 
 
 def reported_error(answer: Object) -> object:

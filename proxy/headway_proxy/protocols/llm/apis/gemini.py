@@ -60,6 +60,13 @@ _ENDINGS = {
     **dict.fromkeys(_REFUSALS, Ending.REFUSED),
     **dict.fromkeys((*_FAILURES, "TOO_MANY_TOOL_CALLS", "MISSING_THOUGHT_SIGNATURE"), Ending.FAILED),
 }
+_MODALITIES = {"AUDIO": "audio", "IMAGE": "image", "DOCUMENT": "image", "VIDEO": "video"}
+_BY_MODALITY = {
+    "promptTokensDetails": "input_{}_tokens",
+    "toolUsePromptTokensDetails": "input_{}_tokens",
+    "cacheTokensDetails": "cache_{}_read_tokens",
+    "candidatesTokensDetails": "output_{}_tokens",
+}
 
 
 @cache
@@ -156,7 +163,16 @@ def gemini_usage(answer: Object) -> Usage | None:
 
     read = count("promptTokenCount") + count("toolUsePromptTokenCount")
     output = count("candidatesTokenCount") + count("thoughtsTokenCount")
-    return Usage(read, output, count("cachedContentTokenCount")) if read or output else None
+    if not (read or output):
+        return None
+    details: dict[str, int] = {}
+    for name, unit in _BY_MODALITY.items():
+        for part in as_objects(member(usage, name)):
+            if modality := _MODALITIES.get(as_text(part.get("modality"))):
+                key = unit.format(modality)
+                details[key] = details.get(key, 0) + as_count(member(part, "tokenCount"))
+    tier = as_text(member(usage, "serviceTier") or member(usage, "trafficType")).lower()
+    return Usage(read, output, count("cachedContentTokenCount"), 0, details, tier.removeprefix("on_demand_"))
 
 
 def wrap_up(candidate: Object, *, owes_line: bool, is_last: bool) -> bool:

@@ -1,12 +1,23 @@
 """What OpenAI's two APIs spell alike."""
 
 from headway_proxy.protocols.llm.base import Role, Usage
-from headway_proxy.protocols.llm.parsing import as_count, as_object, as_text, attachment, without, written
+from headway_proxy.protocols.llm.parsing import (
+    Object,
+    as_count,
+    as_dollars,
+    as_object,
+    as_text,
+    attachment,
+    counts,
+    without,
+    written,
+)
 
 ROLES = {"system": Role.SYSTEM, "developer": Role.SYSTEM, "user": Role.USER, "assistant": Role.MODEL}
 _ATTACHMENTS = frozenset(
     {"image_url", "input_audio", "file", "video_url", "input_image", "input_file", "computer_screenshot"}
 )
+_TICKS_PER_DOLLAR = 10**10
 _REASONING = frozenset({"thinking", "reasoning", "reasoning_text", "redacted_thinking"})
 
 
@@ -43,19 +54,45 @@ def requires_json(answer_format: object) -> bool:
     return as_object(answer_format).get("type") not in (None, "text")
 
 
-def read_usage(value: object, input_name: str, output_name: str) -> Usage | None:
+def read_usage(value: object, input_name: str, output_name: str, service_tier: object = None) -> Usage | None:
     usage = as_object(value)
     if usage.get(input_name) is None and usage.get(output_name) is None:
         return None
-    details = as_object(usage.get(f"{input_name}_details"))
+    inputs, outputs = (
+        as_object(usage.get(f"{input_name}_details")),
+        as_object(usage.get(f"{output_name}_details")),
+    )
     read, output = as_count(usage.get(input_name)), as_count(usage.get(output_name))
-    reasoning = as_count(as_object(usage.get(f"{output_name}_details")).get("reasoning_tokens"))
+    reasoning = as_count(outputs.get("reasoning_tokens"))
     # Some compatible servers count reasoning in the total alone.
     if as_count(usage.get("total_tokens")) == read + output + reasoning:
         output += reasoning
     return Usage(
         read,
         output,
-        as_count(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")),
-        as_count(details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens")),
+        as_count(inputs.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")),
+        as_count(inputs.get("cache_write_tokens") or usage.get("cache_creation_input_tokens")),
+        counts(
+            input_audio_tokens=inputs.get("audio_tokens"),
+            input_image_tokens=inputs.get("image_tokens"),
+            output_audio_tokens=outputs.get("audio_tokens"),
+            output_image_tokens=outputs.get("image_tokens"),
+        ),
+        as_text(service_tier),
+        cost=reported_cost(usage),
     )
+
+
+def reported_cost(usage: Object) -> float | None:
+    """As OpenRouter, Vercel's gateway, LiteLLM, Perplexity, DeepInfra and xAI each put it."""
+    if ticks := usage.get("cost_in_usd_ticks"):
+        return as_count(ticks) / _TICKS_PER_DOLLAR or None
+    stated = usage.get("cost", usage.get("estimated_cost"))
+    if stated is None or usage.get("currency", "USD") not in ("USD", "usd"):
+        return None
+    cost = as_dollars(stated.get("total_cost") if isinstance(stated, dict) else stated)
+    if usage.get("is_byok"):  # The caller's own key pays the provider, and `cost` is only the gateway's fee.
+        provider = as_dollars(as_object(usage.get("cost_details")).get("upstream_inference_cost"))
+        return provider + (cost or 0) if provider else None
+    # A gateway may say 0 for a model that it cannot price. One that tells who paid does know.
+    return cost if cost or "is_byok" in usage else None

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from headway_proxy.protocols.llm.apis.openai import ROLES, content_text, read_usage
 from headway_proxy.protocols.llm.base import Ending, Message, Role, ToolCall, ToolResult, Usage
 from headway_proxy.protocols.llm.parsing import (
@@ -11,6 +13,7 @@ from headway_proxy.protocols.llm.parsing import (
     as_objects,
     as_text,
     attachment,
+    counts,
     parsed_arguments,
     pruned,
     written,
@@ -151,7 +154,17 @@ def stated_ending(response: Object, output: list[Object]) -> Ending:
 
 
 def responses_usage(response: Object) -> Usage | None:
-    return read_usage(response.get("usage"), "input_tokens", "output_tokens")
+    usage = read_usage(response.get("usage"), "input_tokens", "output_tokens", response.get("service_tier"))
+    # Hosted tools have a fee for each call, which the usage leaves out. Opening a page is no search.
+    calls = [
+        item.get("type")
+        for item in as_objects(response.get("output"))
+        if as_object(item.get("action")).get("type") in (None, "search")
+    ]
+    fees = counts(
+        web_searches=calls.count("web_search_call"), storage_searches=calls.count("file_search_call")
+    )
+    return replace(usage, details={**usage.details, **fees}) if usage and fees else usage
 
 
 def text_part(text: str) -> Object:
