@@ -1,4 +1,4 @@
-"""The admin port: the API, the dashboard and the routes of other parts, all behind one token."""
+"""The admin port: the API, the dashboard and the routes of other parts, all behind a token."""
 
 import base64
 import hashlib
@@ -18,6 +18,19 @@ from headway_proxy.stores.base import StoreError
 
 _LARGEST_BODY = 64 * 1024
 _CHALLENGE = {"WWW-Authenticate": "Bearer"}
+_STYLES = ("base.css", "layout.css", "run.css")
+# They share one scope, in this order.
+_SCRIPTS = (
+    "dom.js",
+    "words.js",
+    "api.js",
+    "list.js",
+    "overview.js",
+    "graph.js",
+    "run.js",
+    "orders.js",
+    "main.js",
+)
 
 
 async def build_admin_app(services: Services, token: str) -> web.Application:
@@ -47,7 +60,7 @@ def _route(operation: Operation) -> web.RouteDef:
 
 async def _get_page(request: web.Request) -> web.Response:
     """Serve the dashboard. Without the token the status is 401, and the same page asks for it."""
-    body, headers = dashboard_page()
+    body, headers = _dashboard_page()
     return web.Response(body=body, headers=headers)
 
 
@@ -60,7 +73,7 @@ def _guard(token: str) -> Middleware:
         if scheme.lower() == "bearer" and hmac.compare_digest(given.encode("utf-8", "replace"), expected):
             return await handler(request)
         if request.match_info.handler is _get_page:
-            body, headers = dashboard_page()
+            body, headers = _dashboard_page()
             return web.Response(status=401, body=body, headers=headers | _CHALLENGE)
         detail = "Send the admin token as 'Authorization: Bearer <token>'."
         return _problem(401, "unauthorized", detail, list(_CHALLENGE.items()))
@@ -103,28 +116,9 @@ def _response(reply: Reply) -> web.Response:
     return web.Response(status=reply.status, headers=list(reply.headers), body=reply.body)
 
 
-# The dashboard as one page that holds no data.
-#
-# A browser sends no bearer token for a page's scripts and styles, so they are put inside it.
-
-_STYLES = ("base.css", "layout.css", "run.css")
-# They share one scope, in this order.
-_SCRIPTS = (
-    "dom.js",
-    "words.js",
-    "api.js",
-    "list.js",
-    "overview.js",
-    "graph.js",
-    "run.js",
-    "orders.js",
-    "main.js",
-)
-
-
 @cache
-def dashboard_page() -> tuple[bytes, dict[str, str]]:
-    """The page and its headers."""
+def _dashboard_page() -> tuple[bytes, dict[str, str]]:
+    """The page, which holds no data. Scripts and styles are inline: a browser sends no token for them."""
     style, script = ("\n".join(map(_read, names)) for names in (_STYLES, _SCRIPTS))
     page = _read("index.html").replace("<style></style>", f"<style>{style}</style>")
     page = page.replace('<script type="module"></script>', f'<script type="module">{script}</script>')

@@ -29,7 +29,7 @@ _decode_row = msgspec.msgpack.Decoder(Row).decode
 _decode_mark = msgspec.msgpack.Decoder(HaltMark).decode
 
 
-class FleetRows:
+class RedisRows:
     share_every = 1.0  # Seconds.
 
     def __init__(self, store: RedisStore, expiry: Expiry, capacity: int) -> None:

@@ -129,13 +129,9 @@ class Rows:
         return [*dict.values(self._running), *dict.values(self._halted)]
 
 
-# The rows of all processes on the local store. Each writes its own changes and reads those it lacks.
-
-_encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(Listed).decode
-
-
 class LocalRows:
+    """The rows of all processes on the local store. Each writes its own changes and reads those it lacks."""
+
     share_every = 0.1  # Seconds. A process that is killed takes the rest with it.
 
     def __init__(self, database: Database) -> None:
@@ -175,12 +171,12 @@ def _write(file: Connection, batch: Sequence[Listed]) -> None:
             key = own.row.run.encode()
             known = file.execute("SELECT value FROM listed WHERE key = ?", (key,)).fetchone()
             listed = own.merged_with(known and _decoded(known[0]))
-            values = key, listed.row.expires_at, bool(listed.row.halts), _encode(listed)
+            values = key, listed.row.expires_at, bool(listed.row.halts), msgspec.msgpack.encode(listed)
             file.execute("REPLACE INTO listed VALUES (NULL, ?, ?, ?, ?)", values)
 
 
 def _decoded(value: bytes) -> Listed | None:
     try:
-        return _decode(value)
+        return msgspec.msgpack.decode(value, type=Listed)
     except ValueError:  # One damaged row must not hide the others.
         return None

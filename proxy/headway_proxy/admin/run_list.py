@@ -15,7 +15,7 @@ from headway_proxy.stores.base import Expiry, StoreError
 from headway_proxy.stores.local import LocalStore
 
 if TYPE_CHECKING:
-    from headway_proxy.admin.redis_rows import FleetRows
+    from headway_proxy.admin.redis_rows import RedisRows
 
 _MOST_UNLISTED = 256
 
@@ -103,17 +103,17 @@ class RunList:
             if self._fleet and (len(unshared) < self._capacity or event.run_id in unshared):
                 unshared[event.run_id] = listed.merged_with(unshared.get(event.run_id))
 
-    def _join_fleet(self, services: Services) -> "FleetRows | LocalRows | None":
+    def _join_fleet(self, services: Services) -> "RedisRows | LocalRows | None":
         if isinstance(services.store, LocalStore):
             return LocalRows(services.store.database)
         if services.store.is_local:
             return None
         # Late, so that the other stores start without the Redis client.
-        from headway_proxy.admin.redis_rows import FleetRows
+        from headway_proxy.admin.redis_rows import RedisRows
         from headway_proxy.stores.redis import RedisStore
 
         assert isinstance(services.store, RedisStore)
-        return FleetRows(services.store, self._expiry, 2 * self._capacity)
+        return RedisRows(services.store, self._expiry, 2 * self._capacity)
 
     async def _keep_sharing(self, every: float) -> None:
         is_last = False

@@ -1,4 +1,4 @@
-"""The operator's commands."""
+"""The commands that call the admin API. Their imports are late, so that help comes at once."""
 
 import json
 from collections.abc import Sequence
@@ -10,13 +10,22 @@ import click
 from headway_proxy.cli.options import admin_options
 from headway_proxy.system.terminal import plain
 
-# `headway runs` and `headway show`.
-
 if TYPE_CHECKING:
     from headway_proxy.system.discovery import LocalProxy
 
 _LARGEST_PAGE = 1000
 _SORT_FIELDS = {"started": "started_at", "updated": "updated_at", "steps": "steps", "cost": "cost"}
+
+_run_argument = click.argument("run")
+_why_option = click.option(
+    "--why", metavar="TEXT", default="", help="Kept with the order. The agent is not told."
+)
+
+
+def _duration(text: str) -> float:
+    from headway_proxy.config import parse_duration
+
+    return parse_duration(text)
 
 
 @click.command()
@@ -73,7 +82,7 @@ def runs(
 
 
 @click.command()
-@click.argument("run")
+@_run_argument
 @click.option(
     "-n", "--steps", type=click.IntRange(0), default=20, help="The latest to list: 20, or 0 for all kept."
 )
@@ -89,49 +98,6 @@ def show(proxies: Sequence["LocalProxy"], as_json: bool, run: str, steps: int) -
         from headway_proxy.cli.run_tables import print_run
 
         print_run(detail, proxy.admin_url, steps)
-
-
-def _fetch(proxy: "LocalProxy", query: dict[str, str], limit: int) -> dict[str, Any]:
-    from headway_proxy.cli.admin_client import call
-
-    found: list[dict[str, Any]] = []
-    paging = {"limit": min(limit or _LARGEST_PAGE, _LARGEST_PAGE), "cursor": ""}
-    while True:
-        page = call(proxy, f"/api/runs?{urlencode(query | paging, errors='replace')}")
-        found += [run | {"admin": proxy.admin_url} for run in page["runs"]]
-        if not page["next"] or 0 < limit <= len(found):
-            return page | {"runs": found}
-        paging["cursor"] = page["next"]
-
-
-def _merged(pages: Sequence[dict[str, Any]], field: str, limit: int) -> dict[str, Any]:
-    """Proxies that share a store list the same runs, which are then counted once."""
-    found: dict[tuple[str, float], dict[str, Any]] = {}
-    total = 0
-    for page in pages:
-        known = len(found)
-        found = {(run["run"], run["started_at"]): run for run in page["runs"]} | found
-        is_apart = len(found) == known + len(page["runs"])
-        total = total + page["total"] if is_apart else max(total, page["total"], len(found))
-    ordered = sorted(found.values(), key=lambda run: (run[field], run["run"]), reverse=True)
-    return {"runs": ordered[: limit or None], "total": total, "stale": any(page["stale"] for page in pages)}
-
-
-# `headway pause`, `resume` and `stop`.
-
-if TYPE_CHECKING:
-    from headway_proxy.system.discovery import LocalProxy
-
-_run_argument = click.argument("run")
-_why_option = click.option(
-    "--why", metavar="TEXT", default="", help="Kept with the order. The agent is not told."
-)
-
-
-def _duration(text: str) -> float:
-    from headway_proxy.config import parse_duration  # Late, so that help comes at once.
-
-    return parse_duration(text)
 
 
 @click.command()
@@ -176,6 +142,40 @@ def resume(proxies: Sequence["LocalProxy"], as_json: bool, run: str, why: str, *
     _give("resume", proxies, as_json, run, why, {name: one for name, one in terms.items() if one is not None})
 
 
+@click.command()
+@admin_options
+def dashboard(proxies: Sequence["LocalProxy"], as_json: bool) -> None:
+    """Print a link, with the token, to each proxy's dashboard."""
+    links = [f"{proxy.admin_url}/#token={quote(proxy.token, safe='')}" for proxy in proxies]
+    click.echo(json.dumps(links) if as_json else "\n".join(links))
+
+
+def _fetch(proxy: "LocalProxy", query: dict[str, str], limit: int) -> dict[str, Any]:
+    from headway_proxy.cli.admin_client import call
+
+    found: list[dict[str, Any]] = []
+    paging = {"limit": min(limit or _LARGEST_PAGE, _LARGEST_PAGE), "cursor": ""}
+    while True:
+        page = call(proxy, f"/api/runs?{urlencode(query | paging, errors='replace')}")
+        found += [run | {"admin": proxy.admin_url} for run in page["runs"]]
+        if not page["next"] or 0 < limit <= len(found):
+            return page | {"runs": found}
+        paging["cursor"] = page["next"]
+
+
+def _merged(pages: Sequence[dict[str, Any]], field: str, limit: int) -> dict[str, Any]:
+    """Proxies that share a store list the same runs, which are then counted once."""
+    found: dict[tuple[str, float], dict[str, Any]] = {}
+    total = 0
+    for page in pages:
+        known = len(found)
+        found = {(run["run"], run["started_at"]): run for run in page["runs"]} | found
+        is_apart = len(found) == known + len(page["runs"])
+        total = total + page["total"] if is_apart else max(total, page["total"], len(found))
+    ordered = sorted(found.values(), key=lambda run: (run[field], run["run"]), reverse=True)
+    return {"runs": ordered[: limit or None], "total": total, "stale": any(page["stale"] for page in pages)}
+
+
 def _give(
     order: str, proxies: Sequence["LocalProxy"], as_json: bool, run: str, why: str, terms: dict[str, Any]
 ) -> None:
@@ -207,17 +207,3 @@ def _user() -> str:
         return getpass.getuser()
     except (OSError, KeyError):  # A container's user may have no name.
         return "Someone"
-
-
-# `headway dashboard`.
-
-if TYPE_CHECKING:
-    from headway_proxy.system.discovery import LocalProxy
-
-
-@click.command()
-@admin_options
-def dashboard(proxies: Sequence["LocalProxy"], as_json: bool) -> None:
-    """Print a link, with the token, to each proxy's dashboard."""
-    links = [f"{proxy.admin_url}/#token={quote(proxy.token, safe='')}" for proxy in proxies]
-    click.echo(json.dumps(links) if as_json else "\n".join(links))

@@ -1,0 +1,99 @@
+"""What an operator may send with an order, and the budgets that a resume can add to."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from headway_detectors.judging.admission import spend_verdict
+from headway_detectors.judging.budgets import check_run_time, check_steps
+from headway_detectors.limits import Terms
+from headway_detectors.state.interventions import EXTRA_NEEDED, Grant
+from headway_detectors.state.run import RunState
+from headway_detectors.verdict import Verdict
+from headway_proxy.config import Config, Policies, parse_duration
+
+_LONGEST_NOTE = 1000  # Bytes. Percent-encoded, it must still fit a response header.
+_MOST = 10**12  # Sums of these must stay within the stored integers.
+_Count = Annotated[int, Meta(ge=0, le=_MOST)]
+_Amount = Annotated[float, Meta(ge=0, le=_MOST)]
+
+
+class Order(Struct, forbid_unknown_fields=True):
+    cause: Annotated[
+        str, Meta(max_length=500, description="Who gave the order and why. The agent is not told.")
+    ] = ""
+
+
+class Resume(Order):
+    note: Annotated[str, Meta(description=f"Passed to the model. Up to {_LONGEST_NOTE} bytes of UTF-8.")] = ""
+    extra_steps: Annotated[_Count, Meta(description="Added to each of the run's step budgets.")] = 0
+    extra_tokens: Annotated[_Count, Meta(description="Added to each of its token budgets.")] = 0
+    extra_cost: Annotated[_Amount, Meta(description="US dollars, added to each of its cost budgets.")] = 0.0
+    extra_time: Annotated[
+        _Amount | str,
+        Meta(description="Seconds or a duration such as `10m`, from its time limit or from now if later."),
+    ] = 0.0
+    leave_alone: Annotated[
+        bool | None,
+        Meta(description="True stops judging the run for loops, false starts again. Budgets still count."),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if (size := len(self.note.encode())) > _LONGEST_NOTE:
+            raise ValueError(f"the note has {size} bytes; the most allowed is {_LONGEST_NOTE}")
+        if isinstance(self.extra_time, str):
+            try:
+                self.extra_time = parse_duration(self.extra_time)
+            except ValueError as error:
+                raise ValueError(f"extra_time: {error}") from None
+
+    def grant(self, so_far: Grant, deadline: float) -> Grant | None:
+        """`deadline` is the age of the run from which extra time counts."""
+        run_time = deadline + float(self.extra_time) if self.extra_time else 0.0
+        left_alone = so_far.left_alone if self.leave_alone is None else self.leave_alone
+        grant = Grant(self.extra_steps, self.extra_tokens, self.extra_cost, run_time, left_alone)
+        return None if grant == Grant(left_alone=so_far.left_alone) else grant
+
+
+class Budgets:
+    """Tells which of a run's budgets are spent, so that nobody resumes it in vain."""
+
+    def __init__(self, config: Config) -> None:
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self._config, self._policies = config, Policies(config)
+
+    def spent(self, run_id: str, state: RunState, now: float, unmet: Sequence[Verdict] = ()) -> list[Verdict]:
+        """One verdict for each kind. `unmet` holds halts that were lifted with nothing added."""
+        verdicts = [*(halt.verdict for halt in state.halts), *unmet, *self._checks(run_id, state, now)]
+        return list(
+            {one.reason: one for one in verdicts if one.halts and one.reason in EXTRA_NEEDED}.values()
+        )
+
+    def deadline(self, run_id: str, state: RunState, now: float) -> float:
+        """The age from which extra time counts: the run's limit, or its present age if that is more."""
+        terms = self._terms(run_id, state, "")
+        limits = [budget.max_run_time or 0.0 for budget in terms.limits.budgets]
+        return max(_age(state, now), state.operator.grant.run_time, *limits)
+
+    def _checks(self, run_id: str, state: RunState, now: float) -> Iterator[Verdict]:
+        """The steps of one upstream or tool are counted in the store, so only a halt tells of those."""
+        for budget in self._terms(run_id, state, "").limits.budgets:
+            yield check_steps(budget, state.steps)
+            yield check_run_time(budget, _age(state, now))
+        for upstream in state.spend:
+            yield spend_verdict(state, upstream, self._terms(run_id, state, upstream))
+
+    def _terms(self, run_id: str, state: RunState, upstream: str) -> Terms:
+        """With no budgets if the run has none, or if its client may have picked a profile by header."""
+        profile = self._config.profile_for(run_id, None)
+        may_have_picked = profile is None and any(not one.runs for one in self._config.profiles.values())
+        if may_have_picked or run_id.startswith("caller-"):
+            return Terms()
+        return state.operator.grant.applied_to(Terms(self._policies.for_call(profile, upstream, ()).limits))
+
+
+def _age(state: RunState, now: float) -> float:
+    return 0.0 if state.started_at is None else now - state.started_at
