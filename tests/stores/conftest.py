@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from headway_proxy.stores.database import FileLimits
 from headway_proxy.stores.local import LocalStore
 from headway_proxy.stores.memory import MemoryStore
 from headway_proxy.stores.redis import RedisStore
@@ -44,9 +45,10 @@ class Local:
     def __init__(self, folder):
         self.path, self.clock, self.opened = folder / "store.sqlite3", Clock(), []
 
-    def open(self, capacity=100, **options):
-        """A store with its own connections and copies, as another process would have."""
-        self.opened.append(LocalStore(self.path, EXPIRY, capacity, self.clock, **options))
+    def open(self, capacity=100, **limits):
+        """A store with its own connections and cache, as another process would have."""
+        limits = FileLimits(sync_every=0.02, lock_timeout=0.2, **limits)
+        self.opened.append(LocalStore(self.path, EXPIRY, capacity, self.clock, limits))
         return Started(self.opened[-1])
 
     def skip(self, seconds):
@@ -62,7 +64,7 @@ class Shared:
         self._url, self._clients, self.opened, self._skipped = url, clients, [], 0
 
     def open(self, capacity=100):
-        """A store with its own connections and copies, as another proxy would have."""
+        """A store with its own connections and cache, as another proxy would have."""
         self.opened.append(store := RedisStore(self._url, EXPIRY, capacity))
         store.now = lambda now=store.now: now() + self._skipped
         return store

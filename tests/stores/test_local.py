@@ -11,16 +11,9 @@ import pytest
 
 from headway_detectors.state.run import Entry
 from headway_detectors.state.spend import Spend
-from headway_proxy.stores import database
 from headway_proxy.stores.base import StepCounter
 from tests.harness import eventually
 from tests.stores.entries import HALTED, IDLE, NOTES, RESUME, STEPS, STOP, numbers, put, step
-
-
-@pytest.fixture(autouse=True)
-def _hasty(monkeypatch):
-    monkeypatch.setattr(database, "_TICK", 0.02)
-    monkeypatch.setattr(database, "_PATIENCE", 0.2)
 
 
 @contextmanager
@@ -94,9 +87,9 @@ async def test_calls_go_on_while_the_disk_hangs(local, monkeypatch):
         is_over.set()
 
 
-async def test_alone_it_gathers_steps_but_nothing_weightier_and_a_newcomer_misses_none(local):
+async def test_alone_it_batches_steps_but_nothing_weightier_and_a_newcomer_misses_none(local):
     await put(store := local.open(), step(1))
-    await until(lambda: local.opened[0].database.spell_alone)
+    await until(lambda: local.opened[0].database.lease)
     await put(store, step(2))
     rows = rows_in(local.path, "runs")
     await store.admit("job", STEPS)
@@ -113,11 +106,11 @@ async def test_alone_it_gathers_steps_but_nothing_weightier_and_a_newcomer_misse
 
 async def test_alone_again_it_sees_what_was_written_meanwhile(local):
     await put(store := local.open(), step(1))
-    await until(lambda: local.opened[0].database.spell_alone)
+    await until(lambda: local.opened[0].database.lease)
     await put(store, step(2))
     await put(local.open(), STOP)
     await local.opened.pop().close()
-    await until(lambda: local.opened[0].database.spell_alone)
+    await until(lambda: local.opened[0].database.lease)
     assert not (await store.admit("job", STEPS)).reserved
 
 

@@ -1,7 +1,6 @@
 """What the list of runs keeps of each run. It is stored: new fields go last, with defaults."""
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import AsyncIterator, Sequence
 from sqlite3 import Connection
 
@@ -13,6 +12,7 @@ from headway_detectors.state.interventions import Finding
 from headway_detectors.verdict import Verdict
 from headway_proxy.engine.events import Kind, RunEvent
 from headway_proxy.stores.base import Expiry
+from headway_proxy.stores.cache import RunCache
 from headway_proxy.stores.database import Database
 
 BATCH = 200  # Rows written or fetched at once, which holds up the store's other users.
@@ -101,32 +101,14 @@ def _awaits_a_person(findings: Sequence[Finding]) -> bool:
     return any(finding.verdict.halts and finding.verdict.until is None for finding in findings)
 
 
-class Rows:
-    """Rows that go when their runs do. Halted runs are kept apart, so that a flood cannot push them out."""
+class Rows(RunCache[Listed]):
+    """Rows that go when their runs do. Some of those that it gives may have expired."""
 
-    def __init__(self, capacity: int) -> None:
-        self._running: OrderedDict[str, Listed] = OrderedDict()
-        self._halted: OrderedDict[str, Listed] = OrderedDict()
-        self._capacity = capacity
-
-    def put(self, listed: Listed, now: float) -> None:
-        run_id = listed.row.run
-        listed = listed.merged_with(self.pop(run_id))
+    def merge(self, listed: Listed, now: float) -> None:
+        listed = listed.merged_with(self.get(listed.row.run))
         findings = listed.row.findings
-        shelf = self._halted if findings and _awaits_a_person(findings) else self._running
-        shelf[run_id] = listed
-        while shelf and (len(shelf) > self._capacity or next(iter(shelf.values())).row.expires_at <= now):
-            shelf.popitem(last=False)
-
-    def get(self, run_id: str) -> Listed | None:
-        return self._running.get(run_id) or self._halted.get(run_id)
-
-    def pop(self, run_id: str) -> Listed | None:
-        return self._running.pop(run_id, None) or self._halted.pop(run_id, None)
-
-    def all(self) -> list[Listed]:
-        """Some of them may have expired."""
-        return [*dict.values(self._running), *dict.values(self._halted)]
+        self.put(listed.row.run, listed, is_halted=bool(findings) and _awaits_a_person(findings))
+        self.evict_while(lambda oldest: oldest.row.expires_at <= now)
 
 
 class LocalRows:
@@ -145,7 +127,7 @@ class LocalRows:
         """The file can be read whatever else fails, so its halts need no copies."""
 
     async def write(self, batch: Sequence[Listed], now: float) -> None:
-        await self._database.level()
+        await self._database.caught_up()
         self._database.write(lambda file: _write(file, batch))
         await asyncio.sleep(0)
 

@@ -76,7 +76,7 @@ class RunList:
                     known = self._rows.get(listed.row.run)
                     if listed.row.halts != (known.row.halts if known else []):
                         changed.append(listed.row.run)
-                    self._rows.put(listed, self._clock())
+                    self._rows.merge(listed, self._clock())
             except StoreError:
                 return False
             finally:
@@ -99,7 +99,7 @@ class RunList:
         events, self._unlisted = self._unlisted, {}
         for event in events.values():
             listed = listed_from(event, self._expiry)
-            self._rows.put(listed, now)
+            self._rows.merge(listed, now)
             if self._fleet and (len(unshared) < self._capacity or event.run_id in unshared):
                 unshared[event.run_id] = listed.merged_with(unshared.get(event.run_id))
 

@@ -50,7 +50,7 @@ class RedisChannel:
 
     async def publish(self, message: bytes) -> None:
         try:
-            async with asyncio.timeout(self._topology.patience), self._turn:
+            async with asyncio.timeout(self._topology.timeout), self._turn:
                 if (connection := self._out) is None:
                     raise ConnectionError("not connected")
                 await connection.send_command("PUBLISH", self._channel, message)

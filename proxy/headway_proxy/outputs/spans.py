@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from headway_proxy.build import build_name
 from headway_proxy.engine.context import CapturedCall
 from headway_proxy.engine.events import RunEvent
 from headway_proxy.outputs.public import Document, describe_event
+from headway_proxy.stores.cache import Lru
 
 _LAST_CHANCE = 2.0  # Seconds, at shutdown.
 _LONGEST_TRACEPARENT = 128
@@ -34,8 +34,7 @@ class Spans:
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         self._tracer = self._provider.get_tracer("headway", build_name())
         self._propagator = TraceContextTextMapPropagator()
-        self._traces: OrderedDict[str, str] = OrderedDict()
-        self._most_runs = most_runs
+        self._traces: Lru[str, str] = Lru(most_runs)
 
     def __call__(self, events: Sequence[RunEvent]) -> None:
         for event in events:
@@ -63,11 +62,9 @@ class Spans:
         """Only a step's event names its request's trace. The others join that of the run's latest step."""
         if not isinstance(event.observation, CapturedCall):
             return self._traces.get(event.run_id, "")
-        self._traces.pop(event.run_id, None)
+        self._traces.pop(event.run_id)
         if trace := (event.observation.run.trace or "")[:_LONGEST_TRACEPARENT]:
-            self._traces[event.run_id] = trace
-            if len(self._traces) > self._most_runs:
-                self._traces.popitem(last=False)
+            self._traces.put(event.run_id, trace)
         return trace
 
 

@@ -132,7 +132,7 @@ class LocalChannel:
             number = file.execute("INSERT INTO messages VALUES (NULL, ?, ?)", values).lastrowid
             file.execute("DELETE FROM messages WHERE number <= ? - ?", (number, _MOST_KEPT))
 
-        await self._database.level()
+        await self._database.caught_up()
         self._database.write(add)
 
     async def close(self) -> None:

@@ -47,9 +47,8 @@ class Store(Protocol):
     `despite_halts`), and `commit` returns None for an entry that only keeps the books.
     """
 
-    is_local: (
-        bool  # It asks no server, so a healthy step is committed without a wait that could be cancelled.
-    )
+    # It asks no server, so a healthy step is committed without a wait that could be cancelled.
+    is_local: bool
 
     async def start(self) -> None:
         """Get ready for the first call. A store that cannot be reached goes on trying, and raises nothing."""

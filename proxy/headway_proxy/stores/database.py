@@ -14,25 +14,23 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from headway_proxy.stores.base import Clock, StoreError
 from headway_proxy.stores.sqlite_file import (
     LEASE,
     OpenFile,
-    Presence,
+    SoleUse,
     is_busy,
     is_damage,
     open_file,
     open_for_reading,
 )
 
-_TICK = 1.0  # Seconds, as are the rest.
-_TICK_WHEN_BUSY = 0.02
-_GATHER_FOR = 0.1
+_RETRY_WHEN_BUSY = 0.02  # Seconds, as are the rest.
+_BATCH_FOR = 0.1
 _SLOW = 0.1  # For one write.
-_PATIENCE = 1.0  # Of a change that must be exact, and before a lock counts as a fault.
-_QUIET = 60.0  # Without a fault, before another is worth a warning.
+_WARN_EVERY = 60.0  # Without a fault, before another is worth a warning.
 
 _T = TypeVar("_T")
 _Save = Callable[[], Awaitable[None]]
@@ -40,50 +38,59 @@ _Save = Callable[[], Awaitable[None]]
 _log = logging.getLogger("headway")
 
 
+class FileLimits(NamedTuple):
+    most_bytes: int = 400_000_000
+    sync_every: float = 1.0  # Seconds. A file that has failed is tried again as often.
+    lock_timeout: float = 1.0  # For a change that must be exact, and before a lock counts as a fault.
+
+
 class Database:
-    def __init__(self, path: Path, clock: Clock, sweep_every: float, most_bytes: int) -> None:
-        self.path, self.clock, self._sweep_every, self._most_bytes = path, clock, sweep_every, most_bytes
+    def __init__(self, path: Path, clock: Clock, sweep_every: float, limits: FileLimits) -> None:
+        self.path, self.clock, self._sweep_every, self._limits = path, clock, sweep_every, limits
         self.secret, self.epoch = secrets.token_bytes(32), b""  # The file's, once it is open.
         self._file: OpenFile | None = None
-        self._is_level = asyncio.Event()
-        self._behind_since = self._quiet_until = self._sweep_at = 0.0
+        self._is_caught_up = asyncio.Event()
+        self._behind_since = self._warn_after = self._sweep_at = 0.0
         self._fault: Exception | None = None
         self._has_work, self._is_closing = asyncio.Event(), False
-        self._presence: Presence | None = None
-        self._spell, self._alone_until = 0, 0.0
+        self._claim: SoleUse | None = None
+        self._lease, self._lease_until = 0, 0.0
         self._tasks: list[asyncio.Task[None]] = []
 
-    async def start(self, save_all: _Save, save_gathered: _Save) -> None:
+    async def start(self, save_all: _Save, save_batch: _Save) -> None:
         """They write what was kept in memory: while it was behind, and while it was alone."""
-        self._save_all, self._save_gathered, self._behind_since = save_all, save_gathered, time.monotonic()
+        self._save_all, self._save_batch, self._behind_since = save_all, save_batch, time.monotonic()
         await self._catch_up()
-        self._tasks = [asyncio.create_task(self._keep()), asyncio.create_task(self._keep_gathering())]
+        self._tasks = [
+            asyncio.create_task(self._keep_maintaining()),
+            asyncio.create_task(self._keep_batching()),
+        ]
 
     async def close(self) -> None:
         if not self._tasks:
             return
-        (keeper, gatherer), self._tasks, self._alone_until = self._tasks, [], 0.0
-        gatherer.cancel()
+        (maintainer, batcher), self._tasks, self._lease_until = self._tasks, [], 0.0
+        batcher.cancel()
         await self._save_all()
-        await self.level()
+        await self.caught_up()
         self._is_closing = True
         self._has_work.set()
-        await asyncio.wait([keeper, gatherer])
+        await asyncio.wait([maintainer, batcher])
 
     @property
-    def spell_alone(self) -> int:
+    def lease(self) -> int:
         """The same for as long as no other process can have used the file. 0 while one may be using it."""
-        return self._spell if time.monotonic() < self._alone_until else 0
+        return self._lease if time.monotonic() < self._lease_until else 0
 
     @property
     def is_behind(self) -> bool:
-        return not self._is_level.is_set()
+        return not self._is_caught_up.is_set()
 
-    async def level(self) -> None:
+    async def caught_up(self) -> None:
         """Wait a little for the database not to be behind."""
-        if self.is_behind and (left := self._behind_since + _PATIENCE - time.monotonic()) > 0:
+        if self.is_behind and (left := self._behind_since + self._limits.lock_timeout - time.monotonic()) > 0:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._is_level.wait(), left)
+                await asyncio.wait_for(self._is_caught_up.wait(), left)
 
     def read(self, work: Callable[[sqlite3.Connection], _T]) -> _T:
         """No lock holds up a reader."""
@@ -107,64 +114,65 @@ class Database:
     def _fall_behind(self, fault: Exception | None = None) -> None:
         now = time.monotonic()
         if not self.is_behind:
-            self._is_level.clear()
+            self._is_caught_up.clear()
             self._behind_since = now
             self._has_work.set()
-        if fault is None or (is_busy(fault) and now < self._behind_since + _PATIENCE):
+        if fault is None or (is_busy(fault) and now < self._behind_since + self._limits.lock_timeout):
             return
         self._fault, self._behind_since = fault, 0.0  # Nobody waits for it any longer.
         if is_damage(fault):
             return  # Its warning comes as it is set aside.
-        if now >= self._quiet_until:
+        if now >= self._warn_after:
             _log.warning(
                 "The store %s cannot be written: %s. Calls are still judged, but until it can be, changes"
                 " to runs are kept only in this process. HEADWAY_STATE_DIR names another folder.",
                 self.path,
                 getattr(fault, "strerror", None) or fault,
             )
-        self._quiet_until = now + _QUIET
+        self._warn_after = now + _WARN_EVERY
 
-    async def _keep(self) -> None:
+    async def _keep_maintaining(self) -> None:
         try:
             while not self._is_closing:
                 with suppress(TimeoutError):
                     is_waited_for = self.is_behind and self._fault is None
-                    await asyncio.wait_for(self._has_work.wait(), _TICK_WHEN_BUSY if is_waited_for else _TICK)
+                    pause = _RETRY_WHEN_BUSY if is_waited_for else self._limits.sync_every
+                    await asyncio.wait_for(self._has_work.wait(), pause)
                 if not (self.is_behind or self._is_closing):
-                    await self._tidy()
+                    await self._maintain()
                 if self.is_behind:
                     await self._catch_up()
                 self._has_work.clear()
         finally:
             file, self._file = self._file, None
-            self._leave()
+            self._release_claim()
             if file:
                 await asyncio.to_thread(file.close)
 
-    async def _keep_gathering(self) -> None:
+    async def _keep_batching(self) -> None:
         while True:
-            await asyncio.sleep(_GATHER_FOR)
-            presence, now = self._presence, time.monotonic()
-            is_alone = presence is not None and presence.claim()
-            self._spell += now >= self._alone_until
-            self._alone_until = now + LEASE if is_alone else 0.0
-            await self._save_gathered()
-            if presence and not is_alone:
-                presence.share()
+            await asyncio.sleep(_BATCH_FOR)
+            claim, now = self._claim, time.monotonic()
+            is_alone = claim is not None and claim.acquire()
+            self._lease += now >= self._lease_until
+            self._lease_until = now + LEASE if is_alone else 0.0
+            await self._save_batch()
+            if claim and not is_alone:
+                claim.share()
 
-    def _leave(self) -> None:
-        if self._presence:
-            self._presence.close()
-        self._presence, self._alone_until = None, 0.0
+    def _release_claim(self) -> None:
+        if self._claim:
+            self._claim.close()
+        self._claim, self._lease_until = None, 0.0
 
-    async def _tidy(self) -> None:
+    async def _maintain(self) -> None:
         file = self._file
         try:
             if not (file and file.is_in_place):
                 self._fall_behind()
                 return
             if time.monotonic() >= self._sweep_at:
-                await asyncio.to_thread(file.sweep, self.clock(), self._most_bytes)
+                await asyncio.to_thread(file.sweep, self.clock(), self._limits.most_bytes)
                 self._sweep_at = time.monotonic() + self._sweep_every
             if await asyncio.to_thread(file.sync):
                 self._fall_behind()  # So that no call waits for the lock.
@@ -178,7 +186,7 @@ class Database:
             if self._fault or not (file and file.is_in_place):
                 file = await self._reopen()
             if self._fault:  # On a full disk, this gives back the room of the log.
-                await asyncio.to_thread(file.sweep, self.clock(), self._most_bytes)
+                await asyncio.to_thread(file.sweep, self.clock(), self._limits.most_bytes)
                 await asyncio.to_thread(file.checkpoint)
             seconds = await asyncio.to_thread(file.probe)
         except (sqlite3.Error, OSError) as error:
@@ -187,7 +195,7 @@ class Database:
         self._fault = None
         if seconds > _SLOW and not self._is_closing:
             return
-        self._is_level.set()
+        self._is_caught_up.set()
         await self._save_all()
 
     async def _reopen(self) -> OpenFile:
@@ -200,8 +208,8 @@ class Database:
             ):
                 self._use(file)
             raise
-        self._leave()
-        self._presence = await asyncio.to_thread(Presence, self.path)
+        self._release_claim()
+        self._claim = await asyncio.to_thread(SoleUse, self.path)
         self._use(opened)
         if former:
             await asyncio.to_thread(former.close)

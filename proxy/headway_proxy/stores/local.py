@@ -1,11 +1,13 @@
 """Runs kept in a SQLite file, which the processes of one user on one machine share.
 
-A run is a numbered series of rows. Each process keeps a copy of the state, and adds a row only if it has seen
+A run is a numbered series of rows. Each process caches the state, and adds a row only if it has seen
 the last one, so a change takes one statement. Changes that the file could not take are added after those of
 other processes, which is sound because applying an entry involves no judgement.
 
-A process that is alone on the file gathers healthy steps for a moment, so those calls touch no file at all.
+A process that is alone on the file batches healthy steps for a moment, so those calls touch no file at all.
 """
+
+from __future__ import annotations
 
 import asyncio
 import logging
@@ -28,9 +30,8 @@ from headway_proxy.stores.base import (
     StoreError,
     is_halted_for_good,
 )
-from headway_proxy.stores.copies import RunCache
-from headway_proxy.stores.database import Database
-from headway_proxy.stores.sqlite_file import MOST_BYTES
+from headway_proxy.stores.cache import StateCache
+from headway_proxy.stores.database import Database, FileLimits
 
 _SNAPSHOT_EVERY = 128  # Changes, which a row's number counts.
 _MOST_UNSAVED = 256  # Changes to one run. Past this, a snapshot stands for them.
@@ -62,11 +63,196 @@ _decode_change = msgspec.msgpack.Decoder(_Change).decode
 _log = logging.getLogger("headway")
 
 
-class _Copy:
+class LocalStore:
+    is_local = True
+
+    def __init__(
+        self, path: Path, expiry: Expiry, capacity: int, clock: Clock, limits: FileLimits | None = None
+    ) -> None:
+        self.database = Database(path, clock, min(expiry.idle, _SWEEP_EVERY), limits or FileLimits())
+        self._expiry, self._clock, self._cache = expiry, clock, StateCache(capacity, _CachedRun)
+        self._batch: set[_CachedRun] = set()
+
+    async def start(self) -> None:
+        await self.database.start(self._save_all, self._save_batch)
+
+    def now(self) -> float:
+        return self._clock()
+
+    async def admit(
+        self, run_id: str, quotas: Sequence[StepCounter], *, despite_halts: bool = False
+    ) -> Admission:
+        limited = [(quota.counter, quota.limit) for quota in quotas if quota.limit is not None]
+        if limited and self.database.is_behind:
+            await self.database.caught_up()
+        cached = self._cached(run_id)
+        while True:
+            reserved = (despite_halts or not cached.state.halts) and all(
+                cached.counts.get(counter, 0) < limit for counter, limit in limited
+            )
+            counted = [quota.counter for quota in quotas] if reserved else ()
+            if self._change(cached, _Change(counted), can_wait=not limited):
+                return Admission(
+                    cached.state, reserved, [cached.counts.get(one.counter, 0) for one in quotas]
+                )
+
+    async def commit(self, run_id: str, propose: Proposal) -> Entry | None:
+        cached, may_wait = self._cached(run_id), True
+        while True:
+            entry = propose(cached.state)
+            if entry is None or cached.state.holds(entry):
+                return None
+            if may_wait and self.database.is_behind and _must_be_exact(cached.state, entry):
+                await self.database.caught_up()
+                cached, may_wait = self._cached(run_id), False
+            elif self._change(cached, _Change((), entry), can_wait=_can_wait(entry)):
+                return entry
+
+    async def read(self, run_id: str) -> RunState | None:
+        cached = self._cached(run_id)
+        if cached.expires and not self._is_current(cached):
+            self._refresh(cached)
+        return cached.state if cached.expires else None
+
+    async def forget(self, run_id: str) -> None:
+        """The run's id starts afresh."""
+        await self.database.caught_up()
+        while await self.read(run_id):
+            cached = self._cache.of(run_id)
+            cached.forget()
+            self._append(cached, [], 0.0, is_halted=False)
+
+    async def notes(self, key: bytes) -> dict[bytes, bytes]:
+        now, query = self._clock(), "SELECT slot, value FROM notes WHERE key = ? AND expires > ?"
+        found = dict(self.database.read(lambda file: file.execute(query, (key, now)).fetchall()))
+        if found:
+            with suppress(StoreError):
+                self.database.write(lambda file: self._keep_notes(file, key, {}))
+        return found
+
+    async def keep_notes(self, key: bytes, notes: Mapping[bytes, bytes]) -> None:
+        await self.database.caught_up()
+        self.database.write(lambda file: self._keep_notes(file, key, notes))
+
+    async def secret(self) -> bytes:
+        return self.database.secret
+
+    async def check(self) -> None:
+        """Without its file it goes on in memory."""
+
+    async def close(self) -> None:
+        await self.database.close()
+
+    def _keep_notes(self, file: Connection, key: bytes, notes: Mapping[bytes, bytes]) -> None:
+        now = self._clock()
+        expires = now + self._expiry.notes
+        with file:
+            file.execute("BEGIN IMMEDIATE")
+            file.execute("DELETE FROM notes WHERE key = ? AND expires <= ?", (key, now))
+            file.execute("UPDATE notes SET expires = ? WHERE key = ?", (expires, key))
+            rows = [(key, slot, expires, value) for slot, value in notes.items()]
+            file.executemany("REPLACE INTO notes VALUES (?, ?, ?, ?)", rows)
+
+    def _cached(self, run_id: str) -> _CachedRun:
+        cached = self._cache.of(run_id)
+        if cached.expires <= self._clock() or cached.epoch != self.database.epoch:
+            self._refresh(cached)
+        return cached
+
+    def _is_current(self, cached: _CachedRun) -> bool:
+        """Without a look at the file."""
+        return 0 < cached.lease == self.database.lease
+
+    def _change(self, cached: _CachedRun, change: _Change, *, can_wait: bool) -> bool:
+        """False if another process came first. The cache then has that one's changes."""
+        stored, is_halted = Raw(_encode(change)), is_halted_for_good(cached.state, change.entry or _NO_ENTRY)
+        expires = self._clock() + (self._expiry.halted if is_halted else self._expiry.idle)
+        if is_batched := can_wait and self._is_current(cached):
+            self._batch.add(cached)
+        if is_batched or not self._append(cached, [stored], expires, is_halted=is_halted):
+            if not is_batched and self._refresh(cached):
+                return False
+            cached.unsaved.append(stored)
+            if len(cached.unsaved) > _MOST_UNSAVED:
+                cached.rely_on_a_snapshot()
+        cached.expires = expires
+        cached.apply(change)
+        return True
+
+    def _append(self, cached: _CachedRun, changes: list[Raw], expires: float, *, is_halted: bool) -> bool:
+        """With those that are unsaved. False if the file is behind, or has rows that the cache lacks."""
+        if self.database.is_behind:
+            return False
+        # A run begins at a random number, so that it is not taken for an expired one of the same id.
+        key, last = cached.key, cached.number
+        number = (last or random.getrandbits(48)) + max(len(cached.unsaved) + len(changes), 1)
+        is_whole = cached.is_detached or number // _SNAPSHOT_EVERY > last // _SNAPSHOT_EVERY
+        value = _encode((changes, (cached.state, cached.counts)) if is_whole else (cached.unsaved + changes,))
+
+        def append(file: Connection) -> None:
+            if file.execute(_APPEND, (key, number, expires, is_halted, value, key, last)).rowcount:
+                cached.number, cached.unsaved, cached.is_detached, cached.is_ahead = number, [], False, False
+                cached.lease = self.database.lease
+                if is_whole and last:
+                    file.execute("DELETE FROM runs WHERE key = ? AND number < ?", (key, number))
+
+        with suppress(StoreError):
+            self.database.write(append)
+        return cached.number == number
+
+    def _refresh(self, cached: _CachedRun) -> bool:
+        """Whether the file had news."""
+        now, known = self._clock(), cached.number
+        if 0 < cached.expires <= now:
+            cached.forget()
+        if cached.epoch != self.database.epoch:
+            if cached.epoch and cached.expires:  # The file that held it was damaged or deleted.
+                cached.rely_on_a_snapshot()
+            cached.epoch, cached.number = self.database.epoch, 0
+        with suppress(StoreError):
+            rows = self._rows(cached, cached.number)
+            if (rows[-1][0] if rows else 0) == cached.number:
+                cached.lease = self.database.lease
+                return False
+            goes_on = (
+                bool(rows) and rows[0][0] == cached.number and not (cached.unsaved or cached.is_detached)
+            )
+            try:
+                cached.take(rows[1:] if goes_on else self._rows(cached, 0), now, starts_over=not goes_on)
+            except (ValueError, LookupError) as error:
+                _log.warning("A run in %s is damaged, and starts afresh: %s", self.database.path, error)
+                cached.forget()
+        return cached.number != known
+
+    def _rows(self, cached: _CachedRun, since: int) -> list[_Stored]:
+        return self.database.read(lambda file: file.execute(_SINCE, (cached.key, since)).fetchall())
+
+    async def _save_all(self) -> None:
+        await self._save([*self._batch, *self._cache.all()])
+
+    async def _save_batch(self) -> None:
+        await self._save(list(self._batch))
+
+    async def _save(self, runs: list[_CachedRun]) -> None:
+        for cached in runs:
+            self._batch.discard(cached)
+            if cached.epoch != self.database.epoch:
+                self._refresh(cached)
+            while (cached.unsaved or cached.is_ahead) and not self.database.is_behind:
+                is_halted = is_halted_for_good(cached.state, _NO_ENTRY)
+                if self._append(cached, [], cached.expires, is_halted=is_halted):
+                    await asyncio.sleep(0)
+                    break
+                self._refresh(cached)
+
+
+class _CachedRun:
+    """What this process knows of a run in the file."""
+
     def __init__(self, run_id: str) -> None:
         self.key = run_id.encode("utf-8", "surrogatepass")
         self.epoch, self.number = b"", 0  # Of the file, and of the last row that was seen in it.
-        self.spell = 0  # The database's spell alone in which that row was last confirmed.
+        self.lease = 0  # The database's lease under which that row was last confirmed.
         self.forget()
 
     def forget(self) -> None:
@@ -102,185 +288,6 @@ class _Copy:
             self.counts[counter] = self.counts.get(counter, 0) + 1
         if change.entry:
             self.state.apply(change.entry)
-
-
-class LocalStore:
-    is_local = True
-
-    def __init__(
-        self, path: Path, expiry: Expiry, capacity: int, clock: Clock, most_bytes: int = MOST_BYTES
-    ) -> None:
-        self.database = Database(path, clock, min(expiry.idle, _SWEEP_EVERY), most_bytes)
-        self._expiry, self._clock, self._copies = expiry, clock, RunCache(capacity, _Copy)
-        self._gathered: set[_Copy] = set()
-
-    async def start(self) -> None:
-        await self.database.start(self._save_all, self._save_gathered)
-
-    def now(self) -> float:
-        return self._clock()
-
-    async def admit(
-        self, run_id: str, quotas: Sequence[StepCounter], *, despite_halts: bool = False
-    ) -> Admission:
-        limited = [(quota.counter, quota.limit) for quota in quotas if quota.limit is not None]
-        if limited and self.database.is_behind:
-            await self.database.level()
-        copy = self._copy_of(run_id)
-        while True:
-            reserved = (despite_halts or not copy.state.halts) and all(
-                copy.counts.get(counter, 0) < limit for counter, limit in limited
-            )
-            counted = [quota.counter for quota in quotas] if reserved else ()
-            if self._change(copy, _Change(counted), can_wait=not limited):
-                return Admission(copy.state, reserved, [copy.counts.get(one.counter, 0) for one in quotas])
-
-    async def commit(self, run_id: str, propose: Proposal) -> Entry | None:
-        copy, may_wait = self._copy_of(run_id), True
-        while True:
-            entry = propose(copy.state)
-            if entry is None or copy.state.holds(entry):
-                return None
-            if may_wait and self.database.is_behind and _must_be_exact(copy.state, entry):
-                await self.database.level()
-                copy, may_wait = self._copy_of(run_id), False
-            elif self._change(copy, _Change((), entry), can_wait=_can_wait(entry)):
-                return entry
-
-    async def read(self, run_id: str) -> RunState | None:
-        copy = self._copy_of(run_id)
-        if copy.expires and not self._is_current(copy):
-            self._refresh(copy)
-        return copy.state if copy.expires else None
-
-    async def forget(self, run_id: str) -> None:
-        """The run's id starts afresh."""
-        await self.database.level()
-        while await self.read(run_id):
-            copy = self._copies.of(run_id)
-            copy.forget()
-            self._append(copy, [], 0.0, is_halted=False)
-
-    async def notes(self, key: bytes) -> dict[bytes, bytes]:
-        now, query = self._clock(), "SELECT slot, value FROM notes WHERE key = ? AND expires > ?"
-        found = dict(self.database.read(lambda file: file.execute(query, (key, now)).fetchall()))
-        if found:
-            with suppress(StoreError):
-                self.database.write(lambda file: self._keep_notes(file, key, {}))
-        return found
-
-    async def keep_notes(self, key: bytes, notes: Mapping[bytes, bytes]) -> None:
-        await self.database.level()
-        self.database.write(lambda file: self._keep_notes(file, key, notes))
-
-    async def secret(self) -> bytes:
-        return self.database.secret
-
-    async def check(self) -> None:
-        """Without its file it goes on in memory."""
-
-    async def close(self) -> None:
-        await self.database.close()
-
-    def _keep_notes(self, file: Connection, key: bytes, notes: Mapping[bytes, bytes]) -> None:
-        now = self._clock()
-        expires = now + self._expiry.notes
-        with file:
-            file.execute("BEGIN IMMEDIATE")
-            file.execute("DELETE FROM notes WHERE key = ? AND expires <= ?", (key, now))
-            file.execute("UPDATE notes SET expires = ? WHERE key = ?", (expires, key))
-            rows = [(key, slot, expires, value) for slot, value in notes.items()]
-            file.executemany("REPLACE INTO notes VALUES (?, ?, ?, ?)", rows)
-
-    def _copy_of(self, run_id: str) -> _Copy:
-        copy = self._copies.of(run_id)
-        if copy.expires <= self._clock() or copy.epoch != self.database.epoch:
-            self._refresh(copy)
-        return copy
-
-    def _is_current(self, copy: _Copy) -> bool:
-        """Without a look at the file."""
-        return 0 < copy.spell == self.database.spell_alone
-
-    def _change(self, copy: _Copy, change: _Change, *, can_wait: bool) -> bool:
-        """False if another process came first. The copy then has that one's changes."""
-        stored, is_halted = Raw(_encode(change)), is_halted_for_good(copy.state, change.entry or _NO_ENTRY)
-        expires = self._clock() + (self._expiry.halted if is_halted else self._expiry.idle)
-        if is_gathered := can_wait and self._is_current(copy):
-            self._gathered.add(copy)
-        if is_gathered or not self._append(copy, [stored], expires, is_halted=is_halted):
-            if not is_gathered and self._refresh(copy):
-                return False
-            copy.unsaved.append(stored)
-            if len(copy.unsaved) > _MOST_UNSAVED:
-                copy.rely_on_a_snapshot()
-        copy.expires = expires
-        copy.apply(change)
-        return True
-
-    def _append(self, copy: _Copy, changes: list[Raw], expires: float, *, is_halted: bool) -> bool:
-        """With those that are unsaved. False if the file is behind, or has rows that the copy lacks."""
-        if self.database.is_behind:
-            return False
-        # A run begins at a random number, so that it is not taken for an expired one of the same id.
-        key, last = copy.key, copy.number
-        number = (last or random.getrandbits(48)) + max(len(copy.unsaved) + len(changes), 1)
-        is_whole = copy.is_detached or number // _SNAPSHOT_EVERY > last // _SNAPSHOT_EVERY
-        value = _encode((changes, (copy.state, copy.counts)) if is_whole else (copy.unsaved + changes,))
-
-        def append(file: Connection) -> None:
-            if file.execute(_APPEND, (key, number, expires, is_halted, value, key, last)).rowcount:
-                copy.number, copy.unsaved, copy.is_detached, copy.is_ahead = number, [], False, False
-                copy.spell = self.database.spell_alone
-                if is_whole and last:
-                    file.execute("DELETE FROM runs WHERE key = ? AND number < ?", (key, number))
-
-        with suppress(StoreError):
-            self.database.write(append)
-        return copy.number == number
-
-    def _refresh(self, copy: _Copy) -> bool:
-        """Whether the file had news."""
-        now, known = self._clock(), copy.number
-        if 0 < copy.expires <= now:
-            copy.forget()
-        if copy.epoch != self.database.epoch:
-            if copy.epoch and copy.expires:  # The file that held it was damaged or deleted.
-                copy.rely_on_a_snapshot()
-            copy.epoch, copy.number = self.database.epoch, 0
-        with suppress(StoreError):
-            rows = self._rows(copy, copy.number)
-            if (rows[-1][0] if rows else 0) == copy.number:
-                copy.spell = self.database.spell_alone
-                return False
-            goes_on = bool(rows) and rows[0][0] == copy.number and not (copy.unsaved or copy.is_detached)
-            try:
-                copy.take(rows[1:] if goes_on else self._rows(copy, 0), now, starts_over=not goes_on)
-            except (ValueError, LookupError) as error:
-                _log.warning("A run in %s is damaged, and starts afresh: %s", self.database.path, error)
-                copy.forget()
-        return copy.number != known
-
-    def _rows(self, copy: _Copy, since: int) -> list[_Stored]:
-        return self.database.read(lambda file: file.execute(_SINCE, (copy.key, since)).fetchall())
-
-    async def _save_all(self) -> None:
-        await self._save([*self._gathered, *self._copies.all()])
-
-    async def _save_gathered(self) -> None:
-        await self._save(list(self._gathered))
-
-    async def _save(self, copies: list[_Copy]) -> None:
-        for copy in copies:
-            self._gathered.discard(copy)
-            if copy.epoch != self.database.epoch:
-                self._refresh(copy)
-            while (copy.unsaved or copy.is_ahead) and not self.database.is_behind:
-                is_halted = is_halted_for_good(copy.state, _NO_ENTRY)
-                if self._append(copy, [], copy.expires, is_halted=is_halted):
-                    await asyncio.sleep(0)
-                    break
-                self._refresh(copy)
 
 
 def _can_wait(entry: Entry) -> bool:

@@ -1,47 +1,29 @@
 """Runs kept in this process."""
 
 import secrets
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct, field
 
 from headway_detectors.state.run import Entry, RunState
 from headway_proxy.stores.base import Admission, Clock, Expiry, Proposal, StepCounter, is_halted_for_good
+from headway_proxy.stores.cache import Lru, RunCache
 
 
 class _Run(Struct):
     state: RunState = field(default_factory=RunState)
     counts: dict[str, int] = {}
     expires: float = 0.0
-
-
-class _Shelf:
-    """Runs with one lifetime, least recently used first, which is also the order in which they expire."""
-
-    def __init__(self, lifetime: float, capacity: int) -> None:
-        self.runs: OrderedDict[str, _Run] = OrderedDict()
-        self._lifetime, self._capacity = lifetime, capacity
-
-    def keep(self, run_id: str, run: _Run, now: float) -> None:
-        run.expires = now + self._lifetime
-        self.runs[run_id] = run
-        self.runs.move_to_end(run_id)
-
-    def evict(self, now: float) -> None:
-        runs = self.runs
-        while runs and (len(runs) > self._capacity or next(iter(runs.values())).expires <= now):
-            runs.popitem(last=False)
+    is_halted: bool = False  # For good, so that it is kept longer.
 
 
 class MemoryStore:
     is_local = True
 
     def __init__(self, expiry: Expiry, capacity: int, clock: Clock) -> None:
-        # Apart, so that a flood of short runs cannot push a halt out.
-        self._running, self._halted = _Shelf(expiry.idle, capacity), _Shelf(expiry.halted, capacity)
-        self._clock, self._notes_expiry, self._capacity = clock, expiry.notes, capacity
-        self._notes: OrderedDict[bytes, tuple[float, dict[bytes, bytes]]] = OrderedDict()  # With expiries.
+        self._expiry, self._clock = expiry, clock
+        self._runs: RunCache[_Run] = RunCache(capacity)
+        self._notes: Lru[bytes, tuple[float, dict[bytes, bytes]]] = Lru(capacity)  # With expiries.
         self._secret = secrets.token_bytes(32)
 
     async def start(self) -> None:
@@ -53,7 +35,8 @@ class MemoryStore:
     async def admit(
         self, run_id: str, quotas: Sequence[StepCounter], *, despite_halts: bool = False
     ) -> Admission:
-        run = self._renewed(run_id)
+        run = self._held(run_id) or _Run()
+        self._renew(run_id, run)
         used, counts = run.counts, []
         reserved = despite_halts or not run.state.halts
         for quota in quotas:
@@ -65,17 +48,13 @@ class MemoryStore:
         return Admission(run.state, reserved, counts)
 
     async def commit(self, run_id: str, propose: Proposal) -> Entry | None:
-        held = self._held(run_id)
-        run = held or _Run()
+        run = self._held(run_id) or _Run()
         entry = propose(run.state)
         if entry is None or run.state.holds(entry):
             return None
-        if held and not (run.state.halts or entry.halts):
-            self._running.keep(run_id, run, self._clock())
-        else:
-            is_halted = is_halted_for_good(run.state, entry)
-            (self._running if is_halted else self._halted).runs.pop(run_id, None)
-            self._shelve(self._halted if is_halted else self._running, run_id, run)
+        if run.state.halts or entry.halts:
+            run.is_halted = is_halted_for_good(run.state, entry)
+        self._renew(run_id, run)
         run.state.apply(entry)
         return entry
 
@@ -84,16 +63,14 @@ class MemoryStore:
         return run.state if run else None
 
     async def notes(self, key: bytes) -> dict[bytes, bytes]:
-        expires, notes = self._notes.pop(key, (0.0, {}))
+        expires, notes = self._notes.pop(key) or (0.0, {})
         if expires <= self._clock():
             return {}
-        self._notes[key] = self._clock() + self._notes_expiry, notes
+        self._notes.put(key, (self._clock() + self._expiry.notes, notes))
         return dict(notes)
 
     async def keep_notes(self, key: bytes, notes: Mapping[bytes, bytes]) -> None:
-        self._notes[key] = self._clock() + self._notes_expiry, {**await self.notes(key), **notes}
-        if len(self._notes) > self._capacity:
-            self._notes.popitem(last=False)
+        self._notes.put(key, (self._clock() + self._expiry.notes, {**await self.notes(key), **notes}))
 
     async def secret(self) -> bytes:
         return self._secret
@@ -105,21 +82,12 @@ class MemoryStore:
         """It holds nothing but memory."""
 
     def _held(self, run_id: str) -> _Run | None:
-        run = self._running.runs.get(run_id) or self._halted.runs.get(run_id)
+        run = self._runs.get(run_id)
         return run if run and run.expires > self._clock() else None
 
-    def _renewed(self, run_id: str) -> _Run:
+    def _renew(self, run_id: str, run: _Run) -> None:
         now = self._clock()
-        for shelf in (self._running, self._halted):
-            if (run := shelf.runs.get(run_id)) and run.expires > now:
-                shelf.keep(run_id, run, now)
-                return run
-        self._halted.evict(now)
-        run = _Run()
-        self._shelve(self._running, run_id, run)
-        return run
-
-    def _shelve(self, shelf: _Shelf, run_id: str, run: _Run) -> None:
-        now = self._clock()
-        shelf.keep(run_id, run, now)
-        shelf.evict(now)
+        if not run.expires:  # Only a new run takes more memory.
+            self._runs.evict_while(lambda oldest: oldest.expires <= now)
+        run.expires = now + (self._expiry.halted if run.is_halted else self._expiry.idle)
+        self._runs.put(run_id, run, is_halted=run.is_halted)

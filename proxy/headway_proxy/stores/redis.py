@@ -1,11 +1,14 @@
 """Runs kept in Redis, for a fleet.
 
-Redis holds each run's latest entries and a snapshot. Each proxy keeps a copy of the state and fetches only
+Redis holds each run's latest entries and a snapshot. Each proxy caches the state and fetches only
 the entries that it has missed, so an uncontended call takes two round trips and moves little data. The
-copies also let a proxy honour halts while Redis is down, and put back what Redis has lost.
+cache also lets a proxy honour halts while Redis is down, and put back what Redis has lost.
 """
 
+from __future__ import annotations
+
 import asyncio
+import hashlib
 import heapq
 import logging
 import random
@@ -13,38 +16,44 @@ import secrets
 import time
 from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import suppress
-from copy import copy as shallow_copy
+from copy import copy
 from typing import Any
 
 import msgspec
 from msgspec.structs import astuple, replace
 from redis.asyncio import Redis
 
+from headway_detectors.features.observation import WIRE
 from headway_detectors.judging.steering import latest_verdict, status_under
+from headway_detectors.state.halts import Event, Halt
 from headway_detectors.state.run import Entry, RunState
 from headway_proxy.stores.base import Admission, Expiry, Proposal, StepCounter, StoreError, is_halted_for_good
-from headway_proxy.stores.copies import CachedRun, RunCache
+from headway_proxy.stores.cache import StateCache
 from headway_proxy.stores.redis_transport import Script, Servers, topology_of
 
 FORMAT = 1
 
 _SNAPSHOT_EVERY = 32  # Half of the entries that the scripts keep.
 _MOST_CONFLICTS = 1000
-_BEAT = 1.0  # Seconds between renewals of the time and the secret.
-_MOST_LOOKS = 200  # At halted runs, at once and in one beat.
+_RENEW_EVERY = 1.0  # Seconds. It goes for the time, the secret and what is known of halted runs.
+_MOST_POLLED = 200  # Halted runs, at once and in one renewal.
+_FIRST_SAMPLES = 4  # Of the time.
 _EXPIRY_MARGIN = 1.0  # Seconds. A run that goes missing this close to its end has expired.
 _WARN_EVERY = 30.0
-_SHARED_MARGIN = 1200.0  # By which those two outlive every run that depends on them.
+_SHARED_MARGIN = 1200.0  # By which the time and the secret outlive every run that depends on them.
 _SECRET_KEY, _CHECK_KEY = b"headway:secret", b"headway:check"
+_CLOCK_KEY = b"headway:clock:v1"  # One node of a Cluster holds it, so the nodes need not agree.
 _NOTES_PREFIX = b"headway:notes:v1:"
 _UNRESERVED, _RESERVED, _ASK_AGAIN = range(3)
 
 _ADMIT, _COMMIT, _READ, _RESTORE = (
     Script("prelude", name) for name in ("admit", "commit", "read", "restore")
 )
-_SECRET, _CHECK, _NOTES = Script("secret"), Script("check"), Script("notes")
+_SECRET, _CHECK, _NOTES, _CLOCK = map(Script, ("secret", "check", "notes", "clock"))
 
 _encode = msgspec.msgpack.Encoder().encode
+_decode_entry = msgspec.msgpack.Decoder(Entry).decode
+_decode_state = msgspec.msgpack.Decoder(RunState).decode
 _log = logging.getLogger("headway")
 
 
@@ -53,16 +62,16 @@ class RedisStore:
 
     def __init__(self, url: str, expiry: Expiry, capacity: int) -> None:
         self._topology = topology_of(url)
-        self._servers, self._copies = Servers(self._topology), RunCache(capacity, CachedRun)
+        self._servers, self._cache = Servers(self._topology), StateCache(capacity, _CachedRun)
         longest = max(expiry.idle, expiry.halted)
         self._idle_ms, self._halted_ms, self._notes_ms, self._shared_ms = (
             max(int(seconds * 1000), 1)
             for seconds in (*astuple(expiry), max(longest, expiry.notes) + _SHARED_MARGIN)
         )
         self._trusted_for = longest  # After this, Redis would have forgotten a halt too.
-        self._clock = FleetClock(self._servers, self._shared_ms)
+        self._clock = _FleetClock(self._servers, self._shared_ms)
         self._unready = ""  # Why the fleet's time is not known yet. No call is judged by another.
-        self._secret, self._quiet_until = b"", 0.0
+        self._secret, self._warn_after = b"", 0.0
         self._random_bytes = random.Random().randbytes
 
     @property
@@ -75,10 +84,10 @@ class RedisStore:
         return self._topology.client
 
     async def start(self) -> None:
-        await self._beat()
+        await self._renew()
         if self._unready:
             _log.warning("Starting without the store, and still trying it. %s", self._unready)
-        self._servers.keep_running(self._keep_beating())
+        self._servers.keep_running(self._keep_renewing())
         self._servers.keep_running(self._keep_following())
 
     def now(self) -> float:
@@ -87,60 +96,58 @@ class RedisStore:
     async def admit(
         self, run_id: str, quotas: Sequence[StepCounter], *, despite_halts: bool = False
     ) -> Admission:
-        copy = self._copies.of(run_id)
+        cached = self._cache.of(run_id)
         asked: list[str | int] = [int(despite_halts)]
         for quota in quotas:
             asked += quota.counter, -1 if quota.limit is None else quota.limit
         try:
-            async with copy.lock:
-                _make_whole(copy)
+            async with cached.lock:
+                cached.require_windows()
                 for _ in range(_MOST_CONFLICTS):
-                    news, outcome, *counts = await self._run(_ADMIT, copy, self._idle_ms, *asked)
-                    if await self._catch_up(copy, news) and outcome != _ASK_AGAIN:
-                        copy.note_counts(quotas, counts)
-                        return Admission(copy.state, outcome == _RESERVED, counts)
-            raise _outrun()
+                    news, outcome, *counts = await self._run(_ADMIT, cached, self._idle_ms, *asked)
+                    if await self._catch_up(cached, news) and outcome != _ASK_AGAIN:
+                        cached.note_counts(quotas, counts)
+                        return Admission(cached.state, outcome == _RESERVED, counts)
+            raise _too_many_conflicts()
         except StoreError:
-            if despite_halts or not copy.knows_of_a_halt(self._trusted_for):
+            if despite_halts or not cached.knows_of_a_halt(self._trusted_for):
                 raise
-            return Admission(copy.state, False, [copy.counts.get(quota.counter, 0) for quota in quotas])
+            return Admission(cached.state, False, [cached.counts.get(quota.counter, 0) for quota in quotas])
 
     async def commit(self, run_id: str, propose: Proposal) -> Entry | None:
-        copy = self._copies.of(run_id)
-        async with copy.lock:
-            _make_whole(copy)
-            if not copy.epoch:  # Never fetched, or evicted: a proposal of nothing would go unchecked.
-                await self._refresh(copy)
+        cached = self._cache.of(run_id)
+        async with cached.lock:
+            cached.require_windows()
+            if not cached.epoch:  # Never fetched, or evicted: a proposal of nothing would go unchecked.
+                await self._refresh(cached)
             for _ in range(_MOST_CONFLICTS):
-                entry = propose(copy.state)
-                if entry is None or copy.state.holds(entry):
+                entry = propose(cached.state)
+                if entry is None or cached.state.holds(entry):
                     return None
                 try:
-                    if await self._append(copy, entry):
+                    if await self._append(cached, entry):
                         return entry
                 except StoreError:
-                    if copy.knows_of_a_halt(self._trusted_for) and copy.can_do_without(entry):
+                    if cached.knows_of_a_halt(self._trusted_for) and cached.can_skip(entry):
                         return None
                     raise
-        raise _outrun()
+        raise _too_many_conflicts()
 
     async def read(self, run_id: str) -> RunState | None:
-        copy = self._copies.of(run_id)
-        async with copy.lock:
-            _make_whole(copy)
+        cached = self._cache.of(run_id)
+        async with cached.lock:
+            cached.require_windows()
             try:
-                await self._refresh(copy)
+                await self._refresh(cached)
             except StoreError:
-                if not copy.knows_of_a_halt(self._trusted_for):
+                if not cached.knows_of_a_halt(self._trusted_for):
                     raise
-        return copy.state if copy.epoch else None
+        return cached.state if cached.epoch else None
 
     async def follow(self, run_ids: Sequence[str]) -> None:
         """Keep up with these runs' halts, so that they hold here too if Redis fails."""
-        for start in range(0, len(run_ids), _MOST_LOOKS):
-            await asyncio.gather(
-                *map(self._look_at, map(self._copies.of, run_ids[start : start + _MOST_LOOKS]))
-            )
+        for start in range(0, len(run_ids), _MOST_POLLED):
+            await asyncio.gather(*map(self._poll, map(self._cache.of, run_ids[start : start + _MOST_POLLED])))
 
     async def notes(self, key: bytes) -> dict[bytes, bytes]:
         found = await self._servers.run(_NOTES, _NOTES_PREFIX + key.hex().encode(), self._notes_ms)
@@ -163,92 +170,94 @@ class RedisStore:
     async def close(self) -> None:
         await self._servers.close()
 
-    async def _append(self, copy: CachedRun, entry: Entry) -> bool:
-        """False if another writer came first. The copy then has that writer's entries."""
-        state, stored = copy.state, _encode(entry)
+    async def _append(self, cached: _CachedRun, entry: Entry) -> bool:
+        """False if another writer came first. The cache then has that writer's entries."""
+        state, stored = cached.state, _encode(entry)
         lifetime = self._halted_ms if is_halted_for_good(state, entry) else self._idle_ms
         has_halts = bool(state.halts_with(entry))
-        snapshot = _encode(state) if copy.entries and copy.entries % _SNAPSHOT_EVERY == 0 else b""
-        if news := await self._run(_COMMIT, copy, lifetime, stored, int(has_halts), snapshot):
-            await self._catch_up(copy, news)
+        snapshot = _encode(state) if cached.entries and cached.entries % _SNAPSHOT_EVERY == 0 else b""
+        if news := await self._run(_COMMIT, cached, lifetime, stored, int(has_halts), snapshot):
+            await self._catch_up(cached, news)
             return False
-        copy.append(entry, stored, self.now() + lifetime / 1000)
+        cached.append(entry, stored, self.now() + lifetime / 1000)
         return True
 
-    async def _refresh(self, copy: CachedRun) -> None:
+    async def _refresh(self, cached: _CachedRun) -> None:
         for _ in range(_MOST_CONFLICTS):
-            if await self._catch_up(copy, await self._run(_READ, copy, self._idle_ms)):
+            if await self._catch_up(cached, await self._run(_READ, cached, self._idle_ms)):
                 return
-        raise _outrun()
+        raise _too_many_conflicts()
 
-    async def _catch_up(self, copy: CachedRun, news: Sequence[Any] | None) -> bool:
+    async def _catch_up(self, cached: _CachedRun, news: Sequence[Any] | None) -> bool:
         """False if Redis had lost some of the run. That is put back, and Redis must be asked again."""
         now = self.now()
         entries, starts_over = (0, True) if news is None else news[1:3] if news else (0, False)
-        if not (starts_over and copy.entries and now < copy.kept_until - _EXPIRY_MARGIN):
-            copy.catch_up(news, now)
+        if not (starts_over and cached.entries and now < cached.kept_until - _EXPIRY_MARGIN):
+            cached.catch_up(news, now)
             return True
-        if not entries and (copy.state.halts or copy.state.spend or copy.has_a_limit):
-            self._warn_of_a_loss(copy)
-            whole = copy.epoch, _encode(copy.state), int(bool(copy.state.halts))
-            counts = (part for pair in copy.counts.items() for part in pair)
-            await self._run(_RESTORE, copy, round((copy.kept_until - now) * 1000), *whole, *counts)
+        if not entries and (cached.state.halts or cached.state.spend or cached.has_a_limit):
+            self._warn_of_a_loss(cached)
+            whole = cached.epoch, _encode(cached.state), int(bool(cached.state.halts))
+            counts = (part for pair in cached.counts.items() for part in pair)
+            await self._run(_RESTORE, cached, round((cached.kept_until - now) * 1000), *whole, *counts)
             return False
-        later = shallow_copy(copy)  # If Redis fails meanwhile, the copy still has its halts.
+        later = copy(cached)  # If Redis fails meanwhile, the cache still has its halts.
         later.catch_up(news, now)
-        lost = copy.halts_lost_in(later)
-        if lost or later.epoch != copy.epoch:
-            self._warn_of_a_loss(copy)
+        lost = cached.halts_lost_in(later)
+        if lost or later.epoch != cached.epoch:
+            self._warn_of_a_loss(cached)
         if lost:
             halts, state = (*lost, *later.state.halts), later.state
             entry = Entry(state.updated_at, latest_verdict(halts), status=status_under(state.status, halts))
             if not await self._append(later, replace(entry, halts=halts)):
                 return False
-        vars(copy).update(vars(later))
+        vars(cached).update(vars(later))
         return not lost
 
-    def _warn_of_a_loss(self, copy: CachedRun) -> None:
-        if time.monotonic() >= self._quiet_until:
-            self._quiet_until = time.monotonic() + _WARN_EVERY
+    def _warn_of_a_loss(self, cached: _CachedRun) -> None:
+        if time.monotonic() >= self._warn_after:
+            self._warn_after = time.monotonic() + _WARN_EVERY
             _log.error(
                 "Redis has lost data, such as %s. This proxy restores the halts and budgets that it knows."
                 " Check that Redis has persistence, and that its maxmemory-policy is noeviction.",
-                copy.key.decode(),
+                cached.key.decode(),
             )
 
-    async def _look_at(self, copy: CachedRun) -> None:
-        async with copy.lock:
-            copy.is_followed |= not copy.epoch
+    async def _poll(self, cached: _CachedRun) -> None:
+        async with cached.lock:
+            cached.is_followed |= not cached.epoch
             with suppress(StoreError):
-                await self._refresh(copy)
-                copy.is_followed &= bool(copy.epoch)
-            if copy.is_followed:
-                copy.state.lanes = {}
+                await self._refresh(cached)
+                cached.is_followed &= bool(cached.epoch)
+            if cached.is_followed:
+                cached.state.lanes = {}
 
     async def _keep_following(self) -> None:
         """So that a resume is known before an outage, and a loss is mended before the next call."""
         while True:
-            await asyncio.sleep(_BEAT)
-            copies = (
-                one for one in self._copies.all() if one.state.halts or (one.is_followed and not one.epoch)
+            await asyncio.sleep(_RENEW_EVERY)
+            followed = (
+                one for one in self._cache.all() if one.state.halts or (one.is_followed and not one.epoch)
             )
-            due = heapq.nsmallest(_MOST_LOOKS, copies, key=lambda copy: copy.confirmed_at)
-            await asyncio.gather(*map(self._look_at, due))
+            due = heapq.nsmallest(_MOST_POLLED, followed, key=lambda cached: cached.confirmed_at)
+            await asyncio.gather(*map(self._poll, due))
 
     def _run(
-        self, script: Script, copy: CachedRun, lifetime_ms: int, *rest: bytes | str | int
+        self, script: Script, cached: _CachedRun, lifetime_ms: int, *rest: bytes | str | int
     ) -> Awaitable[Any]:
         if self._unready:
             raise StoreError(self._unready)
         epoch = self._random_bytes(8)
-        return self._servers.run(script, copy.key, FORMAT, copy.mark, copy.entries, epoch, lifetime_ms, *rest)
+        return self._servers.run(
+            script, cached.key, FORMAT, cached.cursor, cached.entries, epoch, lifetime_ms, *rest
+        )
 
-    async def _keep_beating(self) -> None:
+    async def _keep_renewing(self) -> None:
         while True:
-            await asyncio.sleep(_BEAT / 10 if self._unready else _BEAT)
-            await self._beat()
+            await asyncio.sleep(_RENEW_EVERY / 10 if self._unready else _RENEW_EVERY)
+            await self._renew()
 
-    async def _beat(self) -> None:
+    async def _renew(self) -> None:
         try:
             await self._clock.adjust()
             self._unready = ""
@@ -263,25 +272,91 @@ class RedisStore:
         self._secret = await self._servers.run(_SECRET, _SECRET_KEY, candidate, self._shared_ms)
 
 
-def _make_whole(copy: CachedRun) -> None:
-    if copy.is_followed:
-        copy.is_followed, copy.mark = False, b""
+class _CachedRun:
+    """What this proxy knows of a run in Redis."""
+
+    def __init__(self, run_id: str) -> None:
+        # Hashed, because a run id may hold braces and must give exactly one hash tag.
+        tag = hashlib.sha256(run_id.encode("utf-8", "surrogatepass")).hexdigest()[:32]
+        self.key = f"headway:run:{{{tag}}}".encode()
+        self.lock = asyncio.Lock()  # Spares this proxy's own calls from conflicting with each other.
+        self.is_followed = False  # Only for its halts, so it has no windows.
+        self.forget()
+
+    def forget(self) -> None:
+        self.state, self.epoch, self.entries = RunState(), b"", 0
+        self.cursor = b""  # The epoch and the last entry's hash, by which Redis tells what the cache lacks.
+        self.counts: dict[str, int] = {}  # As they were last seen.
+        self.has_a_limit = False  # On one of those.
+        self.confirmed_at = 0.0
+        self.kept_until = 0.0  # By the store's clock. If Redis lacks the run before then, it has lost it.
+
+    def require_windows(self) -> None:
+        """A run that was only followed is fetched whole by the next exchange."""
+        if self.is_followed:
+            self.is_followed, self.cursor = False, b""
+
+    def append(self, entry: Entry, stored: bytes, kept_until: float) -> None:
+        self.state.apply(entry)
+        self.entries, self.cursor = self.entries + 1, self.epoch + _hash_of(stored)
+        self.confirmed_at, self.kept_until = time.monotonic(), kept_until
+
+    def catch_up(self, news: Sequence[Any] | None, now: float) -> None:
+        """`news` is empty if the cache lacks nothing, and None if there is no such run."""
+        if news is None:
+            self.forget()
+        elif news:
+            epoch, entries, starts_over, snapshot, missed, lifetime_ms, counts = news
+            self.cursor = b""  # If this fails, the next exchange starts over, and writes nothing.
+            try:
+                decoded = [_decode_entry(entry) for entry in missed]
+                state = (_decode_state(snapshot) if snapshot else RunState()) if starts_over else self.state
+                for entry in decoded:
+                    state.apply(entry)
+                if starts_over:
+                    self.counts = dict(zip(map(bytes.decode, counts[::2]), counts[1::2], strict=True))
+            except (ValueError, LookupError) as error:
+                raise StoreError(f"the value at {self.key.decode()} is corrupt: {error}") from error
+            self.state, self.epoch, self.entries = state, epoch, entries
+            self.cursor, self.kept_until = (
+                epoch + _hash_of(missed[-1] if missed else b""),
+                now + lifetime_ms / 1000,
+            )
+        self.confirmed_at = time.monotonic()
+
+    def note_counts(self, quotas: Sequence[StepCounter], counts: Sequence[int]) -> None:
+        for quota, count in zip(quotas, counts, strict=True):
+            self.counts[quota.counter] = count
+            self.has_a_limit |= quota.limit is not None
+
+    def knows_of_a_halt(self, within: float) -> bool:
+        return bool(self.state.halts) and time.monotonic() - self.confirmed_at < within
+
+    def halts_lost_in(self, later: _CachedRun) -> list[Halt]:
+        """Those that the run as Redis now has it never had, unlike those that were lifted in it."""
+        own, theirs = self.state, later.state
+        has_fewer = theirs.started_at == own.started_at and (
+            theirs.operator.finding_count < own.operator.finding_count
+        )
+        if later.epoch == self.epoch and not has_fewer:
+            return []
+        return [halt for halt in own.halts if halt not in theirs.halts]
+
+    def can_skip(self, entry: Entry) -> bool:
+        """Whether the entry only keeps the books on the way to a refusal, so that nobody waits on it."""
+        is_order = entry.intervention is not None and entry.intervention.event is not Event.LAPSE
+        is_answer = bool(entry.spend or (entry.step_id and entry.lane == WIRE))
+        lifts_a_halt = entry.halts is not None and any(
+            halt not in entry.halts and not halt.has_lapsed(entry.at) for halt in self.state.halts
+        )
+        return not (is_order or is_answer or lifts_a_halt or entry.alerted or entry.afresh)
 
 
-def _outrun() -> StoreError:
-    return StoreError(f"other proxies wrote to the run first {_MOST_CONFLICTS} times in a row")
+class _FleetClock:
+    """The time of one Redis server, carried on by each proxy's monotonic clock."""
 
-
-# The time of a fleet: that of one Redis server, carried on by each proxy's monotonic clock.
-
-# In a Cluster one node holds this key, so it does not matter whether the nodes agree.
-_KEY = b"headway:clock:v1"
-_FIRST_SAMPLES = 4
-
-
-class FleetClock:
     def __init__(self, servers: Servers, lifetime_ms: int) -> None:
-        self._servers, self._lifetime_ms, self._script = servers, lifetime_ms, Script("clock")
+        self._servers, self._lifetime_ms = servers, lifetime_ms
         self._offset = time.time() - time.monotonic()
         self.is_set = False
 
@@ -308,9 +383,17 @@ class FleetClock:
     async def _sample(self, *handover: bytes | int) -> tuple[float, float, bytes, float, float]:
         asked = time.monotonic()
         seconds, micros, shift, successor = await self._servers.run(
-            self._script, _KEY, self._lifetime_ms, *handover
+            _CLOCK, _CLOCK_KEY, self._lifetime_ms, *handover
         )
         return int(seconds) + int(micros) / 1e6, int(shift) / 1e6, successor, asked, time.monotonic()
+
+
+def _hash_of(stored: bytes) -> bytes:
+    return hashlib.sha1(stored, usedforsecurity=False).hexdigest().encode()  # The one hash that scripts have.
+
+
+def _too_many_conflicts() -> StoreError:
+    return StoreError(f"other proxies wrote to the run first {_MOST_CONFLICTS} times in a row")
 
 
 def _nearest(wanted: float, least: float, most: float) -> float:

@@ -1,4 +1,4 @@
-"""The local store's SQLite file: its format, and the slow work on it, which is for a thread."""
+"""The local store's SQLite file: its format, its locks, and the slow work on it, which is for a thread."""
 
 import hashlib
 import logging
@@ -11,8 +11,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+if sys.platform != "win32":
+    from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, LOCK_UN, flock
+
 FORMAT = 1
-MOST_BYTES = 400_000_000
+LEASE = 0.5  # Seconds for which a claim holds. A newcomer waits twice that for a process that is suspended.
 
 # `epoch` tells this file from one that it replaced. The values are MessagePack.
 _SCHEMA = f"""
@@ -137,6 +140,53 @@ class OpenFile:
         self._opened.close()
 
 
+class SoleUse:
+    """A claim to be the only process on the store, which may then batch its writes.
+
+    Every user of the store shares the lock on one file. A process that is alone holds the lock on a second
+    file instead, and gives it up once it has written its batch. Unlike a process id, a lock cannot be left
+    behind. Where there are no such locks, no process is ever alone.
+    """
+
+    def __init__(self, store: Path) -> None:
+        """It waits until a process that was alone has noticed this one."""
+        self._files, self._is_usable, self._has_claimed = ExitStack(), False, False
+        if sys.platform != "win32":
+            with suppress(OSError):
+                self._users, self._alone = (self._open(f"{store}-{name}") for name in ("users", "alone"))
+                self._is_usable = _wait_for_lock(self._users, 2 * LEASE, is_shared=True)
+                _wait_for_lock(self._alone, 2 * LEASE, is_shared=True)
+                flock(self._alone, LOCK_UN)
+
+    def acquire(self) -> bool:
+        """Whether it is alone. If not, `share` must follow."""
+        if sys.platform == "win32" or not self._is_usable:
+            return False
+        try:
+            flock(self._alone, LOCK_EX | LOCK_NB)
+            self._has_claimed = True
+            flock(self._users, LOCK_EX | LOCK_NB)  # Failing may drop the shared lock.
+        except OSError:
+            return False
+        flock(self._users, LOCK_UN)
+        return True
+
+    def share(self) -> None:
+        if sys.platform != "win32" and self._has_claimed:
+            self._has_claimed = False
+            flock(self._users, LOCK_SH)  # Only a claim could hold it up.
+            flock(self._alone, LOCK_UN)
+
+    def close(self) -> None:
+        self._is_usable = self._has_claimed = False
+        self._files.close()
+
+    def _open(self, name: str) -> int:
+        descriptor = os.open(name, os.O_RDWR | os.O_CREAT, 0o600)
+        self._files.callback(os.close, descriptor)
+        return descriptor
+
+
 def open_file(path: Path, secret: bytes, *, is_suspect: bool) -> OpenFile:
     """A damaged file is set aside for a new one. A suspect one is read whole, to find out."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -192,7 +242,7 @@ def _alone_in(folder: Path) -> Iterator[None]:
     with ExitStack() as stack:
         with suppress(OSError):  # Some systems lock no folders.
             stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
-            wait_for_lock(descriptor, _OPENING_WAIT)
+            _wait_for_lock(descriptor, _OPENING_WAIT)
         yield
 
 
@@ -200,59 +250,7 @@ def _code_of(error: Exception) -> int:
     return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
 
 
-# Whether this process is the only one on the local store, in which case it may gather its writes.
-#
-# Every user of the store shares the lock on one file. A process that is alone holds the lock on a second file
-# instead, and gives it up once it has written what it gathered. Unlike a process id, a lock cannot be left
-# behind. Where there are no such locks, no process is ever alone.
-
-LEASE = 0.5  # Seconds for which a claim holds. A newcomer waits twice that for a process that is suspended.
-
-if sys.platform != "win32":
-    from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, LOCK_UN, flock
-
-
-class Presence:
-    def __init__(self, store: Path) -> None:
-        """It waits until a process that was alone has noticed this one."""
-        self._files, self._is_usable, self._has_claimed = ExitStack(), False, False
-        if sys.platform != "win32":
-            with suppress(OSError):
-                self._users, self._alone = (self._open(f"{store}-{name}") for name in ("users", "alone"))
-                self._is_usable = wait_for_lock(self._users, 2 * LEASE, is_shared=True)
-                wait_for_lock(self._alone, 2 * LEASE, is_shared=True)
-                flock(self._alone, LOCK_UN)
-
-    def claim(self) -> bool:
-        """Whether it is alone. If not, `share` must follow."""
-        if sys.platform == "win32" or not self._is_usable:
-            return False
-        try:
-            flock(self._alone, LOCK_EX | LOCK_NB)
-            self._has_claimed = True
-            flock(self._users, LOCK_EX | LOCK_NB)  # Failing may drop the shared lock.
-        except OSError:
-            return False
-        flock(self._users, LOCK_UN)
-        return True
-
-    def share(self) -> None:
-        if sys.platform != "win32" and self._has_claimed:
-            self._has_claimed = False
-            flock(self._users, LOCK_SH)  # Only a claim could hold it up.
-            flock(self._alone, LOCK_UN)
-
-    def close(self) -> None:
-        self._is_usable = self._has_claimed = False
-        self._files.close()
-
-    def _open(self, name: str) -> int:
-        descriptor = os.open(name, os.O_RDWR | os.O_CREAT, 0o600)
-        self._files.callback(os.close, descriptor)
-        return descriptor
-
-
-def wait_for_lock(descriptor: int, seconds: float, *, is_shared: bool = False) -> bool:
+def _wait_for_lock(descriptor: int, seconds: float, *, is_shared: bool = False) -> bool:
     """Not for ever, since its holder may be suspended."""
     deadline = time.monotonic() + seconds
     while sys.platform != "win32" and time.monotonic() < deadline:

@@ -1,8 +1,8 @@
 -- Opens every script about a run. A run is one hash, so it expires and moves between nodes as a whole.
--- ARGV: the format, the mark and entry count of the caller's copy, an epoch for a new run, its lifetime in ms.
+-- ARGV: the format, the cursor and entry count of the caller's cache, an epoch for a new run, its lifetime in ms.
 -- A script that fails is not rolled back, so each one checks all that it reads before its first write.
 local KEPT_ENTRIES = 64
-local key, known_mark, known = KEYS[1], ARGV[2], tonumber(ARGV[3])
+local key, known_cursor, known = KEYS[1], ARGV[2], tonumber(ARGV[3])
 local head = redis.call('HMGET', key, 'format', 'epoch', 'entries', 'snapshot_at', 'has_halts', 'entry:' .. known)
 
 local function corrupt(what)
@@ -25,9 +25,9 @@ local epoch, entries, snapshot_at = head[2] or ARGV[4], count_in(head[3]), count
 if not (entries and snapshot_at) or snapshot_at > entries or entries - snapshot_at > KEPT_ENTRIES then
   return corrupt('number of entries')
 end
--- A mark is the epoch and a hash of the copy's last entry. If that entry has been trimmed, or lost in a
--- failover, the copy cannot be continued.
-local starts_over = known > entries or known_mark ~= epoch .. redis.sha1hex(head[6] or '')
+-- A cursor is the epoch and a hash of the cache's last entry. If that entry has been trimmed, or lost in a
+-- failover, the cache cannot be continued.
+local starts_over = known > entries or known_cursor ~= epoch .. redis.sha1hex(head[6] or '')
   or entries - known >= KEPT_ENTRIES
 
 local function create_if_missing()
