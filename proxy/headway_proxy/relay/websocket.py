@@ -15,7 +15,7 @@ from multidict import CIMultiDict, MultiMapping
 from headway_detectors.calls import Transport
 from headway_proxy.engine.core import Engine
 from headway_proxy.engine.forwarding import Forward, Tap
-from headway_proxy.protocols.llm.apis.responses_stream import as_server_sent_event, envelope_of, error_event
+from headway_proxy.protocols.llm.apis.responses_socket import as_server_sent_event, envelope_of, error_event
 from headway_proxy.protocols.messages import Body, Reply, Request, Response
 from headway_proxy.protocols.refusals import problem_reply
 from headway_proxy.relay.connections import Answer, UpstreamConnection

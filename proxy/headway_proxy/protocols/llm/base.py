@@ -1,13 +1,11 @@
-"""What every LLM API is reduced to, and what a dialect must do to get there."""
+"""What every LLM API is reduced to: messages, completions, and the edits that Headway may make."""
 
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
-from typing import Protocol as Interface
 
 from msgspec import Struct
 
 from headway_detectors.calls import Transport
-from headway_proxy.protocols.base import StreamReader
 
 STOPPED_LINE = "Stopped by Headway: this task was not finished."
 
@@ -95,65 +93,12 @@ class Edits(Struct, frozen=True):
     end_degenerate: bool = False  # End such a stream cleanly, as cut off.
 
 
-class Prompt(Interface):
-    """A request for a completion. Messages are decoded one by one, so that an old history costs little."""
-
-    @property
-    def model(self) -> str: ...
-
-    @property
-    def has_tools(self) -> bool: ...
-
-    @property
-    def needs_structure(self) -> bool:
-        """Plain text would not do: it asks for JSON, a call or audio, or is answered in the background."""
-
-    @property
-    def hides_usage(self) -> bool:
-        """It is streamed, and usage will come only if `Edits.ask_usage` is set."""
-
-    @property
-    def is_compaction(self) -> bool:
-        """It asks the provider to shorten the history, and not for the model's next turn."""
-
-    @property
-    def session(self) -> str | None:
-        """An id in the body by which the client names its session."""
-
-    @property
-    def continues(self) -> str | None:
-        """The completion, or the stored conversation, whose history the provider puts before this one."""
-
-    @property
-    def conversation(self) -> str | None:
-        """Set if what it continues is a stored conversation, whose name stays the same."""
-
-    def __len__(self) -> int: ...
-
-    def message(self, index: int) -> Message:
-        """An item of a kind that is not known is a message that says nothing."""
-
-    def takes_note(self, index: int) -> bool:
-        """Whether the provider's rules allow a new note after this message, the last of the USER's."""
-
-    def rewritten(self, edits: Edits) -> bytes:
-        """The body with the edits made. Every value that they do not touch keeps its bytes."""
-
-
-class Dialect(Interface):
-    name: str  # Such as "openai-chat". It is public: it appears in `Headway-Tool`.
-
-    def serves(self, path: str) -> bool:
-        """Whether a POST to this path, below any prefix, asks for a completion."""
-
-    def read_prompt(self, path: str, body: bytes) -> Prompt:
-        """Raises `UnreadableError`, as may `Prompt.message`."""
-
-    def read_completion(self, body: bytes) -> Completion:
-        """Raises `UnreadableError`."""
-
-    def wrapped_up(self, body: bytes) -> bytes:
-        """The whole answer to a wrap-up turn, as the client must get it."""
-
-    def read_stream(self, content_type: str, edits: Edits, limit: int) -> StreamReader[Completion] | None:
-        """None if the type is not this API's stream. It holds at most about `limit` bytes."""
+def merged(role: Role, parts: Sequence[Message], separator: str) -> Message:
+    if len(parts) == 1 and parts[0].role is role:
+        return parts[0]
+    return Message(
+        role,
+        separator.join(part.text for part in parts if part.text),
+        tuple(call for part in parts for call in part.calls),
+        tuple(result for part in parts for result in part.results),
+    )

@@ -9,27 +9,25 @@ from multidict import CIMultiDict, istr
 from headway_proxy.protocols.base import Unjudged
 from headway_proxy.protocols.encodings import decoded
 from headway_proxy.protocols.llm.apis import DIALECTS
-from headway_proxy.protocols.llm.base import Dialect, Edits, UnreadableError
+from headway_proxy.protocols.llm.base import Edits, UnreadableError
+from headway_proxy.protocols.llm.dialect import Dialect
 from headway_proxy.protocols.llm.history import History
-from headway_proxy.protocols.llm.streams import is_event_stream
 from headway_proxy.protocols.messages import Body, Reply, Request
-from headway_proxy.protocols.refusals import problem_reply
 
 _DIGEST_HEADERS = ("Content-Digest", "Repr-Digest", "Digest", "Content-MD5", "X-Content-Sha256")
 _SIGNATURE_HEADERS = tuple(map(istr, ("Signature", "Signature-Input", "X-Signature", *_DIGEST_HEADERS)))
 _SIGNING_SCHEMES = ("aws4-", "signature ", "hmac", "oauth ")
-# Routes that an ordinary API may have too. There, only the body can show that it is an LLM's.
-_COMMON_ENDINGS = ("/messages", "/responses")
-_CLIENT_HEADERS = ("anthropic-version", "x-stainless-lang")
 _NOT_IN_A_NAME = re.compile(r"[^\w.:/@-]", re.ASCII)
 _LONGEST_NAME = 64
-_TELLING_START = 4096  # Bytes of a body that could not be read.
 _WRITING_METHODS = ("POST", "PUT", "PATCH")
 
-
-def readable_name(name: str) -> str:
-    """The name of a tool or a model is someone else's text, and appears in notes and headers."""
-    return _NOT_IN_A_NAME.sub("_", name[:_LONGEST_NAME])
+# One search tells the many requests that are for no LLM API.
+_ANY_ROUTE = re.compile("|".join(dialect.route.pattern for dialect in DIALECTS))
+_SIDE_ROUTES = dict.fromkeys(route for dialect in DIALECTS for route in dialect.side_calls)
+_SIDE_CALLS = {
+    method: re.compile(f"(?:{'|'.join(path for each, path in _SIDE_ROUTES if each == method)})/?$")
+    for method, _ in _SIDE_ROUTES
+}
 
 
 class ModelCall(Struct, frozen=True):
@@ -71,8 +69,7 @@ class ModelCall(Struct, frozen=True):
         return not (self.is_signed or is_model_socket(self.request))
 
     def is_streamed_as(self, content_type: str) -> bool:
-        """Gemini alone streams plain JSON, and only on a route of its own."""
-        return is_event_stream(content_type) or self.request.path.endswith("streamGenerateContent")
+        return self.dialect.is_streamed(self.request.path, content_type)
 
     def edited(self, edits: Edits) -> Request:
         if self.history is None or not (edits.notes or edits.wrap_up or edits.ask_usage):
@@ -83,6 +80,8 @@ class ModelCall(Struct, frozen=True):
 
 
 class Llm:
+    """Finds the API that a request is for. `limit` is the largest body that is read."""
+
     def __init__(self, limit: int) -> None:
         self._limit = limit
 
@@ -95,10 +94,10 @@ class Llm:
         if request.method == "POST":
             if dialect := _dialect_at(path):
                 call = self._read(request, dialect)
-                if call.history or declared or _is_surely_an_llm(request):
+                if call.history or declared or dialect.is_meant_by(request):
                     return call
-        elif is_model_socket(request) and _is_codex(request):
-            return _declined_upgrade()
+        elif (dialect := _socket_dialect(request)) and (reply := dialect.declined_socket(request)):
+            return reply
         # Images, batches and realtime sessions cost money, so they are tool calls, which a halt refuses.
         is_free = declared and request.method not in _WRITING_METHODS and "Upgrade" not in request.headers
         return Unjudged.NOT_A_CALL if is_free or is_side_call(request.method, path) else None
@@ -123,73 +122,28 @@ class Llm:
 
 def is_model_socket(request: Request) -> bool:
     """For a handshake, and for each request that is then sent on its connection."""
-    return request.headers.get("Upgrade", "").lower() == "websocket" and request.path.endswith("/responses")
-
-
-def _dialect_at(path: str) -> Dialect | None:
-    for dialect in DIALECTS:
-        if dialect.serves(path):
-            return dialect
-    return None
-
-
-def _is_surely_an_llm(request: Request) -> bool:
-    has_an_sdk_header = any(name in request.headers for name in _CLIENT_HEADERS)
-    if has_an_sdk_header or not request.path.rstrip("/").endswith(_COMMON_ENDINGS):
-        return True
-    start = request.body.data[:_TELLING_START]
-    return b'"model"' in start and (b'"messages"' in start or b'"input"' in start)
-
-
-def _is_codex(request: Request) -> bool:
-    return any("codex" in request.headers.get(name, "").lower() for name in ("Originator", "User-Agent"))
-
-
-def _declined_upgrade() -> Reply:
-    """Codex falls back to HTTP on this status, where it can be given notes. The SDKs would raise."""
-    detail = "Headway cannot add notes to a conversation over WebSocket. Send it as plain HTTP requests."
-    return problem_reply(426, "websocket-declined", detail, proxy_error="http_request_denied")
-
-
-# The providers' routes that an agent calls again and again, and that are no tool calls.
-
-# An ordinary API may have `/models` or `/responses/7` too, so a plain word counts only directly below a
-# provider's kind of root, and an id only in the provider's spelling.
-_ROOT = r"(?:/v1(?:alpha|beta)?\d?|/openai)"
-_GOOGLE_ROOT = r"(?:/v1(?:alpha|beta)?\d?(?:/projects/[^/]+/locations/[^/]+)?)"
-_MODEL = r"(?:gpt|chatgpt|o\d|claude|gemini|gemma|text-embedding|ft:)[^/]*"
-_STORED_RESPONSE = r"/responses/resp_[^/]+"
-_CACHE = rf"{_GOOGLE_ROOT}/cachedContents(?:/[^/]+)?"
-
-
-def _ending_in(*routes: str) -> re.Pattern[str]:
-    return re.compile(f"(?:{'|'.join(routes)})/?$")
-
-
-_ROUTES = {
-    "GET": _ending_in(
-        rf"{_ROOT}/models(?:/{_MODEL})?",
-        r"/codex/models",
-        r"/publishers/[^/]+/models(?:/[^/]+)?",
-        rf"{_STORED_RESPONSE}(?:/input_items)?",
-        r"/conversations/conv_[0-9a-f]{32,}(?:/items(?:/[^/]+)?)?",
-        r"/chat/completions(?:/[^/]+(?:/messages)?)?",
-        _CACHE,
-    ),
-    "POST": _ending_in(
-        rf"{_ROOT}(?:/deployments/[^/]+)?/(?:embeddings|moderations)",
-        r"/messages/count_tokens",
-        r"/responses/(?:compact|input_tokens)",
-        rf"{_STORED_RESPONSE}/cancel",
-        r"/models/[^/]+:(?:countTokens|computeTokens|embedContent|batchEmbedContents)",
-        r"/publishers/[^/]+/models/(?:[^/]*embedding[^/]*:predict|count-tokens:rawPredict)",
-        _CACHE,
-    ),
-    "PATCH": _ending_in(_CACHE),
-    "DELETE": _ending_in(_STORED_RESPONSE, _CACHE),
-}
+    return _socket_dialect(request) is not None
 
 
 def is_side_call(method: str, path: str) -> bool:
-    routes = _ROUTES.get(method)
+    routes = _SIDE_CALLS.get(method)
     return routes is not None and routes.search(path) is not None
+
+
+def readable_name(name: str) -> str:
+    """The name of a tool or a model is someone else's text, and appears in notes and headers."""
+    return _NOT_IN_A_NAME.sub("_", name[:_LONGEST_NAME])
+
+
+def _dialect_at(path: str) -> Dialect | None:
+    if _ANY_ROUTE.search(path):
+        for dialect in DIALECTS:
+            if dialect.serves(path):
+                return dialect
+    return None
+
+
+def _socket_dialect(request: Request) -> Dialect | None:
+    is_upgrade = request.headers.get("Upgrade", "").lower() == "websocket"
+    dialect = _dialect_at(request.path) if is_upgrade else None
+    return dialect if dialect and dialect.has_socket else None

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import Struct
 
-from headway_proxy.protocols.llm.base import Message, Prompt, Role, ToolCall, ToolResult, UnreadableError
+from headway_proxy.protocols.llm.base import Message, Role, ToolCall, ToolResult, UnreadableError, merged
+from headway_proxy.protocols.llm.prompts import Prompt
 
 _MOST_TURNS = 100
 _LONGEST_OPENING = 16  # Messages.
@@ -41,28 +42,6 @@ class Turn(Struct, frozen=True):
             if results := waiting.get(call.id) or waiting.get(call.name) or waiting.get(""):
                 pairs.append((call, results.pop()))
         return pairs
-
-
-def identity_of(said: Message) -> str:
-    """What stays the same when a client stores a reply and sends it back."""
-    calls = [(call.id, call.name, call.arguments) for call in said.calls]
-    return abridged(canonical(calls) if calls else said.text.strip())
-
-
-def canonical(value: object) -> str:
-    """Equal for equal JSON values."""
-    try:
-        return _encode_sorted(value).decode()
-    except UnicodeEncodeError:  # Half of a surrogate pair, which only the slower encoder takes.
-        return json.dumps(value, sort_keys=True)
-
-
-def abridged(text: str) -> str:
-    """A short text that differs wherever this one does."""
-    if len(text) <= 2 * _TELLING_ENDS:
-        return text
-    checksum = zlib.crc32(text.encode("utf-8", "surrogatepass"))
-    return f"{text[:_TELLING_ENDS]}{len(text)} {checksum}{text[-_TELLING_ENDS:]}"
 
 
 class History:
@@ -123,7 +102,7 @@ class History:
     def opening(self) -> Message:
         """What the user said before the model's first reply. System prompts change, so none is in it."""
         if self._opening is None:
-            self._opening = _merged(_USER, self._read_opening()[1])
+            self._opening = merged(_USER, self._read_opening()[1], "\n")
         return self._opening
 
     def first_reply(self) -> Message | None:
@@ -157,7 +136,7 @@ class History:
         middle, heard = self._back_over(_USER, self._unread_end)
         start, said = self._back_over(_MODEL, middle)
         self._unread_end = start if said else 0
-        return Turn(start, _merged(_MODEL, said), _merged(_USER, heard)) if said else None
+        return Turn(start, merged(_MODEL, said, "\n"), merged(_USER, heard, "\n")) if said else None
 
     def _back_over(self, role: Role, end: int) -> tuple[int, list[Message]]:
         """The messages of this role just before `end`, but for system messages, and where they begin."""
@@ -173,15 +152,26 @@ class History:
         return start, parts
 
     def _merged_from(self, role: Role, indexes: range) -> Message:
-        return _merged(role, [part for part in map(self.message, indexes) if part.role is role])
+        return merged(role, [part for part in map(self.message, indexes) if part.role is role], "\n")
 
 
-def _merged(role: Role, parts: list[Message]) -> Message:
-    if len(parts) == 1:
-        return parts[0]
-    return Message(
-        role,
-        "\n".join(part.text for part in parts if part.text),
-        [call for part in parts for call in part.calls],
-        [result for part in parts for result in part.results],
-    )
+def identity_of(said: Message) -> str:
+    """What stays the same when a client stores a reply and sends it back."""
+    calls = [(call.id, call.name, call.arguments) for call in said.calls]
+    return abridged(canonical(calls) if calls else said.text.strip())
+
+
+def canonical(value: object) -> str:
+    """Equal for equal JSON values."""
+    try:
+        return _encode_sorted(value).decode()
+    except UnicodeEncodeError:  # Half of a surrogate pair, which only the slower encoder takes.
+        return json.dumps(value, sort_keys=True)
+
+
+def abridged(text: str) -> str:
+    """A short text that differs wherever this one does."""
+    if len(text) <= 2 * _TELLING_ENDS:
+        return text
+    checksum = zlib.crc32(text.encode("utf-8", "surrogatepass"))
+    return f"{text[:_TELLING_ENDS]}{len(text)} {checksum}{text[-_TELLING_ENDS:]}"

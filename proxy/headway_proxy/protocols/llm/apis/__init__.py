@@ -1,9 +1,9 @@
-"""The wire formats of the LLM APIs. Nothing here does I/O or outlives one exchange."""
+"""The LLM APIs, one to a file. `protocols/llm/dialect.py` says how to add one."""
 
 from headway_proxy.protocols.llm.apis.anthropic import AnthropicMessages
 from headway_proxy.protocols.llm.apis.chat import OpenAIChat
 from headway_proxy.protocols.llm.apis.gemini import Gemini
 from headway_proxy.protocols.llm.apis.responses import OpenAIResponses
-from headway_proxy.protocols.llm.base import Dialect
+from headway_proxy.protocols.llm.dialect import Dialect
 
 DIALECTS: tuple[Dialect, ...] = (OpenAIChat(), OpenAIResponses(), AnthropicMessages(), Gemini())

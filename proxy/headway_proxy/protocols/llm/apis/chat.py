@@ -10,27 +10,33 @@ from headway_proxy.protocols.base import StreamReader
 from headway_proxy.protocols.event_streams import Event, event_bytes
 from headway_proxy.protocols.llm.apis.openai import (
     ROLES,
+    SIDE_CALLS,
     content_text,
     read_usage,
     requires_call,
     requires_json,
+    with_more_content,
+    with_user_note,
 )
 from headway_proxy.protocols.llm.base import (
     Completion,
     Edits,
     Ending,
     Message,
-    Prompt,
     Role,
     ToolCall,
     ToolResult,
-    UnreadableError,
     Usage,
 )
+from headway_proxy.protocols.llm.completions import (
+    CompletionStream,
+    is_event_stream,
+    opened,
+    whole_completion,
+)
+from headway_proxy.protocols.llm.dialect import Dialect
 from headway_proxy.protocols.llm.parsing import (
     NULL,
-    SILENCE,
-    LazyPrompt,
     Object,
     as_count,
     as_object,
@@ -40,120 +46,63 @@ from headway_proxy.protocols.llm.parsing import (
     encoded,
     members,
     parsed_arguments,
-    require_roles,
     scanned,
-    with_more_content,
-    with_openai_note,
     without,
     written,
 )
-from headway_proxy.protocols.llm.streams import CompletionStream, is_event_stream, opened, whole_completion
+from headway_proxy.protocols.llm.prompts import SILENCE, Prompt, require_roles
 
-# Messages, usage and finish reasons of OpenAI Chat Completions.
-
-CALL_FIELDS = ("tool_calls", "function_call")
+_DEPLOYMENT = re.compile(r"/deployments/([^/]+)/chat/completions")
+# These models refuse a user message directly after a result, also when others serve them.
+_MISTRAL_FAMILY = re.compile(r"(?:mi|code|dev|magi|mini)stral|[mp]ixtral", re.IGNORECASE)
+_CALL_FIELDS = ("tool_calls", "function_call")
 _ENDINGS = {
     "length": Ending.CUT_OFF,
     "model_length": Ending.CUT_OFF,
     "content_filter": Ending.REFUSED,
     "error": Ending.FAILED,
 }
-
-
-def read_message(item: Object) -> Message:
-    role = as_text(item.get("role"))
-    if role in ("tool", "function"):
-        text = content_text(item.get("content"))
-        result = ToolResult(as_text(item.get("tool_call_id")), text, as_text(item.get("name")))
-        return Message(Role.USER, results=(result,))
-    if role == "assistant":
-        return read_reply(item)
-    return Message(ROLES[role], content_text(item.get("content"))) if role in ROLES else SILENCE
-
-
-def read_reply(item: Object) -> Message:
-    calls = [_read_call(call) for call in as_objects(item.get("tool_calls"))]
-    if not calls and as_object(item.get("function_call")):
-        calls.append(_read_call({"function": item["function_call"]}))
-    text = content_text(item.get("content"), "") + as_text(item.get("refusal"))
-    return Message(Role.MODEL, text or as_text(as_object(item.get("audio")).get("transcript")), tuple(calls))
-
-
-def _read_call(call: Object) -> ToolCall:
-    tool = as_object(call.get("function") or call.get("custom"))
-    arguments = parsed_arguments(tool.get("arguments", tool.get("input")))
-    return ToolCall(as_text(call.get("id")), as_text(tool.get("name")), arguments)
-
-
-def stated_ending(finish_reason: object, *, refused: bool) -> Ending:
-    return Ending.REFUSED if refused else _ENDINGS.get(as_text(finish_reason), Ending.FINISHED)
-
-
-def chat_usage(answer: Object) -> Usage | None:
-    usage = answer.get("usage") or as_object(answer.get("x_groq")).get("usage")
-    return read_usage(usage, "prompt_tokens", "completion_tokens", answer.get("service_tier"))
-
-
-def reported_error(answer: Object) -> object:
-    return answer.get("error") or (answer if answer.get("object") == "error" else None)
-
-
-def choice_error(choice: Object) -> object:
-    return choice.get("error") or {"finish_reason": choice.get("finish_reason")}
-
-
-# The short way to read a message of Chat Completions, for the shapes that nearly all have.
-
+_DONE = b"[DONE]"
+_MOST_CHOICES = 128  # The API's own bound on `n`.
 _USER, _MODEL = Role.USER, Role.MODEL  # Bound once, since looking up a member of an enum is slow.
 
 
-class _Function(Struct, gc=False):
-    name: str
-    arguments: str
+class OpenAIChat(Dialect):
+    name = "openai-chat"
+    route = re.compile(r"/chat/completions/*$")
+    side_calls = (*SIDE_CALLS, ("GET", r"/chat/completions(?:/[^/]+(?:/messages)?)?"))
 
+    def read_prompt(self, path: str, body: bytes) -> Prompt:
+        return ChatPrompt(path, body)
 
-class _Call(Struct, gc=False):
-    id: str
-    function: _Function
+    def read_stream(self, content_type: str, edits: Edits, limit: int) -> StreamReader[Completion] | None:
+        return ChatStream(edits, limit) if is_event_stream(content_type) else None
 
+    def _is_answer(self, answer: Object) -> bool:
+        return isinstance(answer.get("choices"), list)
 
-class _Plain(Struct, gc=False):
-    role: str
-    content: str | None = None
-    tool_calls: list[_Call] | None = None
-    tool_call_id: str = ""
-    name: str = ""
-    function_call: None = None
-    refusal: None = None
-    audio: None = None
+    def _error(self, answer: Object) -> object:
+        return _reported_error(answer)
 
+    def _completion(self, answer: Object) -> Completion:
+        choice = next(iter(as_objects(answer.get("choices"))), {})
+        reply = as_object(choice.get("message"))
+        stated = _stated_ending(choice.get("finish_reason"), refused=bool(reply.get("refusal")))
+        return whole_completion(
+            _read_reply(reply),
+            stated,
+            model=answer.get("model"),
+            usage=chat_usage(answer),
+            error=_reported_error(answer) or (stated is Ending.FAILED and _choice_error(choice)),
+        )
 
-_decode = msgspec.json.Decoder(_Plain).decode
-
-
-def read_plain(raw: Raw) -> Message | None:
-    """What `read_message` would give. None for any other shape."""
-    try:
-        item = _decode(raw)
-    except (ValueError, RecursionError):
-        return None
-    role, text = item.role, item.content or ""
-    if role == "tool":
-        return Message(_USER, results=(ToolResult(item.tool_call_id, text, item.name),))
-    if role == "assistant":
-        calls = [
-            ToolCall(call.id, call.function.name, parsed_arguments(call.function.arguments))
-            for call in item.tool_calls or ()
-        ]
-        return Message(_MODEL, text, tuple(calls))
-    return Message(ROLES[role], text) if role in ROLES else None
-
-
-# OpenAI Chat Completions, as OpenAI, Azure and compatible servers speak it.
-
-_DEPLOYMENT = re.compile(r"/deployments/([^/]+)/chat/completions")
-# These models refuse a user message directly after a result, also when others serve them.
-_MISTRAL_FAMILY = re.compile(r"(?:mi|code|dev|magi|mini)stral|[mp]ixtral", re.IGNORECASE)
+    def _wrapped_up(self, answer: Object) -> Object:
+        answer["choices"] = as_objects(answer["choices"]) or [{"index": 0}]
+        for choice in answer["choices"]:
+            reply = without(as_object(choice.get("message")), *_CALL_FIELDS)
+            text = opened(content_text(reply.get("content"), ""))
+            choice.update(message=reply | {"role": "assistant", "content": text}, finish_reason="stop")
+        return answer
 
 
 class _Request(Struct):
@@ -173,7 +122,7 @@ class _Request(Struct):
 _decode_request = msgspec.json.Decoder(_Request).decode
 
 
-class ChatPrompt(LazyPrompt):
+class ChatPrompt(Prompt):
     history_field = "messages"
 
     def __init__(self, path: str, body: bytes) -> None:
@@ -196,71 +145,24 @@ class ChatPrompt(LazyPrompt):
         )
 
     def message(self, index: int) -> Message:
-        return read_plain(self._history[index]) or super().message(index)
+        return _read_plain(self._history[index]) or super().message(index)
 
     def _read(self, item: Object) -> Message:
-        return read_message(item)
+        return _read_message(item)
 
     def _noted(self, index: int, note: str) -> list[object]:
         if _MISTRAL_FAMILY.search(self.model):
             return [with_more_content(members(self._history[index]), note, "text")]
-        return with_openai_note(self._history[index], note, "text")
+        return with_user_note(self._history[index], note, "text")
+
+    def _ask_for_usage(self, request: Object) -> None:
+        request["stream_options"] = members(request.get("stream_options")) | {"include_usage": True}
 
     def _switch_tools_off(self, request: Object) -> None:
         if self._request.tools:
             request["tool_choice"] = "none"
         if self._request.functions:
             request["function_call"] = "none"
-
-
-class OpenAIChat:
-    name = "openai-chat"
-
-    def serves(self, path: str) -> bool:
-        return path.rstrip("/").endswith("/chat/completions")
-
-    def read_prompt(self, path: str, body: bytes) -> Prompt:
-        return ChatPrompt(path, body)
-
-    def read_completion(self, body: bytes) -> Completion:
-        answer = _read_answer(body)
-        choice = next(iter(as_objects(answer.get("choices"))), {})
-        reply = as_object(choice.get("message"))
-        stated = stated_ending(choice.get("finish_reason"), refused=bool(reply.get("refusal")))
-        return whole_completion(
-            read_reply(reply),
-            stated,
-            model=answer.get("model"),
-            usage=chat_usage(answer),
-            error=reported_error(answer) or (stated is Ending.FAILED and choice_error(choice)),
-        )
-
-    def wrapped_up(self, body: bytes) -> bytes:
-        answer = _read_answer(body)
-        if reported_error(answer):
-            return body
-        answer["choices"] = as_objects(answer["choices"]) or [{"index": 0}]
-        for choice in answer["choices"]:
-            reply = without(as_object(choice.get("message")), *CALL_FIELDS)
-            text = opened(content_text(reply.get("content"), ""))
-            choice.update(message=reply | {"role": "assistant", "content": text}, finish_reason="stop")
-        return encoded(answer)
-
-    def read_stream(self, content_type: str, edits: Edits, limit: int) -> StreamReader[Completion] | None:
-        return ChatStream(edits, limit) if is_event_stream(content_type) else None
-
-
-def _read_answer(body: bytes) -> Object:
-    answer = as_object(decoded(body))
-    if not (isinstance(answer.get("choices"), list) or reported_error(answer)):
-        raise UnreadableError("the answer has neither choices nor an error")
-    return answer
-
-
-# A streamed answer of OpenAI Chat Completions.
-
-_DONE = b"[DONE]"
-_MOST_CHOICES = 128  # The API's own bound on `n`.
 
 
 class _OpenCall(Struct):
@@ -285,11 +187,10 @@ class _Token(Struct, gc=False):
     x_groq: None = None
 
 
-_decode_token = msgspec.json.Decoder(_Token).decode
-
-
 class ChatStream(CompletionStream):
     """Of several choices, the first is read and all are edited."""
+
+    _token_decoder = msgspec.json.Decoder(_Token)
 
     def __init__(self, edits: Edits, limit: int) -> None:
         super().__init__(edits, limit)
@@ -299,23 +200,23 @@ class ChatStream(CompletionStream):
         self._calls_by_index: dict[int, _OpenCall] = {}
         self._refused = False
         self._finished: dict[int, bool] = {}  # By choice.
-        self._opened: set[int] = set()
+        self._opened_choices: set[int] = set()
 
-    def _read_token(self, data: bytes) -> bool:
+    def _hear_token(self, token: _Token) -> bool:
         if not (self._model and 0 in self._finished):
             return False
-        self._read_delta(_decode_token(data).choices[0].delta)
+        self._read_delta(token.choices[0].delta)
         return True
 
     def _take(self, event: Event, data: bytes) -> bytes:
         if not data.startswith(_DONE):
             return super()._take(event, data)
         self.answered = True
-        self._stated = self._stated or stated_ending(None, refused=self._refused)
+        self._stated = self._stated or _stated_ending(None, refused=self._refused)
         return self._finishing_chunks() + event.raw if self._edits.wrap_up else event.raw
 
     def _read(self, event: Event, payload: Object) -> bytes:
-        if error := reported_error(payload):
+        if error := _reported_error(payload):
             self._fail(error)
             return event.raw
         if payload.get("usage") or "x_groq" in payload:
@@ -337,9 +238,9 @@ class ChatStream(CompletionStream):
     def _read_choice(self, choice: Object) -> None:
         self._read_delta(as_object(choice.get("delta")))
         if reason := choice.get("finish_reason"):
-            self._stated = stated_ending(reason, refused=self._refused)
+            self._stated = _stated_ending(reason, refused=self._refused)
             if self._stated is Ending.FAILED:
-                self._fail(choice_error(choice))
+                self._fail(_choice_error(choice))
 
     def _read_delta(self, delta: Object) -> None:
         if content := delta.get("content"):
@@ -377,10 +278,10 @@ class ChatStream(CompletionStream):
         self._hear(written(tool.get("arguments", tool.get("input"))), self._arguments_watch, call.arguments)
 
     def _wrap_up(self, index: int, choice: Object) -> None:
-        choice["delta"] = delta = without(as_object(choice.get("delta")), *CALL_FIELDS)
+        choice["delta"] = delta = without(as_object(choice.get("delta")), *_CALL_FIELDS)
         text = content_text(delta.get("content"), "")
-        if index not in self._opened and (text or choice.get("finish_reason")):
-            self._opened.add(index)
+        if index not in self._opened_choices and (text or choice.get("finish_reason")):
+            self._opened_choices.add(index)
             delta["content"] = opened(text)
         if choice.get("finish_reason"):
             choice["finish_reason"] = "stop"
@@ -406,3 +307,87 @@ class ChatStream(CompletionStream):
                     self._wrap_up(index, choice)
                 chunks += event_bytes(encoded(head | {"choices": [choice]}))
         return chunks
+
+
+def chat_usage(answer: Object) -> Usage | None:
+    usage = answer.get("usage") or as_object(answer.get("x_groq")).get("usage")
+    return read_usage(usage, "prompt_tokens", "completion_tokens", answer.get("service_tier"))
+
+
+def _read_message(item: Object) -> Message:
+    role = as_text(item.get("role"))
+    if role in ("tool", "function"):
+        text = content_text(item.get("content"))
+        result = ToolResult(as_text(item.get("tool_call_id")), text, as_text(item.get("name")))
+        return Message(Role.USER, results=(result,))
+    if role == "assistant":
+        return _read_reply(item)
+    return Message(ROLES[role], content_text(item.get("content"))) if role in ROLES else SILENCE
+
+
+def _read_reply(item: Object) -> Message:
+    calls = [_read_call(call) for call in as_objects(item.get("tool_calls"))]
+    if not calls and as_object(item.get("function_call")):
+        calls.append(_read_call({"function": item["function_call"]}))
+    text = content_text(item.get("content"), "") + as_text(item.get("refusal"))
+    return Message(Role.MODEL, text or as_text(as_object(item.get("audio")).get("transcript")), tuple(calls))
+
+
+def _read_call(call: Object) -> ToolCall:
+    tool = as_object(call.get("function") or call.get("custom"))
+    arguments = parsed_arguments(tool.get("arguments", tool.get("input")))
+    return ToolCall(as_text(call.get("id")), as_text(tool.get("name")), arguments)
+
+
+class _Function(Struct, gc=False):
+    name: str
+    arguments: str
+
+
+class _Call(Struct, gc=False):
+    id: str
+    function: _Function
+
+
+class _Plain(Struct, gc=False):
+    role: str
+    content: str | None = None
+    tool_calls: list[_Call] | None = None
+    tool_call_id: str = ""
+    name: str = ""
+    function_call: None = None
+    refusal: None = None
+    audio: None = None
+
+
+_decode_plain = msgspec.json.Decoder(_Plain).decode
+
+
+def _read_plain(raw: Raw) -> Message | None:
+    """A fast path for the shapes that nearly all messages have. None for any other."""
+    try:
+        item = _decode_plain(raw)
+    except (ValueError, RecursionError):
+        return None
+    role, text = item.role, item.content or ""
+    if role == "tool":
+        return Message(_USER, results=(ToolResult(item.tool_call_id, text, item.name),))
+    if role == "assistant":
+        calls = [
+            ToolCall(call.id, call.function.name, parsed_arguments(call.function.arguments))
+            for call in item.tool_calls or ()
+        ]
+        return Message(_MODEL, text, tuple(calls))
+    return Message(ROLES[role], text) if role in ROLES else None
+
+
+def _stated_ending(finish_reason: object, *, refused: bool) -> Ending:
+    return Ending.REFUSED if refused else _ENDINGS.get(as_text(finish_reason), Ending.FINISHED)
+
+
+def _reported_error(answer: Object) -> object:
+    return answer.get("error") or (answer if answer.get("object") == "error" else None)
+
+
+def _choice_error(choice: Object) -> object:
+    return choice.get("error") or {"finish_reason": choice.get("finish_reason")}

@@ -1,4 +1,7 @@
-"""Gemini's generateContent and streamGenerateContent, on the Gemini API and on Vertex AI."""
+"""Gemini's generateContent and streamGenerateContent, on the Gemini API and on Vertex AI.
+
+Each field's name has two spellings, camel case and snake case.
+"""
 
 import re
 from functools import cache
@@ -15,16 +18,22 @@ from headway_proxy.protocols.llm.base import (
     Edits,
     Ending,
     Message,
-    Prompt,
     Role,
     ToolCall,
     ToolResult,
     UnreadableError,
     Usage,
 )
+from headway_proxy.protocols.llm.completions import (
+    CompletionStream,
+    is_event_stream,
+    media_type,
+    opened,
+    whole_completion,
+)
+from headway_proxy.protocols.llm.dialect import API_ROOT, Dialect
 from headway_proxy.protocols.llm.parsing import (
     NULL,
-    LazyPrompt,
     Object,
     as_count,
     as_object,
@@ -40,16 +49,12 @@ from headway_proxy.protocols.llm.parsing import (
     without,
     written,
 )
-from headway_proxy.protocols.llm.streams import (
-    CompletionStream,
-    is_event_stream,
-    media_type,
-    opened,
-    whole_completion,
-)
+from headway_proxy.protocols.llm.prompts import Prompt
 
-# Parts, candidates and usage of the Gemini API, whose field names have two spellings.
-
+_ROUTE = re.compile(r"/(?:models|tunedModels|endpoints)/([^/:]+)(?::|%3[Aa])(?:streamG|g)enerateContent$")
+_CACHE = r"/v1(?:alpha|beta)?\d?(?:/projects/[^/]+/locations/[^/]+)?/cachedContents(?:/[^/]+)?"
+_ROLES = {"model": Role.MODEL, "assistant": Role.MODEL, "system": Role.SYSTEM}
+_NOTE_KEY = "headway_note"
 _CODE_TOOL = "code_execution"
 _TOOL_PARTS = ("functionCall", "executableCode", "codeExecutionResult", "toolCall", "toolResponse")
 _WRAPPERS = frozenset({"result", "output", "content", "return_value", "error"})
@@ -67,141 +72,60 @@ _BY_MODALITY = {
     "cacheTokensDetails": "cache_{}_read_tokens",
     "candidatesTokensDetails": "output_{}_tokens",
 }
+_MOST_CANDIDATES = 8  # The API's own bound.
 
 
-@cache
-def snake_case(name: str) -> str:
-    return re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", name)
+class Gemini(Dialect):
+    name = "gemini"
+    route = _ROUTE
+    side_calls = (
+        ("GET", rf"{API_ROOT}/models(?:/(?:gemini|gemma)[^/]*)?"),
+        ("GET", r"/publishers/[^/]+/models(?:/[^/]+)?"),
+        ("POST", r"/models/[^/]+:(?:countTokens|computeTokens|embedContent|batchEmbedContents)"),
+        ("POST", r"/publishers/[^/]+/models/[^/]*embedding[^/]*:predict"),
+        *((method, _CACHE) for method in ("GET", "POST", "PATCH", "DELETE")),
+    )
 
+    def read_prompt(self, path: str, body: bytes) -> Prompt:
+        return GeminiPrompt(path, body)
 
-def spelling(holder: Object, name: str) -> str:
-    return snake_case(name) if name not in holder and snake_case(name) in holder else name
+    def is_streamed(self, path: str, content_type: str) -> bool:
+        """On this route, plain JSON is a stream too."""
+        return path.endswith("streamGenerateContent") or super().is_streamed(path, content_type)
 
+    def read_stream(self, content_type: str, edits: Edits, limit: int) -> StreamReader[Completion] | None:
+        if is_event_stream(content_type):
+            return GeminiStream(edits, limit)
+        return GeminiArrayStream(edits, limit) if media_type(content_type) == "application/json" else None
 
-def member(holder: Object, name: str) -> Any:
-    return holder[name] if name in holder else holder.get(snake_case(name))
+    def read_completion(self, body: bytes) -> Completion:
+        return _replayed(body, Edits())[0] if _is_array(body) else super().read_completion(body)
 
+    def wrapped_up(self, body: bytes) -> bytes:
+        return _replayed(body, Edits(wrap_up=True))[1] if _is_array(body) else super().wrapped_up(body)
 
-def repeated(value: object) -> list[Object]:
-    """The API takes one object where it documents a list."""
-    return [value] if isinstance(value, dict) else as_objects(value)
+    def _is_answer(self, answer: Object) -> bool:
+        return any(
+            _member(answer, name) is not None for name in ("candidates", "promptFeedback", "usageMetadata")
+        )
 
+    def _completion(self, answer: Object) -> Completion:
+        candidate = next(iter(as_objects(answer.get("candidates"))), {})
+        stated = Ending.REFUSED if _is_blocked(answer) else _stated_ending(candidate)
+        return whole_completion(
+            _read_parts(Role.MODEL, _parts_of(candidate)),
+            stated,
+            model=_member(answer, "modelVersion"),
+            usage=gemini_usage(answer),
+            error=answer.get("error") or (stated is Ending.FAILED and _candidate_error(candidate)),
+        )
 
-def parts_of(candidate: Object) -> list[Object]:
-    return repeated(as_object(candidate.get("content")).get("parts"))
-
-
-def read_parts(role: Role, parts: list[Object]) -> Message:
-    texts, calls, results = [], [], []
-    for part in parts:
-        if part.get("thought"):
-            continue
-        if call := _read_call(part):
-            calls.append(call)
-        elif result := _read_result(part):
-            results.append(result)
-        else:
-            texts.append(_part_text(part))
-    text = ("" if role is Role.MODEL else "\n").join(filter(None, texts))
-    return Message(role, text, tuple(calls), tuple(results))
-
-
-def _part_text(part: Object) -> str:
-    if data := as_object(member(part, "inlineData") or member(part, "fileData")):
-        # The SDK sends back in URL-safe base64 what it got in the standard alphabet.
-        content = as_text(data.get("data") or member(data, "fileUri"))
-        return attachment(content.replace("-", "+").replace("_", "/"))
-    return as_text(part.get("text"))
-
-
-def _read_call(part: Object) -> ToolCall | None:
-    if code := as_object(member(part, "executableCode")):
-        return ToolCall(as_text(code.get("id")), _CODE_TOOL, {"code": code.get("code")})
-    call = as_object(member(part, "functionCall") or member(part, "toolCall"))
-    name = as_text(call.get("name") or member(call, "toolType"))
-    return ToolCall(as_text(call.get("id")), name, call.get("args") or {}) if name else None
-
-
-def _read_result(part: Object) -> ToolResult | None:
-    if run := as_object(member(part, "codeExecutionResult")):
-        failed = run.get("outcome") in ("OUTCOME_FAILED", "OUTCOME_DEADLINE_EXCEEDED")
-        return ToolResult(as_text(run.get("id")), as_text(run.get("output")), _CODE_TOOL, failed or None)
-    result = as_object(member(part, "functionResponse") or member(part, "toolResponse"))
-    if not result:
-        return None
-    value = result.get("response")
-    fields = as_object(value)
-    if len(fields) == 1 and fields.keys() <= _WRAPPERS:
-        (value,) = fields.values()
-    text = "\n".join(filter(None, [written(value), *map(_part_text, as_objects(result.get("parts")))]))
-    name = as_text(result.get("name") or member(result, "toolType"))
-    return ToolResult(as_text(result.get("id")), text, name, bool(fields.get("error")) or None)
-
-
-def finish_reason(candidate: Object) -> str:
-    reason = as_text(member(candidate, "finishReason"))
-    return "" if reason == "FINISH_REASON_UNSPECIFIED" else reason
-
-
-def is_blocked(answer: Object) -> bool:
-    return bool(member(as_object(member(answer, "promptFeedback")), "blockReason"))
-
-
-def stated_ending(candidate: Object) -> Ending:
-    return _ENDINGS.get(finish_reason(candidate).removeprefix("IMAGE_"), Ending.FINISHED)
-
-
-def candidate_error(candidate: Object) -> Object:
-    return {"status": finish_reason(candidate), "message": as_text(member(candidate, "finishMessage"))}
-
-
-def gemini_usage(answer: Object) -> Usage | None:
-    usage = as_object(member(answer, "usageMetadata"))
-
-    def count(name: str) -> int:
-        return as_count(member(usage, name))
-
-    read = count("promptTokenCount") + count("toolUsePromptTokenCount")
-    output = count("candidatesTokenCount") + count("thoughtsTokenCount")
-    if not (read or output):
-        return None
-    details: dict[str, int] = {}
-    for name, unit in _BY_MODALITY.items():
-        for part in as_objects(member(usage, name)):
-            if modality := _MODALITIES.get(as_text(part.get("modality"))):
-                key = unit.format(modality)
-                details[key] = details.get(key, 0) + as_count(member(part, "tokenCount"))
-    tier = as_text(member(usage, "serviceTier") or member(usage, "trafficType")).lower()
-    return Usage(read, output, count("cachedContentTokenCount"), 0, details, tier.removeprefix("on_demand_"))
-
-
-def wrap_up(candidate: Object, *, owes_line: bool, is_last: bool) -> bool:
-    """Drop the candidate's calls and open its text, in place. Says whether the line is still owed."""
-    parts = [part for part in parts_of(candidate) if not any(member(part, name) for name in _TOOL_PARTS)]
-    first = next((part for part in parts if as_text(part.get("text")) and not part.get("thought")), None)
-    if owes_line and first is None and is_last:
-        parts.append(first := {"text": ""})
-    if owes_line and first is not None:
-        first["text"] = opened(first["text"])
-    candidate["content"] = {"role": "model", "parts": parts or [{"text": ""}]}
-    if is_last:
-        candidate[spelling(candidate, "finishReason")] = "STOP"
-        candidate.pop(spelling(candidate, "finishMessage"), None)
-    return owes_line and first is None
-
-
-def unblocked(answer: Object) -> Object:
-    """A wrap-up whose prompt was blocked still says that the task was stopped."""
-    if not is_blocked(answer):
+    def _wrapped_up(self, answer: Object) -> Object:
+        answer = _unblocked(answer)
+        answer["candidates"] = as_objects(answer.get("candidates")) or [{}]
+        for candidate in answer["candidates"]:
+            _wrap_up(candidate, owes_line=True, is_last=True)
         return answer
-    return without(answer, spelling(answer, "promptFeedback")) | {"candidates": [{"finishReason": "STOP"}]}
-
-
-# Gemini's generateContent and streamGenerateContent, on the Gemini API and on Vertex AI.
-
-_ROUTE = re.compile(r"/(?:models|tunedModels|endpoints)/([^/:]+)(?::|%3[Aa])(?:streamG|g)enerateContent$")
-_ROLES = {"model": Role.MODEL, "assistant": Role.MODEL, "system": Role.SYSTEM}
-_NOTE_KEY = "headway_note"
 
 
 class _Request(Struct, rename="camel"):
@@ -216,15 +140,7 @@ class _Request(Struct, rename="camel"):
 _decode_request = msgspec.json.Decoder(_Request).decode
 
 
-def _either(camel: Raw, snake: Raw) -> Object:
-    return as_object(decoded(camel) or decoded(snake))
-
-
-def _listed(value: Raw | None) -> list[object]:
-    return [value] if starts_with(value, b"{") else items(value)
-
-
-class GeminiPrompt(LazyPrompt):
+class GeminiPrompt(Prompt):
     history_field = "contents"
 
     def __init__(self, path: str, body: bytes) -> None:
@@ -237,26 +153,26 @@ class GeminiPrompt(LazyPrompt):
         self.model = route[1] if route else ""
         self.has_tools = len(request.tools) > len(NULL) and bool(_listed(request.tools))
         generation = _either(request.generation_config, request.snake_generation_config)
-        calling = member(_either(request.tool_config, request.snake_tool_config), "functionCallingConfig")
+        calling = _member(_either(request.tool_config, request.snake_tool_config), "functionCallingConfig")
         self.needs_structure = (
             as_text(as_object(calling).get("mode")).upper() == "ANY"
-            or member(generation, "responseMimeType") not in (None, "text/plain")
+            or _member(generation, "responseMimeType") not in (None, "text/plain")
             or any(
-                member(generation, name)
+                _member(generation, name)
                 for name in ("responseSchema", "responseJsonSchema", "responseFormat")
             )
-            or member(generation, "responseModalities") not in (None, [], ["TEXT"])
+            or _member(generation, "responseModalities") not in (None, [], ["TEXT"])
         )
 
     def _read(self, item: Object) -> Message:
-        return read_parts(_ROLES.get(as_text(item.get("role")), Role.USER), repeated(item.get("parts")))
+        return _read_parts(_ROLES.get(as_text(item.get("role")), Role.USER), _repeated(item.get("parts")))
 
     def _noted(self, index: int, note: str) -> list[object]:
         content = members(self._history[index])
         parts = _listed(content.get("parts"))
         for place, raw_part in reversed(list(enumerate(parts))):
             part = members(raw_part) if isinstance(raw_part, Raw) else {}
-            name = spelling(part, "functionResponse")
+            name = _spelling(part, "functionResponse")
             if result := members(part.get(name)):
                 response = members(result.get("response"))
                 if not response and (value := decoded(result.get("response", NULL))):
@@ -273,75 +189,10 @@ class GeminiPrompt(LazyPrompt):
 
     def _switch_tools_off(self, request: Object) -> None:
         # The API refuses a calling mode where no function is declared.
-        if any(member(tool, "functionDeclarations") for tool in repeated(decoded(self._request.tools))):
-            name = spelling(request, "toolConfig")
+        if any(_member(tool, "functionDeclarations") for tool in _repeated(decoded(self._request.tools))):
+            name = _spelling(request, "toolConfig")
             config = members(request.get(name))
-            request[name] = config | {spelling(config, "functionCallingConfig"): {"mode": "NONE"}}
-
-
-class Gemini:
-    name = "gemini"
-
-    def serves(self, path: str) -> bool:
-        return path.endswith("enerateContent") and _ROUTE.search(path) is not None
-
-    def read_prompt(self, path: str, body: bytes) -> Prompt:
-        return GeminiPrompt(path, body)
-
-    def read_completion(self, body: bytes) -> Completion:
-        if _is_array(body):
-            return _replayed(body, Edits())[0]
-        answer = _read_answer(body)
-        candidate = next(iter(as_objects(answer.get("candidates"))), {})
-        stated = Ending.REFUSED if is_blocked(answer) else stated_ending(candidate)
-        return whole_completion(
-            read_parts(Role.MODEL, parts_of(candidate)),
-            stated,
-            model=member(answer, "modelVersion"),
-            usage=gemini_usage(answer),
-            error=answer.get("error") or (stated is Ending.FAILED and candidate_error(candidate)),
-        )
-
-    def wrapped_up(self, body: bytes) -> bytes:
-        if _is_array(body):
-            return _replayed(body, Edits(wrap_up=True))[1]
-        answer = unblocked(_read_answer(body))
-        if answer.get("error"):
-            return body
-        answer["candidates"] = as_objects(answer.get("candidates")) or [{}]
-        for candidate in answer["candidates"]:
-            wrap_up(candidate, owes_line=True, is_last=True)
-        return encoded(answer)
-
-    def read_stream(self, content_type: str, edits: Edits, limit: int) -> StreamReader[Completion] | None:
-        if is_event_stream(content_type):
-            return GeminiStream(edits, limit)
-        return GeminiArrayStream(edits, limit) if media_type(content_type) == "application/json" else None
-
-
-def _is_array(body: bytes) -> bool:
-    return body.lstrip().startswith(b"[")
-
-
-def _replayed(body: bytes, edits: Edits) -> tuple[Completion, bytes]:
-    """An array that was read whole, and what the client gets for it."""
-    stream = GeminiArrayStream(edits, 2 * len(body))
-    forwarded = stream.feed(body)
-    return stream.answer(None), forwarded + stream.release(None)
-
-
-def _read_answer(body: bytes) -> Object:
-    answer = as_object(decoded(body))
-    if all(
-        member(answer, name) is None for name in ("candidates", "promptFeedback", "usageMetadata", "error")
-    ):
-        raise UnreadableError("the answer has neither candidates nor an error")
-    return answer
-
-
-# A streamed answer of the Gemini API, as server-sent events or as one JSON array.
-
-_MOST_CANDIDATES = 8  # The API's own bound.
+            request[name] = config | {_spelling(config, "functionCallingConfig"): {"mode": "NONE"}}
 
 
 class GeminiStream(CompletionStream):
@@ -349,7 +200,6 @@ class GeminiStream(CompletionStream):
 
     def __init__(self, edits: Edits, limit: int) -> None:
         super().__init__(edits, limit)
-        self._takes_tokens = False  # Each event holds many, and may hold the usage too.
         self._other_parts: list[Object] = []
         self._finished: dict[int, bool] = {}  # By candidate.
         self._owes_line: dict[int, bool] = {}
@@ -373,12 +223,12 @@ class GeminiStream(CompletionStream):
         if error := payload.get("error"):
             self._fail(error)
             return event.raw
-        self._model = self._model or as_text(member(payload, "modelVersion"))
+        self._model = self._model or as_text(_member(payload, "modelVersion"))
         if payload.get("usageMetadata") or payload.get("usage_metadata"):
             self._counted = payload
-        if not payload.get("candidates") and is_blocked(payload):
+        if not payload.get("candidates") and _is_blocked(payload):
             self._stated, self.answered = Ending.REFUSED, True
-            payload = unblocked(payload)
+            payload = _unblocked(payload)
         for candidate in as_objects(payload.get("candidates")):
             self._read_candidate(candidate, len(event.raw))
         if self._stated is not None and all(self._finished.values()):
@@ -389,16 +239,16 @@ class GeminiStream(CompletionStream):
     def _read_candidate(self, candidate: Object, size: int) -> None:
         index = min(as_count(candidate["index"]), _MOST_CANDIDATES) if candidate.get("index") else 0
         may_be_last = "finishReason" in candidate or "finish_reason" in candidate
-        is_last = may_be_last and bool(finish_reason(candidate))
+        is_last = may_be_last and bool(_finish_reason(candidate))
         self._finished[index] = is_last or self._finished.get(index, False)
         if index == 0:
-            self._read_parts(parts_of(candidate), size)
+            self._read_parts(_parts_of(candidate), size)
             if is_last and self._stated is None:
-                self._stated = stated_ending(candidate)
+                self._stated = _stated_ending(candidate)
                 if self._stated is Ending.FAILED:
-                    self._error = encoded({"error": candidate_error(candidate)})
+                    self._error = encoded({"error": _candidate_error(candidate)})
         if self._edits.wrap_up:
-            self._owes_line[index] = wrap_up(
+            self._owes_line[index] = _wrap_up(
                 candidate, owes_line=self._owes_line.get(index, True), is_last=is_last
             )
 
@@ -408,7 +258,7 @@ class GeminiStream(CompletionStream):
                 self._hear(as_text(part.get("text")), self._reasoning_watch)
             elif text := as_text(part.get("text")):
                 self._hear_text(text)
-            elif attached := read_parts(Role.MODEL, [part]).text:
+            elif attached := _read_parts(Role.MODEL, [part]).text:
                 self._hear_text(attached)
             elif self._has_room_for(size // len(parts)):
                 self._other_parts.append(part)
@@ -417,7 +267,7 @@ class GeminiStream(CompletionStream):
         return gemini_usage(self._counted)
 
     def _message(self) -> Message:
-        return replace(read_parts(Role.MODEL, self._other_parts), text=self._text.decode())
+        return replace(_read_parts(Role.MODEL, self._other_parts), text=self._text.decode())
 
     def _closing(self) -> bytes:
         candidates: list[Object] = [
@@ -431,7 +281,7 @@ class GeminiStream(CompletionStream):
         ]
         if self._edits.wrap_up:
             for candidate in candidates:
-                wrap_up(candidate, owes_line=self._owes_line.get(candidate["index"], True), is_last=True)
+                _wrap_up(candidate, owes_line=self._owes_line.get(candidate["index"], True), is_last=True)
         return self._framed({"candidates": candidates, "modelVersion": self._model})
 
     def _framed(self, payload: Object) -> bytes:
@@ -441,9 +291,10 @@ class GeminiStream(CompletionStream):
 class GeminiArrayStream(GeminiStream):
     """It reads a lone object too, since that has the same content type."""
 
+    _splitter_type = ArraySplitter
+
     def __init__(self, edits: Edits, limit: int) -> None:
         super().__init__(edits, limit)
-        self._splitter = ArraySplitter(limit)
         self._is_array: bool | None = None
         self._has_sent = False
 
@@ -463,3 +314,150 @@ class GeminiArrayStream(GeminiStream):
 
     def _closing(self) -> bytes:
         return super()._closing() + (b"]" if self._is_array else b"")
+
+
+def gemini_usage(answer: Object) -> Usage | None:
+    usage = as_object(_member(answer, "usageMetadata"))
+
+    def count(name: str) -> int:
+        return as_count(_member(usage, name))
+
+    read = count("promptTokenCount") + count("toolUsePromptTokenCount")
+    output = count("candidatesTokenCount") + count("thoughtsTokenCount")
+    if not (read or output):
+        return None
+    details: dict[str, int] = {}
+    for name, unit in _BY_MODALITY.items():
+        for part in as_objects(_member(usage, name)):
+            if modality := _MODALITIES.get(as_text(part.get("modality"))):
+                key = unit.format(modality)
+                details[key] = details.get(key, 0) + as_count(_member(part, "tokenCount"))
+    tier = as_text(_member(usage, "serviceTier") or _member(usage, "trafficType")).lower()
+    return Usage(read, output, count("cachedContentTokenCount"), 0, details, tier.removeprefix("on_demand_"))
+
+
+def _is_array(body: bytes) -> bool:
+    return body.lstrip().startswith(b"[")
+
+
+def _replayed(body: bytes, edits: Edits) -> tuple[Completion, bytes]:
+    """An array that was read whole, and what the client gets for it."""
+    stream = GeminiArrayStream(edits, 2 * len(body))
+    forwarded = stream.feed(body)
+    return stream.answer(None), forwarded + stream.release(None)
+
+
+def _read_parts(role: Role, parts: list[Object]) -> Message:
+    texts, calls, results = [], [], []
+    for part in parts:
+        if part.get("thought"):
+            continue
+        if call := _read_call(part):
+            calls.append(call)
+        elif result := _read_result(part):
+            results.append(result)
+        else:
+            texts.append(_part_text(part))
+    text = ("" if role is Role.MODEL else "\n").join(filter(None, texts))
+    return Message(role, text, tuple(calls), tuple(results))
+
+
+def _part_text(part: Object) -> str:
+    if data := as_object(_member(part, "inlineData") or _member(part, "fileData")):
+        # The SDK sends back in URL-safe base64 what it got in the standard alphabet.
+        content = as_text(data.get("data") or _member(data, "fileUri"))
+        return attachment(content.replace("-", "+").replace("_", "/"))
+    return as_text(part.get("text"))
+
+
+def _read_call(part: Object) -> ToolCall | None:
+    if code := as_object(_member(part, "executableCode")):
+        return ToolCall(as_text(code.get("id")), _CODE_TOOL, {"code": code.get("code")})
+    call = as_object(_member(part, "functionCall") or _member(part, "toolCall"))
+    name = as_text(call.get("name") or _member(call, "toolType"))
+    return ToolCall(as_text(call.get("id")), name, call.get("args") or {}) if name else None
+
+
+def _read_result(part: Object) -> ToolResult | None:
+    if run := as_object(_member(part, "codeExecutionResult")):
+        failed = run.get("outcome") in ("OUTCOME_FAILED", "OUTCOME_DEADLINE_EXCEEDED")
+        return ToolResult(as_text(run.get("id")), as_text(run.get("output")), _CODE_TOOL, failed or None)
+    result = as_object(_member(part, "functionResponse") or _member(part, "toolResponse"))
+    if not result:
+        return None
+    value = result.get("response")
+    fields = as_object(value)
+    if len(fields) == 1 and fields.keys() <= _WRAPPERS:
+        (value,) = fields.values()
+    text = "\n".join(filter(None, [written(value), *map(_part_text, as_objects(result.get("parts")))]))
+    name = as_text(result.get("name") or _member(result, "toolType"))
+    return ToolResult(as_text(result.get("id")), text, name, bool(fields.get("error")) or None)
+
+
+def _finish_reason(candidate: Object) -> str:
+    reason = as_text(_member(candidate, "finishReason"))
+    return "" if reason == "FINISH_REASON_UNSPECIFIED" else reason
+
+
+def _is_blocked(answer: Object) -> bool:
+    return bool(_member(as_object(_member(answer, "promptFeedback")), "blockReason"))
+
+
+def _stated_ending(candidate: Object) -> Ending:
+    return _ENDINGS.get(_finish_reason(candidate).removeprefix("IMAGE_"), Ending.FINISHED)
+
+
+def _candidate_error(candidate: Object) -> Object:
+    return {"status": _finish_reason(candidate), "message": as_text(_member(candidate, "finishMessage"))}
+
+
+def _wrap_up(candidate: Object, *, owes_line: bool, is_last: bool) -> bool:
+    """Drop the candidate's calls and open its text, in place. Says whether the line is still owed."""
+    parts = [part for part in _parts_of(candidate) if not any(_member(part, name) for name in _TOOL_PARTS)]
+    first = next((part for part in parts if as_text(part.get("text")) and not part.get("thought")), None)
+    if owes_line and first is None and is_last:
+        parts.append(first := {"text": ""})
+    if owes_line and first is not None:
+        first["text"] = opened(first["text"])
+    candidate["content"] = {"role": "model", "parts": parts or [{"text": ""}]}
+    if is_last:
+        candidate[_spelling(candidate, "finishReason")] = "STOP"
+        candidate.pop(_spelling(candidate, "finishMessage"), None)
+    return owes_line and first is None
+
+
+def _unblocked(answer: Object) -> Object:
+    """A wrap-up whose prompt was blocked still says that the task was stopped."""
+    if not _is_blocked(answer):
+        return answer
+    return without(answer, _spelling(answer, "promptFeedback")) | {"candidates": [{"finishReason": "STOP"}]}
+
+
+def _parts_of(candidate: Object) -> list[Object]:
+    return _repeated(as_object(candidate.get("content")).get("parts"))
+
+
+def _repeated(value: object) -> list[Object]:
+    """The API takes one object where it documents a list."""
+    return [value] if isinstance(value, dict) else as_objects(value)
+
+
+def _listed(value: Raw | None) -> list[object]:
+    return [value] if starts_with(value, b"{") else items(value)
+
+
+def _either(camel: Raw, snake: Raw) -> Object:
+    return as_object(decoded(camel) or decoded(snake))
+
+
+def _member(holder: Object, name: str) -> Any:
+    return holder[name] if name in holder else holder.get(_snake_case(name))
+
+
+def _spelling(holder: Object, name: str) -> str:
+    return _snake_case(name) if name not in holder and _snake_case(name) in holder else name
+
+
+@cache
+def _snake_case(name: str) -> str:
+    return re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", name)

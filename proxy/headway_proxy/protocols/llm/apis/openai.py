@@ -1,6 +1,9 @@
 """What OpenAI's two APIs spell alike."""
 
+from msgspec import Raw
+
 from headway_proxy.protocols.llm.base import Role, Usage
+from headway_proxy.protocols.llm.dialect import API_ROOT
 from headway_proxy.protocols.llm.parsing import (
     Object,
     as_count,
@@ -9,16 +12,25 @@ from headway_proxy.protocols.llm.parsing import (
     as_text,
     attachment,
     counts,
+    decoded,
+    extended,
+    items,
+    members,
+    starts_with,
     without,
     written,
 )
 
 ROLES = {"system": Role.SYSTEM, "developer": Role.SYSTEM, "user": Role.USER, "assistant": Role.MODEL}
+SIDE_CALLS = (
+    ("GET", rf"{API_ROOT}/models(?:/(?:gpt|chatgpt|o\d|text-embedding|ft:)[^/]*)?"),
+    ("POST", rf"{API_ROOT}(?:/deployments/[^/]+)?/(?:embeddings|moderations)"),
+)
 _ATTACHMENTS = frozenset(
     {"image_url", "input_audio", "file", "video_url", "input_image", "input_file", "computer_screenshot"}
 )
-_TICKS_PER_DOLLAR = 10**10
 _REASONING = frozenset({"thinking", "reasoning", "reasoning_text", "redacted_thinking"})
+_TICKS_PER_DOLLAR = 10**10
 
 
 def content_text(content: object, separator: str = "\n") -> str:
@@ -27,19 +39,6 @@ def content_text(content: object, separator: str = "\n") -> str:
     if isinstance(content, list):
         return separator.join(filter(None, map(_part_text, content)))
     return _part_text(content)
-
-
-def _part_text(part: object) -> str:
-    if not isinstance(part, dict):
-        return written(part)
-    kind = as_text(part.get("type"))
-    if kind in _ATTACHMENTS:
-        return attachment(without(part, "cache_control", "prompt_cache_breakpoint"))
-    if kind in _REASONING:
-        return ""
-    if kind in ("text", "input_text", "output_text", "refusal"):
-        return as_text(part.get("refusal" if kind == "refusal" else "text"))
-    return written(part)
 
 
 def requires_call(tool_choice: object) -> bool:
@@ -96,3 +95,31 @@ def reported_cost(usage: Object) -> float | None:
         return provider + (cost or 0) if provider else None
     # A gateway may say 0 for a model that it cannot price. One that tells who paid does know.
     return cost if cost or "is_byok" in usage else None
+
+
+def with_user_note(item: Raw, note: str, part_type: str) -> list[object]:
+    """Some servers refuse two user messages in a row, so a user's own message takes the note in."""
+    message = members(item)
+    if "role" not in message or decoded(message["role"]) != "user":
+        return [item, {"role": "user", "content": note}]
+    return [with_more_content(message, note, part_type)]
+
+
+def with_more_content(message: Object, text: str, part_type: str) -> Object:
+    content = message.get("content")
+    if content is not None and starts_with(content, b'"'):
+        return message | {"content": extended(content, f"\n\n{text}")}
+    return message | {"content": [*items(content), {"type": part_type, "text": text}]}
+
+
+def _part_text(part: object) -> str:
+    if not isinstance(part, dict):
+        return written(part)
+    kind = as_text(part.get("type"))
+    if kind in _ATTACHMENTS:
+        return attachment(without(part, "cache_control", "prompt_cache_breakpoint"))
+    if kind in _REASONING:
+        return ""
+    if kind in ("text", "input_text", "output_text", "refusal"):
+        return as_text(part.get("refusal" if kind == "refusal" else "text"))
+    return written(part)

@@ -1,10 +1,11 @@
-"""What the APIs' answers share, streamed or whole."""
+"""Read a model's answer, whole or streamed. Each API fills in its own spelling."""
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from typing import Any, ClassVar
 from typing import Protocol as Interface
 
+import msgspec
 from msgspec.structs import replace
 
 from headway_detectors.calls import Transport
@@ -16,100 +17,16 @@ from headway_proxy.protocols.llm.base import (
     Edits,
     Ending,
     Message,
-    Role,
     UnreadableError,
     Usage,
 )
 from headway_proxy.protocols.llm.parsing import Object, as_text, decoded, encoded
+from headway_proxy.protocols.llm.repetition import RepetitionWatch
 
-# Notice output that has become one phrase, over and over.
-#
-# Only its length tells an endless answer from a table of like rows, so the bounds are far out.
-
-_BLOCK = 1024  # Characters judged at a time.
-_LONGEST_PHRASE = 16 * _BLOCK
-_MOST_WHITESPACE = 8 * _BLOCK
-_MOST_REPEATED = 256 * _BLOCK  # 6,000 rows of 40 characters, or 64,000 tokens.
-_MOST_SIGNED = 2048 * _BLOCK  # Past any token limit.
-_MOST_SENTENCES = 1024
-_MOST_PROSE = 16 * _BLOCK
-_LEAST_SUSPECT = 2 * _BLOCK
-_LEAST_REPEATS = 8  # An answer may well hold the same file twice.
-_SENTENCE_END = re.compile(r"[^\W\d_](?:[.!?]\s|。)")
-_NOT_PROSE = re.compile(r"[^\w\s.,;:!?'\u2019\u2026\u3001\u3002\uff0c-]|[\d_]")
-
-
-class RepetitionWatch:
-    """Takes linear time and constant space, and judges alike however the text is cut into pieces."""
-
-    def __init__(self, *, is_data: bool = False, is_signed: bool = False) -> None:
-        """Sentences in data may be a file's content. Signed text is of no use unless its provider ends it."""
-        self._is_data, self._is_signed = is_data, is_signed
-        self._pending = ""
-        self._recent = ""
-        self._repeated = 0
-        self._blank = 0
-
-    @property
-    def is_repeating(self) -> bool:
-        """The text ends in repetition, which is a fault only if it went on until the token limit."""
-        if self._repeated < _LEAST_SUSPECT:
-            return False
-        backwards = self._recent[::-1]
-        return self._repeated >= _LEAST_REPEATS * backwards.find(backwards[:_BLOCK], 1)
-
-    def feed(self, text: str) -> bool:
-        """Whether the output degenerated in this piece."""
-        self._pending = pending = self._pending + text
-        if len(pending) < _BLOCK:
-            return False
-        end = len(pending) - len(pending) % _BLOCK
-        self._pending = pending[end:]
-        return any(self._judge(pending[start : start + _BLOCK]) for start in range(0, end, _BLOCK))
-
-    def _judge(self, block: str) -> bool:
-        self._blank = self._blank + _BLOCK if block.isspace() and not self._is_signed else 0
-        earlier = self._recent[-_LONGEST_PHRASE:]
-        self._recent = recent = earlier + block
-        if recent.find(block) == len(earlier):
-            self._repeated = 0
-            return self._blank >= _MOST_WHITESPACE
-        self._repeated += _BLOCK
-        if self._is_signed:
-            return self._repeated >= _MOST_SIGNED
-        if self._repeated >= _MOST_REPEATED or self._blank >= _MOST_WHITESPACE:
-            return True
-        if self._is_data or self._repeated < _MOST_PROSE:
-            return False
-        period = block.find(block[: _BLOCK // 2], 1)
-        if not 0 < period * _MOST_SENTENCES <= self._repeated or recent[period:] != recent[:-period]:
-            return False
-        return _SENTENCE_END.search(block) is not None and _NOT_PROSE.search(block) is None
-
-
-# What the dialects' answers share, streamed or whole.
-
-
-def opened(text: str) -> str:
-    """The text of a wrap-up answer, or its first piece."""
-    return f"{STOPPED_LINE}\n\n{text}" if text else STOPPED_LINE
-
-
-def joined(messages: Iterable[Message]) -> Message:
-    parts = list(messages)
-    return Message(
-        Role.MODEL,
-        "".join(part.text for part in parts),
-        tuple(call for part in parts for call in part.calls),
-        tuple(result for part in parts for result in part.results),
-    )
-
-
-def ending_of(message: Message, stated: Ending) -> Ending:
-    """The provider's word on how an answer ended, checked against what the answer holds."""
-    if stated is Ending.FINISHED and not (message.text.strip() or message.calls or message.results):
-        return Ending.EMPTY
-    return stated
+_CR, _LF = b"\r\n"
+_CHARACTERS_PER_TOKEN = 4
+_ENTRY_BYTES = 256  # Charged for each call or block, so that endless empty ones fill the limit too.
+_lone_event = re.compile(rb"(?:event: .*+\n)?data: (\{.*+)\n\n").fullmatch
 
 
 def whole_completion(
@@ -126,26 +43,14 @@ def whole_completion(
     elif stated is Ending.CUT_OFF and ((watch := RepetitionWatch()).feed(message.text) or watch.is_repeating):
         ending = Ending.DEGENERATE
     else:
-        ending = ending_of(message, stated)
+        ending = _ending_of(message, stated)
     error_json = encoded({"error": error}) if error else b""
     return Completion(ending, message, completion_id, as_text(model), usage, error_json)
 
 
-# What the dialects' stream readers share: forwarding, holding the last event, and the ending.
-
-_CR, _LF = b"\r\n"
-_CHARACTERS_PER_TOKEN = 4
-_ENTRY_BYTES = 256  # Charged for each call or block, so that endless empty ones fill the limit too.
-_lone_event = re.compile(rb"(?:event: .*+\n)?data: (\{.*+)\n\n").fullmatch
-
-
-class Splitter(Interface):
-    @property
-    def is_between_events(self) -> bool: ...
-
-    def feed(self, chunk: bytes) -> list[Event]: ...
-
-    def rest(self) -> bytes: ...
+def opened(text: str) -> str:
+    """The text of a wrap-up answer, or its first piece."""
+    return f"{STOPPED_LINE}\n\n{text}" if text else STOPPED_LINE
 
 
 def media_type(content_type: str) -> str:
@@ -156,16 +61,38 @@ def is_event_stream(content_type: str) -> bool:
     return media_type(content_type) == "text/event-stream"
 
 
+class Splitter(Interface):
+    """Cuts a stream into events, keeping every byte."""
+
+    def __init__(self, limit: int) -> None: ...
+
+    @property
+    def is_between_events(self) -> bool: ...
+
+    def feed(self, chunk: bytes) -> list[Event]: ...
+
+    def rest(self) -> bytes: ...
+
+
 class CompletionStream(ABC):
-    """Its answer is what the model said, also where the client is given something else."""
+    """Forwards a streamed answer as it reads it, and holds the last event back until there is a verdict.
+
+    Its answer is what the model said, also where the client is given something else. An API fills in the
+    abstract methods, and says what it reads with `_hear`, `_fail` and the fields that `__init__` sets.
+    """
+
+    _splitter_type: ClassVar[type[Splitter]] = EventSplitter
+    # An optional fast path: the shape of a server-sent event that only adds to the answer, as nearly all
+    # do. Such an event goes to `_hear_token` in place of `_read`. Any other must fail to decode.
+    _token_decoder: ClassVar[msgspec.json.Decoder[Any] | None] = None
 
     def __init__(self, edits: Edits, limit: int) -> None:
         self.rewrites = edits.wrap_up
         self.answered = False
         self.ends_early = False
         self._edits = edits
-        self._splitter: Splitter = EventSplitter(limit)
-        self._takes_tokens = not edits.wrap_up
+        self._splitter = self._splitter_type(limit)
+        self._decode_token = self._token_decoder.decode if self._token_decoder and not edits.wrap_up else None
         self._expects_token = False
         self._room = limit
         self._held = bytearray()
@@ -179,6 +106,7 @@ class CompletionStream(ABC):
         self._characters = self._pieces = 0
         self._degenerate = False
         self._skipped_last = False
+        self._opened = False  # The client has been sent the first line of a wrap-up.
         self._text_watch = RepetitionWatch()
         self._reasoning_watch = RepetitionWatch()
         self._arguments_watch = RepetitionWatch(is_data=True)
@@ -192,7 +120,7 @@ class CompletionStream(ABC):
                 if not self.ends_early:
                     self._held += event.raw
                 continue
-            if self._takes_tokens and event.whole and self._takes_as_token(event.raw):
+            if self._decode_token and event.whole and self._takes_as_token(event.raw):
                 self._skipped_last = False
                 forwarded += event.raw
                 continue
@@ -203,7 +131,7 @@ class CompletionStream(ABC):
             forwarded += passed
             if self._degenerate:
                 self._end_early()
-        is_plain = self._takes_tokens and not (self.answered or self._skipped_last)
+        is_plain = self._decode_token is not None and not (self.answered or self._skipped_last)
         self._expects_token = is_plain and self._splitter.is_between_events
         return forwarded
 
@@ -238,10 +166,9 @@ class CompletionStream(ABC):
         return bytes(self._held) + self._unended + self._splitter.rest()
 
     def _takes_as_token(self, raw: bytes) -> bool:
-        """The short way, for the bytes of one event that only adds to the answer, as nearly all do."""
-        lone = _lone_event(raw)
+        lone, decode = _lone_event(raw), self._decode_token
         try:
-            if lone is None or _CR in raw or not self._read_token(lone[1]):
+            if lone is None or decode is None or _CR in raw or not self._hear_token(decode(lone[1])):
                 return False
         except (ValueError, RecursionError):
             return False
@@ -249,8 +176,8 @@ class CompletionStream(ABC):
             self._end_early()
         return True
 
-    def _read_token(self, data: bytes) -> bool:
-        """Take note of such an event as `_read` would. For any other, change nothing: say no, or raise."""
+    def _hear_token(self, token: Any) -> bool:
+        """Take note of it as `_read` would, or change nothing and say no."""
         return False
 
     def _end_early(self) -> None:
@@ -268,6 +195,7 @@ class CompletionStream(ABC):
             return event.raw
 
     def _data(self, event: Event) -> bytes:
+        """The JSON that an event holds."""
         # Nearly every event ends with its only data line, which is several times cheaper to find like this.
         before, found, data = event.raw.partition(b"data: ")
         data = data.rstrip()
@@ -293,7 +221,7 @@ class CompletionStream(ABC):
         if self._degenerate or (is_repeating and self._stated is Ending.CUT_OFF):
             return Ending.DEGENERATE
         if self._stated is not None:
-            return ending_of(message, self._stated)
+            return _ending_of(message, self._stated)
         # The last event may have been there, and too long to read.
         return Ending.FINISHED if self._skipped_last and fault is None else Ending.BROKEN
 
@@ -311,6 +239,11 @@ class CompletionStream(ABC):
     def _fail(self, error: object) -> None:
         self._error = encoded({"error": error})
         self._stated, self.answered = Ending.FAILED, True
+
+    def _opening(self, text: str) -> str:
+        """A piece of a wrap-up's text, as the client gets it."""
+        was_opened, self._opened = self._opened, True
+        return text if was_opened else opened(text)
 
     def _hear_text(self, text: str) -> None:
         self._hear(text, self._text_watch, self._text)
@@ -341,3 +274,10 @@ class CompletionStream(ABC):
     @abstractmethod
     def _closing(self) -> bytes:
         """Events that end the stream here: as cut off by length, or in a wrap-up with a plain stop."""
+
+
+def _ending_of(message: Message, stated: Ending) -> Ending:
+    """The provider's word on how an answer ended, checked against what the answer holds."""
+    if stated is Ending.FINISHED and not (message.text.strip() or message.calls or message.results):
+        return Ending.EMPTY
+    return stated
