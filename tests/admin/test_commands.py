@@ -119,6 +119,7 @@ async def test_each_error_says_what_to_do_next(proxy):
         (["runs", "--admin", "a:b:c", *token], "brackets"),
         (["stop", "nobody", "--admin", address(proxy), *token], "`headway runs` lists them"),
         (["resume", "job", "--extra-time", "soon", "--admin", address(proxy), *token], "such as 30s"),
+        (["stop", "job", "--why", "w" * 500, "--admin", address(proxy), *token], "'--why': expected at most"),
     ]:
         result = await headway(*arguments)
         assert (result.exit_code != 0, result.stdout, advice in result.stderr) == (True, "", True), (

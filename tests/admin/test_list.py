@@ -1,7 +1,12 @@
 """The list of runs and the overview."""
 
+from functools import partial
+from itertools import product
+
 import pytest
 
+from headway_detectors.verdict import Reason
+from headway_proxy.admin.queries import REASON_TITLES
 from tests.admin.desk import QUICK, TRIALS, ask, encoded, get, listed, resume, work
 from tests.harness import Answer, bearer, eventually, rigged
 from tests.redis_server import RedisServer
@@ -32,7 +37,14 @@ async def test_runs_are_filtered_and_sorted(busy):
         "q=lOOP": ["Looping"],
         "q=permanent-failure": ["locked-out"],
         "q=GET+/lookup": ["trial-1"],
+        "q=failure+that+will+not": ["locked-out"],
+        "q=rejected+the+credential": ["locked-out"],
+        "q=/records": ["healthy"],
         "q=.*": [],
+        "reason=repeat": ["forgiven", "trial-1", "Looping"],
+        "reason=failure": [],
+        "tool=api+GET+/me": ["locked-out"],
+        "tool=api+GET": [],
         "sort=steps&limit=1": ["trial-1"],
     }.items():
         assert await listed(busy, query) == expected, query
@@ -113,6 +125,20 @@ async def test_a_fleet_has_one_list(redis_rig):
     await eventually(lambda: listed(other, "flag=halted"))
     await resume(other)
     assert await listed(one, "flag=was-halted") == ["job"]
+
+
+async def test_a_run_is_found_by_the_tools_that_any_proxy_saw(each_rig):
+    one = await each_rig.start()
+    other = one if each_rig.store == "memory" else await each_rig.start()
+    for proxy, target in ((one, "/invoices"), (other, "/policy"), (other, "/search")):
+        await proxy.call(target)
+    await other.order("pause")
+    for proxy, tool in product((one, other), ("invoices", "policy", "search")):
+        await eventually(partial(listed, proxy, f"q={tool}"))
+
+
+def test_every_reason_has_a_title():
+    assert REASON_TITLES.keys() == set(Reason)
 
 
 async def test_a_late_write_does_not_undo_a_later_change(redis_rig):

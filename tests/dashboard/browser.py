@@ -1,4 +1,7 @@
-"""A real Chromium for tests: the machine's own, or else one that is installed on first use."""
+"""A real Chromium for tests: the machine's own, or else one that is installed on first use.
+
+With FIREFOX set to the name or path of a Firefox, that is used instead.
+"""
 
 import asyncio
 import os
@@ -14,13 +17,38 @@ _ON_A_MAC = "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
 _FROM_DEBIAN = "apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y chromium"
 _INSTALL_SECONDS = 300
 # Playwright asks for the old headless mode by default, which current releases no longer have.
-_FLAGS = ["--headless=new", "--disable-gpu", "--disable-quic", "--disable-component-update", "--disable-sync"]
+_FLAGS = [
+    "--headless=new",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-proxy-server",
+]
+_NO_NAMES = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
+_FIREFOX_SETTINGS = {
+    "network.dns.disabled": True,
+    "network.proxy.type": 0,
+    "network.trr.mode": 5,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+    "app.normandy.enabled": False,
+    "datareporting.policy.dataSubmissionEnabled": False,
+    "toolkit.telemetry.enabled": False,
+}
 
 
 async def launch(playwright: Playwright) -> Browser:
+    if firefox := os.environ.get("FIREFOX"):  # An unpatched one, driven over WebDriver BiDi.
+        return await playwright.firefox.launch(
+            channel="moz-firefox",
+            executable_path=shutil.which(firefox) or firefox,
+            firefox_user_prefs=_FIREFOX_SETTINGS,
+        )
     program = await _program(playwright)
     return await playwright.chromium.launch(
-        executable_path=program, args=_FLAGS, ignore_default_args=["--headless"]
+        executable_path=program, args=[*_FLAGS, _NO_NAMES], ignore_default_args=["--headless"]
     )
 
 

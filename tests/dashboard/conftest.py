@@ -1,3 +1,5 @@
+import re
+
 import pytest_asyncio
 from playwright.async_api import async_playwright
 
@@ -24,11 +26,17 @@ async def page(browser, rig):
     """Fails its test on a script's error, a breach of the policy, a cookie, or an outside request."""
     context = await browser.new_context(viewport={"width": 1280, "height": 800}, color_scheme="light")
     context.set_default_timeout(PATIENCE * 1000)
-    page, faults, origins = await context.new_page(), [], set()
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-    page.on("request", lambda request: origins.add(request.url.split("/")[2]))
-    yield page
+    faults, origins = [], set()
+
+    def watch(tab):
+        tab.on("pageerror", lambda error: faults.append(error))
+        tab.on(
+            "console", lambda line: re.search("Content.Security.Policy", line.text) and faults.append(line)
+        )
+        tab.on("request", lambda request: origins.update(re.findall(r"^\w+://([^/]+)", request.url)))
+
+    context.on("page", watch)
+    yield await context.new_page()
     cookies = await context.cookies()
     await context.close()
     assert (faults, cookies, len(origins)) == ([], [], 1)

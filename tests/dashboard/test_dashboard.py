@@ -99,10 +99,24 @@ async def test_a_spent_budget_is_warned_of_and_a_mistake_loses_nothing(page, rig
     await expect(page.locator("#order-warning")).to_contain_text("Without extra steps, it will halt again.")
     await page.get_by_label("Extra steps").fill("1")
     await expect(page.locator("#order-warning")).to_be_hidden()
-    await page.get_by_label("Extra time").fill("soon")
-    await page.get_by_role("button", name="Resume run").click()
-    await expect(page.locator("#order-error")).to_contain_text("expected a duration")
-    await page.get_by_label("Extra time").fill("")
+    for label, text, complaint in [
+        ("Extra time", "soon", "Extra time: expected a duration such as 30s, 2 min or 1h30m"),
+        ("Extra tokens", "1.5", "Extra tokens: expected a whole number from 0 to 1,000,000,000,000."),
+        ("Extra tokens", "1e", "Extra tokens: expected a number."),
+        ("Extra cost", "-1", "Extra cost: expected a number from 0 to 1,000,000,000,000."),
+        (
+            "Note for the model",
+            "n" * 1001,
+            "Note for the model: it has 1001 bytes; the most allowed is 1000.",
+        ),
+    ]:
+        field = page.get_by_label(label)
+        await field.focus()
+        await page.keyboard.insert_text(text)
+        await page.get_by_role("button", name="Resume run").click()
+        await expect(page.locator("#order-error")).to_contain_text(complaint)
+        await expect(field).to_be_focused()
+        await field.fill("")
     await page.get_by_role("button", name="Resume run").click()
     await expect(state(page)).to_have_text("Running")
     assert [seen.refused for seen in await work(proxy, 2)] == [False, True]
@@ -149,6 +163,81 @@ async def test_the_overview_leads_to_its_runs_and_the_list_is_paged(page, rig):
     await expect(page.get_by_label("Demo scenario")).to_be_hidden()
     await page.goto(f"{proxy.admin_url}/#/runs/nobody")
     await expect(page.locator("main")).to_contain_text("the run has expired")
+
+
+async def test_the_search_and_the_filter_outlast_a_reload_and_go_with_every_link(page, rig):
+    proxy = await rig.start(limits=QUICK)
+    await proxy.until_halted(run="a&b-stuck")
+    await work(proxy, run="a&b-fine")
+    await proxy.until_halted(run="other")
+    await visit(page, proxy)
+    await page.get_by_role("button", name="Halted").click()
+    await page.get_by_label("Search runs").fill("a&b")
+    await page.get_by_label("Sort runs").select_option("steps")
+    await expect(names(page)).to_have_text(["a&b-stuck"])
+    await page.locator("#runs a").click()
+    await expect(page.locator("main h1")).to_have_text("a&b-stuck")
+    await page.get_by_role("link", name="Overview").click()
+    await page.reload()
+    await expect(names(page)).to_have_text(["a&b-stuck"])
+    await expect(page.get_by_label("Search runs")).to_have_value("a&b")
+    await page.get_by_role("button", name="All").click()
+    await expect(names(page)).to_have_text(["a&b-stuck", "a&b-fine"])
+    await page.go_back()
+    await expect(page.locator("#filters [aria-pressed=true]")).to_have_text("Halted 2")
+    await page.goto(f"{proxy.admin_url}/#/?flag=mistyped")
+    await expect(page.locator("#no-runs")).to_have_text("No run matches.")
+    await expect(page.locator("#pulse")).to_have_text("Live")
+
+
+async def test_search_finds_what_a_row_shows_and_a_bar_opens_only_the_runs_that_it_counts(page, rig):
+    proxy = await rig.start(limits=QUICK)
+    await proxy.call("/invoices", run="stuck")
+    await proxy.until_halted(run="stuck")
+    await proxy.until_halted("/search/all", run="wider")
+    await work(proxy, run="repeat-orders")
+    await visit(page, proxy)
+    shown = await page.locator("#runs .why").first.inner_text()
+    for text, found in ((shown, ["wider", "stuck"]), ("invoices", ["stuck"])):
+        await page.get_by_label("Search runs").fill(text)
+        await expect(names(page)).to_have_text(found)
+    await page.locator(".bars a", has_text=shown).click()
+    await expect(names(page)).to_have_text(["wider", "stuck"])
+    await page.locator(".bars").get_by_text("api GET /search", exact=True).click()
+    await expect(names(page)).to_have_text(["stuck"])
+    await page.get_by_role("button", name="api GET /search").click()
+    await expect(names(page)).to_have_count(3)
+
+
+async def test_signing_out_reaches_every_tab(page, rig):
+    proxy = await rig.start()
+    awake, away = await page.context.new_page(), await page.context.new_page()
+    for tab in (page, awake, away):
+        await visit(tab, proxy)
+    await away.goto(f"{proxy.admin_url}/api/runs")
+    await page.get_by_role("button", name="Sign out").click()
+    await away.goto(proxy.admin_url)
+    for tab in (page, awake, away):
+        await expect(tab.get_by_label("Admin token")).to_be_visible()
+    await visit(awake, proxy)
+
+
+async def test_a_link_never_costs_a_token_that_works(page, rig):
+    proxy = await rig.start()
+    await work(proxy)
+    await visit(page, proxy)
+    await page.goto(f"{proxy.admin_url}/#/runs/job?token=old%0Aone&q=jo")
+    await expect(page.locator("main h1")).to_have_text("job")
+    assert page.url.endswith("#/runs/job?q=jo")
+    await page.get_by_role("button", name="Sign out").click()
+    await page.get_by_label("Stay signed in").check()
+    await page.get_by_label("Admin token").fill(ADMIN_TOKEN)
+    await page.keyboard.press("Enter")
+    await expect(page.locator("main h1")).to_have_text("job")
+    for link in (f"#token={ADMIN_TOKEN}", "#token=old", ""):
+        tab = await page.context.new_page()
+        await tab.goto(f"{proxy.admin_url}/{link}")
+        await expect(tab.locator("main h1")).to_have_text("Overview")
 
 
 async def test_it_follows_the_systems_colours_until_told_otherwise(page, rig):

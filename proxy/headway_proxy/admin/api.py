@@ -1,11 +1,13 @@
 """The operator's endpoints. A handler's docstring is its summary in the OpenAPI description."""
 
 import asyncio
+import re
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import msgspec
 from aiohttp import web
+from msgspec import inspect
 
 from headway_detectors.state.halts import Event, Status
 from headway_detectors.state.interventions import EXTRA_NEEDED, Grant
@@ -26,9 +28,9 @@ _T = TypeVar("_T", bound=msgspec.Struct)
 
 
 class ApiError(Exception):
-    def __init__(self, status: int, code: str, detail: str) -> None:
+    def __init__(self, status: int, code: str, detail: str, **members: str) -> None:
         super().__init__(detail)
-        self.status, self.code = status, code
+        self.status, self.code, self.members = status, code, members
 
 
 class Api:
@@ -135,4 +137,27 @@ async def _body(request: web.Request, shape: type[_T]) -> _T:
 
 def _invalid(part: str, error: Exception, shape: type[msgspec.Struct]) -> ApiError:
     cause, fields = str(error).rstrip("."), ", ".join(shape.__struct_fields__)
-    return ApiError(400, f"invalid-{part}", f"The {part} cannot be used: {cause}. Its fields are: {fields}.")
+    detail = f"The {part} cannot be used: {cause}. Its fields are: {fields}."
+    return ApiError(400, f"invalid-{part}", detail, **_field_error(cause, shape))
+
+
+def _field_error(cause: str, shape: type[msgspec.Struct]) -> dict[str, str]:
+    """The field at fault, if there is one, and what to tell the person who filled it in."""
+    if own := re.fullmatch(r"(\w+): (.+)", cause):  # From the struct's own checks.
+        return {"field": own[1], "hint": own[2]} if own[1] in shape.__struct_fields__ else {}
+    for field in cast(inspect.StructType, inspect.type_info(shape)).fields:
+        if cause.endswith(f"`$.{field.name}`") and (expected := _expected(field.type)):
+            return {"field": field.name, "hint": f"expected {expected}"}
+    return {}
+
+
+def _expected(kind: inspect.Type) -> str:
+    match kind:
+        case inspect.Metadata(type=inner) | inspect.UnionType(types=(inner, *_)):
+            return _expected(inner)
+        case inspect.IntType(ge=least, le=most) | inspect.FloatType(ge=least, le=most) if most is not None:
+            number = "whole number" if isinstance(kind, inspect.IntType) else "number"
+            return f"a {number} from {least or 0:,} to {most:,}"
+        case inspect.StrType(max_length=int(most)):
+            return f"at most {most:,} characters"
+    return ""

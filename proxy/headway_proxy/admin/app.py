@@ -3,6 +3,8 @@
 import base64
 import hashlib
 import hmac
+import json
+from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 
@@ -11,6 +13,7 @@ from aiohttp.typedefs import Handler, Middleware
 
 from headway_proxy.admin.api import Api, ApiError
 from headway_proxy.admin.openapi import Operation, describe_api
+from headway_proxy.admin.queries import REASON_TITLES
 from headway_proxy.engine.core import Services
 from headway_proxy.protocols.messages import HeaderList, Reply
 from headway_proxy.protocols.refusals import json_reply, problem_reply
@@ -23,6 +26,7 @@ _STYLES = ("base.css", "layout.css", "run.css")
 _SCRIPTS = (
     "dom.js",
     "words.js",
+    "address.js",
     "api.js",
     "list.js",
     "overview.js",
@@ -86,7 +90,7 @@ async def _as_problems(request: web.Request, handler: Handler) -> web.StreamResp
     try:
         return await handler(request)
     except ApiError as error:
-        return _problem(error.status, error.code, str(error))
+        return _problem(error.status, error.code, str(error), members=error.members)
     except StoreError:
         return _problem(503, "store-unavailable", "The store of runs did not answer. Try again shortly.")
     except web.HTTPMethodNotAllowed as error:
@@ -106,10 +110,11 @@ async def _harden(request: web.Request, response: web.StreamResponse) -> None:
     response.headers.setdefault("Content-Security-Policy", "default-src 'none'; frame-ancestors 'none'")
 
 
-def _problem(status: int, code: str, detail: str, headers: HeaderList = ()) -> web.Response:
-    return _response(
-        problem_reply(status, code, detail, proxy_error="proxy_internal_response", headers=headers)
-    )
+def _problem(
+    status: int, code: str, detail: str, headers: HeaderList = (), members: Mapping[str, str] | None = None
+) -> web.Response:
+    cause = "proxy_internal_response"
+    return _response(problem_reply(status, code, detail, proxy_error=cause, headers=headers, members=members))
 
 
 def _response(reply: Reply) -> web.Response:
@@ -120,6 +125,7 @@ def _response(reply: Reply) -> web.Response:
 def _dashboard_page() -> tuple[bytes, dict[str, str]]:
     """The page, which holds no data. Scripts and styles are inline: a browser sends no token for them."""
     style, script = ("\n".join(map(_read, names)) for names in (_STYLES, _SCRIPTS))
+    script = f"const REASONS = {json.dumps(REASON_TITLES)};\n{script}"
     page = _read("index.html").replace("<style></style>", f"<style>{style}</style>")
     page = page.replace('<script type="module"></script>', f'<script type="module">{script}</script>')
     policy = [

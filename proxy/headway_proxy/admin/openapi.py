@@ -21,13 +21,15 @@ Schema = dict[str, Any]
 
 
 class Problem(msgspec.Struct):
-    """Problem details (RFC 9457)."""
+    """Problem details (RFC 9457). Where one `field` is at fault, `hint` tells a person how to correct it."""
 
     type: str
     title: str
     status: int
     detail: str
     error: dict[str, str]
+    field: str = ""
+    hint: str = ""
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ class Resume(Order):
 
     def __post_init__(self) -> None:
         if (size := len(self.note.encode())) > _LONGEST_NOTE:
-            raise ValueError(f"the note has {size} bytes; the most allowed is {_LONGEST_NOTE}")
+            raise ValueError(f"note: it has {size} bytes; the most allowed is {_LONGEST_NOTE}")
         if isinstance(self.extra_time, str):
             try:
                 self.extra_time = parse_duration(self.extra_time)

@@ -13,8 +13,32 @@ from msgspec import Meta, Struct
 
 from headway_detectors.judging.halts import most_severe
 from headway_detectors.state.halts import Status
-from headway_detectors.verdict import ALLOW, Decision, Scope, Verdict
+from headway_detectors.verdict import ALLOW, Decision, Reason, Scope, Verdict
 from headway_proxy.admin.rows import Listed, Row
+
+# What the dashboard calls each reason.
+REASON_TITLES: dict[str, str] = {
+    Reason.REPEAT: "Repeating one call",
+    Reason.CYCLE: "Going round in a cycle",
+    Reason.STALL: "Learning nothing new",
+    Reason.REWORDING: "Rewording one question",
+    Reason.PERMANENT_FAILURE: "A failure that will not pass",
+    Reason.TRANSIENT_FAILURE: "Hammering an outage",
+    Reason.THROTTLE_IGNORED: "Ignoring a throttle",
+    Reason.FAILURE_CAP: "Too many failures",
+    Reason.IMPATIENT_POLLING: "Polling too fast",
+    Reason.ENDLESS_WAIT: "Waiting without end",
+    Reason.STEP_BUDGET: "Step budget",
+    Reason.TIME_BUDGET: "Time budget",
+    Reason.PROGRESS_BUDGET: "Too long without progress",
+    Reason.TOKEN_BUDGET: "Token budget",
+    Reason.COST_BUDGET: "Cost budget",
+    Reason.UNCOUNTED_SPEND: "Spend that is not counted",
+    Reason.DEGENERATE_OUTPUT: "Degenerate output",
+    Reason.REFUSALS_IGNORED: "Ignoring refusals",
+    Reason.SILENCE: "Gone silent",
+    Reason.OPERATOR: "By a person",
+}
 
 _MOST_GROUPS = 12
 _MOST_LATEST = 5
@@ -38,7 +62,9 @@ class Flag(StrEnum):
 class Query(Struct, forbid_unknown_fields=True):
     state: Annotated[Status | None, Meta(description="Only runs in this state.")] = None
     flag: Annotated[Flag | None, Meta(description="Only runs with this flag.")] = None
-    q: Annotated[str, Meta(description="Text in the run's id, its reason or its halted tool.")] = ""
+    reason: Annotated[str, Meta(description="Only runs whose latest halt had exactly this reason.")] = ""
+    tool: Annotated[str, Meta(description="Only runs whose latest halt came with exactly this tool.")] = ""
+    q: Annotated[str, Meta(description="Text in the run's id, its reason, or a tool that it called.")] = ""
     sort: Annotated[
         Literal["started", "updated", "steps", "cost"], Meta(description="Latest or greatest first.")
     ] = "started"
@@ -121,6 +147,8 @@ def page_of(rows: Sequence[Listed], query: Query, now: float, *, stale: bool) ->
     found = list(_standings(rows, now))
     if query.state or query.flag:
         found = [one for one in found if query.state in (None, one[1]) and query.flag in (None, one[2])]
+    if query.reason or query.tool:
+        found = [one for one in found if _was_halted_by(one[0], query)]
     if text := query.q.strip().casefold():
         found = [one for one in found if text in _searched(one).casefold()]
     total, key = len(found), _SORT_KEYS[query.sort]
@@ -197,10 +225,20 @@ def _standing(listed: Listed, now: float) -> Standing:
     return listed, status, Flag.WOULD_HALT if row.observed else Flag.HALTED, verdict
 
 
+def _was_halted_by(listed: Listed, query: Query) -> bool:
+    """As the overview groups runs."""
+    mark = listed.last_halt
+    return mark is not None and query.reason in ("", mark.reason) and query.tool in ("", mark.tool)
+
+
 def _searched(standing: Standing) -> str:
     listed, _, _, verdict = standing
-    text, mark = f"{listed.row.run}\n{verdict.reason}", listed.last_halt
-    return f"{text}\n{mark.reason}\n{mark.tool}" if mark else text
+    texts = [listed.row.run, *listed.row.tools]
+    if verdict.reason:
+        texts += verdict.reason, REASON_TITLES.get(verdict.reason, ""), verdict.detail
+    if mark := listed.last_halt:
+        texts += mark.reason, REASON_TITLES.get(mark.reason, ""), mark.tool
+    return "\n".join(texts)
 
 
 def _summary(listed: Listed, status: Status, flag: Flag | None, verdict: Verdict) -> RunSummary:

@@ -6,6 +6,7 @@ from sqlite3 import Connection
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from headway_detectors.state.halts import Status
 from headway_detectors.state.interventions import Finding
@@ -16,6 +17,7 @@ from headway_proxy.stores.cache import RunCache
 from headway_proxy.stores.database import Database
 
 BATCH = 200  # Rows written or fetched at once, which holds up the store's other users.
+_MOST_TOOLS = 100
 
 
 class Row(Struct, frozen=True, array_like=True, gc=False):
@@ -34,6 +36,7 @@ class Row(Struct, frozen=True, array_like=True, gc=False):
     verdict: Verdict
     findings: tuple[Finding, ...]
     is_signal: bool
+    tools: tuple[str, ...] = ()  # Those that it has called, sorted.
 
     @property
     def halts(self) -> list[Finding]:
@@ -64,6 +67,8 @@ class Listed(Struct, frozen=True, array_like=True, gc=False):
         if known is None:
             return self
         row = known.row if known.row.rank > self.row.rank else self.row
+        if known.row.tools != self.row.tools and known.row.started_at == self.row.started_at:
+            row = replace(row, tools=_kept_tools({*known.row.tools, *self.row.tools}))
         mark = known.mark if self.mark is None or (known.mark and known.mark.at > self.mark.at) else self.mark
         return self if row is self.row and mark is self.mark else Listed(row, mark)
 
@@ -73,7 +78,7 @@ class Listed(Struct, frozen=True, array_like=True, gc=False):
         return self.mark if self.mark and self.mark.at >= self.row.started_at else None
 
 
-def listed_from(event: RunEvent, expiry: Expiry) -> Listed:
+def listed_from(event: RunEvent, tools: set[str], expiry: Expiry) -> Listed:
     at, spend, findings = event.entry.at, event.spend, tuple(event.findings)
     row = Row(
         event.run_id,
@@ -89,12 +94,18 @@ def listed_from(event: RunEvent, expiry: Expiry) -> Listed:
         event.entry.verdict,
         findings,
         event.kind is Kind.SIGNAL,
+        _kept_tools(tools),
     )
     for finding in event.raised:
         if finding.verdict.halts:
             tool = event.intent.tool if event.intent else ""
             return Listed(row, HaltMark(at, finding.verdict.reason, tool, row.steps, row.tokens, row.cost))
     return Listed(row, None)
+
+
+def _kept_tools(tools: set[str]) -> tuple[str, ...]:
+    """The same on every proxy, in whatever order they learn of them."""
+    return tuple(sorted(tools)[:_MOST_TOOLS])
 
 
 def _awaits_a_person(findings: Sequence[Finding]) -> bool:
@@ -104,11 +115,12 @@ def _awaits_a_person(findings: Sequence[Finding]) -> bool:
 class Rows(RunCache[Listed]):
     """Rows that go when their runs do. Some of those that it gives may have expired."""
 
-    def merge(self, listed: Listed, now: float) -> None:
+    def merge(self, listed: Listed, now: float) -> Listed:
         listed = listed.merged_with(self.get(listed.row.run))
         findings = listed.row.findings
         self.put(listed.row.run, listed, is_halted=bool(findings) and _awaits_a_person(findings))
         self.evict_while(lambda oldest: oldest.row.expires_at <= now)
+        return listed
 
 
 class LocalRows:

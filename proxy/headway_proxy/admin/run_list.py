@@ -1,6 +1,7 @@
 """The list of runs. It is built from events, so no call waits for it."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
@@ -27,6 +28,7 @@ class RunList:
         self._expiry, self._capacity = Expiry(runs.idle_expiry, runs.halted_expiry), runs.max_in_memory
         self._rows = Rows(self._capacity)
         self._unlisted: dict[str, RunEvent] = {}  # Each run's latest, while it has no findings.
+        self._tools: defaultdict[str, set[str]] = defaultdict(set)  # Called since those became rows.
         self._unshared: dict[str, Listed] = {}
         self._fleet, self._epoch = self._join_fleet(services), b""
         self._writing, self._reading = asyncio.Lock(), asyncio.Lock()
@@ -76,7 +78,9 @@ class RunList:
                     known = self._rows.get(listed.row.run)
                     if listed.row.halts != (known.row.halts if known else []):
                         changed.append(listed.row.run)
-                    self._rows.merge(listed, self._clock())
+                    merged = self._rows.merge(listed, self._clock())
+                    if merged.row.tools != listed.row.tools:  # Redis keeps one proxy's row, whole.
+                        self._share_later(Listed(merged.row, None))
             except StoreError:
                 return False
             finally:
@@ -87,6 +91,8 @@ class RunList:
         """Most events are outdated by the run's next before anyone looks, so they never become rows."""
         for event in events:
             self._unlisted[event.run_id] = replace(event, observation=None)  # That holds content.
+            if event.intent:
+                self._tools[event.run_id].add(event.intent.tool)
             if event.findings or len(self._unlisted) > _MOST_UNLISTED:
                 self._list_the_rest()
 
@@ -95,13 +101,18 @@ class RunList:
         self._list_the_rest()
 
     def _list_the_rest(self) -> None:
-        now, unshared = self._clock(), self._unshared
-        events, self._unlisted = self._unlisted, {}
-        for event in events.values():
-            listed = listed_from(event, self._expiry)
-            self._rows.merge(listed, now)
-            if self._fleet and (len(unshared) < self._capacity or event.run_id in unshared):
-                unshared[event.run_id] = listed.merged_with(unshared.get(event.run_id))
+        now, events, tools = self._clock(), self._unlisted, self._tools
+        self._unlisted, self._tools = {}, defaultdict(set)
+        for run_id, event in events.items():
+            listed = listed_from(event, tools[run_id], self._expiry)
+            merged = self._rows.merge(listed, now)
+            # Without an older mark, which in Redis would replace another proxy's later one.
+            self._share_later(Listed(merged.row, listed.mark))
+
+    def _share_later(self, listed: Listed) -> None:
+        run_id, unshared = listed.row.run, self._unshared
+        if self._fleet and (len(unshared) < self._capacity or run_id in unshared):
+            unshared[run_id] = listed.merged_with(unshared.get(run_id))
 
     def _join_fleet(self, services: Services) -> "RedisRows | LocalRows | None":
         if isinstance(services.store, LocalStore):

@@ -82,6 +82,9 @@ def call(proxy: LocalProxy, path: str, body: Json | None = None) -> Json:
         answer: Json = json.loads(content)
         if status == 200 and answer.keys() & {"run", "runs"}:
             return answer
+        if field := answer.get("field"):
+            option = "why" if field == "cause" else field.replace("_", "-")
+            raise click.BadParameter(plain(f"{answer['hint']}."), param_hint=f"'--{option}'")
         if answer["error"]["code"] != "unknown-upstream":
             raise AdminError(answer["detail"], answer["error"]["code"])
     except (ValueError, KeyError, TypeError, AttributeError):

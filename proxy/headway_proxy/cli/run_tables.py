@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from headway_proxy.cli.admin_client import Json
-from headway_proxy.system.terminal import plain
+from headway_proxy.system.terminal import dollars, plain
 
 _COLOURS = {
     **dict.fromkeys(("running", "allow", "progress"), "green"),
@@ -34,7 +34,7 @@ def print_runs(listing: Json, *, with_address: bool) -> None:
         ],
         "STEPS": [str(run["steps"]) for run in runs],
         "TOKENS": [f"{run['tokens']:,}" if run["tokens"] else "" for run in runs],
-        "COST": [_dollars(run["cost"]) if run["cost"] else "" for run in runs],
+        "COST": [dollars(run["cost"]) if run["cost"] else "" for run in runs],
         "ACTIVE": [_ago(run["updated_at"]) for run in runs],
         "ADMIN": [run["admin"].partition("//")[2] if with_address else "" for run in runs],
         "WHY": [run["detail" if console.width >= _ROOMY else "reason"] or "" for run in runs],
@@ -99,7 +99,7 @@ def _step_cells(step: Json, has_lanes: bool) -> list[str]:
 def _order_cells(order: Json) -> list[str]:
     grant = order["grant"] or {}
     terms = [f"+{grant[name]:,} {name}" for name in ("steps", "tokens") if grant.get(name)]
-    terms += [f"+{_dollars(grant['cost'])}"] if grant.get("cost") else []
+    terms += [f"+{dollars(grant['cost'])}"] if grant.get("cost") else []
     terms += [f"may last {grant['run_time']:.0f} s"] if grant.get("run_time") else []
     terms += ["left alone"] if grant.get("left_alone") else []
     terms += [f"note: {order['note']}"] if order["note"] else []
@@ -139,13 +139,9 @@ def _cell(heading: str, text: str) -> Text:
 
 def _cost(spend: Json) -> str:
     if not (unpriced := ", ".join(spend["unpriced_models"])):
-        return _dollars(spend["cost"])
-    known = f"{_dollars(spend['cost'])} and " if spend["cost"] else ""
+        return dollars(spend["cost"])
+    known = f"{dollars(spend['cost'])} and " if spend["cost"] else ""
     return f"{known}no price for {unpriced}"
-
-
-def _dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 0.01 else f"${amount:.4f}"
 
 
 def _ago(moment: float) -> str:

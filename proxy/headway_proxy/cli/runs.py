@@ -52,7 +52,7 @@ def runs(
     sort: str,
     limit: int,
 ) -> None:
-    """List runs, or those with TEXT in their id, reason or halted tool."""
+    """List runs, or those with TEXT in their id, their reason or a tool that they called."""
     from headway_proxy.cli.admin_client import AdminError
 
     query = {"q": text, "state": state or "", "flag": flag or "", "sort": sort}

@@ -1,5 +1,6 @@
 """Standard streams, and text that is safe to show on them."""
 
+import math
 import os
 import sys
 from typing import IO
@@ -15,6 +16,13 @@ _LABEL_WIDTH = 36
 def plain(text: str) -> str:
     """Text from a file or a tool, with nothing in it that a terminal would act on."""
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def dollars(amount: float) -> str:
+    """Cents, and further digits up to the fourth that counts: $12.35, $0.015."""
+    digits = min(max(3 - math.floor(math.log10(amount)), 2), 6) if amount > 0 else 2
+    whole, _, fraction = f"{amount:,.{digits}f}".partition(".")
+    return f"${whole}.{fraction.rstrip('0'):0<2}"
 
 
 def step_line(number: int, label: str, facts: str, decision: str, detail: str) -> str:

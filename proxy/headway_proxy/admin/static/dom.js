@@ -6,7 +6,7 @@ function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name === "style")
       Object.assign(node.style, value); // The policy forbids the attribute.
-    else if (value || value === 0) node.setAttribute(name, value === true ? "" : value);
+    else if (value || value === 0 || value === "") node.setAttribute(name, value === true ? "" : value);
   }
   node.append(...children.flat(Infinity).filter((child) => child || child === 0));
   return node;
@@ -59,8 +59,6 @@ const colourKey = (tones) =>
     { class: "key" },
     Object.entries(tones).map(([tone, name]) => html("span", { class: tone }, name)),
   );
-
-const runAddress = (id) => `#/runs/${encodeURIComponent(id)}`;
 
 let toastTimer;
 

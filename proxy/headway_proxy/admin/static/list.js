@@ -1,25 +1,23 @@
 // The list of runs. The proxy filters and pages it, so the page holds one page however many there are.
 
 const PAGE_SIZE = 50;
-// A name, its label, and whether it is a flag or a state. Those marked rare appear once they have a run.
+// A label, and what it asks the list for. Those marked rare appear once they have a run.
 const FILTERS = [
-  ["", "All"],
-  ["halted", "Halted", "flag"],
-  ["would-halt", "Would halt", "flag"],
-  ["running", "Running", "state"],
-  ["paused", "Paused", "state", "rare"],
-  ["stopped", "Stopped", "state", "rare"],
-  ["completed", "Completed", "state", "rare"],
-  ["silent", "Silent", "flag", "rare"],
-  ["was-halted", "Was halted", "flag", "rare"],
+  ["All"],
+  ["Halted", "flag", "halted"],
+  ["Would halt", "flag", "would-halt"],
+  ["Running", "state", "running"],
+  ["Paused", "state", "paused", "rare"],
+  ["Stopped", "state", "stopped", "rare"],
+  ["Completed", "state", "completed", "rare"],
+  ["Silent", "flag", "silent", "rare"],
+  ["Was halted", "flag", "was-halted", "rare"],
 ];
 
-const listing = { filter: "", cursors: [], next: null };
+const listing = { query: "", cursors: [], next: null };
 
-function listPath() {
-  const query = new URLSearchParams({ limit: PAGE_SIZE, sort: byId("sort").value, q: byId("search").value });
-  const [name, , field] = FILTERS.find((filter) => filter[0] === listing.filter);
-  if (field) query.set(field, name);
+function listPath(list) {
+  const query = new URLSearchParams({ ...list, limit: PAGE_SIZE });
   if (listing.cursors.length) query.set("cursor", listing.cursors.at(-1));
   return `runs?${query}`;
 }
@@ -48,12 +46,9 @@ function runRow(run, openId) {
   );
 }
 
-function showList(page, overview, openId) {
+function showList(page, overview, { id: openId, list }) {
   listing.next = page.next;
-  patch(
-    byId("filters"),
-    FILTERS.flatMap((filter) => filterButton(filter, overview)),
-  );
+  patch(byId("filters"), filterButtons(list, overview));
   patch(
     byId("runs"),
     page.runs.map((run) => runRow(run, openId)),
@@ -74,24 +69,43 @@ function showList(page, overview, openId) {
   Object.assign(byId("next"), { hidden: !isPaged, disabled: !page.next });
 }
 
-function filterButton([name, label, field, rare], overview) {
-  const count = field ? overview[`${field}s`][name] : overview.runs;
-  const isChosen = name === listing.filter;
-  if (rare && !count && !isChosen) return [];
-  const attributes = {
-    type: "button",
-    "data-key": label,
-    "data-filter": name,
-    "aria-pressed": String(isChosen),
-  };
-  return html("button", attributes, label, " ", html("span", {}, numbers.format(count)));
+function filterButtons(list, overview) {
+  const button = (label, field, value, isChosen, aside) =>
+    html(
+      "button",
+      { type: "button", "data-key": label, name: field, value, "aria-pressed": String(isChosen) },
+      html("strong", { class: "clip" }, label),
+      " ",
+      html("span", {}, aside),
+    );
+  const fixed = FILTERS.flatMap(([label, field, value, rare]) => {
+    const count = field ? overview[`${field}s`][value] : overview.runs;
+    const isChosen = field ? list[field] === value : FILTER_FIELDS.every((name) => !list[name]);
+    return rare && !count && !isChosen ? [] : button(label, field, value, isChosen, numbers.format(count));
+  });
+  // What a bar of the overview has chosen. Pressing it goes back to all.
+  const fromBars = [list.reason && wordsFor(REASONS, list.reason), list.tool].filter(Boolean);
+  return [...fixed, ...fromBars.map((label) => button(label, null, null, true, "×"))];
 }
 
-function relist(cursors = []) {
-  listing.cursors = cursors;
-  listing.next = null;
+function turnTo(cursors) {
+  Object.assign(listing, { cursors, next: null });
   byId("scroller").scrollTop = 0;
-  refresh();
+}
+
+function followAddress(list) {
+  if (byId("search").value !== (list.q ?? "")) byId("search").value = list.q ?? "";
+  byId("sort").value = list.sort ?? "";
+  const query = addressOf("", list);
+  if (query !== listing.query) turnTo([]);
+  listing.query = query;
+}
+
+// Typing replaces the history's entry, and any other change adds one.
+function changeList(changes, how = "pushState") {
+  const { path, list } = currentRoute();
+  history[how](null, "", addressOf(path, { ...list, ...changes }));
+  navigate();
 }
 
 function moveInList(by) {
@@ -101,16 +115,17 @@ function moveInList(by) {
   links[Math.min(Math.max(at + by, 0), links.length - 1)]?.focus();
 }
 
-byId("search").addEventListener("input", () => relist());
-byId("sort").addEventListener("change", () => relist());
-byId("next").addEventListener("click", () => listing.next && relist([...listing.cursors, listing.next]));
-byId("previous").addEventListener("click", () => relist(listing.cursors.slice(0, -1)));
-
-// The overview's tiles and bars filter the list too.
-document.addEventListener("click", ({ target }) => {
-  const choice = target.closest("[data-filter]")?.dataset;
-  if (!choice) return;
-  listing.filter = choice.filter;
-  byId("search").value = choice.search ?? byId("search").value;
-  relist();
+byId("search").addEventListener("input", ({ target }) => changeList({ q: target.value }, "replaceState"));
+byId("sort").addEventListener("change", ({ target }) => changeList({ sort: target.value }));
+byId("filters").addEventListener("click", ({ target }) => {
+  const button = target.closest("button");
+  if (button) changeList(Object.fromEntries(FILTER_FIELDS.map((name) => [name, name === button.name && button.value])));
+});
+byId("next").addEventListener("click", () => {
+  if (listing.next) turnTo([...listing.cursors, listing.next]);
+  refresh();
+});
+byId("previous").addEventListener("click", () => {
+  turnTo(listing.cursors.slice(0, -1));
+  refresh();
 });

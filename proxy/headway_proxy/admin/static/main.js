@@ -1,4 +1,4 @@
-// Signing in, addresses, keys, and keeping the page live.
+// Signing in, keys, and keeping the page live.
 // It polls, because a proxy's event stream tells only of its own calls and the list covers a fleet.
 
 const REFRESH_MS = 1000;
@@ -7,33 +7,11 @@ const narrowScreen = matchMedia("(max-width: 860px)");
 const darkSystem = matchMedia("(prefers-color-scheme: dark)");
 
 let openRun = null; // As last fetched.
+let shownPath = null;
 let refreshes = 0;
 let refreshTimer;
 
-function decoded(text) {
-  try {
-    return decodeURIComponent(text);
-  } catch {
-    return text;
-  }
-}
-
-function currentRoute() {
-  const id = location.hash.match(/^#\/runs\/(.+)/)?.[1];
-  if (id) return { view: "run", id: decoded(id) };
-  return { view: location.hash === "#/overview" ? "overview" : "list" };
-}
-
-// From `#token=…` or `#/runs/<id>?token=…`. It is then taken out of the address and the history.
-function takeTokenFromAddress() {
-  const found = location.hash.match(/^(#.*?)[?&]?(?<=[#?&])token=([^&]*)$/);
-  if (!found) return;
-  keepToken(decoded(found[2]));
-  history.replaceState(null, "", found[1] === "#" ? "#/" : found[1]);
-}
-
 function askForToken(complaint = "") {
-  keepToken(null);
   refreshes += 1;
   openRun = null;
   delete document.body.dataset.view;
@@ -48,24 +26,30 @@ function askForToken(complaint = "") {
 // Only the latest refresh may draw, so a slow answer never replaces a newer one.
 async function refresh() {
   clearTimeout(refreshTimer);
-  if (!token) return;
+  const token = currentToken();
+  if (!token) return byId("sign-in").hidden && askForToken();
   const number = ++refreshes;
   const began = performance.now();
   const route = currentRoute();
   const runOrFault = (error) => (error.status > 401 ? { fault: error } : Promise.reject(error));
+  const pageOrFault = (error) => (error.status === 400 ? { runs: [], total: 0 } : Promise.reject(error)); // A bad link.
   try {
     const [page, overview, run] = await Promise.all([
-      api(listPath()),
+      api(listPath(route.list)).catch(pageOrFault),
       api("overview"),
       route.id && api(runPath(route.id)).catch(runOrFault),
     ]);
     if (number !== refreshes) return;
+    acceptToken(token, !byId("sign-in").hidden && byId("remember").checked);
     draw(route, page, overview, run);
     showPulse(...(page.stale ? ["Redis is not answering", "amber"] : ["Live", "green"]));
   } catch (error) {
     if (number !== refreshes) return;
-    if (error.status === 401)
+    if (error.status === 401) {
+      dropToken(token);
+      if (currentToken()) return refresh();
       return askForToken("Headway refused that token. One that it makes changes at each start.");
+    }
     showPulse("Reconnecting…", "red");
     if (!document.body.dataset.view) {
       byId("sign-in").hidden = false;
@@ -87,7 +71,8 @@ function draw(route, page, overview, run) {
   byId("nav-runs").ariaCurrent = showsOverview ? null : "page";
   document.title = `${overview.flags.halted ? `(${overview.flags.halted}) ` : ""}${route.id ? `${route.id} · ` : ""}Headway`;
   openRun = run?.fault ? null : run;
-  showList(page, overview, route.id);
+  for (const link of document.querySelectorAll("[data-path]")) link.href = addressOf(link.dataset.path);
+  showList(page, overview, route);
   patch(byId("main"), [
     openRun ? runView(run) : run ? faultView(route.id, run.fault) : overviewView(overview),
   ]);
@@ -117,12 +102,17 @@ async function offerDemo() {
 }
 
 async function navigate() {
-  takeTokenFromAddress();
-  if (!token) return askForToken();
-  openRun = null;
+  const linked = takeTokenFromAddress();
+  if (linked) offerToken(linked);
+  const { path, view, list } = currentRoute();
+  const hasMoved = path !== shownPath;
+  shownPath = path;
+  if (hasMoved) openRun = null;
+  followAddress(list);
   await refresh();
+  if (!hasMoved) return;
   byId("main").scrollTop = 0;
-  if (narrowScreen.matches && currentRoute().view !== "list") byId("main").focus();
+  if (narrowScreen.matches && view !== "list") byId("main").focus();
 }
 
 const pressOrder = (order) => document.querySelector(`[data-order="${order}"]`)?.click();
@@ -133,7 +123,7 @@ const KEYS = {
   p: () => pressOrder("pause"),
   r: () => pressOrder("resume"),
   s: () => pressOrder("stop"),
-  Escape: () => (location.hash = "#/"),
+  Escape: () => (location.hash = addressOf("/")),
 };
 const LIST_KEYS = { ArrowDown: 1, ArrowUp: -1, Home: -Infinity, End: Infinity };
 
@@ -164,11 +154,15 @@ byId("demo").addEventListener("submit", async (event) => {
 
 byId("sign-in").addEventListener("submit", (event) => {
   event.preventDefault();
-  keepToken(byId("token").value.trim(), byId("remember").checked ? "localStorage" : "sessionStorage");
+  offerToken(byId("token").value.trim());
   byId("token").value = "";
   navigate();
 });
-byId("sign-out").addEventListener("click", () => askForToken());
+byId("sign-out").addEventListener("click", () => {
+  signOutEverywhere();
+  refresh();
+});
+addEventListener("storage", ({ key }) => key === THEME_KEY || refresh());
 
 const systemTheme = () => (darkSystem.matches ? "dark" : "light");
 const showTheme = (theme) => (document.documentElement.dataset.theme = theme ?? systemTheme());

@@ -16,7 +16,7 @@ function askOrder(order, run) {
   Object.assign(byId("resume-fields"), { hidden: order !== "resume", disabled: order !== "resume" });
   byId("order-title").textContent = `${capital(order)} ${run.run}`;
   byId("order-about").textContent = ORDERS[order];
-  byId("order-error").textContent = "";
+  showOrderError("");
   byId("order-submit").textContent = `${capital(order)} run`;
   byId("order-submit").classList.toggle("red", order === "stop");
   warnOfSpentBudgets();
@@ -33,6 +33,15 @@ function warnOfSpentBudgets() {
     .join(" ");
 }
 
+// `field` is the API's name for the one at fault.
+function showOrderError(text, field) {
+  const input = orderForm.elements[field === "cause" ? "why" : field];
+  for (const one of orderForm.elements) one.ariaInvalid = one === input ? "true" : null;
+  const label = input?.labels[0].firstChild.data.replace(/,.*/, "").trim();
+  byId("order-error").textContent = label ? `${label}: ${text}.` : text;
+  input?.focus();
+}
+
 function orderBody() {
   const { why, note, leave_alone: leaveAlone, ...extras } = Object.fromEntries(new FormData(orderForm));
   const body = { cause: why.trim() ? `Dashboard: ${why.trim()}` : "Dashboard" };
@@ -45,7 +54,9 @@ function orderBody() {
 
 orderForm.addEventListener("submit", async (event) => {
   event.preventDefault();
-  if (orderForm.ariaBusy) return; // Extra budget that is sent twice is added twice.
+  if (orderForm.ariaBusy) return;
+  const unread = [...orderForm.elements].find((input) => input.validity.badInput); // Its value would be empty.
+  if (unread) return showOrderError("expected a number", unread.name);
   orderForm.ariaBusy = "true";
   try {
     const run = await api(`${runPath(asked.run.run)}/${asked.order}`, orderBody());
@@ -54,7 +65,7 @@ orderForm.addEventListener("submit", async (event) => {
     toast(run.warnings.join(" ").replaceAll("extra_", "extra ") || `${run.run} is ${run.state}.`);
     refresh();
   } catch (error) {
-    byId("order-error").textContent = error.message;
+    showOrderError(error.problem?.hint ?? error.message, error.problem?.field);
   } finally {
     orderForm.ariaBusy = null;
   }

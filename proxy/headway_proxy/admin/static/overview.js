@@ -14,11 +14,11 @@ function overviewView(overview) {
   const { flags, states, avoidable } = overview;
   const total = `${counted(overview.runs, "run")} that Headway still remembers: ${usage(overview.used).join(", ")}.`;
   const tiles = [
-    ["halted", "Halted", flags.halted, "red", "Calls are being refused"],
-    ["would-halt", "Would halt", flags["would-halt"], "violet", "Observed, not refused"],
-    ["was-halted", "Was halted", flags["was-halted"], "blue", "Resumed, or the pause ended"],
+    [{ flag: "halted" }, "Halted", flags.halted, "red", "Calls are being refused"],
+    [{ flag: "would-halt" }, "Would halt", flags["would-halt"], "violet", "Observed, not refused"],
+    [{ flag: "was-halted" }, "Was halted", flags["was-halted"], "blue", "Resumed, or the pause ended"],
     [
-      "running",
+      { state: "running" },
       "Running",
       states.running,
       "green",
@@ -44,10 +44,10 @@ function overviewView(overview) {
       ? html(
           "div",
           { class: "pair" },
-          haltBars("Halts by reason", overview.reasons, (name) =>
+          haltBars("reason", overview.reasons, (name) =>
             html("span", { class: "clip" }, wordsFor(REASONS, name)),
           ),
-          haltBars("Halts by tool", overview.tools, (name) =>
+          haltBars("tool", overview.tools, (name) =>
             html("code", { class: "clip", title: name }, name),
           ),
         )
@@ -83,13 +83,13 @@ const haltRow = (run) =>
 const tile = ([filter, label, count, tone, about]) =>
   html(
     "a",
-    { class: `card tile ${count ? tone : "grey"}`, href: "#/", "data-filter": filter, "data-search": true },
+    { class: `card tile ${count ? tone : "grey"}`, href: filterAddress(filter) },
     html("span", {}, label),
     html("strong", {}, numbers.format(count)),
     html("small", {}, about),
   );
 
-function haltBars(title, groups, nameOf) {
+function haltBars(field, groups, nameOf) {
   const all = groups.reduce((sum, group) => sum + group.halted + group.would_halt, 0);
   const bar = (count, tone) =>
     count > 0 && html("i", { class: tone, style: { width: `${(100 * count) / all}%` } });
@@ -103,7 +103,7 @@ function haltBars(title, groups, nameOf) {
       { "data-key": name },
       html(
         "a",
-        { href: "#/", "data-filter": true, "data-search": name },
+        { href: filterAddress({ [field]: name }) },
         nameOf(name),
         html("small", {}, counts.filter(Boolean).join(" · ")),
         html("span", { class: "meter" }, bar(halted, "red"), bar(wouldHalt, "violet")),
@@ -112,7 +112,7 @@ function haltBars(title, groups, nameOf) {
   });
   const key = colourKey({ red: "Halted", violet: "Would halt" });
   return card(
-    title,
+    `Halts by ${field}`,
     key,
     rows.length ? html("ul", { class: "bars" }, rows) : html("p", { class: "empty" }, "None."),
   );

@@ -1,27 +1,6 @@
 // Headway's codes in plain words. A code that is not listed is shown as it is.
+// REASONS comes from queries.py, since the search must find the words that a row shows.
 
-const REASONS = {
-  repeat: "Repeating one call",
-  cycle: "Going round in a cycle",
-  stall: "Learning nothing new",
-  rewording: "Rewording one question",
-  "permanent-failure": "A failure that will not pass",
-  "transient-failure": "Hammering an outage",
-  "throttle-ignored": "Ignoring a throttle",
-  "failure-cap": "Too many failures",
-  "impatient-polling": "Polling too fast",
-  "endless-wait": "Waiting without end",
-  "step-budget": "Step budget",
-  "time-budget": "Time budget",
-  "progress-budget": "Too long without progress",
-  "token-budget": "Token budget",
-  "cost-budget": "Cost budget",
-  "uncounted-spend": "Spend that is not counted",
-  "degenerate-output": "Degenerate output",
-  "refusals-ignored": "Ignoring refusals",
-  silence: "Gone silent",
-  operator: "By a person",
-};
 const GRADES = {
   progress: "Progress",
   quiet: "Acknowledged",
@@ -66,7 +45,12 @@ const times = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 const dates = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 
 const counted = (count, noun) => `${numbers.format(count)} ${noun}${count === 1 ? "" : "s"}`;
-const dollars = (amount) => `$${amount.toFixed(amount && amount < 0.01 ? 4 : 2)}`;
+
+// Cents, and further digits up to the fourth that counts: $12.35, $0.015.
+function dollars(amount) {
+  const digits = Math.min(Math.max(3 - Math.floor(Math.log10(amount)), 2), 6);
+  return `$${amount.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: digits })}`;
+}
 
 const usage = ({ steps, tokens, cost }) =>
   [counted(steps, "step"), tokens && `${compactNumbers.format(tokens)} tokens`, cost && dollars(cost)].filter(
