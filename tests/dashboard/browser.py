@@ -17,7 +17,7 @@ _ON_A_MAC = "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
 _FROM_DEBIAN = "apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y chromium"
 _INSTALL_SECONDS = 300
 # Playwright asks for the old headless mode by default, which current releases no longer have.
-_FLAGS = [
+FLAGS = [
     "--headless=new",
     "--disable-gpu",
     "--disable-quic",
@@ -46,13 +46,13 @@ async def launch(playwright: Playwright) -> Browser:
             executable_path=shutil.which(firefox) or firefox,
             firefox_user_prefs=_FIREFOX_SETTINGS,
         )
-    program = await _program(playwright)
+    program = await find_chromium(playwright)
     return await playwright.chromium.launch(
-        executable_path=program, args=[*_FLAGS, _NO_NAMES], ignore_default_args=["--headless"]
+        executable_path=program, args=[*FLAGS, _NO_NAMES], ignore_default_args=["--headless"]
     )
 
 
-async def _program(playwright: Playwright) -> str:
+async def find_chromium(playwright: Playwright) -> str:
     candidates = [os.environ.get("CHROMIUM", ""), *_NAMES, _ON_A_MAC, playwright.chromium.executable_path]
     installs = [(sys.executable, "-m", "playwright", "install", "chromium")]
     if shutil.which("apt-get") and os.geteuid() == 0:  # A container, where a fetched one lacks its libraries.

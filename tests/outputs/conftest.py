@@ -3,7 +3,6 @@ from contextlib import AsyncExitStack
 import pytest
 from aiohttp import ClientSession, web
 
-from headway_proxy.engine import timers
 from headway_proxy.outputs import webhooks
 from tests.harness import ADMIN_TOKEN, bearer
 from tests.outputs.outputs import Inbox, Reader
@@ -11,7 +10,6 @@ from tests.outputs.outputs import Inbox, Reader
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr(timers, "_TICK", 0.01)
     monkeypatch.setattr(webhooks, "FIRST_WAIT", 0.02)
 
 

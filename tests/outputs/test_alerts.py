@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from headway_proxy.build import build_name
 from headway_proxy.config import Config, ConfigError, Overrides, load_config
-from headway_proxy.outputs import alerts, webhooks
+from headway_proxy.outputs import webhooks
 from tests.harness import Answer, eventually
 from tests.outputs.outputs import PRIVATE, QUICK, THROTTLED, delivery, metric
 
@@ -168,10 +168,7 @@ async def test_an_unreachable_webhook_is_given_up_without_naming_its_url(rig, ca
     assert address not in caplog.text
 
 
-async def test_shutdown_sends_what_waits_and_hands_it_over_despite_a_hung_webhook(
-    new_inbox, redis_rig, monkeypatch
-):
-    monkeypatch.setattr(alerts, "_LAST_CHANCE", 0.5)
+async def test_shutdown_sends_what_waits_and_hands_it_over_despite_a_hung_webhook(new_inbox, redis_rig):
     working, hung = await new_inbox(), await new_inbox()
     hung.open.clear()
     first, second = await fleet(redis_rig, working.url, hung.url, delay=60)

@@ -3,12 +3,14 @@
 import asyncio
 import json
 import logging
+import os
 import re
 import sys
 
-from headway_proxy.outputs import logs
+from headway_proxy.config import Config
+from headway_proxy.serving.server import running
 from tests.harness import eventually
-from tests.outputs.outputs import CHAT, CHAT_ANSWER, PRIVATE, QUICK, THROTTLED, metric
+from tests.outputs.outputs import CHAT, CHAT_ANSWER, PRIVATE, THROTTLED
 
 SECONDS_TO_START = 60
 FLOOD = """
@@ -43,14 +45,20 @@ async def test_text_has_a_line_for_each_decision_and_intervention(rig, caplog):
     assert stop.startswith('signal=stop run="job" state=stopped cause=')
 
 
-async def test_a_failing_output_is_reported_once_and_stops_nothing_else(rig, caplog, monkeypatch):
-    def fail(event):
+async def test_a_failing_output_is_reported_once_and_stops_nothing_else(rig, caplog):
+    def fail(events):
         raise ValueError(PRIVATE)
 
-    monkeypatch.setattr(logs, "_log_decision", fail)
-    proxy = await rig.start(limits=QUICK)
-    await proxy.until_halted()
-    assert await metric(proxy, "steps_total") == 4
+    async def add_outputs(services):
+        services.bus.subscribe(fail)
+        services.bus.subscribe(seen.extend)
+
+    seen, upstreams = [], {"api": rig.upstream.url}
+    config = Config(listen=0, admin={"listen": 0}, store="memory", upstreams=upstreams)
+    async with running(config, extras=[add_outputs]) as proxy:
+        for _ in range(4):
+            await rig.fetch(f"{proxy.url}/r/job/api/search")
+    assert [event.steps for event in seen] == [1, 2, 3, 4]
     assert caplog.text.count("An output of events failed with ValueError") == 1
     assert PRIVATE not in caplog.text
 
@@ -87,3 +95,13 @@ async def test_a_blocked_standard_error_loses_lines_says_so_and_holds_nobody_up(
     finally:
         await process.communicate(b"")
     assert messages[-1] == f"Standard error was blocked, so {6000 - len(messages[:-1])} lines were lost."
+
+
+async def test_a_blocked_standard_error_does_not_keep_the_process_from_exiting():
+    unread, blocked = os.pipe()
+    with open(unread), open(blocked):  # noqa: ASYNC230, PTH123
+        null = asyncio.subprocess.DEVNULL
+        process = await asyncio.create_subprocess_exec(
+            sys.executable, "-c", FLOOD, stdin=null, stdout=null, stderr=blocked
+        )
+        assert await asyncio.wait_for(process.wait(), SECONDS_TO_START) == 0

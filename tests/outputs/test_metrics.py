@@ -50,6 +50,7 @@ async def test_nothing_that_an_agent_names_becomes_a_label(rig):
     assert await metric(proxy, "steps_total", upstream="_other") == 1
     samples = await scrape(proxy)
     assert all(sample.name.startswith("headway_") for sample in samples)
+    assert not any(sample.name.endswith("_created") for sample in samples)
     assert "mine" not in str(samples)
     assert "tiny" not in str(samples)
 

@@ -3,9 +3,12 @@
 import asyncio
 
 import pytest
+from redis import Redis
 
 from headway_proxy.build import build_name
-from headway_proxy.outputs import redis_channel, stream
+from headway_proxy.outputs import stream
+from headway_proxy.outputs.redis_channel import RedisChannel
+from headway_proxy.system.loop import cancel_and_wait
 from tests.harness import Answer, eventually, rigged
 from tests.outputs.outputs import CHAT, CHAT_ANSWER, PRICES, PRIVATE, QUICK, metric
 from tests.redis_server import RedisServer
@@ -158,8 +161,7 @@ async def test_a_fleet_that_nobody_watches_publishes_no_events(redis_rig, redis)
     assert "unwatched" not in str(heard)
 
 
-async def test_the_fleets_stream_comes_back_with_redis(tmp_path, watch, monkeypatch):
-    monkeypatch.setattr(redis_channel, "_QUIET", 0.005)
+async def test_the_fleets_stream_comes_back_with_redis(tmp_path, watch):
     with RedisServer(tmp_path) as server:
         async with rigged(server.url) as rig:
             watched, other = await rig.start(), await rig.start()
@@ -168,6 +170,21 @@ async def test_the_fleets_stream_comes_back_with_redis(tmp_path, watch, monkeypa
             server.stop()
             server.start()
             assert (await heard_from(other, reader, "after"))[-1]["type"] == "step"
+
+
+async def test_an_idle_channel_pings_redis_and_goes_on_listening(tmp_path):
+    with RedisServer(tmp_path) as server, Redis.from_url(server.url) as redis:
+
+        async def has_pinged():
+            return any(client["sub"] == "1" and client["cmd"] == "ping" for client in redis.client_list())
+
+        channel, heard = RedisChannel(server.url, "news", ping_after=0.005), asyncio.Queue()
+        listening = asyncio.create_task(channel.listen(lambda: heard.put("joined"), heard.put))
+        await eventually(has_pinged)
+        await channel.publish(b"hello")
+        assert [await heard.get(), await heard.get()] == ["joined", b"hello"]
+        await cancel_and_wait(listening)
+        await channel.close()
 
 
 @pytest.mark.parametrize("kind", ["sentinel", "cluster"])

@@ -69,3 +69,14 @@ async def test_https_proxy_and_ssl_cert_file_are_enough(rig, serve, tmp_path, mo
         assert (await call).body == b"fine"
         upstream.abort()
     listener.close()
+
+
+async def test_an_agents_own_prometheus_folder_gets_none_of_our_series(rig, serve, tmp_path, monkeypatch):
+    (folder := tmp_path / "metrics").mkdir()
+    monkeypatch.setenv("PROMETHEUS_MULTIPROC_DIR", str(folder))
+    served = await serve("--upstream", f"api={rig.upstream.url}")
+    await rig.fetch(f"{served.url}/r/job/api/x")
+    url, token = served.admin()
+    scraped = await rig.fetch(f"{url}/metrics", headers={"Authorization": f"Bearer {token}"})
+    assert b"headway_steps_total{" in scraped.body
+    assert list(folder.iterdir()) == []

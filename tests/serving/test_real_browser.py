@@ -2,7 +2,7 @@
 
 from playwright.async_api import async_playwright
 
-from tests.dashboard.browser import _FLAGS, _program
+from tests.dashboard.browser import FLAGS, find_chromium
 from tests.harness import Answer
 
 # No name leaves the machine: one is a stranger's that now leads to loopback, and the rest do not resolve.
@@ -31,8 +31,8 @@ async def test_no_page_reaches_an_upstream_unless_its_origin_is_allowed(rig):
 
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(
-            executable_path=await _program(playwright),
-            args=[*_FLAGS, NAMES, "--no-proxy-server"],
+            executable_path=await find_chromium(playwright),
+            args=[*FLAGS, NAMES],
             ignore_default_args=["--headless"],
         )
         page = await browser.new_page()

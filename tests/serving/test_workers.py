@@ -162,13 +162,15 @@ def test_workers_on_the_memory_store_are_refused_with_the_reason():
     assert result.stderr.startswith("--workers: several workers cannot share the memory store: each would")
 
 
-async def test_a_worker_that_hangs_is_replaced(rig, monkeypatch, caplog):
-    monkeypatch.setattr(supervisor, "_MISSED_AT_WORK", 2)
+async def test_a_worker_that_hangs_is_replaced(rig, caplog):
     config = Config.model_validate(
         {"listen": 0, "admin": {"listen": 0}, "upstreams": {"api": rig.upstream.url}}
     )
     ports, others = open_ports(config), set(psutil.Process().children())
-    (url, _), keeper = ports.urls(config), supervisor.Supervisor(config, ports, "token", ())
+    (url, _), keeper = (
+        ports.urls(config),
+        supervisor.Supervisor(config, ports, "token", (), missed_heartbeats=2),
+    )
     try:
         await keeper.start()
         (hung,) = set(psutil.Process().children()) - others

@@ -47,7 +47,7 @@ def main(context: click.Context) -> None:
     if sys.platform != "win32":
         if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:  # Or a child's status would be thrown away.
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        if context.invoked_subcommand == "serve":  # A reload waits until `Requests` can take it.
+        if context.invoked_subcommand == "serve":  # A reload waits until its handler is in place.
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
             context.call_on_close(lambda: signal.pthread_sigmask(signal.SIG_SETMASK, mask))
     if context.invoked_subcommand in ("serve", "mcp"):

@@ -8,7 +8,7 @@ import click
 
 from headway_proxy.cli.options import proxy_options
 from headway_proxy.recording import Extra, record_options
-from headway_proxy.system.loop import run_to_the_end
+from headway_proxy.system.loop import run_to_the_end, tune_for_serving
 from headway_proxy.system.terminal import tell
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def mcp(
     """
     from headway_proxy.outputs.logs import set_up_logging
     from headway_proxy.relay.capacity import raise_file_limit
-    from headway_proxy.serving.server import ListenError
+    from headway_proxy.relay.listening import ListenError
     from headway_proxy.system.processes import StartError
 
     _check(name, run_id)
@@ -105,7 +105,6 @@ async def _guard(
     from headway_proxy.serving.server import running
     from headway_proxy.stores.base import StoreError
     from headway_proxy.system.discovery import announced
-    from headway_proxy.system.processes import tune_for_serving
 
     from_client, to_client = take_standard_streams()
     environment, config = without_secrets(config, os.environ), without_keys(config)

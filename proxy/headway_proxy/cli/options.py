@@ -1,9 +1,9 @@
-"""Decorators that give a command a ready `config` argument."""
+"""Options that several commands share: those that make a `config`, and those that find the admin API."""
 
 import functools
 import os
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -47,6 +47,23 @@ _override_options: dict[str, Callable[[Command], Command]] = {
         "--observe", is_flag=True, help="Judge and report, but change nothing, in every profile."
     ),
 }
+_admin_options = (
+    click.option("--json", "as_json", is_flag=True, help="Print the API's answer, for scripts."),
+    click.option(
+        "--admin",
+        metavar="HOST:PORT",
+        help="The admin address, or its URL. Also HEADWAY_ADMIN. By default, your proxies on this machine.",
+    ),
+    click.option("--token", help="The admin token. Also HEADWAY_ADMIN_TOKEN, which other users cannot see."),
+    click.option(
+        "-c",
+        "--config",
+        "config_path",
+        metavar="FILE",
+        type=click.Path(path_type=Path, readable=False),
+        help="Take both from the proxy's file. Also HEADWAY_CONFIG.",
+    ),
+)
 
 
 class NoArguments(click.Command):
@@ -73,10 +90,27 @@ def proxy_options(command: Command) -> Command:
 def serving_options(command: Command) -> Command:
     """Add `--workers` and `--forward` too."""
     workers = click.option(
-        "--workers", metavar="N", help="Processes to run. More than one needs Redis. Also HEADWAY_WORKERS."
+        "--workers", metavar="N", help="Processes to run. They cannot share 'memory'. Also HEADWAY_WORKERS."
     )
     forward = click.option("--forward", metavar="HOST:PORT", help="Also listen there as an HTTPS_PROXY.")
     return _with_config(command, _override_options | {"workers": workers, "forward": forward})
+
+
+def config_file_option(command: Command) -> Command:
+    """Add `--config` alone."""
+    return _with_config(command, {})
+
+
+def admin_options(command: Command) -> Command:
+    """Give a command `proxies` and `as_json`."""
+
+    @functools.wraps(command)
+    def connected(*, admin: str | None, token: str | None, config_path: Path | None, **rest: Any) -> Any:
+        from headway_proxy.cli.admin_client import find_proxies
+
+        return command(proxies=find_proxies(admin, token, config_path), **rest)
+
+    return _with_options(connected, _admin_options)
 
 
 def read_config_again() -> "Config":
@@ -88,21 +122,19 @@ def read_config_again() -> "Config":
     return config
 
 
-def config_file_option(command: Command) -> Command:
-    """Add `--config` alone."""
-    return _with_config(command, {})
-
-
 def _with_config(command: Command, options: dict[str, Callable[[Command], Command]]) -> Command:
     @functools.wraps(command)
     def configured(*args: Any, config_path: Path | None, **kwargs: Any) -> Any:
         flags = {name: kwargs.pop(name) for name in options}
         return command(*args, config=_load_or_exit(config_path, flags), **kwargs)
 
-    decorated: Command = configured
-    for option in reversed([_file_option, *options.values()]):
-        decorated = option(decorated)
-    return decorated
+    return _with_options(configured, [_file_option, *options.values()])
+
+
+def _with_options(command: Command, options: Sequence[Callable[[Command], Command]]) -> Command:
+    for option in reversed(options):
+        command = option(command)
+    return command
 
 
 @contextmanager
@@ -130,39 +162,3 @@ def _load_or_exit(path: Path | None, flags: dict[str, Any]) -> "Config":
     except ConfigError as error:
         click.echo(str(error), err=True)
         raise click.exceptions.Exit(2) from None
-
-
-# The options that the clients of the admin API share.
-
-_OPTIONS = (
-    click.option("--json", "as_json", is_flag=True, help="Print the API's answer, for scripts."),
-    click.option(
-        "--admin",
-        metavar="HOST:PORT",
-        help="The admin address, or its URL. Also HEADWAY_ADMIN. By default, your proxies on this machine.",
-    ),
-    click.option("--token", help="The admin token. Also HEADWAY_ADMIN_TOKEN, which other users cannot see."),
-    click.option(
-        "-c",
-        "--config",
-        "config_path",
-        metavar="FILE",
-        type=click.Path(path_type=Path, readable=False),
-        help="Take both from the proxy's file. Also HEADWAY_CONFIG.",
-    ),
-)
-
-
-def admin_options(command: Command) -> Command:
-    """Give a command `proxies` and `as_json`."""
-
-    @functools.wraps(command)
-    def connected(*, admin: str | None, token: str | None, config_path: Path | None, **rest: Any) -> Any:
-        from headway_proxy.cli.admin_client import find_proxies
-
-        return command(proxies=find_proxies(admin, token, config_path), **rest)
-
-    decorated: Command = connected
-    for option in reversed(_OPTIONS):
-        decorated = option(decorated)
-    return decorated

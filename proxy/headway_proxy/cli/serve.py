@@ -1,4 +1,4 @@
-"""`headway serve`."""
+"""`headway serve`, and `headway check`, which takes the same options."""
 
 import os
 import sys
@@ -45,12 +45,6 @@ def serve(config: "Config", recorders: list[Extra]) -> None:
         run_to_the_end(live(config, read_config_again, recorders))
     except (ListenError, WorkerError) as error:
         raise click.ClickException(str(error)) from error
-
-
-# `headway check`.
-
-if TYPE_CHECKING:
-    from headway_proxy.config import Config
 
 
 @click.command(cls=NoArguments)

@@ -8,7 +8,7 @@ from urllib.parse import quote, urlsplit
 
 from headway_proxy.client.hooks import HaltedError, HeadwayError
 
-# What the client sends and gets back. Sets of values may grow, so they are plain text.
+_Value = TypeVar("_Value")
 
 
 class Step(TypedDict, total=False):
@@ -36,6 +36,8 @@ class Evidence(TypedDict):
 
 
 class StepVerdict(NamedTuple):
+    """Decisions, outcomes and reasons are plain text, since later releases may add to them."""
+
     decision: str
     step: int
     outcome: str
@@ -56,11 +58,6 @@ class Completion(NamedTuple):
 
     def __bool__(self) -> bool:
         return self.passed
-
-
-# Report progress and in-process calls, and ask the completion gate.
-
-_Value = TypeVar("_Value")
 
 
 class Client:
@@ -95,7 +92,7 @@ class Client:
 
     def progress(self, milestone: str | None = None, *, evidence: Iterable[Evidence] = ()) -> bool:
         """Whether the window was reset."""
-        answer, _ = self._ask("/progress", {"milestone": milestone, "evidence": list(evidence)})
+        answer, _ = self._request("/progress", {"milestone": milestone, "evidence": list(evidence)})
         self._raise_if_halted(answer)
         return bool(answer["reset"])
 
@@ -106,25 +103,25 @@ class Client:
         """The decision after these calls. Each gets an id, so that a lost answer can be asked for again."""
         body = {"steps": [{"id": os.urandom(8).hex(), **step} for step in steps]}
         try:
-            answer, retry_after = self._ask("/steps", body)
+            answer, retry_after = self._request("/steps", body)
         except HeadwayError as error:
             if error.status is not None:
                 raise
-            answer, retry_after = self._ask("/steps", body)
+            answer, retry_after = self._request("/steps", body)
         if answer["scope"] and answer["mode"] == "enforce":
             raise self._halt(answer, answer["advice"] or answer["detail"], retry_after)
         return StepVerdict(*(answer[name] for name in StepVerdict._fields))
 
     def complete(self, *, evidence: Iterable[Evidence] = (), detached: Iterable[int] = ()) -> Completion:
         """True if the gate passed the run."""
-        answer, _ = self._ask("/complete", {"evidence": list(evidence), "detached": list(detached)})
+        answer, _ = self._request("/complete", {"evidence": list(evidence), "detached": list(detached)})
         self._raise_if_halted(answer)
         missing = tuple(Missing(item["kind"], item["detail"]) for item in answer["missing"])
         return Completion(not missing, missing, answer["latest"]["added_anything"])
 
     def report(self) -> dict[str, Any]:
         """The run's state and report, halted or not."""
-        return self._ask("", None)[0]
+        return self._request("", None)[0]
 
     def _raise_if_halted(self, answer: dict[str, Any]) -> None:
         if answer["state"] in ("paused", "stopped") and answer["mode"] == "enforce":
@@ -138,7 +135,7 @@ class Client:
         decision, reason, scope = verdict["decision"], verdict["reason"], verdict["scope"]
         return HaltedError(f"{opening} by Headway: {why}", self.run, decision, reason, scope, retry_after)
 
-    def _ask(self, action: str, body: object) -> tuple[dict[str, Any], float | None]:
+    def _request(self, action: str, body: object) -> tuple[dict[str, Any], float | None]:
         """The answer, and its Retry-After."""
         import http.client  # Late: it loads ssl and email. Unlike urllib, it ignores HTTP_PROXY.
 

@@ -1,10 +1,13 @@
-"""What the client raises, and response hooks that raise it for httpx and requests."""
+"""The client's exceptions, and response hooks that raise them for httpx and requests.
+
+The hooks read only headers, so streamed bodies stay unread.
+"""
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Protocol
 from urllib.parse import unquote
 
-# What the client and the hooks raise.
+OnAdvice = Callable[[str], object]
 
 
 class HeadwayError(Exception):
@@ -30,11 +33,6 @@ class HaltedError(Exception):
         super().__init__(message)
         self.run, self.decision, self.reason, self.scope = run, decision, reason, scope
         self.retry_after = retry_after  # Seconds until a timed pause ends.
-
-
-# Response hooks for httpx and requests. They read only headers, so streamed bodies stay unread.
-
-OnAdvice = Callable[[str], object]
 
 
 class _Response(Protocol):

@@ -1,4 +1,4 @@
-"""The demo as a terminal shows it."""
+"""Shows the demo: step by step in the terminal, and on request in the dashboard."""
 
 import asyncio
 import itertools
@@ -18,6 +18,9 @@ from headway_proxy.system.terminal import plain, step_line
 
 _SECONDS_TO_READ_A_STEP = 0.12
 _SKIMMED = 0.2  # Of that, for a step with the decision of the one before.
+_SECONDS_TO_WATCH_A_STEP = 0.4  # In the dashboard.
+
+_log = logging.getLogger("headway")
 
 
 async def show(
@@ -26,8 +29,8 @@ async def show(
     """How each scenario ended. With `ui` it goes on until it is interrupted."""
     stage = Stage()
     agent = ModelAgent(stage, model_name, model_key).play if model_url else stage.play
-    picker = Picker(agent)
-    async with staged(stage, model_url, [picker.start] if ui else []):
+    routes = _ScenarioRoutes(agent)
+    async with staged(stage, model_url, [routes.start] if ui else []):
         pause = _SECONDS_TO_READ_A_STEP if sys.stdout.isatty() and not ui else 0
         endings = {name: await _play(agent, name, pause) for name in names}
         if ui:
@@ -38,7 +41,7 @@ async def show(
                 with announced(proxy.admin_url, proxy.admin_token, "demo"):
                     await asyncio.Event().wait()
             finally:
-                await picker.close()
+                await routes.close()
     return endings
 
 
@@ -67,14 +70,9 @@ async def _play(agent: Agent, name: str, pause: float) -> str:
     return ending
 
 
-# The routes by which the dashboard offers the demo's scenarios and starts one.
+class _ScenarioRoutes:
+    """The routes by which the dashboard offers the scenarios and starts one."""
 
-_SECONDS_TO_WATCH_A_STEP = 0.4
-
-_log = logging.getLogger("headway")
-
-
-class Picker:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         self._numbers = itertools.count(2)  # The first run of each scenario fills the dashboard.

@@ -1,4 +1,4 @@
-"""Play scenarios over real sockets: an agent calls a scripted tool through Headway."""
+"""Plays scenarios over real sockets: a scripted agent or a real model calls a scripted tool via Headway."""
 
 import asyncio
 import json
@@ -16,10 +16,20 @@ from headway_proxy.demo.scenarios import Scenario, Turn
 from headway_proxy.engine.core import Services
 from headway_proxy.serving.server import Running, running
 
-AGENT_GIVES_UP_AFTER = 100
+_AGENT_GIVES_UP_AFTER = 100
 
 _FREE_PORT = "127.0.0.1:0"
 _RUN_HEADER = "Demo-Run"  # Tells the tool whose script to answer from.
+
+_INSTRUCTIONS = (
+    "You do tasks with the tool `request`. Keep at it until the task is done, then answer briefly."
+)
+_TOOL = {
+    "name": "request",
+    "description": "Send one request to the service.",
+    "parameters": {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]},
+}
+_LONGEST_QUERY = 500
 
 
 @dataclass(frozen=True)
@@ -66,7 +76,7 @@ class Stage:
 
     async def play(self, run_id: str, scenario: Scenario) -> AsyncIterator[Exchange]:
         """The scripted agent heeds no advice: it goes on until its script ends or it is refused."""
-        for turn in islice(scenario.script(), AGENT_GIVES_UP_AFTER):
+        for turn in islice(scenario.script(), _AGENT_GIVES_UP_AFTER):
             await asyncio.sleep(turn.wait_before)
             exchange = await self.call_tool(run_id, turn)
             yield exchange
@@ -104,24 +114,13 @@ async def staged(
         await tool.cleanup()
 
 
-# A real model in the scripted agent's place. It chooses the calls, and the scripted tool answers them.
-
-_INSTRUCTIONS = (
-    "You do tasks with the tool `request`. Keep at it until the task is done, then answer briefly."
-)
-_TOOL = {
-    "name": "request",
-    "description": "Send one request to the service.",
-    "parameters": {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]},
-}
-_LONGEST_QUERY = 500
-
-
 class ModelError(Exception):
     """The model's server did not answer as an OpenAI-compatible one does."""
 
 
 class ModelAgent:
+    """A real model in the scripted agent's place. It chooses the calls, and the scripted tool answers."""
+
     def __init__(self, stage: Stage, model: str | None, key: str | None) -> None:
         self._stage, self._model = stage, model
         self._headers = {"Authorization": f"Bearer {key}"} if key else {}
@@ -130,7 +129,7 @@ class ModelAgent:
         """Its calls to the tool, and at the end the model's answer or Headway's refusal of its request."""
         messages = [{"role": "system", "content": _INSTRUCTIONS}, {"role": "user", "content": scenario.task}]
         script = _without_end(scenario.script())
-        for number in range(AGENT_GIVES_UP_AFTER):
+        for number in range(_AGENT_GIVES_UP_AFTER):
             exchange = await self._ask(run_id, messages, must_call=number == 0)
             if exchange.refused:
                 yield exchange

@@ -21,7 +21,8 @@ from headway_proxy.launch.report import Exit, Report, build_report, save_report,
 from headway_proxy.launch.routes import Mount
 from headway_proxy.outputs.logs import set_up_logging
 from headway_proxy.recording import Extra
-from headway_proxy.serving.server import ListenError, Running, running
+from headway_proxy.relay.listening import ListenError
+from headway_proxy.serving.server import Running, running
 from headway_proxy.stores.local import LocalStore
 from headway_proxy.system.discovery import announced, local_proxies, reachable
 from headway_proxy.system.processes import StartError, shell_status

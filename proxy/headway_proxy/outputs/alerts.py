@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
+from prometheus_client import Counter
 
 from headway_detectors.state.halts import Event
 from headway_detectors.state.interventions import Finding, Intervention
@@ -19,17 +20,16 @@ from headway_detectors.state.run import Entry, RunState
 from headway_proxy.engine.core import Services
 from headway_proxy.engine.events import Kind, RunEvent
 from headway_proxy.engine.timers import read_up_to_date
-from headway_proxy.outputs.metrics import Tally
 from headway_proxy.outputs.public import describe_event, signal_of
-from headway_proxy.outputs.webhooks import GIVE_UP_AFTER, Notice, Receiver, wait_for_any
+from headway_proxy.outputs.webhooks import GIVE_UP_AFTER, Alert, WebhookClient
 from headway_proxy.relay.outbound import Egress
 from headway_proxy.stores.base import StoreError
 
 _MOST_OPEN = 5000
 _ABANDONED_AFTER = 3 * GIVE_UP_AFTER  # By then the proxy that raised a finding has stopped trying.
 _STORE_RETRY = 2.0
-_LAST_CHANCE = 1.5  # Seconds, at shutdown.
-_HAND_OVER = 0.5
+_DELIVERY_GRACE = 1.5  # Seconds at shutdown, for the last deliveries.
+_HAND_OVER_GRACE = 0.5  # And then for marking them in the store.
 _ENDINGS = {
     Event.RESUME: "The run was resumed.",
     Event.PAUSE: "The run was paused.",
@@ -44,35 +44,35 @@ _log = logging.getLogger("headway")
 T = TypeVar("T")
 
 
-class _Case:
+class _OpenAlert:
     """A finding that this proxy is announcing."""
 
-    def __init__(self, notice: Notice) -> None:
-        self.notice = notice
-        self.ending = replace(notice, event=None, resolution=_NO_LONGER)
+    def __init__(self, alert: Alert) -> None:
+        self.alert = alert
+        self.ending = replace(alert, event=None, resolution=_NO_LONGER)
         self.ended = asyncio.Event()
 
     def find_in(self, state: RunState | None) -> Finding | None:
-        own = self.notice.finding
+        own = self.alert.finding
         standing = state.operator.findings if state else ()
         found = next((each for each in standing if (each.number, each.at) == (own.number, own.at)), None)
         if found is None and not self.ended.is_set():
-            orders = state.operator.interventions[-1:] if state else ()
-            if orders and orders[0].at >= own.at:
-                self.ending = replace(self.ending, resolution=_ending_by(orders[0]))
+            actions = state.operator.interventions[-1:] if state else ()
+            if actions and actions[0].at >= own.at:
+                self.ending = replace(self.ending, resolution=_ending_by(actions[0]))
             self.ended.set()
         return found
 
 
 class Alerts:
-    def __init__(self, services: Services, results: Tally) -> None:
+    def __init__(self, services: Services, results: Counter) -> None:
         self._services, settings = services, services.config.alerts
         self._delay, egress = settings.delay, Egress(services.config.outbound)
-        self._receivers = [
-            Receiver(number, webhook, settings.dashboard_url, egress, results)
+        self._webhooks = [
+            WebhookClient(number, webhook, settings.dashboard_url, egress, results)
             for number, webhook in enumerate(settings.webhooks)
         ]
-        self._cases: dict[tuple[str, int, float], _Case] = {}
+        self._open_alerts: dict[tuple[str, int, float], _OpenAlert] = {}
         self._jobs: set[asyncio.Task[Any]] = set()
         self._deliveries: set[asyncio.Task[Any]] = set()
         self._closing = asyncio.Event()
@@ -83,14 +83,14 @@ class Alerts:
                 self._end(event, finding)
             for finding in event.findings:
                 if finding in event.raised:
-                    self._open(Notice(event.run_id, finding, event.observed, describe_event(event)))
+                    self._open(Alert(event.run_id, finding, event.observed, describe_event(event)))
                 elif not finding.alerted and event.at - finding.at > self._delay + _ABANDONED_AFTER:
-                    self._open(Notice(event.run_id, finding, event.observed, None), abandoned=True)
+                    self._open(Alert(event.run_id, finding, event.observed, None), abandoned=True)
 
     async def close(self) -> None:
         """Whatever is waiting gets one more attempt, at once."""
         self._closing.set()
-        for seconds, overdue in ((_LAST_CHANCE, self._deliveries), (_HAND_OVER, self._jobs)):
+        for seconds, overdue in ((_DELIVERY_GRACE, self._deliveries), (_HAND_OVER_GRACE, self._jobs)):
             if self._jobs:
                 await asyncio.wait(self._jobs, timeout=seconds)
             for task in overdue:
@@ -98,84 +98,84 @@ class Alerts:
         for task in self._deliveries:
             task.cancel()
         await asyncio.gather(*self._jobs, *self._deliveries, return_exceptions=True)
-        for receiver in self._receivers:
-            await receiver.close()
+        for webhook in self._webhooks:
+            await webhook.close()
 
-    def _open(self, notice: Notice, *, abandoned: bool = False) -> None:
-        key = (notice.run_id, notice.finding.number, notice.finding.at)
-        if key not in self._cases and self._has_room_for(notice):
-            case = self._cases[key] = _Case(notice)
-            job = _start(self._adopt(case) if abandoned else self._announce(case), self._jobs)
-            job.add_done_callback(lambda _: self._cases.pop(key))
+    def _open(self, alert: Alert, *, abandoned: bool = False) -> None:
+        key = (alert.run_id, alert.finding.number, alert.finding.at)
+        if key not in self._open_alerts and self._has_room_for(alert):
+            opened = self._open_alerts[key] = _OpenAlert(alert)
+            job = _start(self._adopt(opened) if abandoned else self._announce(opened), self._jobs)
+            job.add_done_callback(lambda _: self._open_alerts.pop(key))
 
     def _end(self, event: RunEvent, finding: Finding) -> None:
-        ending = Notice(event.run_id, finding, event.observed, describe_event(event), _ending_of(event))
-        if case := self._cases.get((event.run_id, finding.number, finding.at)):
-            case.ending = ending
-            case.ended.set()
+        ending = Alert(event.run_id, finding, event.observed, describe_event(event), _ending_of(event))
+        if opened := self._open_alerts.get((event.run_id, finding.number, finding.at)):
+            opened.ending = ending
+            opened.ended.set()
         if finding.alerted and self._has_room_for(ending):
-            _start(self._deliver(ending, self._receivers), self._jobs)
+            _start(self._deliver(ending, self._webhooks), self._jobs)
 
-    def _has_room_for(self, notice: Notice) -> bool:
+    def _has_room_for(self, alert: Alert) -> bool:
         if len(self._jobs) < _MOST_OPEN:
             return True
-        for receiver in self._receivers:
-            receiver.give_up(notice, f"{_MOST_OPEN} others are waiting")
+        for webhook in self._webhooks:
+            webhook.give_up(alert, f"{_MOST_OPEN} others are waiting")
         return False
 
-    async def _announce(self, case: _Case) -> None:
-        await wait_for_any(self._delay, case.ended, self._closing)
-        reached = await self._deliver(case.notice, self._receivers, case)
+    async def _announce(self, opened: _OpenAlert) -> None:
+        await _wait_for_any(self._delay, opened.ended, self._closing)
+        reached = await self._deliver(opened.alert, self._webhooks, opened)
         if not reached:
             return
         for _ in range(int(GIVE_UP_AFTER / _STORE_RETRY)):
             with suppress(StoreError):
-                if await self._mark(case):
+                if await self._mark(opened):
                     return
                 break
-            if case.ended.is_set() or self._closing.is_set():
+            if opened.ended.is_set() or self._closing.is_set():
                 break
-            await wait_for_any(_STORE_RETRY, case.ended, self._closing)
-        if case.ended.is_set():
-            await self._deliver(case.ending, reached)
+            await _wait_for_any(_STORE_RETRY, opened.ended, self._closing)
+        if opened.ended.is_set():
+            await self._deliver(opened.ending, reached)
 
-    async def _adopt(self, case: _Case) -> None:
+    async def _adopt(self, opened: _OpenAlert) -> None:
         """Any proxy may come upon an abandoned finding, so here the mark comes first, as a claim."""
         with suppress(StoreError):
-            if await self._mark(case):
-                await self._deliver(case.notice, self._receivers, case)
+            if await self._mark(opened):
+                await self._deliver(opened.alert, self._webhooks, opened)
 
-    async def _mark(self, case: _Case) -> bool:
+    async def _mark(self, opened: _OpenAlert) -> bool:
         def propose(state: RunState) -> Entry | None:
-            finding = case.find_in(state)
+            finding = opened.find_in(state)
             if finding is None or finding.alerted:
                 return None
             return Entry(state.updated_at, state.verdict, alerted=finding.number)
 
-        await self._services.store.read(case.notice.run_id)  # A proposal of nothing is not checked.
-        return await self._services.engine.run_service.commit(case.notice.run_id, propose) is not None
+        await self._services.store.read(opened.alert.run_id)  # A proposal of nothing is not checked.
+        return await self._services.engine.run_service.commit(opened.alert.run_id, propose) is not None
 
     async def _deliver(
-        self, notice: Notice, receivers: Sequence[Receiver], case: _Case | None = None
-    ) -> list[Receiver]:
-        """Returns those that it reached. With a case, it tries only while that stands."""
-        ended = case.ended if case else asyncio.Event()
+        self, alert: Alert, webhooks: Sequence[WebhookClient], opened: _OpenAlert | None = None
+    ) -> list[WebhookClient]:
+        """Returns those that it reached. An open alert is tried only while its finding stands."""
+        ended = opened.ended if opened else asyncio.Event()
 
         async def is_wanted() -> bool:
-            if case and not ended.is_set():
+            if opened and not ended.is_set():
                 with suppress(StoreError):  # A stale alert is better than none.
-                    case.find_in(await read_up_to_date(self._services, notice.run_id))
+                    opened.find_in(await read_up_to_date(self._services, alert.run_id))
             return not ended.is_set()
 
-        async def rest(seconds: float) -> bool:
+        async def back_off(seconds: float) -> bool:
             if self._closing.is_set():
                 return False
-            await wait_for_any(seconds, ended, self._closing)
+            await _wait_for_any(seconds, ended, self._closing)
             return True
 
-        tasks = [_start(each.deliver(notice, is_wanted, rest), self._deliveries) for each in receivers]
+        tasks = [_start(each.deliver(alert, is_wanted, back_off), self._deliveries) for each in webhooks]
         outcomes = await asyncio.gather(*tasks, return_exceptions=True)
-        return [each for each, outcome in zip(receivers, outcomes, strict=True) if outcome is True]
+        return [each for each, outcome in zip(webhooks, outcomes, strict=True) if outcome is True]
 
 
 def _start(work: Coroutine[Any, Any, T], tasks: set[asyncio.Task[Any]]) -> asyncio.Task[T]:
@@ -190,6 +190,15 @@ def _start(work: Coroutine[Any, Any, T], tasks: set[asyncio.Task[Any]]) -> async
     return task
 
 
+async def _wait_for_any(seconds: float, *events: asyncio.Event) -> None:
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()
+
+
 def _ending_of(event: RunEvent) -> str:
     if event.entry.intervention:
         return _ending_by(event.entry.intervention)
@@ -198,5 +207,5 @@ def _ending_of(event: RunEvent) -> str:
     return "A later finding has taken its place." if event.raised else "The run has made another call."
 
 
-def _ending_by(order: Intervention) -> str:
-    return f"{_ENDINGS.get(order.event, '')} {order.cause}".strip() or _NO_LONGER
+def _ending_by(action: Intervention) -> str:
+    return f"{_ENDINGS.get(action.event, '')} {action.cause}".strip() or _NO_LONGER

@@ -1,21 +1,37 @@
-"""Events as lines in the log."""
+"""The log: events as lines, written to standard error by a thread, so that a blocked one stalls no call."""
 
 import json
 import logging
 import os
+import sys
 import threading
 import time
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from logging.handlers import QueueHandler, QueueListener
+from queue import SimpleQueue
+from typing import Any
 
 from headway_detectors.verdict import ALLOW, Decision
 from headway_proxy.engine.events import Kind, RunEvent
 from headway_proxy.outputs.public import describe_event, heading, signal_of, to_json
 
-JSON_LOGGER = "headway.events"  # Its messages are JSON already.
+_JSON_LOGGER = "headway.events"  # Its messages are JSON already.
+_MAX_BACKLOG = 4_000_000  # Bytes.
+_FLUSH_TIMEOUT = 1.0  # Seconds that the exit waits for a reader.
+_BATCH_SECONDS = 0.01  # Waking the thread for every line would cost more than the line.
 
 _log = logging.getLogger("headway")
-_json_log = logging.getLogger(JSON_LOGGER)
+_json_log = logging.getLogger(_JSON_LOGGER)
+
+
+def set_up_logging(log_format: str, *, label: str = "") -> None:
+    """`label` opens each line of text, for a command that shares standard error with another program."""
+    handler = _BoundedQueueHandler()
+    text = " ".join(filter(None, ["%(asctime)s", label, "%(levelname)s %(message)s"]))
+    handler.setFormatter(_JsonFormatter() if log_format == "json" else logging.Formatter(text))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    logging.getLogger("headway").setLevel(logging.INFO)
+    logging.captureWarnings(True)
 
 
 def log_as_json(events: Sequence[RunEvent]) -> None:
@@ -64,82 +80,66 @@ def _log_decision(event: RunEvent) -> None:
     )
 
 
-# The process's log. A thread writes it, so that a reader who stops reading cannot stall traffic.
-
-
-_MOST_WAITING = 4_000_000  # Bytes.
-_LAST_CHANCE = 1.0  # Seconds that the exit waits for a reader.
-_GATHERING = 0.01  # Seconds between writes. Waking the thread for every line would cost more than the line.
-
-
-def set_up_logging(log_format: str, *, label: str = "") -> None:
-    """`label` opens each line of text, for a command that shares standard error with another program."""
-    handler = _Handler()
-    text = " ".join(filter(None, ["%(asctime)s", label, "%(levelname)s %(message)s"]))
-    handler.setFormatter(_JsonFormatter() if log_format == "json" else logging.Formatter(text))
-    logging.basicConfig(handlers=[handler], level=logging.WARNING)
-    logging.getLogger("headway").setLevel(logging.INFO)
-    logging.captureWarnings(True)
-
-
 class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        if record.name == JSON_LOGGER:
+        if record.name == _JSON_LOGGER:
             return record.getMessage()
         line = {"at": record.created, "level": record.levelname.lower(), "message": super().format(record)}
         return to_json(heading("log") | line).decode()
 
 
-class _Handler(logging.Handler):
+class _BoundedQueueHandler(QueueHandler):
+    """It queues finished lines, as bytes, and drops them while the backlog is full."""
+
     def __init__(self) -> None:
-        super().__init__()
-        self._changed = threading.Condition()
-        self._lines: deque[bytes] = deque()
-        self._unwritten = self._dropped = 0  # Bytes, and lines.
-        self._writer: threading.Thread | None = None
+        lines: SimpleQueue[bytes] = SimpleQueue()
+        super().__init__(lines)
+        self._changed = threading.Condition()  # Not the handler's own lock, which is held during `flush`.
+        self._backlog = self._dropped = 0  # Bytes, and lines.
+        _BatchWriter(lines, self._on_written).start()
 
-    def emit(self, record: logging.LogRecord) -> None:
-        try:
-            line = self._line(record)
-        except Exception as error:  # The inherited `handleError` writes to standard error, and may block.
-            line = self._complaint(f"{record.name} logged a line that raised {type(error).__name__}.")
-        with self._changed:
-            if self._unwritten > _MOST_WAITING:
-                self._dropped += 1
-            else:
-                self._queue(line)
-
-    def flush(self) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._unwritten, _LAST_CHANCE)
-
-    def _line(self, record: logging.LogRecord) -> bytes:
+    def prepare(self, record: logging.LogRecord) -> bytes:
         return f"{self.format(record)}\n".encode("utf-8", "backslashreplace")
 
-    def _complaint(self, message: str) -> bytes:
-        return self._line(logging.LogRecord("headway", logging.WARNING, "", 0, message, None, None))
+    def enqueue(self, line: Any) -> None:
+        with self._changed:
+            if self._backlog > _MAX_BACKLOG:
+                self._dropped += 1
+            else:
+                self._backlog += len(line)
+                super().enqueue(line)
 
-    def _queue(self, line: bytes) -> None:
-        self._lines.append(line)
-        self._unwritten += len(line)
-        self._changed.notify_all()
-        if self._writer is None:
-            self._writer = threading.Thread(target=self._keep_writing, name="headway-log", daemon=True)
-            self._writer.start()
+    def flush(self) -> None:
+        """`logging` calls it at exit. `QueueListener.stop` would wait for ever."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._backlog, _FLUSH_TIMEOUT)
 
-    def _keep_writing(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._lines)
-                lines, self._lines = self._lines, deque()
-            _write(text := b"".join(lines))
-            with self._changed:
-                self._unwritten -= len(text)
-                if dropped := self._dropped:
-                    self._dropped = 0
-                    self._queue(self._complaint(f"Standard error was blocked, so {dropped} lines were lost."))
-                self._changed.notify_all()
-            time.sleep(_GATHERING)
+    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
+        """The inherited one writes to standard error, and may block."""
+        self._warn(f"{record.name} logged a line that raised {type(sys.exception()).__name__}.")
+
+    def _on_written(self, size: int) -> None:
+        with self._changed:
+            self._backlog -= size
+            if self._dropped and self._backlog <= _MAX_BACKLOG:
+                self._warn(f"Standard error was blocked, so {self._dropped} lines were lost.")
+                self._dropped = 0
+            self._changed.notify_all()
+
+    def _warn(self, message: str) -> None:
+        self.enqueue(self.prepare(logging.LogRecord("headway", logging.WARNING, "", 0, message, None, None)))
+
+
+class _BatchWriter(QueueListener):
+    def __init__(self, lines: SimpleQueue[bytes], on_written: Callable[[int], None]) -> None:
+        super().__init__(lines)
+        self._lines, self._on_written = lines, on_written
+
+    def handle(self, line: Any) -> None:
+        text = b"".join([line, *(self._lines.get() for _ in range(self._lines.qsize()))])
+        _write(text)
+        self._on_written(len(text))
+        time.sleep(_BATCH_SECONDS)
 
 
 def _write(text: bytes) -> None:
@@ -149,6 +149,6 @@ def _write(text: bytes) -> None:
         try:
             rest = rest[os.write(2, rest) :]
         except BlockingIOError:
-            time.sleep(_GATHERING)
+            time.sleep(_BATCH_SECONDS)
         except OSError:
             return  # There is nowhere left to say so.

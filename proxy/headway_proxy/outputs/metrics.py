@@ -1,151 +1,200 @@
-"""Counts of events. They are plain dicts, since a metrics library's counter costs a microsecond a touch."""
+"""`GET /metrics`: counts of events, as Prometheus reads them."""
 
-from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import accumulate
+import asyncio
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 
-from aiohttp import web
-from prometheus_client import CollectorRegistry, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from aiohttp import ClientError, ClientSession, ClientTimeout, TCPConnector, web
+from aiohttp.typedefs import Handler
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    values,
+)
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.exposition import choose_encoder
+from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 
 from headway_detectors.features.observation import WIRE, Observation
 from headway_detectors.verdict import ALLOW, Reason
 from headway_proxy.build import VERSION, build_name
+from headway_proxy.engine.core import Services
 from headway_proxy.engine.events import Kind, RunEvent
 from headway_proxy.outputs.public import mode_name, signal_of
 
-CALL_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0)
-RUN_BOUNDS = (1.0, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0, 14400.0, 86400.0)
+METRICS_PATH = "/metrics"
+
+_CALL_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0)
+_RUN_BUCKETS = (1.0, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0, 14400.0, 86400.0)
 
 _OTHER = "_other"  # No upstream can have this name.
 _REASONS = frozenset({"", *Reason})
 _MODES = (mode_name(False), mode_name(True))
-
-Tally = defaultdict[tuple[str, ...], float]  # By the values of its labels.
-
-
-class Durations:
-    def __init__(self, bounds: Sequence[float]) -> None:
-        self.bounds, self.buckets, self.total = bounds, [0] * (len(bounds) + 1), 0.0
-
-    def add(self, seconds: float) -> None:
-        self.buckets[bisect_left(self.bounds, seconds)] += 1
-        if seconds > 0:  # Clocks can step back.
-            self.total += seconds
+_THIS_WORKER = "this-worker"
+_WORKER_TIMEOUT = ClientTimeout(total=2.0)  # Well within a scrape's usual 10 s.
 
 
-class Counts:
+class Metrics(Collector):
     """Every label's value comes from the configuration or from a closed set, never from an agent."""
 
-    def __init__(self, upstreams: Iterable[str]) -> None:
-        self._upstreams = frozenset({"", *upstreams})
-        self.steps: Tally = defaultdict(float)
-        self.decisions: Tally = defaultdict(float)
-        self.refusals: Tally = defaultdict(float)
-        self.signals: Tally = defaultdict(float)
-        self.findings: Tally = defaultdict(float)
-        self.completions: Tally = defaultdict(float)
-        self.tokens: Tally = defaultdict(float)
-        self.cost: Tally = defaultdict(float)
-        self.deliveries: Tally = defaultdict(float)
-        self.dropped: Tally = defaultdict(float)
-        self.calls: defaultdict[str, Durations] = defaultdict(lambda: Durations(CALL_BOUNDS))
-        self.runs: defaultdict[str, Durations] = defaultdict(lambda: Durations(RUN_BOUNDS))
+    def __init__(self, upstreams: Iterable[str], degraded: Mapping[str, int]) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        # An agent's PROMETHEUS_MULTIPROC_DIR would otherwise put our series among its own.
+        values.ValueClass = values.MutexValue
+        self._upstreams, self._degraded = frozenset({"", *upstreams}), degraded
+        self._registry = registry = CollectorRegistry()
+        registry.register(self)
+        ProcessCollector(namespace="headway", registry=registry)
 
-    def add_upstreams(self, upstreams: Iterable[str]) -> None:
-        self._upstreams |= frozenset(upstreams)
+        def counter(name: str, labels: str, meaning: str) -> Counter:
+            return Counter(name, meaning, labels.split(), "headway", registry=registry)
+
+        def histogram(name: str, label: str, buckets: Sequence[float], meaning: str) -> Histogram:
+            return Histogram(name, meaning, [label], "headway", registry=registry, buckets=buckets)
+
+        steps = counter("steps", "upstream transport outcome", "Tool calls that were judged.")
+        decisions = counter("decisions", "decision reason mode", "Decisions reached, observed ones too.")
+        calls = histogram("call_duration_seconds", "upstream", _CALL_BUCKETS, "How long tool calls took.")
+        # Every call touches these three, and finding a series costs more than adding to it.
+        self._steps, self._decisions, self._calls = (
+            cache(steps.labels),
+            cache(decisions.labels),
+            cache(calls.labels),
+        )
+        self._refusals = counter("refusals", "upstream reason", "Calls that a halt refused.")
+        self._findings = counter("findings", "reason mode", "Halts and silences that were raised.")
+        self._signals = counter("signals", "signal", "Changes to runs that no call brought.")
+        self._completions = counter("completions", "upstream", "Calls to models.")
+        self._tokens = counter("tokens", "upstream direction", "Tokens of calls to models.")
+        self._cost = counter("cost_dollars", "upstream", "US dollars spent on models that have a price.")
+        self._runs = histogram(
+            "run_duration_seconds", "state", _RUN_BUCKETS, "The age of runs when they stopped or completed."
+        )
+        self.deliveries = counter("alert_deliveries", "webhook result", "What became of alerts.")
+        self.dropped = counter("dropped_events", "output", "Events that an output could not keep up with.")
 
     def __call__(self, events: Sequence[RunEvent]) -> None:
         for event in events:
             if event.entry.step_id and (seen := event.observation):
                 self._count_step(seen)
                 if event.entry.verdict is ALLOW and not event.raised:  # Nearly every event ends here.
-                    self.decisions["allow", "", _MODES[event.observed]] += 1
+                    self._decisions("allow", "", _MODES[event.observed]).inc()
                     continue
             self._count_the_rest(event)
+
+    def add_upstreams(self, upstreams: Iterable[str]) -> None:
+        self._upstreams |= frozenset(upstreams)
+
+    async def serve(self, request: web.Request) -> web.Response:
+        return _exposition(self._registry, request)
+
+    def collect(self) -> Iterable[Metric]:
+        """The series that no event feeds."""
+        build = GaugeMetricFamily("headway_build_info", "The running build.", labels=["version", "build"])
+        build.add_metric([VERSION, build_name()], 1)
+        degraded = CounterMetricFamily(
+            "headway_degraded_calls", "Calls left unjudged, by the part that failed.", labels=["part"]
+        )
+        for part, count in self._degraded.items():
+            degraded.add_metric([part], count)
+        return build, degraded
 
     def _count_step(self, seen: Observation) -> None:
         intent, reading = seen.intent, seen.classification
         upstream = intent.upstream if intent.upstream in self._upstreams else _OTHER
-        self.steps[upstream, reading.transport, reading.outcome] += 1
+        self._steps(upstream, reading.transport, reading.outcome).inc()
         if intent.lane == WIRE:  # A conversation tells only how long a whole turn's calls took.
-            self.calls[upstream].add(seen.ended - intent.started)
+            seconds = seen.ended - intent.started
+            self._calls(upstream).observe(seconds if seconds > 0 else 0)  # Clocks can step back.
 
     def _count_the_rest(self, event: RunEvent) -> None:
         verdict, mode = event.verdict, _MODES[event.observed]
         if event.decides:
-            self.decisions[verdict.decision, _reason(verdict.reason), mode] += 1
+            self._decisions(verdict.decision, _reason(verdict.reason), mode).inc()
         if event.kind is Kind.REFUSAL and event.intent:
-            self.refusals[self._upstream(event.intent.upstream), _reason(verdict.reason)] += 1
+            self._refusals.labels(self._upstream(event.intent.upstream), _reason(verdict.reason)).inc()
         elif event.kind is Kind.SIGNAL:
-            self.signals[(signal_of(event)[0],)] += 1
+            self._signals.labels(signal_of(event)[0]).inc()
         for name, spend in (event.entry.spend or {}).items():
             upstream = self._upstream(name)
-            self.completions[(upstream,)] += spend.calls
-            self.tokens[upstream, "input"] += spend.input_tokens
-            self.tokens[upstream, "output"] += spend.output_tokens
-            self.cost[(upstream,)] += spend.cost
+            self._completions.labels(upstream).inc(spend.calls)
+            self._tokens.labels(upstream, "input").inc(spend.input_tokens)
+            self._tokens.labels(upstream, "output").inc(spend.output_tokens)
+            self._cost.labels(upstream).inc(spend.cost)
         for finding in event.raised:
-            self.findings[_reason(finding.verdict.reason), mode] += 1
+            self._findings.labels(_reason(finding.verdict.reason), mode).inc()
         if event.is_final:
-            self.runs[event.status].add(event.at - event.started_at)
+            self._runs.labels(event.status).observe(max(event.at - event.started_at, 0))
 
     def _upstream(self, name: str) -> str:
         return name if name in self._upstreams else _OTHER
 
 
+class WorkerMetrics:
+    """With several workers, whichever is asked gives the series of all, each under its `worker` label.
+
+    Sums would fall when one worker restarts, and Prometheus would read the remainder as a burst.
+    """
+
+    def __init__(self, worker_urls: Sequence[str]) -> None:
+        self._worker_urls = worker_urls
+
+    async def start(self, services: Services) -> None:
+        routes = services.admin_routes
+        for index, route in enumerate(routes):
+            if isinstance(route, web.RouteDef) and route.path == METRICS_PATH:
+                routes[index] = web.get(METRICS_PATH, self._around(route.handler))
+
+    def _around(self, serve_own: Handler) -> Handler:
+        async def serve(request: web.Request) -> web.StreamResponse:
+            """Give the metrics of every worker."""
+            return await (serve_own if _THIS_WORKER in request.query else self._serve_all)(request)
+
+        return serve
+
+    async def _serve_all(self, request: web.Request) -> web.Response:
+        headers = {"Authorization": request.headers["Authorization"]}
+        async with ClientSession(
+            connector=TCPConnector(limit=0), headers=headers, timeout=_WORKER_TIMEOUT
+        ) as client:
+            texts = await asyncio.gather(*(_scrape(client, url) for url in self._worker_urls))
+        registry = CollectorRegistry()
+        registry.register(_Merged(texts))
+        return await asyncio.to_thread(_exposition, registry, request)
+
+
+class _Merged(Collector):
+    def __init__(self, texts: Sequence[str | None]) -> None:
+        self._texts = texts
+
+    def collect(self) -> Iterable[Metric]:
+        up = GaugeMetricFamily("headway_worker_up", "Whether a worker gave its metrics.", labels=["worker"])
+        merged: dict[str, Metric] = {up.name: up}
+        for number, text in enumerate(self._texts):
+            up.add_metric([str(number)], int(text is not None))
+            for family in text_string_to_metric_families(text or ""):
+                whole = merged.setdefault(family.name, Metric(family.name, family.documentation, family.type))
+                for sample in family.samples:
+                    whole.add_sample(sample.name, {**sample.labels, "worker": str(number)}, sample.value)
+        return merged.values()
+
+
+async def _scrape(client: ClientSession, url: str) -> str | None:
+    with suppress(ClientError, TimeoutError):
+        async with client.get(f"{url}{METRICS_PATH}?{_THIS_WORKER}", raise_for_status=True) as response:
+            return await response.text()
+    return None
+
+
+def _exposition(registry: CollectorRegistry, request: web.Request) -> web.Response:
+    encode, content_type = choose_encoder(request.headers.get("Accept", ""))
+    return web.Response(body=encode(registry), headers={"Content-Type": content_type})
+
+
 def _reason(reason: str) -> str:
     return reason if reason in _REASONS else _OTHER  # A plug-in may give any.
-
-
-# `GET /metrics`: the counts, as Prometheus reads them.
-
-
-class Metrics(Collector):
-    def __init__(self, counts: Counts, degraded: Mapping[str, int]) -> None:
-        self._counts, self._degraded = counts, degraded
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
-        ProcessCollector(namespace="headway", registry=self._registry)
-
-    async def serve(self, request: web.Request) -> web.Response:
-        encode, content_type = choose_encoder(request.headers.get("Accept", ""))
-        return web.Response(body=encode(self._registry), headers={"Content-Type": content_type})
-
-    def collect(self) -> Iterator[Metric]:
-        build = GaugeMetricFamily("headway_build_info", "The running build.", labels=["version", "build"])
-        build.add_metric([VERSION, build_name()], 1)
-        yield build
-        counts = self._counts
-        degraded = {(part,): count for part, count in self._degraded.items()}
-        for name, labels, tally, meaning in (
-            ("steps", "upstream transport outcome", counts.steps, "Tool calls that were judged."),
-            ("decisions", "decision reason mode", counts.decisions, "Decisions reached, observed ones too."),
-            ("refusals", "upstream reason", counts.refusals, "Calls that a halt refused."),
-            ("findings", "reason mode", counts.findings, "Halts and silences that were raised."),
-            ("signals", "signal", counts.signals, "Changes to runs that no call brought."),
-            ("completions", "upstream", counts.completions, "Calls to models."),
-            ("tokens", "upstream direction", counts.tokens, "Tokens of calls to models."),
-            ("cost_dollars", "upstream", counts.cost, "US dollars spent on models that have a price."),
-            ("degraded_calls", "part", degraded, "Calls left unjudged, by the part that failed."),
-            ("alert_deliveries", "webhook result", counts.deliveries, "What became of alerts."),
-            ("dropped_events", "output", counts.dropped, "Events that an output could not keep up with."),
-        ):
-            counter = CounterMetricFamily(f"headway_{name}", meaning, labels=labels.split())
-            for values, count in tally.items():
-                counter.add_metric([str(value) for value in values], count)
-            yield counter
-        yield _histogram("call", "upstream", counts.calls, "How long tool calls took.")
-        yield _histogram("run", "state", counts.runs, "The age of runs when they stopped or completed.")
-
-
-def _histogram(name: str, label: str, series: Mapping[str, Durations], meaning: str) -> Metric:
-    histogram = HistogramMetricFamily(f"headway_{name}_duration_seconds", meaning, labels=[label])
-    for value, durations in series.items():
-        bounds = [*map(str, durations.bounds), "+Inf"]
-        buckets = list(zip(bounds, accumulate(durations.buckets), strict=True))
-        histogram.add_metric([str(value)], buckets, durations.total)
-    return histogram

@@ -111,5 +111,5 @@ def _call(event: RunEvent, intent: Intent) -> Document:
 
 def _signal(event: RunEvent) -> Document:
     name, cause = signal_of(event)
-    order = event.entry.intervention
-    return {"name": name, "cause": cause or None, "has_note": bool(order and order.note)}
+    action = event.entry.intervention
+    return {"name": name, "cause": cause or None, "has_note": bool(action and action.note)}

@@ -10,18 +10,17 @@ from redis.exceptions import RedisError
 from headway_proxy.stores.base import StoreError
 from headway_proxy.stores.redis_transport import topology_of
 
-_QUIET = 10.0  # Seconds, after which the server is asked whether it is still there.
-
 
 class RedisChannel:
-    def __init__(self, url: str, name: str) -> None:
+    def __init__(self, url: str, name: str, *, ping_after: float = 10.0) -> None:
+        self._ping_after = ping_after  # Seconds without a message.
         self._topology, self._name = topology_of(url), name
         self._out: AbstractConnection | None = None
         self._channel = ""
         self._turn = asyncio.Lock()
 
     async def listen(
-        self, on_joining: Callable[[], Awaitable[None]], hear: Callable[[bytes], Awaitable[None]]
+        self, on_joining: Callable[[], Awaitable[None]], on_message: Callable[[bytes], Awaitable[None]]
     ) -> NoReturn:
         """Until it fails. Publishing works only meanwhile."""
         await self._topology.refresh()
@@ -37,12 +36,12 @@ class RedisChannel:
             self._out = outgoing
             await on_joining()
             while True:
-                heard = await incoming.read_response(timeout=_QUIET)
-                if heard is None:
+                reply = await incoming.read_response(timeout=self._ping_after)
+                if reply is None:
                     await incoming.send_command("PING")
-                    heard = await incoming.read_response()
-                if heard[0] == b"message":
-                    await hear(heard[2])
+                    reply = await incoming.read_response()
+                if reply[0] == b"message":
+                    await on_message(reply[2])
         finally:
             self._out = None
             for connection in (incoming, outgoing):

@@ -1,4 +1,4 @@
-"""What an alert says, in each format."""
+"""Delivers an alert to one webhook: in its format, signed as Standard Webhooks says, and retried."""
 
 import asyncio
 import base64
@@ -14,15 +14,22 @@ from urllib.parse import quote
 
 from aiohttp import ClientSession, ClientTimeout, DummyCookieJar
 from msgspec import Struct
+from prometheus_client import Counter
 from yarl import URL
 
 from headway_detectors.state.interventions import Finding
 from headway_detectors.verdict import Decision, Scope
 from headway_proxy.build import build_name
 from headway_proxy.config.sections import Webhook, signing_key
-from headway_proxy.outputs.metrics import Tally
 from headway_proxy.outputs.public import Document, describe_finding, heading, mode_name, to_json
 from headway_proxy.relay.outbound import Egress
+
+FIRST_WAIT = 0.5  # Seconds, as are the next three.
+GIVE_UP_AFTER = 300.0
+_LONGEST_WAIT = 30.0
+_TIMEOUT = 10.0
+_CONCURRENCY = 4
+_RETRIED_STATUSES = frozenset({408, 425, 429})
 
 _DONE = {Decision.PAUSE: "paused", Decision.STOP: "stopped"}
 _PART = {
@@ -33,8 +40,10 @@ _PART = {
 _SLACK_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _LONGEST_SECTION = 500  # Escaping can make it five times as long, and Slack takes 3,000 characters.
 
+_log = logging.getLogger("headway")
 
-class Notice(Struct, frozen=True):
+
+class Alert(Struct, frozen=True):
     run_id: str
     finding: Finding
     observed: bool
@@ -69,130 +78,73 @@ class Notice(Struct, frozen=True):
         return dashboard_url and f"{dashboard_url}/#/runs/{quote(self.run_id, safe='', errors='replace')}"
 
 
-def generic_body(notice: Notice, dashboard_url: str | None) -> Document:
-    return {
-        **heading(notice.type),
-        "run": notice.run_id,
-        "mode": mode_name(notice.observed),
-        "text": f"{notice.title} {notice.detail}",
-        "url": notice.link(dashboard_url),
-        "finding": describe_finding(notice.finding),
-        "event": notice.event,
-    }
-
-
-def slack_body(notice: Notice, dashboard_url: str | None) -> Document:
-    """Slack has no escape for * _ ~ and `, so all that an agent can influence goes as plain text."""
-    title, detail = (
-        text[:_LONGEST_SECTION].translate(_SLACK_ESCAPES) for text in (notice.title, notice.detail)
-    )
-    footer = [_plain(f"Headway {build_name()}")]
-    text = f"{title} {detail}"
-    if url := notice.link(dashboard_url):
-        link = f"<{url.translate(_SLACK_ESCAPES)}|Open the run>"
-        footer.insert(0, {"type": "mrkdwn", "text": link, "verbatim": True})
-        text += f" {link}"
-    sections = [{"type": "section", "text": _plain(part)} for part in (title, detail) if part]
-    return {
-        "text": text,
-        "mrkdwn": False,
-        "unfurl_links": False,
-        "blocks": [*sections, {"type": "context", "elements": footer}],
-    }
-
-
-def _plain(text: str) -> Document:
-    return {"type": "plain_text", "text": text, "emoji": False}
-
-
-# Delivery to one webhook: signed as Standard Webhooks says, and retried.
-
-FIRST_WAIT = 0.5  # Seconds, as are the next three.
-GIVE_UP_AFTER = 300.0
-_LONGEST_WAIT = 30.0
-_TIMEOUT = 10.0
-_AT_ONCE = 4
-_PASSING = frozenset({408, 425, 429})
-
-_log = logging.getLogger("headway")
-
-
 class _Failure(Struct, frozen=True):
     why: str  # Never an error's own message, which would quote the URL.
-    may_pass: bool = True
+    is_retried: bool = True
     wait: float = 0.0
 
 
-async def wait_for_any(seconds: float, *events: asyncio.Event) -> None:
-    waits = [asyncio.create_task(event.wait()) for event in events]
-    try:
-        await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for wait in waits:
-            wait.cancel()
-
-
-class Receiver:
+class WebhookClient:
     def __init__(
-        self, number: int, webhook: Webhook, dashboard_url: str | None, egress: Egress, results: Tally
+        self, number: int, webhook: Webhook, dashboard_url: str | None, egress: Egress, results: Counter
     ) -> None:
         self._number, self._webhook, self._dashboard_url = str(number), webhook, dashboard_url
         self._egress, self._results = egress, results
         self._key = webhook.secret and signing_key(webhook.secret)
-        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._slots = asyncio.Semaphore(_CONCURRENCY)
         self._session = ClientSession(timeout=ClientTimeout(_TIMEOUT), cookie_jar=DummyCookieJar())
         for result in ("delivered", "retried", "failed", "withdrawn"):
-            results[self._number, result] = 0  # A rate needs a start.
+            results.labels(self._number, result)  # A rate needs a start.
 
     async def close(self) -> None:
         await self._session.close()
 
     async def deliver(
         self,
-        notice: Notice,
+        alert: Alert,
         is_wanted: Callable[[], Awaitable[bool]],
-        rest: Callable[[float], Awaitable[bool]],
+        back_off: Callable[[float], Awaitable[bool]],
     ) -> bool:
-        """`is_wanted` is asked before each attempt. `rest` waits between two, or says not to go on."""
-        shape = slack_body if self._webhook.format == "slack" else generic_body
-        body, wait = to_json(shape(notice, self._dashboard_url)), FIRST_WAIT
+        """`is_wanted` is asked before each attempt. `back_off` waits between two, or says not to go on."""
+        shape = _slack_body if self._webhook.format == "slack" else _generic_body
+        body, wait = to_json(shape(alert, self._dashboard_url)), FIRST_WAIT
         why = "no answer in time"
         try:
             async with asyncio.timeout(GIVE_UP_AFTER):
                 while True:
-                    async with self._turns:
+                    async with self._slots:
                         if not await is_wanted():
                             self._count("withdrawn")
                             return False
-                        failure = await self._post(notice.id, body)
+                        failure = await self._post(alert.id, body)
                     if failure is None:
                         self._count("delivered")
                         return True
                     why, pause = failure.why, max(failure.wait, wait * random.uniform(0.75, 1.25))
-                    if not failure.may_pass or not await rest(pause):
+                    if not failure.is_retried or not await back_off(pause):
                         break
                     self._count("retried")
                     wait = min(2 * wait, _LONGEST_WAIT)
         except TimeoutError:
             pass
         except asyncio.CancelledError:
-            self.give_up(notice, "the proxy is shutting down")
+            self.give_up(alert, "the proxy is shutting down")
             raise
-        self.give_up(notice, why)
+        self.give_up(alert, why)
         return False
 
-    def give_up(self, notice: Notice, why: str) -> None:
+    def give_up(self, alert: Alert, why: str) -> None:
         self._count("failed")
         _log.warning(
             "The alert %s of run=%s did not reach alerts.webhooks[%s]: %s.",
-            notice.type,
-            json.dumps(notice.run_id),
+            alert.type,
+            json.dumps(alert.run_id),
             self._number,
             why,
         )
 
     def _count(self, result: str) -> None:
-        self._results[self._number, result] += 1
+        self._results.labels(self._number, result).inc()
 
     async def _post(self, message_id: str, body: bytes) -> _Failure | None:
         text, headers = self._webhook.url.get_secret_value(), self._headers(message_id, body)
@@ -219,7 +171,7 @@ class Receiver:
         with suppress(ValueError):
             wait = min(int(asked), GIVE_UP_AFTER / 2)
         why = f"status {status}{', and redirects are not followed' if 300 <= status < 400 else ''}"
-        return _Failure(why, status >= 500 or status in _PASSING, wait)
+        return _Failure(why, status >= 500 or status in _RETRIED_STATUSES, wait)
 
     def _headers(self, message_id: str, body: bytes) -> dict[str, str]:
         stamp = str(int(time.time()))  # The real time, since the receiver compares it with its own.
@@ -233,3 +185,39 @@ class Receiver:
             signature = hmac.digest(self._key, f"{message_id}.{stamp}.".encode() + body, "sha256")
             headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
         return headers
+
+
+def _generic_body(alert: Alert, dashboard_url: str | None) -> Document:
+    return {
+        **heading(alert.type),
+        "run": alert.run_id,
+        "mode": mode_name(alert.observed),
+        "text": f"{alert.title} {alert.detail}",
+        "url": alert.link(dashboard_url),
+        "finding": describe_finding(alert.finding),
+        "event": alert.event,
+    }
+
+
+def _slack_body(alert: Alert, dashboard_url: str | None) -> Document:
+    """Slack has no escape for * _ ~ and `, so all that an agent can influence goes as plain text."""
+    title, detail = (
+        text[:_LONGEST_SECTION].translate(_SLACK_ESCAPES) for text in (alert.title, alert.detail)
+    )
+    footer = [_plain(f"Headway {build_name()}")]
+    text = f"{title} {detail}"
+    if url := alert.link(dashboard_url):
+        link = f"<{url.translate(_SLACK_ESCAPES)}|Open the run>"
+        footer.insert(0, {"type": "mrkdwn", "text": link, "verbatim": True})
+        text += f" {link}"
+    sections = [{"type": "section", "text": _plain(part)} for part in (title, detail) if part]
+    return {
+        "text": text,
+        "mrkdwn": False,
+        "unfurl_links": False,
+        "blocks": [*sections, {"type": "context", "elements": footer}],
+    }
+
+
+def _plain(text: str) -> Document:
+    return {"type": "plain_text", "text": text, "emoji": False}

@@ -5,7 +5,19 @@ import ssl
 import sys
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 
-_PATIENCE = 2.0
+_TIMEOUT = 2.0
+
+
+def probe(check: str, listen: str) -> int | None:
+    """It uses http.client, which ignores HTTP_PROXY, and tries TLS if the port gives no plain answer."""
+    host, _, port = listen.rpartition(":")
+    host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "::1"}.get(host, host.strip("[]"))
+    trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    # The certificate is for the name that clients use, and nothing secret is sent.
+    trusting.check_hostname, trusting.verify_mode = False, ssl.CERT_NONE
+    plain = HTTPConnection(host, int(port), timeout=_TIMEOUT)
+    secure = HTTPSConnection(host, int(port), timeout=_TIMEOUT, context=trusting)
+    return _status(plain, check) or _status(secure, check)
 
 
 def _status(connection: HTTPConnection, check: str) -> int | None:
@@ -16,18 +28,6 @@ def _status(connection: HTTPConnection, check: str) -> int | None:
         return None
     finally:
         connection.close()
-
-
-def probe(check: str, listen: str) -> int | None:
-    """It uses http.client, which ignores HTTP_PROXY, and tries TLS if the port gives no plain answer."""
-    host, _, port = listen.rpartition(":")
-    host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "[::]": "::1"}.get(host, host.strip("[]"))
-    trusting = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    # The certificate is for the name that clients use, and nothing secret is sent.
-    trusting.check_hostname, trusting.verify_mode = False, ssl.CERT_NONE
-    plain = HTTPConnection(host, int(port), timeout=_PATIENCE)
-    secure = HTTPSConnection(host, int(port), timeout=_PATIENCE, context=trusting)
-    return _status(plain, check) or _status(secure, check)
 
 
 if __name__ == "__main__":

@@ -22,15 +22,13 @@ from headway_proxy.protocols.llm.pricing import Pricing
 from headway_proxy.protocols.mcp import Mcp
 from headway_proxy.relay.capacity import most_admin_connections
 from headway_proxy.relay.connections import BoundedRunner
-from headway_proxy.relay.listening import ListenError, Ports, open_ports
+from headway_proxy.relay.listening import Ports, open_ports
 from headway_proxy.relay.server import ReverseProxy
 from headway_proxy.stores.base import Clock, Expiry, Store
 from headway_proxy.stores.local import LocalStore
 from headway_proxy.stores.memory import MemoryStore
 from headway_proxy.stores.sqlite_file import path_in
 from headway_proxy.system.discovery import state_folder
-
-__all__ = ["ListenError", "Running", "running"]
 
 _log = logging.getLogger("headway")
 
@@ -42,7 +40,7 @@ class Running:
     admin_token: str
     engine: Engine
     services: Services
-    reconfigure: Callable[[Config], None]  # Only the settings in `reloading.RELOADED` may differ.
+    reconfigure: Callable[[Config], None]  # Only the settings in `process._RELOADABLE` may differ.
 
 
 @asynccontextmanager
@@ -77,15 +75,15 @@ async def running(
 
         ports = ports or open_ports(config)
         stack.callback(ports.close)
-        front = _Front(services)
-        await _start_admin(stack, admin_app, ports, front.tls)  # First in, so that it outlasts the drain.
-        stack.push_async_callback(front.close)
-        await front.proxy.start(ports.agents, front.tls)
-        yield Running(*ports.urls(config), token, engine, services, front.reconfigure)
-        await front.give_notice()
+        agents = _AgentPort(services)
+        await _start_admin(stack, admin_app, ports, agents.tls)  # First in, so that it outlasts the drain.
+        stack.push_async_callback(agents.close)
+        await agents.proxy.start(ports.agents, agents.tls)
+        yield Running(*ports.urls(config), token, engine, services, agents.reconfigure)
+        await agents.give_notice()
 
 
-class _Front:
+class _AgentPort:
     """The agents' port, under whichever configuration is in force."""
 
     def __init__(self, services: Services) -> None:

@@ -16,26 +16,39 @@ from headway_proxy.config.addresses import LOOPBACK
 from headway_proxy.recording import Extra
 from headway_proxy.relay.listening import Ports, bind
 
-# The private line between the supervisor and one worker. Its end tells the worker to shut down.
-
 HEARTBEAT_SECONDS = 1.0  # A worker says this often that it is serving.
 
 _LENGTH_BYTES = 4
+_FIRST_WAIT = 0.1
+_LONGEST_WAIT = 10.0  # Between restarts. A worker that has lived as long starts the waits afresh.
+_EXIT_SECONDS = 10.0  # After the drain, before a worker is taken to be stuck.
+# Heartbeats that a worker may miss in a row. They are counted, so that a frozen supervisor kills nobody.
+_MISSED_AT_WORK = 20
+_MISSED_AT_THE_START = 120
+
+_log = logging.getLogger("headway")
+
+
+class WorkerError(Exception):
+    pass
 
 
 @dataclass(frozen=True)
-class Orders:
+class WorkerSpec:
     """A worker's first message. Each later one is a `Config`."""
 
     config: Config
     admin_token: str
     extras: Sequence[Extra]
     descriptors: tuple[list[int], ...]  # Of its `Ports`, field by field.
-    siblings: list[str]  # The URL of each worker's private port, its own too.
+    worker_urls: list[str]  # The URL of each worker's private port, its own too.
 
 
 class WorkerChannel:
-    """Both ends are one socket pair that no other process has, so pickle is safe on it."""
+    """Between the supervisor and one worker, which shuts down when it closes.
+
+    It is a socket pair that no other process has, so pickle is safe on it.
+    """
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
@@ -61,30 +74,22 @@ class WorkerChannel:
         self._writer.close()
 
 
-# Keeps several workers running on the same ports. It relays nothing itself.
-
-_FIRST_WAIT = 0.1
-_LONGEST_WAIT = 10.0  # Between restarts. A worker that has lived as long starts the waits afresh.
-_EXIT_SECONDS = 10.0  # After the drain, before a worker is taken to be stuck.
-# Heartbeats that a worker may miss in a row. They are counted, so that a frozen supervisor kills nobody.
-_MISSED_AT_WORK = 20
-_MISSED_AT_THE_START = 120
-
-_log = logging.getLogger("headway")
-
-
-class WorkerError(Exception):
-    pass
-
-
 class Supervisor:
-    def __init__(self, config: Config, ports: Ports, admin_token: str, extras: Sequence[Extra]) -> None:
+    def __init__(
+        self,
+        config: Config,
+        ports: Ports,
+        admin_token: str,
+        extras: Sequence[Extra],
+        *,
+        missed_heartbeats: int = _MISSED_AT_WORK,
+    ) -> None:
         self._config, self._ports, self._admin_token = config, ports, admin_token
-        self._extras = extras
+        self._extras, self._missed_heartbeats = extras, missed_heartbeats
         self._private = [bind(Address(LOOPBACK, 0))[0] for _ in range(config.workers)]
-        self._siblings = [f"http://{LOOPBACK}:{each.getsockname()[1]}" for each in self._private]
+        self._worker_urls = [f"http://{LOOPBACK}:{each.getsockname()[1]}" for each in self._private]
         self._workers: dict[int, tuple[Process, WorkerChannel]] = {}
-        self._keepers: list[asyncio.Task[None]] = []
+        self._monitors: list[asyncio.Task[None]] = []
 
     async def start(self) -> None:
         """Returns once every worker is serving."""
@@ -95,7 +100,7 @@ class Supervisor:
             process, channel = self._workers[number]
             if await channel.receive() is None:
                 raise WorkerError(f"Worker {number} could not start: it {_ending(await process.wait())}.")
-        self._keepers = [asyncio.create_task(self._keep_running(number)) for number in numbers]
+        self._monitors = [asyncio.create_task(self._keep_running(number)) for number in numbers]
 
     def reconfigure(self, config: Config) -> None:
         """Workers never read the file, so one that restarts cannot differ from the others."""
@@ -104,9 +109,9 @@ class Supervisor:
             channel.send(config)
 
     async def close(self) -> None:
-        for keeper in self._keepers:
-            keeper.cancel()
-        await asyncio.gather(*self._keepers, return_exceptions=True)
+        for monitor in self._monitors:
+            monitor.cancel()
+        await asyncio.gather(*self._monitors, return_exceptions=True)
         self._ports.close()  # Or they would go on taking connections that nobody will answer.
         for each in self._private:
             each.close()
@@ -125,7 +130,7 @@ class Supervisor:
                     process.kill()
 
     async def _keep_running(self, number: int) -> None:
-        clock, wait, allowed = asyncio.get_running_loop().time, _FIRST_WAIT, _MISSED_AT_WORK
+        clock, wait, allowed = asyncio.get_running_loop().time, _FIRST_WAIT, self._missed_heartbeats
         while True:
             began, (process, channel) = clock(), self._workers[number]
             ending = await self._watch(process, channel, allowed)
@@ -145,7 +150,7 @@ class Supervisor:
         async def listen() -> None:
             nonlocal allowed
             while await channel.receive() is not None:
-                allowed = _MISSED_AT_WORK
+                allowed = self._missed_heartbeats
             allowed = self._seconds_to_exit() / HEARTBEAT_SECONDS  # It is draining.
 
         listening, exiting = asyncio.create_task(listen()), asyncio.create_task(process.wait())
@@ -184,7 +189,9 @@ class Supervisor:
                 channel.close()
                 raise
         self._workers[number] = process, channel
-        channel.send(Orders(self._config, self._admin_token, self._extras, descriptors, self._siblings))
+        channel.send(
+            WorkerSpec(self._config, self._admin_token, self._extras, descriptors, self._worker_urls)
+        )
 
 
 def _ending(status: int) -> str:

@@ -1,6 +1,6 @@
-"""Lets the commands find a proxy of the same user that took a free port or made its own token.
+"""The state folder, and the records in it by which the commands find a proxy of the same user.
 
-Each proxy keeps a file locked for as long as it lives. Unlike a process id, a lock cannot be left behind.
+Each proxy keeps its record locked for as long as it lives. Unlike a process id, a lock cannot be left behind.
 """
 
 import json
@@ -25,6 +25,16 @@ class LocalProxy:
     token: str = field(repr=False)
     command: str = ""  # Such as `serve`.
     run: str = ""  # The id that `headway run` gave its command.
+
+
+def state_folder(environ: Mapping[str, str]) -> Path:
+    """Where a user's files are kept between starts. Raises RuntimeError if the user has no home."""
+    if named := environ.get("HEADWAY_STATE_DIR"):
+        return Path(named).expanduser().absolute()
+    if sys.platform == "win32" and (local := environ.get("LOCALAPPDATA")):
+        return Path(local) / "headway"
+    # Not by XDG_STATE_HOME, which an MCP client does not pass on to the server that it starts.
+    return Path.home() / ".local" / "state" / "headway"
 
 
 @contextmanager
@@ -111,16 +121,3 @@ def _check_private(folder: Path) -> None:
     status = folder.stat()
     if sys.platform != "win32" and (status.st_uid != os.getuid() or status.st_mode & 0o077):
         raise PermissionError(f"{folder} is open to other users")
-
-
-# Where Headway keeps a user's files from one start to the next.
-
-
-def state_folder(environ: Mapping[str, str]) -> Path:
-    """Raises RuntimeError if the user has no home."""
-    if named := environ.get("HEADWAY_STATE_DIR"):
-        return Path(named).expanduser().absolute()
-    if sys.platform == "win32" and (local := environ.get("LOCALAPPDATA")):
-        return Path(local) / "headway"
-    # Not by XDG_STATE_HOME, which an MCP client does not pass on to the server that it starts.
-    return Path.home() / ".local" / "state" / "headway"

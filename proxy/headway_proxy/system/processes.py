@@ -1,8 +1,7 @@
-"""What `run` and `mcp` share in standing in for another program."""
+"""Starts another program as a shell would, for `headway run` and `headway mcp`."""
 
 import ctypes
 import errno
-import gc
 import os
 import shutil
 import signal
@@ -82,18 +81,3 @@ def _tie_to_headway() -> Callable[[], None] | None:
 def _is_text(path: Path) -> bool:
     with path.open("rb") as file:
         return b"\0" not in file.readline(256)
-
-
-# Python's own settings, for a process that does nothing but serve.
-
-# Net new containers between collections. Higher saves little more CPU, and makes each pause longer.
-_YOUNG_OBJECTS = 2000
-# The loop gives up the GIL at each system call. While a thread judges a large result, it waits this long.
-_SWITCH_SECONDS = 0.0002
-
-
-def tune_for_serving() -> None:
-    """Call it once everything is loaded: what exists by then is never searched for garbage again."""
-    gc.freeze()
-    gc.set_threshold(_YOUNG_OBJECTS)
-    sys.setswitchinterval(_SWITCH_SECONDS)

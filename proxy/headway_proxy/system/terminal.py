@@ -1,4 +1,4 @@
-"""Standard streams, and text that is safe to show on them."""
+"""Writing to the terminal: text that is safe to show, on standard streams that may be closed or broken."""
 
 import math
 import os
@@ -6,8 +6,6 @@ import sys
 from typing import IO
 
 import click
-
-# One step as a line in a terminal.
 
 _COLOURS = {"allow": "green", "warn": "yellow", "replan": "magenta", "pause": "red", "stop": "red"}
 _LABEL_WIDTH = 36
@@ -32,14 +30,11 @@ def step_line(number: int, label: str, facts: str, decision: str, detail: str) -
     return f"  {number:>3}  {label:<{_LABEL_WIDTH}} {facts} {shown} {plain(detail)}".rstrip()
 
 
-# A command must work, and keep its exit status, whatever state its standard streams are in.
-
-
 def open_closed_streams() -> None:
     """Otherwise a socket or the event loop takes such a descriptor, and libuv aborts when it closes one."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
-            stream = _nowhere(mode)  # It gets the lowest free descriptor.
+            stream = _open_devnull(mode)  # It gets the lowest free descriptor.
             os.set_inheritable(stream.fileno(), True)
             setattr(sys, name, stream)
 
@@ -49,8 +44,8 @@ def tell(text: str) -> None:
     try:
         click.echo(text, err=True)
     except OSError:
-        sys.stderr = _nowhere("w")  # Python changes the exit status if it cannot flush the stream.
+        sys.stderr = _open_devnull("w")  # Python changes the exit status if it cannot flush the stream.
 
 
-def _nowhere(mode: str) -> IO[str]:
+def _open_devnull(mode: str) -> IO[str]:
     return open(os.devnull, mode, errors="replace")  # noqa: PTH123
