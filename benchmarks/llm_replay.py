@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from benchmarks.replay_agreement import Pairs, all_agree, parser_for, read_runs
 from headway_detectors.calls import CALL_DURATION
-from headway_detectors.judging.halts import most_severe
+from headway_detectors.verdict import most_severe
 from headway_proxy.config import Config
 from headway_proxy.replay.judging import Replayer, recorded_result, spans_of
 from headway_proxy.replay.reading import RecordedRun, RecordedStep

@@ -1,15 +1,9 @@
 """The settings that the judge reads. Durations are in seconds."""
 
 from dataclasses import dataclass
-from enum import Enum, StrEnum, auto
-from typing import TYPE_CHECKING
-
-from msgspec import Struct
+from enum import StrEnum
 
 from headway_detectors.verdict import Decision, Scope
-
-if TYPE_CHECKING:
-    from headway_detectors.plugins.hooks import Hooks
 
 
 class Sensitivity(StrEnum):
@@ -80,28 +74,3 @@ class Limits:
     def most_failures(self) -> int:
         """For failures that say what to do: wait, or use another credential."""
         return self.failure_cap or _REFUSALS[self.sensitivity]
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class HookedLimits(Limits):
-    """Limits, with the plug-ins that have a say in applying them."""
-
-    hooks: "Hooks"
-
-
-class Halting(Enum):
-    """What a loop's halt may refuse. Where others may be calling under the same id, that is less."""
-
-    ANYTHING = auto()
-    REPEATED_CALLS = auto()
-    NOTHING = auto()
-
-
-class Terms(Struct, frozen=True):
-    """The terms on which one call is judged."""
-
-    limits: Limits = Limits()
-    inferred: bool = False  # Nobody stated the run's id, so it may span many tasks and agents.
-    exempt: bool = False
-    halting: Halting = Halting.ANYTHING
-    full_name: str = ""  # The call's, since a stored halt may know its tool by that.

@@ -1,5 +1,6 @@
 """What the judge answers. The enums' values are public: they appear in headers and refusals."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct
@@ -63,6 +64,15 @@ class Verdict(Struct, frozen=True, array_like=True, gc=False):
 
 
 ALLOW = Verdict()
+
+
+def most_severe(verdicts: Iterable[Verdict]) -> Verdict:
+    """Of equals, the first."""
+    found = None
+    for verdict in verdicts:  # Nearly all are `ALLOW`, and need no ranking.
+        if found is None or (verdict is not ALLOW and SEVERITY[verdict.decision] > SEVERITY[found.decision]):
+            found = verdict
+    return found or ALLOW
 
 
 def note_for(verdict: Verdict) -> str:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from headway_detectors.classify import ToolRules
 from headway_detectors.limits import Budget, Limits, Sensitivity
 from headway_detectors.verdict import Decision, Scope
-from headway_proxy.config import Config, Mode, Policies
+from headway_proxy.config import Config, Policies
 
 LAYERED = """
     limits: {window: 50, max_wait: 1m, cool_down: 1m, failure_cap: 3, max_steps: 500, max_run_time: 1h}
@@ -39,7 +39,7 @@ def policies_with(tools, **upstream):
 
 def test_with_no_settings_the_judge_has_its_own_defaults():
     policy = Policies(Config()).for_call(None, "any", ["GET /"])
-    assert (policy.mode, policy.limits, policy.rules) == (Mode.ENFORCE, Limits(), ToolRules())
+    assert (policy.enforce, policy.limits, policy.rules) == (True, Limits(), ToolRules())
     assert (policy.exempt, policy.tool_name, policy.trusted) == (False, None, False)
 
 
@@ -64,7 +64,7 @@ def test_each_level_overrides_only_the_keys_it_sets(load):
         on_stuck="pause",
     )
     assert policy.limits.on_stuck is Decision.PAUSE
-    assert (policy.mode, policy.tool_name, policy.trusted) == (Mode.OBSERVE, "email", True)
+    assert (policy.enforce, policy.tool_name, policy.trusted) == (False, "email", True)
     assert policy.rules == ToolRules(failed_when="bounced", ignore_fields=frozenset({"queue"}))
 
 

@@ -8,8 +8,9 @@ from itertools import count
 from headway_detectors.calls import Call, Result
 from headway_detectors.features.observation import Observer
 from headway_detectors.features.sketches import Fingerprinter
-from headway_detectors.judging.local_run import LocalRun, Pass
-from headway_detectors.limits import Limits, Terms
+from headway_detectors.judging.commands import CallPolicy, Reservation
+from headway_detectors.judging.local_run import LocalRun
+from headway_detectors.limits import Limits
 from tests.judging.script import Script
 
 QUICK = 0.005  # Refusals come at once, so they seldom overlap. Real work is slower.
@@ -24,7 +25,7 @@ class Pool(Script):
 
     def __init__(self, seed=0, *, inferred=False, **limits):
         super().__init__(seed)
-        self.run, self.terms = LocalRun(), Terms(Limits(**limits), inferred)
+        self.run, self.policy = LocalRun(), CallPolicy(limits=Limits(**limits), inferred=inferred)
         self.statuses, self.verdicts = Counter(), []
         self._prints = Fingerprinter(b"key", "job")
 
@@ -59,11 +60,11 @@ class Pool(Script):
                 yield act
                 continue
             observer = Observer(act, self._prints, self.now)
-            leave = self.run.admit(observer.intent, self.terms)
-            assert isinstance(leave, Pass)
+            reservation = self.run.admit(observer.intent, self.policy)
+            assert isinstance(reservation, Reservation)
             status, body, duration = service(act)
             yield duration
             seen = observer.observe(Result(json.dumps(body), status=status), self.now)
-            self.verdicts.append(self.run.judge(seen, self.terms, leave).verdict)
+            self.verdicts.append(self.run.judge(seen, self.policy, reservation).verdict)
             self.statuses[status] += 1
             yield 0.0005

@@ -9,8 +9,8 @@ from headway_detectors.calls import Call, Classification, Outcome, Result, Trans
 from headway_detectors.features.arguments import read_arguments
 from headway_detectors.features.observation import WIRE, Observer
 from headway_detectors.features.sketches import Fingerprinter
-from headway_detectors.judging.steps import judge_step
-from headway_detectors.limits import Limits, Terms
+from headway_detectors.judging.commands import RelayedStep, Reservation
+from headway_detectors.judging.decide import decide
 from headway_detectors.state.run import RunState
 from headway_detectors.state.steps import Grade, Lane, Step
 from tests.judging.script import Script, play
@@ -86,11 +86,11 @@ def test_a_window_holds_the_latest_steps_however_they_are_packed(stretches, has_
 @pytest.mark.parametrize("failing", [False, True])
 def test_sketches_leave_a_long_runs_state_small(failing):
     s, run = Script(), RunState()
-    prints, terms = Fingerprinter(b"key", "run"), Terms(Limits(), False, False)
+    prints = Fingerprinter(b"key", "run")
     for n in range(1, 1001):
         lines = [f"{s.prose(3)} {s.randint(1, 9999)} {s.randint(1, 9999)}" for _ in range(6)]
         result = Result("\n".join(["Error: no room" if failing else "Shelves", *lines]), is_error=failing)
         seen = Observer(Call("look", {"at": "the shelves"}), prints, 5.0 * n).observe(result, 5.0 * n + 1)
-        run.apply(judge_step(run, seen, terms, n.to_bytes(6), n))
+        run.apply(decide(run, RelayedStep(seen, n.to_bytes(6), Reservation(n))))
         assert n < 3 or run.lane(WIRE).latest[-1].sketch
         assert n % 10 or len(msgspec.msgpack.encode(run)) < 80_000

@@ -2,9 +2,8 @@
 
 import heapq
 import re
-from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from msgspec import Struct
 
@@ -28,10 +27,10 @@ from headway_detectors.features.hints import (
 from headway_detectors.features.masking import MASK, mask_failure
 from headway_detectors.features.sketches import Answer, Fingerprinter, Question, sampling_order, words_in
 
-if TYPE_CHECKING:
-    from headway_detectors.plugins.hooks import Hooks
-
-WIRE = "wire"  # The lane of the calls that Headway relays itself. All but it and REPORTED are conversations.
+# A lane is a sequence of steps that are judged together. All but these two are conversations.
+WIRE = "wire"  # The calls that Headway relays itself.
+REPORTED = "reported"  # Those that an application makes in-process and tells of.
+DIRECT = (WIRE, REPORTED)
 
 _EMPTY, _PENDING = Outcome.EMPTY, Outcome.PENDING  # Bound once, since looking up a member of an enum is slow.
 _MOST_PIECES = 256
@@ -60,11 +59,14 @@ ACTIONS = (Form.ACKNOWLEDGEMENT, Form.RECEIPT)
 _FULL = Form.FULL  # Bound once, as `_EMPTY` is.
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class HookedRules(ToolRules):
-    """A tool's rules, with the plug-ins that have a say in reading its calls."""
+class ReadingHooks(Protocol):
+    """The plug-ins that have a say in reading a call."""
 
-    hooks: "Hooks"
+    def classify(
+        self, call: Call, result: Result, payload: Payload, found: Classification, now: float
+    ) -> Classification: ...
+
+    def embedder_before(self, built_in: Embedder) -> Embedder: ...
 
 
 class Intent(Struct, frozen=True):
@@ -101,7 +103,6 @@ class Observation(Struct, frozen=True):
     under_way: int  # If the call or its answer says that something is: for how many other questions.
     is_refused: bool  # It failed, or reads as if it had.
     asks_for_the_next: bool  # The call says so, and so each answer may be of another thing.
-    rules: ToolRules  # Those that it was read by.
 
     @property
     def steers(self) -> bool:
@@ -119,11 +120,10 @@ class Observer:
         *,
         lane: str = WIRE,
         rules: ToolRules = NO_RULES,
-        embedder: Embedder = embed,
+        hooks: ReadingHooks | None = None,
     ) -> None:
         self.call, self._fingerprinter, self._rules = call, fingerprinter, rules
-        self._hooks = rules.hooks if isinstance(rules, HookedRules) else None
-        self._embedder = self._hooks.embedder_before(embedder) if self._hooks else embedder
+        self._hooks, self._embedder = hooks, hooks.embedder_before(embed) if hooks else embed
         self._arguments = read_arguments(call.arguments, rules.ignore_fields, started)
         self._tool = tool = f"{call.upstream}\0{call.full_name or call.tool}\0{call.account}"
         asked = "\0".join(map("=".join, self._arguments.asked))
@@ -198,7 +198,6 @@ class Observer:
             under_way,
             failed or is_unfound or sounds_refused(gist),
             asks_for_the_next(self.call.tool, arguments.values),
-            rules,
         )
 
     def _is_a_keystroke(self, answer: str, status: int | None, *, echoed: bool) -> bool:

@@ -8,6 +8,7 @@ from itertools import takewhile
 from headway_detectors.calls import Cause, Transport
 from headway_detectors.grading.retries import PATIENT, one_an_attempt, transient_failures
 from headway_detectors.grading.signals import (
+    Detector,
     Level,
     Reach,
     Signal,
@@ -376,3 +377,16 @@ def detect_endless_wait(window: Window) -> Signal | None:
         "If it is still worth waiting for, wait longer between calls. If not, report that it is stuck.",
         [other for other in window.steps if other.started >= wait.since],
     )
+
+
+# Of signals at one level the first wins, so these go from specific to general.
+DETECTORS: tuple[Detector, ...] = (
+    detect_dead_credential,
+    detect_hammering,
+    detect_impatient_polling,
+    detect_repeat,
+    detect_failure_cap,
+    detect_endless_wait,
+    detect_stall,
+    detect_endless_batch,
+)

@@ -8,11 +8,11 @@ from itertools import pairwise, takewhile
 from msgspec.structs import replace
 
 from headway_detectors.calls import Cause, Outcome
-from headway_detectors.features.observation import Form, Intent, Observation
+from headway_detectors.features.observation import DIRECT, Form, Intent, Observation
 from headway_detectors.features.sketches import Sketch
 from headway_detectors.grading.novelty import MOVING, NOISE, Change, is_alike
 from headway_detectors.limits import Limits
-from headway_detectors.state.run import DIRECT, RunState
+from headway_detectors.state.run import RunState
 from headway_detectors.state.steps import FEW_TRIES_TIME, Grade, Lane, Step, copies_of
 
 # Whether an agent is waiting, and whether one that was told to wait came back at a fair pace.

@@ -1,12 +1,90 @@
-"""Budgets. Unlike the other detectors, they read the whole run rather than a window."""
+"""Budgets. Unlike the detectors, they read the whole run rather than a window.
 
+Steps are counted where they cannot be counted twice or missed: a call that is yet to be sent in the store's
+counters, and one that has already run in its own entry.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from headway_detectors.features.observation import WIRE, Intent, Observation
+from headway_detectors.judging.commands import Admit, CallPolicy
+from headway_detectors.judging.halts import lapsing_if_inferred
 from headway_detectors.limits import Budget
-from headway_detectors.state.spend import Spend
-from headway_detectors.verdict import ALLOW, Decision, Reason, Scope, Verdict
+from headway_detectors.state.halts import Halt
+from headway_detectors.state.interventions import NO_GRANT
+from headway_detectors.state.run import RunState
+from headway_detectors.state.spend import Spend, total
+from headway_detectors.state.steps import Grade, Step
+from headway_detectors.verdict import ALLOW, Decision, Reason, Scope, Verdict, most_severe
 
 _WARN_AT = 0.9
 _ROUNDING = 1e-12
 _SPENDER = {Scope.RUN: "The run", Scope.UPSTREAM: "This upstream", Scope.CALLS: "This tool"}
+_NO_SPEND = Spend()
+
+
+def granted(state: RunState, policy: CallPolicy) -> CallPolicy:
+    """The policy, with what a person has allowed this run beyond it."""
+    if (grant := state.operator.grant) == NO_GRANT:
+        return policy
+    limits = dataclasses.replace(policy.limits, budgets=tuple(map(grant.raising, policy.limits.budgets)))
+    return replace(policy, limits=limits, exempt=policy.exempt or grant.left_alone)
+
+
+def counters_of(policy: CallPolicy) -> list[str]:
+    return [budget.counter for budget in policy.limits.budgets]
+
+
+def budget_at_admission(state: RunState, call: Admit, policy: CallPolicy) -> Verdict:
+    intent, budgets, verdicts = call.intent, policy.limits.budgets, []
+    if budgets and state.started_at is not None:
+        verdicts = [check_run_time(budget, intent.started - state.started_at) for budget in budgets]
+        if intent.lane != WIRE:
+            verdicts += [check_steps(one, state.told_steps) for one in budgets if one.scope is Scope.RUN]
+            verdicts.append(spend_verdict(state, intent.upstream, policy))
+    verdict = most_severe(verdicts)
+    # Calls that are still under way may have taken the last steps.
+    return most_severe(map(check_steps, budgets, call.used)) if call.used and not verdict.halts else verdict
+
+
+def budget_after_step(
+    state: RunState, observation: Observation, step: Step | None, policy: CallPolicy, used: Sequence[int]
+) -> Verdict:
+    """`used` holds, for each budget in turn, the steps counted against it with this one."""
+    now, limits = observation.ended, policy.limits
+    started_at = observation.intent.started if state.started_at is None else state.started_at
+    is_idle = step is not None and step.grade is not Grade.PROGRESS
+    idle = now - max(state.progress_at, started_at) if is_idle else 0.0
+    verdicts = [check_steps(budget, count) for budget, count in zip(limits.budgets, used, strict=False)]
+    for budget in limits.budgets:
+        verdicts += [check_run_time(budget, now - started_at), check_progress(budget, idle, limits.on_stuck)]
+    verdict = most_severe(verdicts)
+    if verdict.halts and verdict.reason == Reason.PROGRESS_BUDGET:
+        return lapsing_if_inferred(verdict, policy, now)
+    return verdict
+
+
+def spend_verdict(state: RunState, upstream: str, policy: CallPolicy, more: Spend = _NO_SPEND) -> Verdict:
+    """`more` is that of an answer which the state does not hold yet."""
+
+    def spent(budget: Budget) -> Spend:
+        if budget.scope is Scope.CALLS:
+            return state.tool_spend.get(budget.counter, _NO_SPEND)
+        return total(state.spend) if budget.scope is Scope.RUN else state.spend.get(upstream, _NO_SPEND)
+
+    return most_severe(check_spend(budget, spent(budget) + more) for budget in policy.limits.budgets)
+
+
+def with_budget_halt(halts: tuple[Halt, ...], verdict: Verdict, intent: Intent) -> tuple[Halt, ...]:
+    """The halts, with one for this verdict if it is a spent budget that none of them stands for yet."""
+    if not (verdict.halts and Halt(verdict).is_budget):
+        return halts
+    if any(halt.verdict.reason == verdict.reason and halt.refuses(intent) for halt in halts):
+        return halts
+    return (*halts, Halt(verdict, intent.lane, intent.upstream, (intent.tool,)))
 
 
 def check_steps(budget: Budget, used: int) -> Verdict:

@@ -1,19 +1,24 @@
-"""A run that is held and judged in one place, as the library's and replay's are. Time is an argument."""
+"""A run that is held and judged in one place, as the library's and replay's are."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 from msgspec import Struct
 
 from headway_detectors.calls import Classification, Result
-from headway_detectors.features.observation import WIRE, Intent, Observation, Observer
+from headway_detectors.features.observation import Intent, Observation, Observer
 from headway_detectors.features.sketches import FINGERPRINT_BYTES
-from headway_detectors.judging.admission import admission_verdict, record_refusal
-from headway_detectors.judging.budgets import check_steps
-from headway_detectors.judging.halts import most_severe
-from headway_detectors.judging.steering import note_user_message, pass_time
-from headway_detectors.judging.steps import judge_step
-from headway_detectors.limits import Terms
+from headway_detectors.judging.budgets import counters_of
+from headway_detectors.judging.commands import (
+    DEFAULT_POLICY,
+    Admit,
+    CallPolicy,
+    Command,
+    RelayedStep,
+    Reservation,
+    Tick,
+    UserMessage,
+)
+from headway_detectors.judging.decide import decide
 from headway_detectors.state.run import Entry, RunState
 from headway_detectors.state.steps import Grade
 from headway_detectors.verdict import Verdict, note_for
@@ -32,58 +37,40 @@ class JudgedStep(Struct, frozen=True):
         return note_for(self.verdict)
 
 
-class Pass(Struct, frozen=True):
-    """Leave for one call to be sent."""
-
-    number: int
-    used: Sequence[int]  # Steps counted against each budget, with this one.
-
-
 class LocalRun:
     def __init__(self) -> None:
         self.state = RunState()
         self._sent, self._used = 0, Counter[str]()
 
-    def apply(self, entry: Entry | None) -> None:
-        if entry is not None:
+    def execute(self, command: Command, policy: CallPolicy = DEFAULT_POLICY) -> Entry | None:
+        if entry := decide(self.state, command, policy):
             self.state.apply(entry)
+        return entry
 
-    def admit(self, intent: Intent, terms: Terms, *, enforce: bool = True) -> Pass | JudgedStep:
-        """A pass, or the call's refusal."""
-        state, budgets = self.state, terms.limits.budgets
-        self.apply(pass_time(state, intent.started))
-        verdict = admission_verdict(state, intent, terms)
-        if not verdict.halts:  # Calls that are still under way may have taken the last steps.
-            verdict = most_severe(check_steps(budget, self._used[budget.counter]) for budget in budgets)
-        if verdict.halts and enforce:
-            entry = record_refusal(state, intent, verdict, terms)
-            self.apply(entry)
-            return JudgedStep(self._sent + 1, intent.tool, None, None, entry.verdict)
+    def admit(self, intent: Intent, policy: CallPolicy) -> Reservation | JudgedStep:
+        """A reservation, or the call's refusal."""
+        counters = counters_of(policy)
+        self.execute(Tick.before(intent), policy)
+        if refusal := self.execute(Admit(intent, [self._used[counter] for counter in counters]), policy):
+            return JudgedStep(self._sent + 1, intent.tool, None, None, refusal.verdict)
         self._sent += 1
-        self._used.update({budget.counter for budget in budgets})
-        return Pass(self._sent, [self._used[budget.counter] for budget in budgets])
+        self._used.update(set(counters))
+        return Reservation(self._sent, [self._used[counter] for counter in counters])
 
-    def judge(self, observation: Observation, terms: Terms, leave: Pass) -> JudgedStep:
-        step_id = leave.number.to_bytes(FINGERPRINT_BYTES)
-        entry = judge_step(self.state, observation, terms, step_id, leave.number, leave.used)
-        self.apply(entry)
+    def judge(self, seen: Observation, policy: CallPolicy, reservation: Reservation) -> JudgedStep:
+        number = reservation.number
+        entry = self.execute(RelayedStep(seen, number.to_bytes(FINGERPRINT_BYTES), reservation), policy)
+        assert entry
         grade = entry.step.grade if entry.step else None
-        return JudgedStep(
-            leave.number, observation.intent.tool, observation.classification, grade, entry.verdict
-        )
+        return JudgedStep(number, seen.intent.tool, seen.classification, grade, entry.verdict)
 
     def play(
-        self,
-        observer: Observer,
-        result: Result,
-        ended: float,
-        terms: Terms,
-        *,
-        user_turn: bool = False,
-        enforce: bool = True,
+        self, observer: Observer, result: Result, ended: float, policy: CallPolicy, *, user_turn: bool = False
     ) -> JudgedStep:
         """Judge a call that has already been made."""
         if user_turn:
-            self.apply(note_user_message(self.state, WIRE, observer.intent.started))
-        leave = self.admit(observer.intent, terms, enforce=enforce)
-        return self.judge(observer.observe(result, ended), terms, leave) if isinstance(leave, Pass) else leave
+            self.execute(UserMessage(observer.intent.started))
+        admitted = self.admit(observer.intent, policy)
+        if isinstance(admitted, JudgedStep):
+            return admitted
+        return self.judge(observer.observe(result, ended), policy, admitted)

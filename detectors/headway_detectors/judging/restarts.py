@@ -2,13 +2,13 @@
 
 from msgspec.structs import replace
 
-from headway_detectors.judging.halts import lapsing_if_inferred, most_severe
-from headway_detectors.judging.steering import status_under
-from headway_detectors.limits import Limits, Sensitivity, Terms
-from headway_detectors.state.conversations import ROUNDS, Exchange, Idling, Rounds, Stuck
-from headway_detectors.state.halts import Halt
+from headway_detectors.judging.commands import CallPolicy
+from headway_detectors.judging.halts import lapsing_if_inferred
+from headway_detectors.limits import Limits, Sensitivity
+from headway_detectors.state.conversations import ROUNDS, Exchange, Idling, Rounds, Stuck, Trail
+from headway_detectors.state.halts import Halt, status_under
 from headway_detectors.state.run import Entry, RunState
-from headway_detectors.verdict import ALLOW, Decision, Reason, Scope, Verdict
+from headway_detectors.verdict import ALLOW, Decision, Reason, Scope, Verdict, most_severe
 
 PAUSE = 1.0  # Seconds. An agent that takes this long in each round is waiting,
 PATIENT_PAUSE = 10.0  # and one that takes this long is doing so patiently.
@@ -27,23 +27,25 @@ _ADVICE = "If you are waiting for something, wait longer. If not, change course,
 _ADVICE_ON_STUCK = "Do not start another in the same way. Change course, or end with what you have."
 
 
-def judge_exchange(state: RunState, entry: Entry, exchange: Exchange, terms: Terms) -> Entry:
+def judge_exchange(
+    state: RunState, entry: Entry, exchange: Exchange, trail: Trail, policy: CallPolicy
+) -> Entry:
     """`entry` records the model's answer."""
-    before, limits = state.rounds, terms.limits
-    if terms.exempt or any(halt.verdict.scope is Scope.RUN for halt in state.halts):
-        return replace(entry, rounds=replace(before, latest=exchange, verdict=ALLOW))
+    before, limits = state.rounds, policy.limits
+    if policy.exempt or any(halt.verdict.scope is Scope.RUN for halt in state.halts):
+        return replace(entry, rounds=replace(before, trail=trail, latest=exchange, verdict=ALLOW))
     idling = _idling_after(before.idling, exchange, entry.at)
     stuck, on_stuck = _judge_stuck(state, entry.lane, exchange, limits)
     on_idling = _judge_idling(idling, limits, entry.at) if exchange.begins else ALLOW
     verdict = most_severe((on_stuck, on_idling))
     if not verdict.halts:
         idling = idling if on_idling is ALLOW else replace(idling, is_told=True)
-        rounds = Rounds(idling, stuck, before.trail, exchange, verdict)
+        rounds = Rounds(idling, stuck, trail, exchange, verdict)
         return replace(entry, verdict=most_severe((entry.verdict, verdict)), rounds=rounds)
-    verdict = lapsing_if_inferred(verdict, terms, entry.at)
+    verdict = lapsing_if_inferred(verdict, policy, entry.at)
     halts = (*state.halts_with(entry), Halt(verdict, ROUNDS))
     # However the halt ends, the counts start afresh.
-    rounds = Rounds(Idling(), Stuck(at=entry.at), before.trail, exchange, verdict)
+    rounds = Rounds(Idling(), Stuck(at=entry.at), trail, exchange, verdict)
     status = status_under(entry.status or state.status, halts)
     return replace(entry, verdict=verdict, halts=halts, status=status, rounds=rounds)
 

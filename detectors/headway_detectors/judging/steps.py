@@ -1,21 +1,13 @@
-"""Judge one answered call: weigh it, run the detectors, and propose the entry that records the verdict."""
+"""Judge one step: grade it, run the detectors, check the budgets, and make the entry that records it."""
 
 from collections.abc import Sequence
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from headway_detectors.calls import Cause
-from headway_detectors.features.observation import WIRE, Intent, Observation
-from headway_detectors.grading.detectors import (
-    detect_dead_credential,
-    detect_endless_batch,
-    detect_endless_wait,
-    detect_failure_cap,
-    detect_hammering,
-    detect_impatient_polling,
-    detect_repeat,
-    detect_stall,
-)
+from headway_detectors.calls import Outcome
+from headway_detectors.features.observation import DIRECT, WIRE, Intent, Observation
+from headway_detectors.grading.detectors import DETECTORS
 from headway_detectors.grading.grade import weigh
 from headway_detectors.grading.novelty import exchange_without_wrapping, wrapping_in
 from headway_detectors.grading.retries import (
@@ -25,69 +17,94 @@ from headway_detectors.grading.retries import (
     mark_of_a_try,
     with_watched_tries,
 )
-from headway_detectors.grading.signals import Detector, Signal, Window
+from headway_detectors.grading.signals import Signal, Window
 from headway_detectors.grading.weights import Weight, waste_that_is_told
-from headway_detectors.judging.admission import standing_verdict, with_budget_halt
-from headway_detectors.judging.budgets import check_progress, check_run_time, check_steps
+from headway_detectors.judging.budgets import budget_after_step, counters_of, with_budget_halt
+from headway_detectors.judging.commands import CallPolicy, Content, RelayedStep, ReportedStep
 from headway_detectors.judging.halts import (
-    lapsing_if_inferred,
-    most_severe,
-    verdict_for,
-    with_failed_credentials,
+    Judgement,
+    after_a_new_credential,
+    judgement_of,
+    standing_verdict,
+    status_after_lifting,
     with_halt,
 )
-from headway_detectors.judging.steering import status_after_lifting, status_under
-from headway_detectors.limits import HookedLimits, Limits, Terms
-from headway_detectors.state.halts import Event, Halt, Status, move
-from headway_detectors.state.run import DIRECT, Entry, Refusals, RunState
+from headway_detectors.limits import Limits
+from headway_detectors.state.halts import Event, Halt, Status, move, status_under
+from headway_detectors.state.ledger import Job, Ledger, LedgerUpdate, Receipt, ends_a_job
+from headway_detectors.state.run import Entry, Refusals, RunState
 from headway_detectors.state.steps import FRESH, Grade, Lane, Step
-from headway_detectors.verdict import ALLOW, Decision, Reason, Verdict
-
-DETECTORS: tuple[Detector, ...] = (
-    detect_dead_credential,
-    detect_hammering,
-    detect_impatient_polling,
-    detect_repeat,
-    detect_failure_cap,
-    detect_endless_wait,
-    detect_stall,
-    detect_endless_batch,
-)
+from headway_detectors.verdict import ALLOW, Verdict, most_severe
 
 # Bound once, since looking up a member of an enum is slow.
-_PROGRESS, _RUNNING = Grade.PROGRESS, Status.RUNNING
-_REFUSALS = (Cause.CREDENTIAL, Cause.CREDIT)
+_PROGRESS, _RUNNING, _PENDING = Grade.PROGRESS, Status.RUNNING, Outcome.PENDING
 
 
-def judge_step(
-    state: RunState,
-    observation: Observation,
-    terms: Terms,
-    step_id: bytes,
-    number: int,
-    used: Sequence[int] = (),
-) -> Entry:
-    """`used` holds, for each budget in turn, the steps counted against it with this one."""
-    intent, now = observation.intent, observation.ended
-    lane = state.lane(intent.lane)
-    attribution = None
+class Graded(Struct, frozen=True):
+    """A step and what the detectors make of it, before anything is decided."""
+
+    observation: Observation
+    id: bytes
+    step: Step | None  # None if the call is exempt.
+    learned: Sequence[bytes]
+    halts: tuple[Halt, ...]  # Those that still stand.
+    standing: Verdict  # Of the one that covers this call.
+    signal: Signal | None  # The gravest.
+
+
+def relayed_step(state: RunState, call: RelayedStep, policy: CallPolicy) -> Entry:
+    reservation = call.reservation
+    graded = grade(state, call.observation, policy, call.id, reservation.number)
+    entry = entry_for(state, graded, judge(graded, policy), policy, reservation.used)
+    entry = with_ledger_update(state, entry, graded, call.content, reservation.number)
+    return replace(entry, advised=True) if reservation.note else entry
+
+
+def reported_step(state: RunState, call: ReportedStep, policy: CallPolicy) -> Entry | None:
+    """None for one that is sent again."""
+    if call.id in state.step_ids:
+        return None
+    seen, counters = call.observation, tuple(counters_of(policy))
+    number, note = state.reported_steps + 1, state.operator.note_for_wire
+    used = [state.reported_use.get(counter, 0) + 1 for counter in counters]
+    graded = grade(state, seen, policy, call.id, number)
+    entry = entry_for(state, graded, judge(graded, policy), policy, used)
+    receipt = Receipt(seen.intent.tool, number, seen.classification, entry.verdict, note)
+    entry = replace(entry, receipt=receipt, counted=counters, advised=bool(note))
+    return with_ledger_update(state, entry, graded, call.content, number)
+
+
+def grade(
+    state: RunState, observation: Observation, policy: CallPolicy, step_id: bytes, number: int
+) -> Graded:
+    """A provider's failure has no id. It is no step, so plug-ins are not asked about it."""
+    intent, lane, attribution = observation.intent, state.lane(observation.intent.lane), None
     if observation.classification.cause is not None:
         lane = with_watched_tries(state, lane, intent)
         attribution = attribute_failures(state, lane, observation, is_a_step=bool(step_id))
-    step, learned = (None, []) if terms.exempt else _step(lane, observation, terms, number, attribution)
-    halts = _after_a_new_credential(state.halts, observation, terms.limits) if state.halts else ()
-    verdict = standing_verdict(halts, intent, terms, now) if halts else ALLOW
-    # A provider's failure has no id. It is no step, so plug-ins are not asked about it.
-    if (
-        step
-        and not verdict.halts
-        and (signals := _signals(lane, step, intent, terms, bool(step_id), attribution))
-    ):
-        verdict, halt = verdict_for(signals, intent, terms, now)
-        step = replace(step, told=verdict.decision is Decision.REPLAN)
-        halts = with_halt(halts, halt) if halt else halts
-    if terms.limits.budgets:
-        spending = _check_budgets(state, observation, step, terms, used)
+    step, learned = (None, []) if policy.exempt else _step(lane, observation, policy, number, attribution)
+    halts = after_a_new_credential(state.halts, observation, policy.limits) if state.halts else ()
+    standing = standing_verdict(halts, intent, policy, observation.ended) if halts else ALLOW
+    signals = step and not standing.halts and _signals(lane, step, intent, policy, bool(step_id), attribution)
+    signal = max(signals, key=lambda one: one.level) if signals else None
+    return Graded(observation, step_id, step, learned, halts, standing, signal)
+
+
+def judge(graded: Graded, policy: CallPolicy) -> Judgement:
+    if graded.signal is None:
+        return Judgement(graded.standing)
+    return judgement_of(graded.signal, graded.observation.intent, policy, graded.observation.ended)
+
+
+def entry_for(
+    state: RunState, graded: Graded, judgement: Judgement, policy: CallPolicy, used: Sequence[int] | None
+) -> Entry:
+    """`used` holds the steps counted against each budget with this one. With None, no budget applies."""
+    observation, step, verdict = graded.observation, graded.step, judgement.verdict
+    intent, lane = observation.intent, state.lane(observation.intent.lane)
+    halts = with_halt(graded.halts, judgement.halt) if judgement.halt else graded.halts
+    if policy.limits.budgets and used is not None:
+        spending = budget_after_step(state, observation, step, policy, used)
         halts = with_budget_halt(halts, spending, intent)
         verdict = most_severe((spending, verdict) if spending.halts else (verdict, spending))
     ends_refusals = state.refusals.count and step is not None and step.grade in FRESH
@@ -95,13 +112,13 @@ def judge_step(
     if halts or status is not _RUNNING:
         status = status_under(move(status_after_lifting(state, halts), Event.CALL), halts)
     return Entry(
-        at=now,
+        at=observation.ended,
         verdict=verdict,
         lane=intent.lane,
-        step_id=step_id,
-        step=step,
-        learned=learned,
-        window=terms.limits.window,
+        step_id=graded.id,
+        step=replace(step, told=True) if step and judgement.is_told else step,
+        learned=graded.learned,
+        window=policy.limits.window,
         # It changes nothing, but tells a recording of a window that was cleared with no event of its own.
         cleared_lanes=(intent.lane,) if lane.count and not lane.latest and intent.lane != WIRE else (),
         status=status if status is not state.status else None,
@@ -110,12 +127,60 @@ def judge_step(
     )
 
 
+def with_ledger_update(
+    state: RunState, entry: Entry, graded: Graded, content: Content | None, number: int
+) -> Entry:
+    """An ordinary step needs none, so its content is not looked at."""
+    ledger, seen = state.ledger, graded.observation
+    is_pending = seen.classification.outcome is _PENDING
+    if content is None or (
+        entry.step
+        and not (content.required or ledger.declared or ledger.jobs or is_pending or content.keeps_excerpts)
+    ):
+        return entry
+    return replace(entry, marks=_ledger_update(ledger, seen, content, number, is_pending=is_pending))
+
+
+def _ledger_update(
+    ledger: Ledger, seen: Observation, content: Content, number: int, *, is_pending: bool
+) -> LedgerUpdate:
+    intent, classification = seen.intent, seen.classification
+    matched = tuple(one.key for one in (*content.required, *ledger.declared) if content.meets(one))
+    closed: list[Job] = []
+    opened = None
+    if is_pending or (ledger.jobs and ends_a_job(classification)):
+        clues = content.job_clues(pending=is_pending)
+        may_start_one = is_pending and clues.handles and not content.read_only
+        closed = [
+            job
+            for job in ledger.jobs.values()
+            if not clues.mentions.isdisjoint(job.handles)
+            or (job.question == intent.question and not (may_start_one and job.handles))
+            or (not job.handles and clues.says_ended and job.upstream == intent.upstream)
+        ]
+        # The end of a job is also the result of the call that started it.
+        matched = tuple(dict.fromkeys([*matched, *(key for job in closed for key in job.matched)]))
+        if is_pending:
+            handles = clues.handles or (closed[0].handles if closed else ())
+            opened = Job(intent.tool, intent.upstream, number, intent.question, handles, matched)
+    return LedgerUpdate(
+        intent.tool,
+        number,
+        classification,
+        matched,
+        tuple(job.key for job in closed),
+        opened,
+        content.excerpt() if content.keeps_excerpts else "",
+        content.profile if content.required else None,
+    )
+
+
 def _step(
-    lane: Lane, observation: Observation, terms: Terms, number: int, attribution: Attribution | None
+    lane: Lane, observation: Observation, policy: CallPolicy, number: int, attribution: Attribution | None
 ) -> tuple[Step, list[bytes]]:
-    intent, weighing = observation.intent, weigh(lane, observation, terms.limits, attribution)
+    intent, weighing = observation.intent, weigh(lane, observation, policy.limits, attribution)
     weight, attempt = weighing.weight, lane.attempt_of(intent.started)
-    waste = weight.share_of_a_halt(terms.limits) if weight.points else 0.0
+    waste = weight.share_of_a_halt(policy.limits) if weight.points else 0.0
     step = Step(
         number=number,
         attempt=attempt,
@@ -132,7 +197,7 @@ def _step(
         waste=waste,
         weak=weight.weak,
         wording=weighing.wording,
-        total=_waste_after(lane, weight, waste, attempt, terms.limits),
+        total=_waste_after(lane, weight, waste, attempt, policy.limits),
         shape=observation.shape,
         edges=tuple(observation.edges.values()),
         is_news=weight.is_news,
@@ -176,10 +241,10 @@ def _waste_after(lane: Lane, weight: Weight, waste: float, attempt: int, limits:
 
 
 def _signals(
-    lane: Lane, step: Step, intent: Intent, terms: Terms, hooked: bool, attribution: Attribution | None
+    lane: Lane, step: Step, intent: Intent, policy: CallPolicy, hooked: bool, attribution: Attribution | None
 ) -> Sequence[Signal]:
-    limits = terms.limits
-    hooks = limits.hooks if hooked and isinstance(limits, HookedLimits) else None
+    limits = policy.limits
+    hooks = policy.hooks if hooked else None
     # No built-in detector could object to plain news, which nearly every step of a healthy run is.
     is_plain_news = step.grade is _PROGRESS and not (step.waste or step.failures or step.classification.cause)
     if is_plain_news and not (hooks and hooks.detects):
@@ -195,33 +260,3 @@ def _signals(
     )
     signals = [signal for detect in DETECTORS if (signal := detect(window))]
     return hooks.review(signals, window) if hooks else signals
-
-
-def _after_a_new_credential(
-    halts: tuple[Halt, ...], observation: Observation, limits: Limits
-) -> tuple[Halt, ...]:
-    """A new credential has had its one try: it joins those that failed, or ends their halt."""
-    intent, classification = observation.intent, observation.classification
-    kept = []
-    for halt in halts:
-        if not halt.lets_try(intent) or classification.transient:
-            kept.append(halt)
-        elif classification.cause in _REFUSALS:
-            kept.append(with_failed_credentials(halt, [*halt.failed_credentials, intent.credential], limits))
-    return tuple(kept)
-
-
-def _check_budgets(
-    state: RunState, observation: Observation, step: Step | None, terms: Terms, used: Sequence[int]
-) -> Verdict:
-    now, limits = observation.ended, terms.limits
-    started_at = observation.intent.started if state.started_at is None else state.started_at
-    is_idle = step is not None and step.grade is not Grade.PROGRESS
-    idle = now - max(state.progress_at, started_at) if is_idle else 0.0
-    verdicts = [check_steps(budget, count) for budget, count in zip(limits.budgets, used, strict=False)]
-    for budget in limits.budgets:
-        verdicts += [check_run_time(budget, now - started_at), check_progress(budget, idle, limits.on_stuck)]
-    verdict = most_severe(verdicts)
-    if verdict.halts and verdict.reason == Reason.PROGRESS_BUDGET:
-        return lapsing_if_inferred(verdict, terms, now)
-    return verdict

@@ -12,14 +12,13 @@ from msgspec.structs import replace
 
 from headway_detectors.calls import Call, ToolEvent, result_of, span_of
 from headway_detectors.classify import NO_RULES, ToolRules
-from headway_detectors.features.observation import Observer
 from headway_detectors.features.sketches import Fingerprinter
+from headway_detectors.judging.commands import CallPolicy, OperatorAction
 from headway_detectors.judging.local_run import JudgedStep, LocalRun
-from headway_detectors.judging.steering import steer
 from headway_detectors.library.tool_calls import GuardState, ToolCall, guarded
 from headway_detectors.library.values import as_arguments, as_result
-from headway_detectors.limits import Budget, Limits, Sensitivity, Terms
-from headway_detectors.plugins.hooks import Plugin, hooked_limits, hooked_rules, load_hooks
+from headway_detectors.limits import Budget, Limits, Sensitivity
+from headway_detectors.plugins.hooks import Plugin, load_hooks
 from headway_detectors.state.halts import Event
 from headway_detectors.state.interventions import Grant, Intervention
 from headway_detectors.verdict import Decision, Scope, Verdict, note_for
@@ -43,10 +42,10 @@ class Guard:
     ) -> None:
         """With `observe`, no call is refused and no advice is given. `clock` gives seconds since 1970."""
         limits = checked_limits(limits, budget)
-        self._hooks = load_hooks((plugins,) if isinstance(plugins, str) else tuple(plugins))
-        self._limits = hooked_limits(limits, self._hooks)
+        hooks = load_hooks((plugins,) if isinstance(plugins, str) else tuple(plugins))
+        self._policy = CallPolicy(limits=limits, hooks=hooks, enforce=not observe)
         self._prints = Fingerprinter(secrets.token_bytes(32), "")
-        self._shared = GuardState(LocalRun(), threading.RLock(), clock, not observe, on_step)
+        self._shared = GuardState(LocalRun(), threading.RLock(), clock, on_step)
         self._latest_event: tuple[float, float] | None = None
         self._runs_tools = False
 
@@ -68,11 +67,8 @@ class Guard:
         """A context manager, plain or async, for one call. Set its `result` inside the block."""
         self._runs_tools = True
         call = Call(tool, as_arguments(args), upstream, read_only=read_only)
-        return ToolCall(
-            self._shared,
-            lambda now: Observer(call, self._prints, now, rules=hooked_rules(rules, self._hooks)),
-            Terms(self._limits, exempt=exempt),
-        )
+        policy = replace(self._policy, exempt=exempt, rules=rules)
+        return ToolCall(self._shared, lambda now: policy.observer(call, self._prints, now), policy)
 
     @overload
     def tool(self, function: Callable[_Parameters, _Returned], /) -> Callable[_Parameters, _Returned]: ...
@@ -131,14 +127,8 @@ class Guard:
             if event.at is None and self._runs_tools:  # Or it would seem to predate them, and never count.
                 event = replace(event, at=shared.clock() - (event.duration or 0))
             started, ended = self._latest_event = span_of(event, self._latest_event)
-            step = shared.run.play(
-                Observer(call, self._prints, started, rules=hooked_rules(NO_RULES, self._hooks)),
-                result,
-                ended,
-                shared.granted(Terms(self._limits)),
-                user_turn=bool(event.user_turn),
-                enforce=shared.enforces,
-            )
+            observer = self._policy.observer(call, self._prints, started)
+            step = shared.run.play(observer, result, ended, self._policy, user_turn=bool(event.user_turn))
         return shared.announce(step)
 
     def watch(self, events: Iterable[ToolEvent | Mapping[str, Any]]) -> Iterator[JudgedStep]:
@@ -155,7 +145,7 @@ class Guard:
         with self._shared.lock:
             state = self._shared.run.state
             advice, state.advice = state.advice, None
-        return note_for(advice) if advice and self._shared.enforces else ""
+        return note_for(advice) if advice and self._policy.enforce else ""
 
     def progress(self) -> None:
         """Report a milestone or a user's message. It clears the window, but lifts no halt."""
@@ -170,7 +160,7 @@ class Guard:
         shared = self._shared
         with shared.lock:
             now = shared.clock() if self._latest_event is None else self._latest_event[0]
-            shared.run.apply(steer(shared.run.state, Intervention(now, event, grant=grant)))
+            shared.run.execute(OperatorAction(Intervention(now, event, grant=grant)))
 
 
 # Check a guard's settings, which no schema has seen.

@@ -1,4 +1,4 @@
-"""One guarded call: it asks leave before it runs, and is judged after."""
+"""One guarded call: it is admitted before it runs, and is judged after."""
 
 import functools
 import inspect
@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from headway_detectors.calls import Outcome
 from headway_detectors.features.observation import Observation, Observer
-from headway_detectors.judging.local_run import JudgedStep, LocalRun, Pass
+from headway_detectors.judging.commands import CallPolicy
+from headway_detectors.judging.local_run import JudgedStep, LocalRun
 from headway_detectors.library.values import as_failure, as_result, identity_of
-from headway_detectors.limits import Terms
 from headway_detectors.verdict import Verdict, note_for
 
 _UNSET = iter(())  # Like any iterator it is left unread, so a result that was never set is not "the same".
@@ -42,11 +42,7 @@ class GuardState(Struct, frozen=True):
     run: LocalRun
     lock: AbstractContextManager[object]  # Held around any use of `run`, and never while a tool runs.
     clock: Callable[[], float]
-    enforces: bool
     on_step: Callable[[JudgedStep], object] | None
-
-    def granted(self, terms: Terms) -> Terms:
-        return self.run.state.operator.grant.applied_to(terms)
 
     def announce(self, step: JudgedStep) -> JudgedStep:
         try:
@@ -60,27 +56,27 @@ class GuardState(Struct, frozen=True):
 class ToolCall:
     """Entering it raises `HaltedError` if the call is refused. Leaving it raises nothing of its own."""
 
-    def __init__(self, shared: GuardState, observer_at: Callable[[float], Observer], terms: Terms) -> None:
-        self._shared, self._observer_at, self._terms = shared, observer_at, terms
+    def __init__(
+        self, shared: GuardState, observer_at: Callable[[float], Observer], policy: CallPolicy
+    ) -> None:
+        self._shared, self._observer_at, self._policy = shared, observer_at, policy
         self.result: Any = _UNSET
         self.step: JudgedStep | None = None  # Set once the block has ended.
 
     @property
     def advice(self) -> str:
         """What to tell the model about this call, or nothing."""
-        return self.step.advice if self.step and self._shared.enforces else ""
+        return self.step.advice if self.step and self._policy.enforce else ""
 
     def __enter__(self) -> Self:
         shared = self._shared
         self._observer = self._observer_at(shared.clock())
         with shared.lock:
-            leave = shared.run.admit(
-                self._observer.intent, shared.granted(self._terms), enforce=shared.enforces
-            )
-        if not isinstance(leave, Pass):
-            self.step = shared.announce(leave)
-            raise HaltedError(leave.verdict)
-        self._leave = leave
+            admitted = shared.run.admit(self._observer.intent, self._policy)
+        if isinstance(admitted, JudgedStep):
+            self.step = shared.announce(admitted)
+            raise HaltedError(admitted.verdict)
+        self._reservation = admitted
         return self
 
     def __exit__(
@@ -92,7 +88,7 @@ class ToolCall:
         try:
             observation = self._observe(error, shared.clock())
             with shared.lock:
-                step = shared.run.judge(observation, shared.granted(self._terms), self._leave)
+                step = shared.run.judge(observation, self._policy, self._reservation)
         except Exception as fault:  # The tool has run, so its result must reach the caller.
             _log.error("A call was left unjudged, since the judge raised %s.", type(fault).__name__)
         else:

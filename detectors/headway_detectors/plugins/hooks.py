@@ -3,7 +3,7 @@
 import logging
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -11,11 +11,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headway_detectors.calls import Call, Classification, Outcome, Result
-from headway_detectors.classify import NO_RULES, Payload, ToolRules, classify
+from headway_detectors.classify import NO_RULES, Payload, classify
 from headway_detectors.features.embedding import Embedder
-from headway_detectors.features.observation import HookedRules
 from headway_detectors.grading.signals import Detector, Level, Signal, Window
-from headway_detectors.limits import HookedLimits, Limits
 from headway_detectors.plugins import checks
 
 # What a package offers under the entry point group `headway.plugins`.
@@ -125,18 +123,6 @@ class Hooks:
             advice = hook.ask(checks.checked_text, signal, window, about=f"{signal.reason} {signal.reach}")
             signal = replace(signal, advice=advice or signal.advice)
         return signal
-
-
-def hooked_rules(rules: ToolRules, hooks: Hooks | None) -> ToolRules:
-    return rules if hooks is None else HookedRules(**_settings_of(rules), hooks=hooks)
-
-
-def hooked_limits(limits: Limits, hooks: Hooks | None) -> Limits:
-    return limits if hooks is None else HookedLimits(**_settings_of(limits), hooks=hooks)
-
-
-def _settings_of(plain: ToolRules | Limits) -> dict[str, Any]:
-    return {field.name: getattr(plain, field.name) for field in fields(plain) if field.init}
 
 
 # Find plug-ins by name. Being installed does nothing: only those that are named are imported.

@@ -1,11 +1,12 @@
 """A run's states, and the halts in force. They are stored: new fields go last, with defaults."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 
 from msgspec import Struct
 
 from headway_detectors.features.observation import Intent
-from headway_detectors.verdict import Decision, Reason, Scope, Verdict
+from headway_detectors.verdict import ALLOW, Decision, Reason, Scope, Verdict
 
 # A run's states. Every move between them is in this one table.
 
@@ -103,3 +104,15 @@ class Halt(Struct, frozen=True, array_like=True, gc=False):
             and bool(intent.credential)
             and intent.credential not in failed
         )
+
+
+def status_under(status: Status, halts: Sequence[Halt]) -> Status:
+    """Only a halt of the whole run moves its state; under a narrower one it is still running."""
+    for halt in halts:
+        if halt.verdict.scope is Scope.RUN:
+            status = move(status, Event.PAUSE if halt.verdict.decision is Decision.PAUSE else Event.STOP)
+    return status
+
+
+def latest_verdict(halts: Sequence[Halt]) -> Verdict:
+    return halts[-1].verdict if halts else ALLOW

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headway_detectors.calls import Classification
-from headway_detectors.limits import Budget, Terms
+from headway_detectors.limits import Budget
 from headway_detectors.state.halts import Event
 from headway_detectors.state.steps import Step
 from headway_detectors.verdict import Decision, Reason, Verdict
@@ -42,13 +42,7 @@ class Grant(Struct, frozen=True, array_like=True, gc=False):
             other.left_alone,
         )
 
-    def applied_to(self, terms: Terms) -> Terms:
-        if self == NO_GRANT:
-            return terms
-        limits = with_settings(terms.limits, budgets=tuple(map(self._raised, terms.limits.budgets)))
-        return replace(terms, limits=limits, exempt=terms.exempt or self.left_alone)
-
-    def _raised(self, budget: Budget) -> Budget:
+    def raising(self, budget: Budget) -> Budget:
         return with_settings(
             budget,
             max_steps=budget.max_steps and budget.max_steps + self.steps,

@@ -47,7 +47,6 @@ def worth_of(classification: Classification) -> str:
 #
 # The completion gate and the report read it. It is stored: new fields go last, with defaults.
 
-REPORTED = "reported"  # The lane of the calls that an application makes in-process and tells of.
 MOST_DECLARED = 32
 MOST_RECEIPTS = 100
 

@@ -10,7 +10,7 @@ from itertools import islice
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from headway_detectors.features.observation import WIRE
+from headway_detectors.features.observation import DIRECT, WIRE
 from headway_detectors.state.conversations import Conversation, Note, Rounds
 from headway_detectors.state.halts import Halt, Status
 from headway_detectors.state.interventions import (
@@ -21,7 +21,6 @@ from headway_detectors.state.interventions import (
     persons_note,
 )
 from headway_detectors.state.ledger import (
-    REPORTED,
     Ledger,
     LedgerUpdate,
     Milestone,
@@ -113,6 +112,11 @@ class RunState(Struct, array_like=True):
     def steps(self) -> int:
         """A call may be seen on the wire, in a conversation and in a report: counts are never added."""
         return max(self.wire_steps, self.told_steps, self.reported_steps)
+
+    @property
+    def last_heard(self) -> float:
+        """From its agent, or from a person."""
+        return max([self.updated_at, *(order.at for order in self.operator.interventions[-1:])])
 
     @property
     def may_have_forgotten(self) -> bool:
@@ -294,7 +298,6 @@ def _count(counts: dict[str, int], names: Sequence[str]) -> None:
 # Conversations take turns, so dropping the longest idle would drop each just before it comes back. A window
 # is therefore first cut short, and dropped only when it has gone quiet or there are very many.
 
-DIRECT = (WIRE, REPORTED)  # The lanes that are no conversation.
 WHOLE_LANES = 32  # The latest used.
 KEPT_THREADS = 64  # However long they have been idle.
 

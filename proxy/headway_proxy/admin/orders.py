@@ -5,9 +5,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from headway_detectors.judging.admission import spend_verdict
-from headway_detectors.judging.budgets import check_run_time, check_steps
-from headway_detectors.limits import Terms
+from headway_detectors.judging.budgets import check_run_time, check_steps, granted, spend_verdict
+from headway_detectors.judging.commands import DEFAULT_POLICY, CallPolicy
 from headway_detectors.state.interventions import EXTRA_NEEDED, Grant
 from headway_detectors.state.run import RunState
 from headway_detectors.verdict import Verdict
@@ -74,25 +73,25 @@ class Budgets:
 
     def deadline(self, run_id: str, state: RunState, now: float) -> float:
         """The age from which extra time counts: the run's limit, or its present age if that is more."""
-        terms = self._terms(run_id, state, "")
-        limits = [budget.max_run_time or 0.0 for budget in terms.limits.budgets]
+        policy = self._policy(run_id, state, "")
+        limits = [budget.max_run_time or 0.0 for budget in policy.limits.budgets]
         return max(_age(state, now), state.operator.grant.run_time, *limits)
 
     def _checks(self, run_id: str, state: RunState, now: float) -> Iterator[Verdict]:
         """The steps of one upstream or tool are counted in the store, so only a halt tells of those."""
-        for budget in self._terms(run_id, state, "").limits.budgets:
+        for budget in self._policy(run_id, state, "").limits.budgets:
             yield check_steps(budget, state.steps)
             yield check_run_time(budget, _age(state, now))
         for upstream in state.spend:
-            yield spend_verdict(state, upstream, self._terms(run_id, state, upstream))
+            yield spend_verdict(state, upstream, self._policy(run_id, state, upstream))
 
-    def _terms(self, run_id: str, state: RunState, upstream: str) -> Terms:
+    def _policy(self, run_id: str, state: RunState, upstream: str) -> CallPolicy:
         """With no budgets if the run has none, or if its client may have picked a profile by header."""
         profile = self._config.profile_for(run_id, None)
         may_have_picked = profile is None and any(not one.runs for one in self._config.profiles.values())
         if may_have_picked or run_id.startswith("caller-"):
-            return Terms()
-        return state.operator.grant.applied_to(Terms(self._policies.for_call(profile, upstream, ()).limits))
+            return DEFAULT_POLICY
+        return granted(state, self._policies.for_call(profile, upstream, ()))
 
 
 def _age(state: RunState, now: float) -> float:

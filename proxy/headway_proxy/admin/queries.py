@@ -11,9 +11,8 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from headway_detectors.judging.halts import most_severe
 from headway_detectors.state.halts import Status
-from headway_detectors.verdict import ALLOW, Decision, Reason, Scope, Verdict
+from headway_detectors.verdict import ALLOW, Decision, Reason, Scope, Verdict, most_severe
 from headway_proxy.admin.rows import Listed, Row
 
 # What the dashboard calls each reason.

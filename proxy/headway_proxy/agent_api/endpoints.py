@@ -8,12 +8,9 @@ from urllib.parse import unquote
 from aiohttp import web
 from msgspec.structs import replace
 
-from headway_detectors.judging.reported import judge_milestone
-from headway_detectors.judging.steering import latest_verdict, steer
-from headway_detectors.state.halts import Event, Status
-from headway_detectors.state.interventions import Intervention
+from headway_detectors.judging.commands import Complete, Declare, Progress
 from headway_detectors.state.ledger import MOST_DECLARED, Receipt, Requirement
-from headway_detectors.state.run import Entry, RunState
+from headway_detectors.state.run import RunState
 from headway_detectors.verdict import SEVERITY
 from headway_proxy.agent_api import bodies
 from headway_proxy.agent_api.bodies import RequestError, read_object
@@ -130,7 +127,7 @@ class RunActions:
         name = b"" if asked.milestone is None else run.prints.of(f"milestone\0{asked.milestone}")
         await self._run_service.read(run.name, now)
         await self._declare(run, asked.evidence or (), now)
-        entry = await self._run_service.commit(run.name, lambda state: judge_milestone(state, name, now))
+        entry = (await self._run_service.execute(run.name, Progress(now, name))).entry
         said = {"reset": True} if entry else {"reset": False, "warning": _DISBELIEVED}
         return json_reply(self._describe(run, await self._known(run)) | said)
 
@@ -162,23 +159,14 @@ class RunActions:
 
     async def complete(self, run: RunContext, body: dict[str, Any]) -> Reply:
         asked, now = bodies.parse(body, bodies.Completion), self._clock()
-        state = await self._known(run)
+        await self._known(run)
         await self._declare(run, asked.evidence or (), now)
-        missing: list[Item] = []
 
-        def propose(latest: RunState) -> Entry | None:
-            nonlocal state, missing
-            state, missing = latest, find_missing(latest, self._required(run, latest), asked.detached or ())
-            if missing:
-                # The answer quotes a person's note, which is thereby passed on.
-                has_note = latest.ledger.note and latest.operator.note_for_wire
-                return Entry(now, latest.verdict, advised=True) if has_note else None
-            if latest.status is Status.COMPLETED:
-                return None
-            entry = steer(latest, Intervention(now, Event.COMPLETE, "The run passed the completion gate."))
-            return replace(entry, verdict=latest_verdict(latest.halts), detached=tuple(latest.ledger.jobs))
+        def missing_in(state: RunState) -> list[Item]:
+            return find_missing(state, self._required(run, state), asked.detached or ())
 
-        await self._run_service.commit(run.name, propose)
+        done = await self._run_service.execute(run.name, lambda state: Complete(now, not missing_in(state)))
+        state, missing = done.state, missing_in(done.state)
         latest_calls = describe_latest(state.ledger)
         if not missing:
             return json_reply(self._describe(run, state) | {"missing": [], "latest": latest_calls})
@@ -206,20 +194,14 @@ class RunActions:
         return state
 
     async def _declare(self, run: RunContext, evidence: Sequence[bodies.Declared], now: float) -> None:
-        """Declarations only ever add, so an agent cannot talk its way out of one."""
-        wanted = dict.fromkeys(one.requirement() for one in evidence)
+        wanted = list(dict.fromkeys(one.requirement() for one in evidence))
 
-        def propose(state: RunState) -> Entry | None:
-            added = tuple(one for one in wanted if one not in state.ledger.declared)
-            if len(added) + len(state.ledger.declared) > MOST_DECLARED:
+        def declaration(state: RunState) -> Declare:
+            if len({*wanted, *state.ledger.declared}) > MOST_DECLARED:
                 raise RequestError(f"A run can have {MOST_DECLARED} declared pieces of evidence at most.")
-            return Entry(now, state.verdict, declared=added) if added else None
+            return Declare(now, wanted)
 
-        if (
-            wanted
-            and not await self._run_service.commit(run.name, propose)
-            and propose(await self._known(run))
-        ):
+        if wanted and (done := await self._run_service.execute(run.name, declaration)).proposed != done.entry:
             raise StoreError("the evidence was not recorded")
 
     def _required(self, run: RunContext, state: RunState) -> list[Requirement]:
@@ -233,7 +215,7 @@ class RunActions:
 
 
 def _mode_of(run: RunContext) -> Mode:
-    return run.policy("", []).mode
+    return Mode.ENFORCE if run.policy("", []).enforce else Mode.OBSERVE
 
 
 def _answer(receipt: Receipt, observing: bool) -> dict[str, object]:

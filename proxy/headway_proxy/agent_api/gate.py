@@ -6,7 +6,7 @@ from headway_detectors.calls import Outcome
 from headway_detectors.state.halts import Status
 from headway_detectors.state.ledger import HIDDEN_FAILURE, INCOMPLETE, Ledger, Requirement, Tally, worth_of
 from headway_detectors.state.run import RunState
-from headway_proxy.engine.marking import names_the_tool
+from headway_proxy.engine.evidence import names_the_tool
 
 Item = dict[str, object]
 

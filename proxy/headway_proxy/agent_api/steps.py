@@ -8,15 +8,14 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from headway_detectors.calls import CALL_DURATION, DEFAULT_GAP, FAILURES, Call, Outcome, Result
-from headway_detectors.features.observation import Observer
-from headway_detectors.judging.admission import standing_verdict
-from headway_detectors.judging.reported import judge_milestone, judge_reported_step
+from headway_detectors.features.observation import REPORTED, Observation
+from headway_detectors.judging import commands
+from headway_detectors.judging.commands import CallPolicy, Progress, Start
+from headway_detectors.judging.halts import standing_verdict
 from headway_detectors.state.interventions import persons_note
-from headway_detectors.state.ledger import REPORTED, Receipt
-from headway_detectors.state.run import Entry, RunState
+from headway_detectors.state.ledger import Receipt
 from headway_detectors.verdict import note_for
 from headway_proxy.agent_api.bodies import ReportedStep
-from headway_proxy.config import CallPolicy, Mode
 from headway_proxy.engine.context import CapturedCall, RunContext
 from headway_proxy.engine.plugin_threads import awaiting_plugins
 from headway_proxy.engine.runs import RunService
@@ -36,8 +35,7 @@ class StepJudge:
         """Each step's answer, and whether it had been sent before."""
         state = await self._run_service.read(self._run.name, now)
         if state is None or state.started_at is None:
-            # The run's time budget starts now, not when the first steps are taken to have run.
-            await self._run_service.commit(self._run.name, lambda latest: Entry(now, latest.verdict))
+            await self._run_service.execute(self._run.name, Start(now))
         earlier = state.lane(REPORTED).latest if state else []
         spans = _spans(steps, earlier[-1].ended if earlier else None, now)
         return [await self._judge(step, span, now) for step, span in zip(steps, spans, strict=True)]
@@ -46,42 +44,32 @@ class StepJudge:
         run = self._run
         step_id = run.prints.of(f"reported\0{secrets.token_hex(8) if step.id is None else step.id}")
         policy = run.policy(step.upstream or "", [step.tool])
-        result, terms = self._result(step), run.terms(policy)
-        observing = (step, policy, result, *span)
-        is_large = len(result.body) > READ_IN_PLACE
-        seen = await awaiting_plugins(self._observe, *observing, in_thread=is_large)
-        earlier: Receipt | None = None
-
-        def note_user(state: RunState) -> Entry | None:
-            return None if step_id in state.step_ids else judge_milestone(state, step_id, now)
-
-        def propose(state: RunState) -> Entry | None:
-            nonlocal earlier
-            if step_id not in state.step_ids:
-                return judge_reported_step(state, seen, terms, step_id)
-            verdict = standing_verdict(state.halts, seen.intent, terms, now)
-            forgotten = Receipt(seen.intent.tool, state.reported_steps, seen.classification, verdict)
-            earlier = state.ledger.receipts.get(step_id, forgotten)
-            return None
-
+        result = self._result(step)
+        # In-process tools share no service, so a dead credential of one must not halt the others.
+        call = Call(policy.tool_name or step.tool, self._arguments(step), step.upstream or step.tool)
+        observing = (step, policy, call, result, span)
+        seen = await awaiting_plugins(self._observe, *observing, in_thread=len(result.body) > READ_IN_PLACE)
         if step.user_turn:
-            await self._run_service.commit(run.name, note_user)
-        entry = await self._run_service.commit(run.name, propose, seen, enforced=policy.mode is Mode.ENFORCE)
-        receipt = entry.receipt if entry else earlier
-        if receipt is None:  # A store that is down lets some entries of a halted run go.
+            await self._run_service.execute(run.name, Progress(now, step_id, step_id))
+        command = commands.ReportedStep(seen, step_id, CapturedCall(call, result, run, [step.tool]))
+        done = await self._run_service.execute(run.name, command, policy)
+        if done.entry and done.entry.receipt:
+            return done.entry.receipt, False
+        if done.proposed:  # A store that is down lets some entries of a halted run go.
             raise StoreError("the step was not recorded")
-        return receipt, entry is None
+        state = done.state
+        verdict = standing_verdict(state.halts, seen.intent, policy, now)
+        forgotten = Receipt(seen.intent.tool, state.reported_steps, seen.classification, verdict)
+        return state.ledger.receipts.get(step_id, forgotten), True
+
+    def _arguments(self, step: ReportedStep) -> object:
+        return {"fingerprint": self._as_a_word(step.args_fingerprint)} if step.args_fingerprint else step.args
 
     def _observe(
-        self, step: ReportedStep, policy: CallPolicy, result: Result, started: float, ended: float
-    ) -> CapturedCall:
-        run, arguments = self._run, step.args
-        if step.args_fingerprint:
-            arguments = {"fingerprint": self._as_a_word(step.args_fingerprint)}
-        # In-process tools share no service, so a dead credential of one must not halt the others.
-        call = Call(policy.tool_name or step.tool, arguments, step.upstream or step.tool)
-        observer = Observer(call, run.prints, started, lane=REPORTED, rules=policy.rules)
-        seen = run.observe(observer, result, ended, [step.tool])
+        self, step: ReportedStep, policy: CallPolicy, call: Call, result: Result, span: _Span
+    ) -> Observation:
+        run, (started, ended) = self._run, span
+        seen = run.observe(policy.observer(call, run.prints, started, REPORTED), result, ended)
         if step.truncated:
             return replace(seen, classification=replace(seen.classification, truncated=True))
         return seen

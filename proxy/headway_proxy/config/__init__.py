@@ -5,11 +5,10 @@ from headway_proxy.config.errors import ConfigError, UnknownProfileError
 from headway_proxy.config.fields import format_duration, format_size, parse_duration, parse_size
 from headway_proxy.config.loading import Overrides, load_config
 from headway_proxy.config.model import Config, Mode, Upstream
-from headway_proxy.config.policies import CallPolicy, Policies
+from headway_proxy.config.policies import Policies
 
 __all__ = [
     "Address",
-    "CallPolicy",
     "Config",
     "ConfigError",
     "Mode",

@@ -1,18 +1,13 @@
 """The settings that apply to one call, worked out ahead of time for every case the configuration allows."""
 
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
-from headway_detectors.classify import ToolRules
+from msgspec.structs import replace
+
+from headway_detectors.judging.commands import CallPolicy, Halting
 from headway_detectors.limits import Budget, Limits
-from headway_detectors.plugins.hooks import (
-    Hooks,
-    Runner,
-    UnknownPluginError,
-    hooked_limits,
-    hooked_rules,
-    load_hooks,
-)
+from headway_detectors.plugins.hooks import Hooks, Runner, UnknownPluginError, load_hooks
 from headway_detectors.verdict import Scope
 from headway_proxy.config.errors import ConfigError, KeyPath, format_path
 from headway_proxy.config.fields import ToolPattern
@@ -22,23 +17,12 @@ from headway_proxy.config.sections import LimitSettings, merge_budget, merge_lim
 _ANY = ""  # Stands for every upstream that is not configured.
 
 
-@dataclass(frozen=True, slots=True)
-class CallPolicy:
-    mode: Mode
-    limits: Limits
-    rules: ToolRules
-    exempt: bool  # Forwarded and labelled, never judged for loops. Budgets still count.
-    tool_name: str | None  # Replaces the name that the protocol gave the call.
-    trusted: bool
-
-
 class Policies:
     def __init__(self, config: Config, runner: Runner | None = None) -> None:
         try:
             hooks = load_hooks(config.plugins, runner)
         except UnknownPluginError as error:
             raise ConfigError(f"plugins: {error}") from error
-        self.without_run_id = config.without_run_id
         self._config, self._matched = config, set[tuple[str, str]]()
         self._default = _ProfilePolicies(config, Profile(), hooks)
         self._by_profile: dict[str | None, _ProfilePolicies] = {
@@ -55,6 +39,22 @@ class Policies:
                 return policy
         return policies.upstreams[upstream]
 
+    def without_a_stated_id(self, policy: CallPolicy, *, is_shared: bool, is_plain_http: bool) -> CallPolicy:
+        """`is_shared`: the id stands for every agent of one caller. Any program may speak plain HTTP."""
+        limits, setting, halting = policy.limits, self._config.without_run_id, Halting.ANYTHING
+        if limits.budgets and is_shared:  # It does so for ever, so a lifetime budget would stop them all.
+            budgets = (
+                dataclasses.replace(one, max_steps=None, max_run_time=None, max_tokens=None, max_cost=None)
+                for one in limits.budgets
+            )
+            limits = dataclasses.replace(limits, budgets=tuple(budgets))
+        if setting != "enforce" and (is_shared or is_plain_http):
+            # Nothing tells a health check from a loop, unless a setting says how many repeats are too many.
+            may_be_a_check = is_shared and is_plain_http and not limits.repeat_threshold
+            halting = Halting.NOTHING if may_be_a_check else Halting.REPEATED_CALLS
+        enforce = policy.enforce and setting != "observe"
+        return replace(policy, limits=limits, enforce=enforce, inferred=True, halting=halting)
+
     def unmatched(self, upstreams: Sequence[str]) -> list[str]:
         """The keys of the top-level tool patterns, and of these upstreams', that no call has matched."""
         anywhere = {text for _, text in self._matched}
@@ -63,10 +63,6 @@ class Policies:
             own = self._config.upstreams[name].tools
             idle += [("upstreams", name, "tools", text) for text in own if (name, text) not in self._matched]
         return [format_path(path) for path in idle]
-
-    def section_of(self, profile: str | None, rules: ToolRules) -> tuple[str, str] | None:
-        """The upstream and the tool pattern, if any, of the policy that holds these very rules."""
-        return self._by_profile.get(profile, self._default).sections.get(id(rules))
 
     def for_recorded_call(self, profile: str | None, upstream: str, tool: str, matched: str) -> CallPolicy:
         """A recording keeps one of a call's names. The pattern that it `matched` stands for the rest."""
@@ -85,28 +81,19 @@ class _ProfilePolicies:
         layers = (config.limits, profile.limits)
 
         def limits_of(budgets: tuple[Budget, ...], *below: LimitSettings) -> Limits:
-            return hooked_limits(replace(merge_limits((*layers, *below)), budgets=budgets), hooks)
+            return dataclasses.replace(merge_limits((*layers, *below)), budgets=budgets)
 
         run_budgets = merge_budget(Scope.RUN, "run", *layers)
-        run = CallPolicy(
-            mode=profile.mode or config.mode,
-            limits=limits_of(run_budgets),
-            rules=hooked_rules(ToolRules(), hooks),
-            exempt=False,
-            tool_name=None,
-            trusted=False,
-        )
+        enforce = (profile.mode or config.mode) is Mode.ENFORCE
+        run = CallPolicy(limits=limits_of(run_budgets), hooks=hooks, enforce=enforce)
         self.upstreams: dict[str, CallPolicy] = {}
         self.tools: dict[str, list[tuple[str, ToolPattern, CallPolicy]]] = {}
-        self.sections: dict[int, tuple[str, str]] = {}  # By the identity of a policy's rules.
         for name, upstream in {_ANY: Upstream.model_construct(), **config.upstreams}.items():
             budgets = run_budgets + merge_budget(Scope.UPSTREAM, f"upstream:{name}", upstream.limits)
             limits = limits_of(budgets, upstream.limits)
-            rules = hooked_rules(ToolRules(), hooks)
-            if name != _ANY:
-                self.sections[id(rules)] = (name, "")
+            section = None if name == _ANY else (name, "")
             self.upstreams[name] = replace(
-                run, limits=limits, rules=rules, exempt=upstream.exempt, trusted=upstream.trusted
+                run, limits=limits, exempt=upstream.exempt, trusted=upstream.trusted, section=section
             )
             self.tools[name] = []
             for pattern, tool in (*upstream.tools.items(), *config.tools.items()):
@@ -114,9 +101,9 @@ class _ProfilePolicies:
                 policy = replace(
                     self.upstreams[name],
                     limits=limits_of(tool_budgets, upstream.limits, tool.limits),
-                    rules=hooked_rules(tool.rules(), hooks),
+                    rules=tool.rules(),
                     exempt=upstream.exempt if tool.exempt is None else tool.exempt,
                     tool_name=tool.name,
+                    section=(name, pattern),
                 )
                 self.tools[name].append((pattern, ToolPattern(pattern), policy))
-                self.sections[id(policy.rules)] = (name, pattern)

@@ -5,27 +5,29 @@ import logging
 import secrets
 import socket
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace as with_settings
 from functools import lru_cache
 from ipaddress import ip_address
 
 from msgspec import Struct
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from headway_detectors.calls import Call, Result
 from headway_detectors.classify.redaction import REDACTED, Redactor
 from headway_detectors.classify.summaries import is_plain_segment
+from headway_detectors.features.jobs import JobClues, read_clues
 from headway_detectors.features.observation import Observation, Observer
 from headway_detectors.features.sketches import Fingerprinter
-from headway_detectors.limits import Halting, Limits, Terms
+from headway_detectors.judging.commands import CallPolicy
 from headway_detectors.state.ledger import Requirement
-from headway_proxy.config import Address, CallPolicy, Config, Mode, Policies
+from headway_proxy.config import Address, Config, Policies
 from headway_proxy.config.addresses import LOOPBACK
+from headway_proxy.engine.evidence import as_text, is_met_by
 from headway_proxy.engine.plugin_threads import in_threads
 from headway_proxy.protocols.identity import (
     MissingRunIdError,
     Origin,
     RunId,
+    add_header_secrets,
     add_secrets,
     find_credential,
     inferred_run_id,
@@ -36,17 +38,10 @@ from headway_proxy.protocols.messages import Body, Reply, Request
 from headway_proxy.protocols.refusals import problem_reply
 from headway_proxy.stores.base import Store
 
+_EXCERPT = 200  # Characters, of the arguments and of the result.
+_REDACTED_SPAN = 2000  # Far more, so that the cut cannot leave half a secret in the excerpt.
 _NO_BODY = Body()
 _STATED = Origin.STATED  # Bound once, since looking up a member of an enum is slow.
-
-
-class CapturedCall(Observation, frozen=True):
-    """An observation beside the content that it was made from. It lasts only until its event is consumed."""
-
-    call: Call
-    answer: Result
-    run: "RunContext"
-    names: Sequence[str] = ()  # Others by which a pattern may know the tool.
 
 
 class RunContext(Struct, frozen=True):
@@ -72,39 +67,19 @@ class RunContext(Struct, frozen=True):
 
     def policy(self, upstream: str, names: Sequence[str]) -> CallPolicy:
         policy = self.policies.for_call(self.profile, upstream, names)
-        if self.origin is not _STATED and self.policies.without_run_id == "observe":
-            return with_settings(policy, mode=Mode.OBSERVE)
-        return policy
-
-    def terms(self, policy: CallPolicy) -> Terms:
-        limits = policy.limits
         if self.origin is _STATED:
-            return Terms(limits, False, policy.exempt)
-        if limits.budgets and self.origin is Origin.CALLER:
-            # The id stands for every agent of one caller, for ever, so a lifetime budget would stop them all.
-            budgets = (
-                with_settings(budget, max_steps=None, max_run_time=None, max_tokens=None, max_cost=None)
-                for budget in limits.budgets
-            )
-            limits = with_settings(limits, budgets=tuple(budgets))
-        return Terms(limits, True, policy.exempt, self._halting(limits))
+            return policy
+        return self.policies.without_a_stated_id(
+            policy, is_shared=self.origin is Origin.CALLER, is_plain_http=self.is_plain_http
+        )
 
-    def _halting(self, limits: Limits) -> Halting:
-        is_shared = self.origin is Origin.CALLER
-        if self.policies.without_run_id == "enforce" or not (is_shared or self.is_plain_http):
-            return Halting.ANYTHING
-        # Nothing tells a health check from a loop, unless a setting says how many repeats are too many.
-        if is_shared and self.is_plain_http and not limits.repeat_threshold:
-            return Halting.NOTHING
-        return Halting.REPEATED_CALLS
-
-    def observe(
-        self, observer: Observer, result: Result, now: float, names: Sequence[str] = ()
-    ) -> CapturedCall:
-        seen = CapturedCall(*astuple(observer.observe(result, now)), observer.call, result, self, names)  # type: ignore[call-arg]
+    def observe(self, observer: Observer, result: Result, now: float) -> Observation:
+        """With a summary that is fit to be stored."""
+        seen = observer.observe(result, now)
         if self.keeps_summaries and not seen.classification.failed:
             return seen
-        summary = self.redactor(seen.call).text(seen.classification.summary) if self.keeps_summaries else ""
+        summary = seen.classification.summary
+        summary = self.redactor(observer.call).text(summary) if self.keeps_summaries else ""
         return replace(seen, classification=replace(seen.classification, summary=summary))
 
     def redactor(self, call: Call, stand_in: Callable[[str], str] = lambda _: REDACTED) -> Redactor:
@@ -117,6 +92,53 @@ class RunContext(Struct, frozen=True):
             redactor.add(secret)
         redactor.learn(call.arguments)
         return redactor
+
+
+class CapturedCall(Struct, frozen=True):
+    """A step's content. It lasts only until its event is consumed, and no output may keep it unasked."""
+
+    call: Call
+    result: Result
+    run: RunContext
+    names: Sequence[str] = ()  # Others by which a pattern may know the tool.
+
+    @property
+    def required(self) -> Sequence[Requirement]:
+        return self.run.evidence
+
+    @property
+    def profile(self) -> str | None:
+        return self.run.profile
+
+    @property
+    def keeps_excerpts(self) -> bool:
+        return self.run.keeps_excerpts
+
+    @property
+    def read_only(self) -> bool:
+        return self.call.read_only
+
+    def meets(self, requirement: Requirement) -> bool:
+        return is_met_by(requirement, self.call, self.names)
+
+    def job_clues(self, *, pending: bool) -> JobClues:
+        return read_clues(self.call, self.result, self.run.prints, pending=pending)
+
+    def excerpt(self) -> str:
+        body = self.result.body[:_REDACTED_SPAN]
+        whole = (
+            as_text(self.call.arguments),
+            body if isinstance(body, str) else body.decode("utf-8", "replace"),
+        )
+        redactor, texts = self.run.redactor(self.call), [text[:_REDACTED_SPAN] for text in whole]
+        add_header_secrets(redactor, self.result.headers)
+        redactor.learn(texts)
+        return " -> ".join(_clipped(redactor.text(text, strict=True)) for text in texts)
+
+
+def _clipped(text: str) -> str:
+    text = "".join(each if each.isprintable() else " " for each in text)
+    return text if len(text) <= _EXCERPT else text[: _EXCERPT - 3] + "..."
 
 
 class RunFinder:

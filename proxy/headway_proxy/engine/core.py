@@ -129,7 +129,9 @@ class Engine:
         self, run_id: str, event: Event, cause: str = "", note: str = "", grant: Grant | None = None
     ) -> RunState | None:
         """None for a run that the store does not know."""
-        return await self.run_service.signal(run_id, Intervention(self._clock(), event, cause, note, grant))
+        return await self.run_service.intervene(
+            run_id, Intervention(self._clock(), event, cause, note, grant)
+        )
 
     async def read(self, run_id: str) -> RunState | None:
         return await self.run_service.read(run_id, self._clock())

@@ -4,20 +4,25 @@ import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from enum import StrEnum
+from typing import cast
 
 from msgspec import Struct
 
 from headway_detectors.features.observation import Intent, Observation
+from headway_detectors.judging.commands import STEPS, Admit, CallPolicy, Command, ModelAnswer, ProviderResult
 from headway_detectors.state.halts import Status
 from headway_detectors.state.interventions import Finding
-from headway_detectors.state.run import Entry
-from headway_detectors.state.spend import Spend
+from headway_detectors.state.run import Entry, RunState
+from headway_detectors.state.spend import Spend, total
 from headway_detectors.verdict import Reason, Verdict
+from headway_proxy.engine.context import CapturedCall
 
 # Any other verdict on a completion is that of its request's steps, which had events of their own.
 _OF_COMPLETIONS = frozenset(
     {Reason.TOKEN_BUDGET, Reason.COST_BUDGET, Reason.UNCOUNTED_SPEND, Reason.DEGENERATE_OUTPUT}
 )
+_NO_SPEND = Spend()
+_FINAL = (Status.STOPPED, Status.COMPLETED)
 
 
 class Kind(StrEnum):
@@ -32,6 +37,8 @@ class RunEvent(Struct, frozen=True):
 
     kind: Kind
     run_id: str
+    command: Command
+    policy: CallPolicy
     entry: Entry
     status: Status
     steps: int
@@ -43,9 +50,8 @@ class RunEvent(Struct, frozen=True):
     resolved: Sequence[Finding] = ()
     is_final: bool = False  # It stopped or completed the run.
     intent: Intent | None = None  # Of a step or a refused call.
-    observation: Observation | None = (
-        None  # A `CapturedCall` holds content, which no output may keep unasked.
-    )
+    observation: Observation | None = None  # Of a step, or of a provider's failure.
+    content: CapturedCall | None = None  # Of a step.
 
     @property
     def at(self) -> float:
@@ -64,7 +70,59 @@ class RunEvent(Struct, frozen=True):
         return self.kind is Kind.COMPLETION and self.entry.verdict.reason in _OF_COMPLETIONS
 
 
-# Hands events to their consumers once the request that brought them has been answered.
+def event_of(
+    run_id: str,
+    command: Command,
+    policy: CallPolicy,
+    entry: Entry,
+    state: RunState,
+    former_status: Status,
+    former_findings: tuple[Finding, ...],
+) -> RunEvent | None:
+    """`state` has the entry applied. None for an entry that only keeps the books."""
+    findings = state.operator.findings
+    raised: Sequence[Finding] = ()
+    resolved: Sequence[Finding] = ()
+    if findings is not former_findings:
+        raised, resolved = _missing_from(former_findings, findings), _missing_from(findings, former_findings)
+    intent = observation = content = None
+    if isinstance(command, STEPS):
+        kind, observation, content = Kind.STEP, command.observation, cast("CapturedCall", command.content)
+    elif isinstance(command, Admit):
+        kind, intent = Kind.REFUSAL, command.intent
+    elif isinstance(command, ModelAnswer):
+        kind = Kind.COMPLETION
+    elif entry.intervention or entry.progressed or raised or resolved:
+        kind = Kind.SIGNAL
+        if isinstance(command, ProviderResult) and command.observation.classification.failed:
+            observation = command.observation
+    else:
+        return None
+    return RunEvent(
+        kind,
+        run_id,
+        command,
+        policy,
+        entry,
+        state.status,
+        state.steps,
+        total(state.spend) if state.spend else _NO_SPEND,
+        entry.at if state.started_at is None else state.started_at,
+        state.operator.observed,
+        findings,
+        raised,
+        resolved,
+        state.status is not former_status and state.status in _FINAL,
+        observation.intent if observation else intent,
+        observation,
+        content,
+    )
+
+
+def _missing_from(known: Sequence[Finding], findings: Sequence[Finding]) -> list[Finding]:
+    numbers = {finding.number for finding in known}
+    return [finding for finding in findings if finding.number not in numbers]
+
 
 Consumer = Callable[[Sequence[RunEvent]], None]  # It must not wait; slow work goes to a task of its own.
 
@@ -72,6 +130,8 @@ _log = logging.getLogger("headway")
 
 
 class EventBus:
+    """Hands events to their consumers once the request that brought them has been answered."""
+
     def __init__(self) -> None:
         self._consumers: list[Consumer] = []
         self._waiting: list[RunEvent] = []

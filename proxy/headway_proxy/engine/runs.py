@@ -1,268 +1,167 @@
-"""The judge applied to stored runs. Every change to a run is committed here, and published as an event."""
-
-from __future__ import annotations  # Or those of inner functions are evaluated on every call.
+"""`decide` applied to stored runs. Every change to a run is committed here, and published as an event."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from typing import Generic, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headway_detectors.features.observation import Intent, Observation
-from headway_detectors.judging.admission import admission_verdict, record_refusal
-from headway_detectors.judging.budgets import check_steps
-from headway_detectors.judging.halts import most_severe
-from headway_detectors.judging.steering import pass_time, steer
-from headway_detectors.judging.steps import judge_step
-from headway_detectors.limits import Terms
-from headway_detectors.state.halts import Status
-from headway_detectors.state.interventions import Finding, Intervention
+from headway_detectors.features.observation import WIRE, Intent
+from headway_detectors.judging.budgets import granted
+from headway_detectors.judging.commands import (
+    DEFAULT_POLICY,
+    Admit,
+    CallPolicy,
+    Command,
+    OperatorAction,
+    Refund,
+    Reservation,
+    Tick,
+)
+from headway_detectors.judging.decide import admission_verdict, decide
+from headway_detectors.state.interventions import Intervention
 from headway_detectors.state.run import Entry, RunState
-from headway_detectors.state.spend import Spend, total
-from headway_detectors.verdict import ALLOW, Decision, Scope, Verdict
-from headway_proxy.engine.context import CapturedCall
-from headway_proxy.engine.events import EventBus, Kind, RunEvent
-from headway_proxy.engine.marking import marks_for
+from headway_detectors.verdict import Decision, Scope, Verdict
+from headway_proxy.engine.events import EventBus, event_of
 from headway_proxy.engine.plugin_threads import Answers, NotYetError, with_answers
 from headway_proxy.protocols.messages import Reply
-from headway_proxy.stores.base import Admission, Clock, Proposal, StepCounter, Store, StoreError
+from headway_proxy.stores.base import Admission, Clock, StepCounter, Store, StoreError
 
 _STEP_NUMBERS = (StepCounter("steps"),)
-_NO_SPEND = Spend()
-_FINAL = (Status.STOPPED, Status.COMPLETED)
+_TURNS = "turns:"  # Requests to a model are counted apart from the wire's calls, which they bring about.
+_LOOK_EVERY = 0.25  # Seconds. The resume may come through another proxy, so only the store can tell of it.
+_SEATS = 2048
+
+_C = TypeVar("_C", bound=Command)
 
 
-class Ticket(Struct, frozen=True):
-    """The answer to a call that asks to be sent."""
+class Execution(Generic[_C]):
+    """A command put to a run. A store asks it for an entry again whenever another writer comes first."""
 
-    verdict: Verdict
-    number: int = 0  # Of the step; when the call is refused, of the last that was sent.
-    used: Sequence[int] = ()  # Steps counted against each budget.
-    note: str = ""  # A person's, for the model.
+    state: RunState  # The latest, with the entry applied.
+    command: _C | None
+    proposed: Entry | None
+    entry: Entry | None  # None unless it was stored.
+
+    def __init__(self, command: _C | Callable[[RunState], _C | None], policy: CallPolicy) -> None:
+        self._asked, self._policy = command, policy
+        self.answers: Answers = {}
+
+    def __call__(self, state: RunState) -> Entry | None:
+        self.state, self.before = state, (state.status, state.operator.findings)
+        self.command = command = self._asked(state) if callable(self._asked) else self._asked
+        if command is None:
+            self.proposed = None
+        elif self._policy.hooks:
+            self.proposed = with_answers(self.answers, decide, state, command, self._policy)
+        else:
+            self.proposed = decide(state, command, self._policy)
+        return self.proposed
 
 
 class RunService:
     def __init__(self, store: Store, bus: EventBus) -> None:
         self._store, self._bus = store, bus
 
-    async def admit(self, run_id: str, intent: Intent, terms: Terms, *, enforce: bool) -> Ticket:
-        """Unless enforcing, the call is counted as sent whatever the verdict."""
-        verdict, admission = await self._admit(run_id, intent, terms, _STEP_NUMBERS, "", enforce=enforce)
-        counts = admission.counts
-        return Ticket(verdict, counts[0], counts[1:], admission.state.operator.note_for_wire)
+    async def execute(
+        self, run_id: str, command: _C | Callable[[RunState], _C | None], policy: CallPolicy = DEFAULT_POLICY
+    ) -> Execution[_C]:
+        """A command that depends on the run's state is given as a function of it."""
+        done = Execution(command, policy)
+        while True:
+            try:
+                done.entry = await self._store.commit(run_id, done)
+                break
+            except NotYetError as slow:
+                await slow.wait(done.answers)
+        # The outputs must hear of a refusal even if the store is down.
+        entry = done.entry or (done.proposed if type(done.command) is Admit else None)
+        if entry and done.command:
+            event = event_of(run_id, done.command, policy, entry, done.state, *done.before)
+            if event:
+                self._bus.publish(event)
+        return done
 
-    async def admit_turn(
-        self, run_id: str, intent: Intent, terms: Terms, *, enforce: bool, counted: bool
-    ) -> tuple[Verdict, RunState]:
-        """For a request to a model. They are counted apart from the wire's calls, which they bring about."""
-        verdict, admission = await self._admit(
-            run_id, intent, replace(terms, inferred=False), (), "turns:" if counted else None, enforce=enforce
-        )
-        return verdict, admission.state
+    async def admit(
+        self, run_id: str, intent: Intent, policy: CallPolicy, *, counted: bool = True
+    ) -> tuple[Reservation, RunState]:
+        """Unless the policy is enforced, the call is counted as sent whatever the verdict."""
+        counters = _counters(intent.lane, policy) if counted else ()
+        admission = await self._store.admit(run_id, counters, despite_halts=not policy.enforce)
+        state = admission.state
+        counts = _less_refunds(admission, counters) if state.refunds else admission.counts
+        if admission.reserved and not (state.halts or policy.inferred or policy.limits.budgets):
+            return _reservation(intent, counts, state), state  # Nothing could refuse it.
+        if state.halts or (policy.inferred and intent.lane == WIRE):
+            state = (await self.execute(run_id, Tick.before(intent), policy)).state
+        call = Admit(intent)
+        verdict = admission_verdict(state, call, policy)
+        if not (verdict.halts or admission.reserved):  # A halt has ended, or a grant has raised a limit.
+            counters = _counters(intent.lane, granted(state, policy), state.refunds) if counted else ()
+            admission = await self._store.admit(run_id, counters, despite_halts=True)
+            state, counts = admission.state, _less_refunds(admission, counters)
+            if not admission.reserved:
+                call = Admit(intent, used=_reservation(intent, counts, state).used)
+                verdict = admission_verdict(state, call, policy)
+        if verdict.halts and policy.enforce:
+            if admission.reserved:  # Only the state shows that time has run out, and it comes back too late.
+                call = Admit(intent, reserved=[counter.counter for counter in counters])
+            done = await self.execute(run_id, call, policy)
+            if done.proposed:
+                verdict, counts = done.proposed.verdict, [count - admission.reserved for count in counts]
+            elif admission.reserved:
+                verdict = admission_verdict(done.state, call, policy)
+            else:  # It was resumed meanwhile.
+                return await self.admit(run_id, intent, policy, counted=counted)
+            state = done.state
+        return replace(_reservation(intent, counts, state), verdict=verdict), state
 
-    async def judge(
-        self,
-        run_id: str,
-        observation: Observation,
-        terms: Terms,
-        step_id: bytes,
-        ticket: Ticket,
-        *,
-        enforce: bool,
-    ) -> Verdict:
-        def propose(state: RunState) -> Entry:
-            granted = state.operator.grant.applied_to(terms)
-            entry = judge_step(state, observation, granted, step_id, ticket.number, ticket.used)
-            return replace(entry, advised=True) if ticket.note else entry
+    async def refund(self, run_id: str, policy: CallPolicy, now: float) -> None:
+        """Give back the step that `admit` counted for a call on the wire."""
+        await self.execute(run_id, Refund(now, [counter.counter for counter in _counters(WIRE, policy)]))
 
-        entry = await self.commit(run_id, propose, observation, enforced=enforce, number=ticket.number)
-        return entry.verdict if entry else ALLOW
-
-    async def refund(self, run_id: str, terms: Terms, now: float) -> None:
-        """Give back the step that `admit` counted."""
-        counters = [quota.counter for quota in _quotas(_STEP_NUMBERS, "", terms, enforce=False)]
-        await self.commit(run_id, lambda state: Entry(now, state.verdict, refunded=counters))
-
-    async def signal(self, run_id: str, intervention: Intervention) -> RunState | None:
+    async def intervene(self, run_id: str, intervention: Intervention) -> RunState | None:
         """None for a run that the store does not know."""
         if await self.read(run_id, intervention.at) is None:
             return None
-        await self.commit(run_id, lambda state: steer(state, intervention))
+        await self.execute(run_id, OperatorAction(intervention))
         return await self._store.read(run_id)
 
     async def read(self, run_id: str, now: float) -> RunState | None:
+        """The run, with its timed pauses ended if they have run out."""
         state = await self._store.read(run_id)
         if state is not None and state.halts:
-            await self.commit(run_id, lambda latest: pass_time(latest, now))
+            await self.execute(run_id, Tick(now))
         return state
 
-    async def commit(
-        self,
-        run_id: str,
-        propose: Proposal,
-        observation: Observation | None = None,
-        *,
-        enforced: bool = True,
-        refused: Intent | None = None,
-        number: int = 0,
-    ) -> Entry | None:
-        """`number` is that of a step that is not judged, whose entry therefore does not hold it."""
-        before: tuple[RunState, Status, tuple[Finding, ...]]
-        answers: Answers = {}
 
-        def watched(state: RunState) -> Entry | None:
-            nonlocal before
-            before, entry = (
-                (state, state.status, state.operator.findings),
-                with_answers(answers, propose, state),
-            )
-            if entry and entry.step_id and isinstance(observation, CapturedCall):
-                step = entry.step or entry.receipt
-                at_step = step.number if step else number or state.steps + 1
-                if marks := marks_for(state.ledger, entry, observation, at_step):
-                    entry = replace(entry, marks=marks)
-            return entry if enforced or entry is None else replace(entry, observed=True)
-
-        while True:
-            try:
-                entry = await self._store.commit(run_id, watched)
-                break
-            except NotYetError as slow:
-                await slow.wait(answers)
-        if entry and (event := _event_of(run_id, entry, *before, observation, refused)):
-            self._bus.publish(event)
-        return entry
-
-    async def _admit(
-        self,
-        run_id: str,
-        intent: Intent,
-        terms: Terms,
-        tallies: Sequence[StepCounter],
-        prefix: str | None,
-        *,
-        enforce: bool,
-    ) -> tuple[Verdict, Admission]:
-        """`prefix` opens the names of the budgets' counters. With None, the call uses no budget."""
-        quotas = _quotas(tallies, prefix, terms, enforce)
-        admission = await self._store.admit(run_id, quotas, despite_halts=not enforce)
-        state = admission.state
-        if state.refunds:
-            admission = _less_refunds(admission, quotas)
-        if admission.reserved and not (state.halts or terms.inferred or terms.limits.budgets):
-            return ALLOW, admission  # Nothing could refuse it.
-        terms = state.operator.grant.applied_to(terms)
-        quotas = _quotas(tallies, prefix, terms, enforce)  # A grant may have raised them.
-        if state.halts or terms.inferred:
-            new_task_after = terms.limits.cool_down if terms.inferred else None
-            await self.commit(run_id, lambda state: pass_time(state, intent.started, new_task_after))
-        verdict = admission_verdict(admission.state, intent, terms)
-        if not verdict.halts and not admission.reserved:
-            admission = await self._reserve(run_id, quotas, admission.state.refunds)
-            if not admission.reserved:
-                verdict = most_severe(
-                    map(check_steps, terms.limits.budgets, admission.counts[len(tallies) :])
-                )
-        if verdict.halts and enforce:
-            # Only the state shows that time has run out, and it comes back with the step already counted.
-            refunded = [quota.counter for quota in quotas] if admission.reserved else []
-            entry = await self.commit(
-                run_id,
-                lambda state: replace(record_refusal(state, intent, verdict, terms), refunded=refunded),
-                refused=intent,
-            )
-            if entry is None:  # The store is down, but the outputs must hear of the refusal.
-                state, unstored = admission.state, Entry(intent.started, verdict)
-                if event := _event_of(
-                    run_id, unstored, state, state.status, state.operator.findings, None, intent
-                ):
-                    self._bus.publish(event)
-            if refunded:
-                admission = replace(admission, counts=[count - 1 for count in admission.counts])
-            return entry.verdict if entry else verdict, admission
-        return verdict, admission
-
-    async def _reserve(
-        self, run_id: str, quotas: Sequence[StepCounter], refunds: Mapping[str, int]
-    ) -> Admission:
-        """The store's counters only go up, so refunds raise its limits and are taken off its counts."""
-        if refunds:
-            quotas = [
-                StepCounter(one.counter, one.limit and one.limit + refunds.get(one.counter, 0))
-                for one in quotas
-            ]
-        return _less_refunds(await self._store.admit(run_id, quotas, despite_halts=True), quotas)
-
-
-def _quotas(
-    tallies: Sequence[StepCounter], prefix: str | None, terms: Terms, enforce: bool
+def _counters(
+    lane: str, policy: CallPolicy, refunds: Mapping[str, int] | None = None
 ) -> Sequence[StepCounter]:
-    if prefix is None or not (budgets := terms.limits.budgets):
-        return tallies
+    """The store's counters only go up, so refunds raise their limits and are taken off their counts."""
+    prefix, counters = ("", _STEP_NUMBERS) if lane == WIRE else (_TURNS, ())
+    if not policy.limits.budgets:
+        return counters
+    limits = (
+        (prefix + one.counter, one.max_steps if policy.enforce else None) for one in policy.limits.budgets
+    )
+    raised = (StepCounter(name, most and most + (refunds or {}).get(name, 0)) for name, most in limits)
+    return [*counters, *raised]
+
+
+def _less_refunds(admission: Admission, counters: Sequence[StepCounter]) -> Sequence[int]:
+    refunds = admission.state.refunds
     return [
-        *tallies,
-        *(StepCounter(prefix + one.counter, one.max_steps if enforce else None) for one in budgets),
+        count - refunds.get(one.counter, 0) for one, count in zip(counters, admission.counts, strict=True)
     ]
 
 
-def _less_refunds(admission: Admission, quotas: Sequence[StepCounter]) -> Admission:
-    refunds, counts = admission.state.refunds, zip(quotas, admission.counts, strict=True)
-    return replace(admission, counts=[count - refunds.get(one.counter, 0) for one, count in counts])
-
-
-def _event_of(
-    run_id: str,
-    entry: Entry,
-    state: RunState,
-    former_status: Status,
-    former_findings: tuple[Finding, ...],
-    observation: Observation | None,
-    refused: Intent | None,
-) -> RunEvent | None:
-    """`state` has the entry applied. None for an entry that only keeps the books."""
-    findings = state.operator.findings
-    raised: Sequence[Finding] = ()
-    resolved: Sequence[Finding] = ()
-    if findings is not former_findings:
-        raised, resolved = _missing_from(former_findings, findings), _missing_from(findings, former_findings)
-    if refused:
-        kind = Kind.REFUSAL
-    elif entry.step_id:
-        kind = Kind.STEP
-    elif entry.spend:
-        kind = Kind.COMPLETION
-    elif entry.intervention or entry.progressed or raised or resolved:
-        kind = Kind.SIGNAL
-    else:
-        return None
-    return RunEvent(
-        kind,
-        run_id,
-        entry,
-        state.status,
-        state.steps,
-        total(state.spend) if state.spend else _NO_SPEND,
-        entry.at if state.started_at is None else state.started_at,
-        state.operator.observed,
-        findings,
-        raised,
-        resolved,
-        state.status is not former_status and state.status in _FINAL,
-        observation.intent if observation else refused,
-        observation,
-    )
-
-
-def _missing_from(known: Sequence[Finding], findings: Sequence[Finding]) -> list[Finding]:
-    numbers = {finding.number for finding in known}
-    return [finding for finding in findings if finding.number not in numbers]
-
-
-# Keep a call to a paused run waiting, so that its agent carries on by itself once a person approves.
-
-_LOOK_EVERY = 0.25  # Seconds. The resume may come through another proxy, so only the store can tell of it.
-_SEATS = 2048
+def _reservation(intent: Intent, counts: Sequence[int], state: RunState) -> Reservation:
+    if intent.lane != WIRE:
+        return Reservation(used=counts)
+    return Reservation(counts[0], counts[1:], note=state.operator.note_for_wire)
 
 
 class Refused(Struct, frozen=True):
@@ -273,6 +172,8 @@ class Refused(Struct, frozen=True):
 
 
 class HeldCalls:
+    """Keeps a call to a paused run waiting, so that its agent carries on once a person approves."""
+
     def __init__(self, run_service: RunService, clock: Clock) -> None:
         self._run_service, self._clock = run_service, clock
         self._closed = asyncio.Event()

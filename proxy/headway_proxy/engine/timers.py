@@ -9,15 +9,12 @@ from collections.abc import Sequence
 from math import inf
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from headway_detectors.judging.steering import pass_time
+from headway_detectors.judging.commands import CheckSilence, Tick
 from headway_detectors.state.halts import Status
 from headway_detectors.state.interventions import Finding
-from headway_detectors.state.run import Entry, RunState
-from headway_detectors.verdict import Decision, Reason, Verdict
+from headway_detectors.state.run import RunState
 from headway_proxy.config import Config, Policies
-from headway_proxy.engine.context import CapturedCall
 from headway_proxy.engine.core import Services
 from headway_proxy.engine.events import RunEvent
 from headway_proxy.stores.base import StoreError
@@ -30,16 +27,12 @@ _log = logging.getLogger("headway")
 
 async def read_up_to_date(services: Services, run_id: str) -> RunState | None:
     """The run, with its timed pauses ended if they have run out."""
-
-    def lapse(state: RunState) -> Entry | None:
-        entry = pass_time(state, services.clock())
-        # Backdated, like a silence, since the judge takes a run's latest entry for a sign of its agent.
-        return entry if entry is None or entry.progressed else replace(entry, at=state.updated_at)
-
     state = await services.store.read(run_id)
-    if state is not None and state.halts and await services.engine.run_service.commit(run_id, lapse):
-        return await services.store.read(run_id)
-    return state
+    if state is None or not state.halts:
+        return state
+    now, execute = services.clock(), services.engine.run_service.execute
+    lapse = await execute(run_id, lambda latest: Tick(now, active_at=latest.updated_at))
+    return await services.store.read(run_id) if lapse.entry else state
 
 
 class _Timer(Struct, gc=False):
@@ -82,8 +75,8 @@ class Timers:
             self._soonest = min((timer.due for timer in self._timers.values()), default=inf)
 
     def _limit_of(self, event: RunEvent) -> float:
-        if isinstance(event.observation, CapturedCall):
-            return self._limits[event.observation.run.profile]
+        if event.content:
+            return self._limits[event.content.profile]
         if timer := self._timers.get(event.run_id):
             return timer.limit
         return self._limits[self._config.profile_for(event.run_id, None)]
@@ -108,11 +101,10 @@ class Timers:
             state = await read_up_to_date(services, run_id)
             if state is None:
                 return inf
-            if await services.engine.run_service.commit(
-                run_id, lambda run: _silence(run, services.clock(), limit)
-            ):
+            check = CheckSilence(services.clock(), limit)
+            if (await services.engine.run_service.execute(run_id, check)).entry:
                 return inf
-            return _next_look(state.status, state.operator.findings, _last_heard(state) + limit)
+            return _next_look(state.status, state.operator.findings, state.last_heard + limit)
         except StoreError:
             return services.clock() + _AFTER_A_FAULT
         except Exception as error:
@@ -129,16 +121,3 @@ def _next_look(status: Status, findings: Sequence[Finding], silent_at: float) ->
     if findings:
         return min(finding.verdict.until or inf for finding in findings)
     return silent_at if status is Status.RUNNING else inf
-
-
-def _last_heard(state: RunState) -> float:
-    return max([state.updated_at, *(order.at for order in state.operator.interventions[-1:])])
-
-
-def _silence(state: RunState, now: float, limit: float) -> Entry | None:
-    is_running = state.started_at is not None and state.status is Status.RUNNING
-    since = _last_heard(state)
-    if not is_running or state.halts or state.operator.silence or now < since + limit:
-        return None
-    detail = f"Nothing has been heard of the run for {now - since:.0f} s; its limit is {limit:g} s."
-    return Entry(state.updated_at, state.verdict, silence=Verdict(Decision.WARN, Reason.SILENCE, detail))

@@ -10,14 +10,13 @@ from msgspec.structs import replace
 from headway_detectors.calls import Outcome, Result
 from headway_detectors.features.observation import Observation, Observer
 from headway_detectors.features.sketches import FINGERPRINT_BYTES
-from headway_detectors.limits import Terms
+from headway_detectors.judging.commands import CallPolicy, RelayedStep, Reservation
 from headway_detectors.state.interventions import persons_note
-from headway_detectors.verdict import Verdict, note_for
-from headway_proxy.config import CallPolicy, Mode
-from headway_proxy.engine.context import RunContext, RunFinder
+from headway_detectors.verdict import ALLOW, Verdict, note_for
+from headway_proxy.engine.context import CapturedCall, RunContext, RunFinder
 from headway_proxy.engine.forwarding import Forward, doubt_about
 from headway_proxy.engine.plugin_threads import awaiting_plugins
-from headway_proxy.engine.runs import Refused, RunService, Ticket
+from headway_proxy.engine.runs import Refused, RunService
 from headway_proxy.protocols.base import Advice, InputRequest, Protocol, Reading, Refusal, StreamReader
 from headway_proxy.protocols.messages import (
     Annotation,
@@ -29,7 +28,6 @@ from headway_proxy.protocols.messages import (
 from headway_proxy.stores.base import Clock
 
 READ_IN_PLACE = 64 * 1024  # A larger result is read in a thread, so that other calls go on meanwhile.
-_ENFORCE = Mode.ENFORCE  # Bound once, since looking up a member of an enum is slow.
 
 
 class ToolCalls:
@@ -57,42 +55,41 @@ class ToolCalls:
             request, stated=reading.run_id, session=reading.session, is_plain_http=protocol.name == "rest"
         )
         policy = run.policy(request.upstream, reading.names)
-        terms, enforce = run.terms(policy), policy.mode is _ENFORCE
-        call = (
-            replace(reading.call, tool=policy.tool_name, full_name="") if policy.tool_name else reading.call
-        )
-        if call.full_name:
-            terms = replace(terms, full_name=call.full_name)
-        observer = Observer(call, run.prints, now, rules=policy.rules)
-        ticket = await self.run_service.admit(run.name, observer.intent, terms, enforce=enforce)
-        labels = call_headers(run.own_id, call.tool, ticket.number, observing=not enforce)
-        if enforce and ticket.verdict.halts:
-            reply = protocol.refuse(whole, Refusal.of(run.own_id, ticket.verdict, labels, now, run.team))
-            return Refused(reply, run.name, ticket.verdict, terms.limits.hold)
+        call = reading.call
+        if policy.tool_name:
+            call = replace(call, tool=policy.tool_name, full_name="")
+        elif call.full_name:
+            policy = replace(policy, full_name=call.full_name)
+        observer = policy.observer(call, run.prints, now)
+        reservation, _ = await self.run_service.admit(run.name, observer.intent, policy)
+        verdict = reservation.verdict
+        labels = call_headers(run.own_id, call.tool, reservation.number, observing=not policy.enforce)
+        if policy.enforce and verdict.halts:
+            reply = protocol.refuse(whole, Refusal.of(run.own_id, verdict, labels, now, run.team))
+            return Refused(reply, run.name, verdict, policy.limits.hold)
         step_id = self._chance.randbytes(FINGERPRINT_BYTES)
-        pending = _PendingCall(self, run, protocol, reading, policy, terms, observer, step_id, ticket, labels)
-        return Forward(request, ticket.verdict, labels, pending)
+        pending = _PendingCall(self, run, protocol, reading, policy, observer, step_id, reservation, labels)
+        return Forward(request, verdict, labels, pending)
 
 
 class _PendingCall(Struct, frozen=True):
-    wire: ToolCalls
+    owner: ToolCalls
     run: RunContext
     protocol: Protocol
     reading: Reading
     policy: CallPolicy
-    terms: Terms
     observer: Observer
     step_id: bytes
-    ticket: Ticket
+    reservation: Reservation
     labels: list[tuple[str, str]]
 
     async def judge(self, response: Response) -> Annotation:
-        now = self.wire.clock()
+        now = self.owner.clock()
         observed = await awaiting_plugins(self._read, response, now, in_thread=is_large(response))
         if isinstance(observed, InputRequest):
             await self.refund()
         if not isinstance(observed, tuple):
-            return Annotation(Forward(self.reading.request, self.ticket.verdict, self.labels).headers)
+            return Annotation(Forward(self.reading.request, self.reservation.verdict, self.labels).headers)
         verdict, advice = await self._conclude(*observed)
         headers = verdict_headers(verdict) + classification_headers(observed[1].classification) + self.labels
         if advice is None:
@@ -108,35 +105,34 @@ class _PendingCall(Struct, frozen=True):
             await self.refund()
         if answer is None or isinstance(answer, InputRequest):
             return None
-        now = self.wire.clock()
-        observation = await awaiting_plugins(
+        now = self.owner.clock()
+        observed = await awaiting_plugins(
             self._observe, answer, now, in_thread=len(answer.body) > READ_IN_PLACE
         )
-        return (await self._conclude(answer, observation))[1]
+        return (await self._conclude(*observed))[1]
 
     async def refund(self) -> None:
         """For a call that was not sent after all, or whose next round will be counted instead."""
-        await self.wire.run_service.refund(self.run.name, self.terms, self.wire.clock())
+        await self.owner.run_service.refund(self.run.name, self.policy, self.owner.clock())
 
     def _read(self, response: Response, now: float) -> tuple[Result, Observation] | InputRequest | None:
         result = self.protocol.read_response(self.reading, response)
         if result is None or isinstance(result, InputRequest):
             return result
-        return result, self._observe(result, now)
+        return self._observe(result, now)
 
-    def _observe(self, result: Result, now: float) -> Observation:
-        result = with_hints(result) if self.policy.trusted else result
-        return self.run.observe(self.observer, result, now, self.reading.names)
+    def _observe(self, result: Result, now: float) -> tuple[Result, Observation]:
+        result = _with_hints(result) if self.policy.trusted else result
+        return result, self.run.observe(self.observer, result, now)
 
     async def _conclude(self, result: Result, observation: Observation) -> tuple[Verdict, Advice | None]:
-        enforce = self.policy.mode is _ENFORCE
-        verdict = await self.wire.run_service.judge(
-            self.run.name, observation, self.terms, self.step_id, self.ticket, enforce=enforce
-        )
-        limits = self.terms.limits
-        if not enforce or not (verdict.advice or limits.mark_failures or self.ticket.note):
+        content = CapturedCall(self.observer.call, result, self.run, self.reading.names)
+        step = RelayedStep(observation, self.step_id, self.reservation, content)
+        entry = (await self.owner.run_service.execute(self.run.name, step, self.policy)).entry
+        verdict, limits = entry.verdict if entry else ALLOW, self.policy.limits
+        if not self.policy.enforce or not (verdict.advice or limits.mark_failures or self.reservation.note):
             return verdict, None
-        notes = (verdict, persons_note(self.ticket.note))
+        notes = (verdict, persons_note(self.reservation.note))
         note = " ".join(filter(None, map(note_for, notes)))
         doubt = doubt_about("This result", observation.classification, limits, flagged=result.is_error)
         return verdict, Advice(note, doubt) if note or doubt else None
@@ -153,7 +149,7 @@ _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-def with_hints(result: Result) -> Result:
+def _with_hints(result: Result) -> Result:
     """A hint with a value that this release does not know is left out."""
     outcome = result.headers.get("headway-hint-outcome", "").strip().lower()
     progress = result.headers.get("headway-hint-progress", "").strip().lower()

@@ -3,8 +3,9 @@
 import time
 from contextlib import suppress
 
+from headway_detectors.features.observation import DIRECT
 from headway_detectors.state.halts import Event, Halt, Status
-from headway_detectors.state.run import DIRECT, RunState
+from headway_detectors.state.run import RunState
 from headway_detectors.state.spend import total
 from headway_detectors.verdict import Decision, Scope
 from headway_proxy.config import Config

@@ -14,9 +14,10 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 from prometheus_client import Counter
 
+from headway_detectors.judging.commands import MarkAlerted
 from headway_detectors.state.halts import Event
 from headway_detectors.state.interventions import Finding, Intervention
-from headway_detectors.state.run import Entry, RunState
+from headway_detectors.state.run import RunState
 from headway_proxy.engine.core import Services
 from headway_proxy.engine.events import Kind, RunEvent
 from headway_proxy.engine.timers import read_up_to_date
@@ -146,14 +147,11 @@ class Alerts:
                 await self._deliver(opened.alert, self._webhooks, opened)
 
     async def _mark(self, opened: _OpenAlert) -> bool:
-        def propose(state: RunState) -> Entry | None:
-            finding = opened.find_in(state)
-            if finding is None or finding.alerted:
-                return None
-            return Entry(state.updated_at, state.verdict, alerted=finding.number)
+        def mark(state: RunState) -> MarkAlerted | None:
+            return MarkAlerted(finding.number) if (finding := opened.find_in(state)) else None
 
         await self._services.store.read(opened.alert.run_id)  # A proposal of nothing is not checked.
-        return await self._services.engine.run_service.commit(opened.alert.run_id, propose) is not None
+        return (await self._services.engine.run_service.execute(opened.alert.run_id, mark)).entry is not None
 
     async def _deliver(
         self, alert: Alert, webhooks: Sequence[WebhookClient], opened: _OpenAlert | None = None

@@ -14,7 +14,6 @@ from opentelemetry.trace import StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from headway_proxy.build import build_name
-from headway_proxy.engine.context import CapturedCall
 from headway_proxy.engine.events import RunEvent
 from headway_proxy.outputs.public import Document, describe_event
 from headway_proxy.stores.cache import Lru
@@ -60,10 +59,10 @@ class Spans:
 
     def _traceparent(self, event: RunEvent) -> str:
         """Only a step's event names its request's trace. The others join that of the run's latest step."""
-        if not isinstance(event.observation, CapturedCall):
+        if event.content is None:
             return self._traces.get(event.run_id, "")
         self._traces.pop(event.run_id)
-        if trace := (event.observation.run.trace or "")[:_LONGEST_TRACEPARENT]:
+        if trace := (event.content.run.trace or "")[:_LONGEST_TRACEPARENT]:
             self._traces.put(event.run_id, trace)
         return trace
 

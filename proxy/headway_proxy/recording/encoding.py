@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from headway_detectors.classify import Payload, read_payload
 from headway_detectors.classify.redaction import Redactor
-from headway_detectors.features.observation import WIRE
+from headway_detectors.features.observation import WIRE, Intent, Observation
+from headway_detectors.judging.commands import Admit, ModelAnswer, ProviderResult, Tick, UserMessage
 from headway_detectors.state.halts import Event
 from headway_detectors.state.run import Entry
-from headway_detectors.verdict import ALLOW, Decision, Reason
-from headway_proxy.engine.context import CapturedCall
-from headway_proxy.engine.events import Kind, RunEvent
+from headway_detectors.verdict import ALLOW, Decision, Reason, Verdict
+from headway_proxy.engine.context import CapturedCall, RunContext
+from headway_proxy.engine.events import RunEvent
 from headway_proxy.protocols.identity import Origin, add_header_secrets, is_credential_header
 from headway_proxy.recording import lines
 from headway_proxy.recording.lines import (
@@ -25,8 +26,6 @@ from headway_proxy.recording.lines import (
     RecordedVerdict,
     sketch_of,
 )
-
-# Write an event as a line of a recording.
 
 OPENING = b'{"%b":' % lines.KIND_FIELD.encode()
 
@@ -45,41 +44,45 @@ def encode_gap(lost: int) -> bytes:
     return msgspec.json.encode(lines.GapLine(VERSION, lost)) + b"\n"
 
 
-def settings_behind(seen: CapturedCall) -> tuple[str, str]:
+def own_verdict(answer: ModelAnswer, entry: Entry, *, exempt: bool) -> Verdict:
+    """Any other verdict on a model's answer is that of its request's steps."""
+    if (answer.degenerate and not exempt) or (entry.verdict.halts and entry.verdict.reason in _SPENT):
+        return entry.verdict
+    return entry.rounds.verdict if entry.rounds else ALLOW
+
+
+def _settings_behind(event: RunEvent, intent: Intent) -> tuple[str, str]:
     """The upstream and the tool pattern whose settings applied."""
-    intent = seen.intent
     # A reported call that names no upstream stands for one of its own.
-    named = "" if intent.upstream == intent.tool else intent.upstream
-    return seen.run.policies.section_of(seen.run.profile, seen.rules) or (named, "")
+    return event.policy.section or ("" if intent.upstream == intent.tool else intent.upstream, "")
 
 
 def _line(event: RunEvent, head: dict[str, Any]) -> lines.Line | None:
-    entry, order = event.entry, event.entry.intervention
-    if isinstance(event.observation, CapturedCall) and entry.step_id:
-        return _step(event, event.observation, head)
-    if event.observation and event.intent and event.raised:
-        return lines.ProviderLine(
-            **head, at=entry.at, intent=event.intent, verdict=RecordedVerdict.of(entry.verdict)
-        )
-    if event.kind is Kind.REFUSAL and event.intent:
-        return lines.RefusalLine(
-            **head, at=entry.at, intent=event.intent, verdict=RecordedVerdict.of(entry.verdict)
-        )
-    if entry.spend:
-        return _answer(entry, head)
-    if order and order.event is not Event.LAPSE:
-        return lines.OrderLine(**head, at=order.at, event=order.event, grant=order.grant)
-    if entry.progressed and entry.lane != WIRE:
-        return lines.UserLine(**head, at=entry.at, lane=entry.lane)
-    if order or entry.progressed:
-        at = max(entry.at, event.at)
-        return lines.TimeLine(**head, at=at, active_at=entry.at, is_new_task=entry.progressed)
-    return lines.RecoveryLine(**head, at=entry.at, lane=entry.lane) if entry.dropped_lanes else None
+    entry, verdict = event.entry, RecordedVerdict.of(event.entry.verdict)
+    match event.command:
+        case _ if event.observation and event.content:
+            return _step(event, event.observation, event.content.run, head)
+        case Admit(intent):
+            return lines.RefusalLine(**head, at=entry.at, intent=intent, verdict=verdict)
+        case ModelAnswer() as answer:
+            return _answer(answer, entry, head)
+        case ProviderResult(seen) if not seen.classification.failed:
+            return lines.RecoveryLine(**head, at=entry.at, lane=entry.lane)
+        case ProviderResult(seen) if event.raised:
+            return lines.ProviderLine(**head, at=entry.at, intent=seen.intent, verdict=verdict)
+        case UserMessage() if entry.progressed:
+            return lines.UserLine(**head, at=entry.at, lane=entry.lane)
+        case Tick():
+            at = max(entry.at, event.at)
+            return lines.TimeLine(**head, at=at, active_at=entry.at, is_new_task=entry.progressed)
+        case _ if order := entry.intervention:
+            return lines.OrderLine(**head, at=order.at, event=order.event, grant=order.grant)
+    return None
 
 
-def _step(event: RunEvent, seen: CapturedCall, head: dict[str, Any]) -> lines.StepLine:
+def _step(event: RunEvent, seen: Observation, run: RunContext, head: dict[str, Any]) -> lines.StepLine:
     entry, step, verdict = event.entry, event.entry.step, event.entry.verdict
-    upstream, pattern = settings_behind(seen)
+    upstream, pattern = _settings_behind(event, seen.intent)
     was_spared = step is not None and verdict.decision is Decision.REPLAN and not step.told
     is_backdated = head["order"] - seen.ended > _LATE and not verdict.halts
     return lines.StepLine(
@@ -88,26 +91,23 @@ def _step(event: RunEvent, seen: CapturedCall, head: dict[str, Any]) -> lines.St
         intent=seen.intent,
         classification=replace(seen.classification, summary=""),
         sketch=sketch_of(seen, step),
-        origin=seen.run.origin.name.lower(),
+        origin=run.origin.name.lower(),
         steps=event.steps,
         verdict=RecordedVerdict.of(verdict),
         number=step.number if step else 0,
-        profile=seen.run.profile,
+        profile=run.profile,
         upstream=upstream,
         pattern=pattern,
         is_late=entry.lane != WIRE and (was_spared or is_backdated),
         is_after_clearing=entry.lane in entry.cleared_lanes,
-        is_plain_http=seen.run.is_plain_http and seen.run.origin is not Origin.STATED,
+        is_plain_http=run.is_plain_http and run.origin is not Origin.STATED,
     )
 
 
-def _answer(entry: Entry, head: dict[str, Any]) -> lines.AnswerLine:
-    thread, verdict = entry.thread, entry.verdict
-    is_degenerate = thread and thread.answered and thread.advice.reason == Reason.DEGENERATE_OUTPUT
-    degenerate = thread.degenerate if thread and is_degenerate else 0
-    # Any other verdict is that of its request's steps.
-    own = entry.rounds.verdict if entry.rounds else ALLOW
-    own = verdict if degenerate or (verdict.halts and verdict.reason in _SPENT) else own
+def _answer(answer: ModelAnswer, entry: Entry, head: dict[str, Any]) -> lines.AnswerLine:
+    thread = entry.thread
+    degenerate = thread.degenerate if thread and answer.degenerate else 0
+    own = own_verdict(answer, entry, exempt=not degenerate)
     return lines.AnswerLine(
         **head,
         at=entry.at,
@@ -131,9 +131,12 @@ _LETTERS = str.maketrans("0123456789abcdef", "ghjklmnpqrstvwxz")
 
 def encode_with_bodies(event: RunEvent, order: float) -> bytes:
     """Empty for an event that the format has no place for."""
-    entry, seen = event.entry, event.observation
-    if isinstance(seen, CapturedCall):
-        steps, cleared = [_step_with_bodies(seen)] if entry.step_id else [], tuple(entry.cleared_lanes)
+    entry = event.entry
+    if event.observation and event.content:
+        steps, cleared = (
+            [_step_with_bodies(event, event.observation, event.content)],
+            tuple(entry.cleared_lanes),
+        )
     else:
         is_lapse = entry.intervention is not None and entry.intervention.event is Event.LAPSE
         steps, cleared = [], tuple(entry.cleared_lanes) if entry.progressed and not is_lapse else ()
@@ -144,27 +147,27 @@ def encode_with_bodies(event: RunEvent, order: float) -> bytes:
     return line.encode("utf-8", "backslashreplace") + b"\n"  # Which is also JSON's escape for a surrogate.
 
 
-def _step_with_bodies(seen: CapturedCall) -> dict[str, object]:
-    call, result, prints = seen.call, seen.answer, seen.run.prints
+def _step_with_bodies(event: RunEvent, seen: Observation, content: CapturedCall) -> dict[str, object]:
+    call, result, run = content.call, content.result, content.run
 
     def stand_in(secret: str) -> str:
         """Equal for equal secrets within a run, and in letters, since the judge masks random ids."""
-        return f"[redacted-{prints.of(secret).hex()[:6].translate(_LETTERS)}]"
+        return f"[redacted-{run.prints.of(secret).hex()[:6].translate(_LETTERS)}]"
 
-    redactor, payload = seen.run.redactor(call, stand_in), read_payload(result)
+    redactor, payload = run.redactor(call, stand_in), read_payload(result)
     add_header_secrets(redactor, result.headers)
     redactor.learn([*result.headers.values()])
     answer = _redacted_answer(redactor, payload)  # First, since the arguments may hold its secrets too.
     unread = result.unread_checksum
     if payload.binary is not None:
         unread = unread or seen.result.hex()
-    upstream, pattern = settings_behind(seen)
+    upstream, pattern = _settings_behind(event, seen.intent)
     circumstances = Circumstances(
         ended=seen.ended,
         settings=upstream,
         pattern=pattern,
         upstream=call.upstream,
-        profile=seen.run.profile,
+        profile=run.profile,
         credential=call.credential and stand_in(call.credential),
         read_only=call.read_only,
         account=call.account and stand_in(call.account),

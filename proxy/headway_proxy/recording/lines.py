@@ -7,7 +7,6 @@ import msgspec
 from msgspec import Struct
 
 from headway_detectors.calls import Classification, Outcome, Transport
-from headway_detectors.classify import NO_RULES
 from headway_detectors.features import sketches
 from headway_detectors.features.hints import AFTER_A_MENTION
 from headway_detectors.features.observation import Form, Intent, Observation
@@ -244,7 +243,6 @@ def observation_in(line: StepLine) -> Observation:
         is_refused=sketch.is_refused or line.classification.failed,
         edges=sketch.edges,
         asks_for_the_next=sketch.asks_for_the_next,
-        rules=NO_RULES,
     )
 
 

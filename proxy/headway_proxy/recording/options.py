@@ -32,7 +32,6 @@ async def _start(path: Path, with_bodies: bool, services: "Services") -> None:
     # Imported late, so that --help does not wait for the proxy.
     import asyncio
 
-    from headway_proxy.engine.context import CapturedCall
     from headway_proxy.recording import encoding
     from headway_proxy.recording.writer import Writer
 
@@ -48,9 +47,9 @@ async def _start(path: Path, with_bodies: bool, services: "Services") -> None:
         nonlocal order
         order = max(order, services.clock())  # A clock that is set back must not reorder a run.
         for event in events:
-            seen, size = event.observation, _EVENT_SIZE
-            if isinstance(seen, CapturedCall):
-                size += 2 * (len(seen.answer.body) + seen.question.size)
+            size = _EVENT_SIZE
+            if event.content and event.observation:
+                size += 2 * (len(event.content.result.body) + event.observation.question.size)
             writer.put(partial(encode, event, order), size)
 
     async def close() -> None:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from headway_detectors.verdict import Decision
 from headway_proxy.config import Config, Policies
 from headway_proxy.recording.lines import AnswerLine, RecordedVerdict, RefusalLine, RunLine, StepLine
-from headway_proxy.replay.rejudging import RecordingReplay, Replayed
+from headway_proxy.replay.recordings import RecordingReplay, Replayed
 from headway_proxy.system.terminal import plain, step_line
 
 

@@ -8,12 +8,11 @@ from msgspec.structs import replace
 
 from headway_detectors.calls import Call, span_of
 from headway_detectors.calls import result_of as recorded_result
-from headway_detectors.features.observation import Observer
 from headway_detectors.features.sketches import Fingerprinter
+from headway_detectors.judging.commands import CallPolicy
 from headway_detectors.judging.local_run import JudgedStep, LocalRun
-from headway_detectors.limits import Terms
 from headway_detectors.verdict import Decision
-from headway_proxy.config import CallPolicy, Config, Policies, UnknownProfileError
+from headway_proxy.config import Config, Policies, UnknownProfileError
 from headway_proxy.replay.reading import RecordedRun, RecordedStep
 
 __all__ = [
@@ -63,9 +62,8 @@ class Replayer:
             else:
                 policy = self._policy(profile, step.tool)
             call = replace(call, tool=policy.tool_name or step.tool)
-            observer = Observer(call, fingerprinter, started, rules=policy.rules)
-            terms = Terms(policy.limits, exempt=policy.exempt)
-            judged = local.play(observer, result, ended, terms, user_turn=bool(step.user_turn))
+            observer, policy = policy.observer(call, fingerprinter, started), replace(policy, enforce=True)
+            judged = local.play(observer, result, ended, policy, user_turn=bool(step.user_turn))
             yield judged
             if judged.verdict.halts:
                 return

@@ -34,9 +34,9 @@ class Expiry(Struct, frozen=True):
     notes: float = 0.0
 
 
-def is_halted_for_good(state: RunState, entry: Entry) -> bool:
+def is_halted_for_good(state: RunState, entry: Entry | None = None) -> bool:
     """Whether the run, with this entry, waits for a person, and so must be kept much longer."""
-    halts = state.halts_with(entry)
+    halts = state.halts_with(entry) if entry else state.halts
     return bool(halts) and any(halt.verdict.until is None for halt in halts)
 
 

@@ -56,7 +56,6 @@ class _Row(Struct, array_like=True):
 
 _Stored = tuple[int, float, bytes]  # A row's number, expiry and value.
 
-_NO_ENTRY = Entry(0.0)
 _encode = msgspec.msgpack.Encoder().encode
 _decode_row = msgspec.msgpack.Decoder(_Row).decode
 _decode_change = msgspec.msgpack.Decoder(_Change).decode
@@ -165,7 +164,7 @@ class LocalStore:
 
     def _change(self, cached: _CachedRun, change: _Change, *, can_wait: bool) -> bool:
         """False if another process came first. The cache then has that one's changes."""
-        stored, is_halted = Raw(_encode(change)), is_halted_for_good(cached.state, change.entry or _NO_ENTRY)
+        stored, is_halted = Raw(_encode(change)), is_halted_for_good(cached.state, change.entry)
         expires = self._clock() + (self._expiry.halted if is_halted else self._expiry.idle)
         if is_batched := can_wait and self._is_current(cached):
             self._batch.add(cached)
@@ -239,7 +238,7 @@ class LocalStore:
             if cached.epoch != self.database.epoch:
                 self._refresh(cached)
             while (cached.unsaved or cached.is_ahead) and not self.database.is_behind:
-                is_halted = is_halted_for_good(cached.state, _NO_ENTRY)
+                is_halted = is_halted_for_good(cached.state)
                 if self._append(cached, [], cached.expires, is_halted=is_halted):
                     await asyncio.sleep(0)
                     break

@@ -20,11 +20,12 @@ from copy import copy
 from typing import Any
 
 import msgspec
-from msgspec.structs import astuple, replace
+from msgspec.structs import astuple
 from redis.asyncio import Redis
 
 from headway_detectors.features.observation import WIRE
-from headway_detectors.judging.steering import latest_verdict, status_under
+from headway_detectors.judging.commands import SetHalts
+from headway_detectors.judging.decide import decide
 from headway_detectors.state.halts import Event, Halt
 from headway_detectors.state.run import Entry, RunState
 from headway_proxy.stores.base import Admission, Expiry, Proposal, StepCounter, StoreError, is_halted_for_good
@@ -207,9 +208,8 @@ class RedisStore:
         if lost or later.epoch != cached.epoch:
             self._warn_of_a_loss(cached)
         if lost:
-            halts, state = (*lost, *later.state.halts), later.state
-            entry = Entry(state.updated_at, latest_verdict(halts), status=status_under(state.status, halts))
-            if not await self._append(later, replace(entry, halts=halts)):
+            entry = decide(later.state, SetHalts(later.state.updated_at, (*lost, *later.state.halts)))
+            if entry and not await self._append(later, entry):
                 return False
         vars(cached).update(vars(later))
         return not lost

@@ -6,8 +6,8 @@ import pytest
 from headway_detectors.calls import Call, Result
 from headway_detectors.features.observation import Observer
 from headway_detectors.features.sketches import Fingerprinter
-from headway_detectors.judging.conversation import Moment, judge_told_step
-from headway_detectors.limits import Terms
+from headway_detectors.judging.commands import ConversationStep
+from headway_detectors.judging.decide import decide
 from headway_detectors.state.conversations import Conversation, LatestTurn
 from headway_detectors.state.run import RunState
 from tests.engine.llm.histories import APIS, TASK, Said, Use, loop, news
@@ -75,7 +75,7 @@ def size_with(conversations, steps, pause=0.01):
         text = "\n".join(script.hex(6) + script.prose(2) for _ in range(12))
         seen = Observer(Call("read", {"n": number}), prints, now, lane=lane).observe(Result(text), now)
         thread = Conversation(tip=LatestTurn(prints.of(str(number))))
-        entry = judge_told_step(run, thread, seen, Terms(), thread.tip.key, Moment.LIVE)
+        entry = decide(run, ConversationStep(seen, thread.tip.key, thread))
         run.apply(msgspec.structs.replace(entry, thread=thread))
     return run, [len(msgspec.msgpack.encode(lane)) for lane in run.lanes.values()]
 

@@ -1,7 +1,5 @@
 """The order of things for a model's answer, whole or streamed."""
 
-from __future__ import annotations  # Or those of inner functions are evaluated on every call.
-
 import logging
 
 from msgspec import Struct
@@ -9,19 +7,11 @@ from msgspec.structs import replace
 
 from headway_detectors.calls import Cause, Classification, Outcome, Result, Transport
 from headway_detectors.classify import NO_RULES, classify, read_payload
-from headway_detectors.judging.admission import spend_verdict, with_budget_halt
-from headway_detectors.judging.conversation import (
-    judge_degenerate_answer,
-    judge_provider_failure,
-    note_provider_recovery,
-)
-from headway_detectors.judging.halts import most_severe
-from headway_detectors.judging.restarts import judge_exchange
-from headway_detectors.judging.steering import status_under
+from headway_detectors.judging.commands import ModelAnswer, ProviderResult, WithdrawNotes
 from headway_detectors.state.conversations import Awaited, Chain, Conversation
-from headway_detectors.state.run import Entry, RunState
+from headway_detectors.state.run import RunState
 from headway_detectors.state.spend import Spend, total
-from headway_detectors.verdict import ALLOW, Verdict
+from headway_detectors.verdict import ALLOW, Verdict, most_severe
 from headway_proxy.config import Config
 from headway_proxy.engine.context import RunFinder
 from headway_proxy.engine.llm.context import RequestContext
@@ -43,7 +33,6 @@ from headway_proxy.protocols.base import StreamReader
 from headway_proxy.protocols.encodings import decoded
 from headway_proxy.protocols.identity import within
 from headway_proxy.protocols.llm.base import Completion, Edits, Ending, UnreadableError
-from headway_proxy.protocols.llm.history import History
 from headway_proxy.protocols.messages import (
     Annotation,
     Headers,
@@ -124,8 +113,9 @@ class PendingAnswer:
         classification = await awaiting_plugins(self._classify, completion, failure, now)
         spend = services.meter.spend(context.call, completion, was_accepted=failure is None)
         if not context.is_nameless:
-            answered = Answered(context, answer, spend, verdict, self._edits.wrap_up, now)
-            verdict, state = await self._record(answered, afresh=afresh)
+            answered = _Answered(context, answer, spend, verdict, self._edits.wrap_up, afresh, now)
+            done = await services.run_service.execute(context.run.name, answered.command_in, context.policy)
+            verdict, state = most_severe((done.entry.verdict, verdict)) if done.entry else verdict, done.state
             spend = total(state.spend)
             if classification.failed or has_been_failing(state, context):
                 on_provider = await judge_provider(
@@ -169,22 +159,6 @@ class PendingAnswer:
             return context.run.observe(context.observer(context.match.lane), failure, now).classification
         return classify_completion(completion, context, now) if completion else _UNREAD
 
-    async def _record(self, answered: Answered, *, afresh: bool) -> tuple[Verdict, RunState]:
-        context = self._context
-        recorded_in: RunState
-
-        def propose(state: RunState) -> Entry:
-            nonlocal recorded_in
-            recorded_in = state  # The store applies the entry to it.
-            if afresh:
-                return replace(entry_for_answer(RunState(), answered), afresh=True)
-            return entry_for_answer(state, answered)
-
-        entry = await self._services.run_service.commit(
-            context.run.name, propose, enforced=context.is_enforced
-        )
-        return most_severe((entry.verdict, self._verdict)) if entry else self._verdict, recorded_in
-
     def _headers(self, verdict: Verdict, classification: Classification, spend: Spend) -> Headers:
         decision = [*verdict_headers(verdict), *classification_headers(classification)]
         return [*decision, *self._labels, *spend_headers(spend)]
@@ -198,59 +172,44 @@ def _is_an_answer(completion: Completion) -> bool:
     return completion.ending not in (Ending.FAILED, Ending.BROKEN)
 
 
-# Record a model's answer: its spend, and what its conversation's next request will need.
-
-_NO_ANSWERS = (Ending.FAILED, Ending.BROKEN)
-
-
-class Answered(Struct, frozen=True):
+class _Answered(Struct, frozen=True):
     context: RequestContext
     answer: Completion | None  # None if the provider gave none.
     spent: Spend
     verdict: Verdict  # At admission.
     is_wrap_up: bool
+    afresh: bool
     at: float
 
-
-def entry_for_answer(state: RunState, answered: Answered) -> Entry:
-    context, answer, lane = answered.context, answered.answer, answered.context.match.lane
-    thread = state.threads.get(lane, context.match.thread)
-    if answer and context.match.is_opening and not answered.is_wrap_up:
-        lane = first_lane(state, thread.opening, answer.message, context.run.prints)
-        thread = state.threads.get(lane) or Conversation(thread.opening, heard=thread.heard)
-    acts = answer is not None and asks_to_act(answer.message)
-    # A question on the side, asked while the tools run, does not start their time again.
-    if acts or (answer and not thread.answered):
-        thread = replace(thread, answered_at=answered.at)
-    entry = Entry(answered.at, answered.verdict, lane)
-    if answer is None:
-        if answered.is_wrap_up:
-            thread = replace(thread, wrap_up=replace(thread.wrap_up, is_given=False))
-    elif answer.ending is Ending.DEGENERATE and not (terms := context.terms(state)).exempt:
-        entry = judge_degenerate_answer(state, lane, thread.degenerate + 1, terms, answered.at)
-        thread = replace(thread, answered=True, degenerate=thread.degenerate + 1, advice=entry.verdict)
-    else:
-        thread = replace(thread, answered=True, degenerate=0)
-    if answer:
-        thread = replace(thread, reply=reply_key(answer.message, context.run.prints))
-    if answer and answer.id:
-        thread = replace(thread, chain=_chained(thread.chain, context, answer))
-    # Most openings are all there is to their conversations, and must not crowd out those that go on.
-    is_followed = lane in state.threads or thread.degenerate or acts
-    entry = replace(entry, thread=thread if is_followed else None)
-    if answer and answer.ending not in _NO_ANSWERS and (history := context.call.history):
-        entry = _with_rounds(state, entry, context, history, answer)
-    return _with_spend(state, entry, answered)
-
-
-def _with_rounds(
-    state: RunState, entry: Entry, context: RequestContext, history: History, answer: Completion
-) -> Entry:
-    reading = read_exchange(state, context, history, answer.message, entry.at)
-    entry = judge_exchange(state, entry, reading.exchange, context.terms(state))
-    return replace(
-        entry, rounds=entry.rounds and replace(entry.rounds, trail=reading.trail), learned=reading.learned
-    )
+    def command_in(self, state: RunState) -> ModelAnswer:
+        """With what its conversation's next request will need."""
+        context, answer, state = self.context, self.answer, RunState() if self.afresh else state
+        lane, prints = context.match.lane, context.run.prints
+        thread = state.threads.get(lane, context.match.thread)
+        command = ModelAnswer(self.at, lane, context.upstream, context.call.tool, self.spent, self.verdict)
+        if answer is None:
+            if self.is_wrap_up:
+                thread = replace(thread, wrap_up=replace(thread.wrap_up, is_given=False))
+            return replace(command, conversation=thread)
+        if context.match.is_opening and not self.is_wrap_up:
+            lane = first_lane(state, thread.opening, answer.message, prints)
+            thread = state.threads.get(lane) or Conversation(thread.opening, heard=thread.heard)
+        acts = asks_to_act(answer.message)
+        thread = replace(
+            thread,
+            # A question on the side, asked while the tools run, does not start their time again.
+            answered_at=self.at if acts or not thread.answered else thread.answered_at,
+            reply=reply_key(answer.message, prints),
+            chain=_chained(thread.chain, context, answer) if answer.id else thread.chain,
+        )
+        degenerate = thread.degenerate + 1 if answer.ending is Ending.DEGENERATE else 0
+        command = replace(
+            command, lane=lane, conversation=thread, acts=acts, degenerate=degenerate, afresh=self.afresh
+        )
+        if (history := context.call.history) is None:
+            return command
+        read = read_exchange(state, context, history, answer.message, self.at)
+        return replace(command, exchange=read.exchange, trail=read.trail, learned=read.learned)
 
 
 def _chained(chain: Chain, context: RequestContext, answer: Completion) -> Chain:
@@ -262,21 +221,6 @@ def _chained(chain: Chain, context: RequestContext, answer: Completion) -> Chain
     # A stored conversation has taken the request in, so the same one again would be a new turn.
     request = b"" if stored else chain.request
     return Chain(prints.of(stored or answer.id), request, tuple(awaited), prints.of(answer.id))
-
-
-def _with_spend(state: RunState, entry: Entry, answered: Answered) -> Entry:
-    context, upstream = answered.context, answered.context.upstream
-    entry = replace(entry, spend={upstream: answered.spent})
-    if not context.policy.limits.budgets:
-        return entry
-    entry = replace(entry, counted=[budget.counter for budget in context.policy.limits.tool_budgets])
-    spending = spend_verdict(state, upstream, context.terms(state), answered.spent)
-    if not spending.halts:
-        # Of two warnings the later has the newer figures.
-        return replace(entry, verdict=most_severe((spending, entry.verdict)))
-    halts = state.halts_with(entry)
-    halts = with_budget_halt(halts, spending, context.observer(entry.lane).intent)
-    return replace(entry, verdict=spending, halts=halts, status=status_under(state.status, halts))
 
 
 # How a model's own answer is classified.
@@ -329,20 +273,9 @@ async def judge_provider(
     if lane is None:
         return ALLOW
     observation = await awaiting_plugins(run.observe, context.observer(lane), failure or Result(), now)
-    observation = replace(observation, classification=classification)
-    if not classification.failed:
-        lanes = (lane, context.match.pace_lane)
-        await run_service.commit(
-            run.name, lambda state: note_provider_recovery(state, observation.intent, lanes, now)
-        )
-        return ALLOW
-    entry = await run_service.commit(
-        run.name,
-        lambda state: judge_provider_failure(state, observation, context.terms(state)),
-        observation,
-        enforced=context.is_enforced,
-    )
-    return entry.verdict if entry else ALLOW
+    result = ProviderResult(replace(observation, classification=classification), context.match.pace_lane)
+    entry = (await run_service.execute(run.name, result, context.policy)).entry
+    return entry.verdict if entry and classification.failed else ALLOW
 
 
 def _lane_for(context: RequestContext, failure: Result | None, classification: Classification) -> str | None:
@@ -393,10 +326,4 @@ async def learn(
             asks.learn(context.call, accepted=accepted.ask_usage)
         return
     _log.warning("%s rejected a request with a note, so it was sent without.", context.call.tool)
-    lane = context.match.lane
-
-    def forget(state: RunState) -> Entry:
-        kept = (note for note in state.notes.get(lane, ()) if note.is_shelved or note.index not in dropped)
-        return Entry(context.at, state.verdict, lane, notes=tuple(kept))
-
-    await run_service.commit(context.run.name, forget)
+    await run_service.execute(context.run.name, WithdrawNotes(context.at, context.match.lane, dropped))

@@ -6,11 +6,10 @@ from msgspec import Struct
 
 from headway_detectors.calls import Call
 from headway_detectors.features.observation import Observation, Observer
-from headway_detectors.limits import Terms
+from headway_detectors.judging.commands import CallPolicy
 from headway_detectors.state.run import RunState
 from headway_detectors.state.steps import Grade
 from headway_detectors.verdict import Scope
-from headway_proxy.config import CallPolicy, Mode
 from headway_proxy.engine.context import RunContext
 from headway_proxy.engine.llm.matching import Match
 from headway_proxy.protocols.identity import Origin, find_credential
@@ -35,7 +34,7 @@ class RequestContext(Struct, frozen=True):
     is_retry: bool = False  # It was sent before, and got no answer.
     steps: Sequence[ReadStep] = ()
     has_heard: bool = False  # Its latest turn ends with a message that starts the count afresh.
-    recalled: Mapping[int, str] = {}  # Notes from the notebook, by index.
+    recalled: Mapping[int, str] = {}  # Notes from the note store, by index.
     had_notes: bool = False  # It or another conversation of its run had.
 
     @property
@@ -48,12 +47,8 @@ class RequestContext(Struct, frozen=True):
         return self.run.origin is Origin.CALLER
 
     @property
-    def is_enforced(self) -> bool:
-        return self.policy.mode is Mode.ENFORCE
-
-    @property
     def may_edit(self) -> bool:
-        return self.is_enforced and self.call.is_editable
+        return self.policy.enforce and self.call.is_editable
 
     @property
     def may_add_note(self) -> bool:
@@ -65,9 +60,6 @@ class RequestContext(Struct, frozen=True):
             halt.verdict.scope is Scope.CONVERSATION and halt.lane == self.match.lane for halt in state.halts
         )
 
-    def terms(self, state: RunState) -> Terms:
-        return terms_in(state, self.run, self.policy)
-
     def as_call(self) -> Call:
         """The request itself, as the provider's failures are judged and as a halt refuses it."""
         credential = find_credential(self.call.request)
@@ -75,7 +67,3 @@ class RequestContext(Struct, frozen=True):
 
     def observer(self, lane: str) -> Observer:
         return Observer(self.as_call(), self.run.prints, self.at, lane=lane)
-
-
-def terms_in(state: RunState, run: RunContext, policy: CallPolicy) -> Terms:
-    return state.operator.grant.applied_to(run.terms(policy))

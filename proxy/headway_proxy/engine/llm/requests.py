@@ -1,15 +1,18 @@
 """The order of things for a request to a model. Its steps are in the request, so it is judged first."""
 
 import asyncio
+from collections.abc import Sequence
 from itertools import compress
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
-from headway_detectors.judging.halts import most_severe
+from headway_detectors.judging.budgets import granted
+from headway_detectors.judging.commands import SaveConversation
+from headway_detectors.state.conversations import Note
 from headway_detectors.state.run import RunState
 from headway_detectors.state.spend import Spend, total
-from headway_detectors.verdict import ALLOW, Scope, Verdict
+from headway_detectors.verdict import ALLOW, Scope, Verdict, most_severe
 from headway_proxy.config import Config
 from headway_proxy.engine.context import RunFinder
 from headway_proxy.engine.forwarding import Forward
@@ -32,7 +35,7 @@ from headway_proxy.engine.llm.matching import (
 )
 from headway_proxy.engine.llm.metering import Meter
 from headway_proxy.engine.llm.note_store import NoteStore
-from headway_proxy.engine.llm.notes import Record, claim_wrap_up, texts_by_index
+from headway_proxy.engine.llm.notes import texts_by_index, wrap_up_claim
 from headway_proxy.engine.llm.turns import TurnReader
 from headway_proxy.engine.runs import Refused, RunService
 from headway_proxy.protocols.base import Refusal
@@ -81,29 +84,23 @@ class ModelCalls:
         policy = run.policy(call.request.upstream, call.names)
         context = RequestContext(call, run, policy, UNREAD, conversation, self._clock())
         if context.is_nameless:
-            return self._forward(
-                context, RunState(), ALLOW, self._edits(context, RunState(), Record(UNREAD.thread))
-            )
+            return self._forward(context, RunState(), ALLOW, self._edits(context, RunState(), ()))
 
-        record, state, verdict = Record(UNREAD.thread), None, ALLOW
+        saved, state, verdict = SaveConversation(context.at, UNREAD.lane, UNREAD.thread), None, ALLOW
         if call.history:
             # One at a time, or forks that arrive together would all go on in their parent's lane.
             async with self._locks.setdefault(run.name, asyncio.Lock()):
-                context, record, state = await self._follow(context, call.history, kept)
+                context, saved, state = await self._follow(context, call.history, kept)
         # Only a halt or a budget can refuse a request, so the store is not asked again without one.
         if state is None or state.halts or policy.limits.budgets:
-            verdict, state = await self._ask_leave(context)
-        if not (verdict.halts and context.is_enforced):
-            verdict = (
-                verdict if verdict.halts else most_severe((_still_standing(record.thread.verdict), verdict))
-            )
-            return self._forward(context, state, verdict, self._edits(context, state, record))
-        if (history := call.history) and (
-            claim := await self._run_service.commit(
-                run.name, lambda latest: claim_wrap_up(latest, context, history, verdict, record.notes)
-            )
-        ):
-            edits = self._edits(context, state, replace(record, notes=claim.notes or ()))
+            verdict, state = await self._admit(context)
+        if not (verdict.halts and policy.enforce):
+            if not verdict.halts:
+                verdict = most_severe((_still_standing(saved.conversation.verdict), verdict))
+            return self._forward(context, state, verdict, self._edits(context, state, saved.notes))
+        claim = wrap_up_claim(context, saved.notes, verdict)
+        if claim and (granted_turn := (await self._run_service.execute(run.name, claim)).entry):
+            edits = self._edits(context, state, granted_turn.notes or ())
             return self._forward(context, state, verdict, replace(edits, wrap_up=True))
         return Refused(_refusal(context, state, verdict), run.name, verdict, policy.limits.hold)
 
@@ -132,7 +129,7 @@ class ModelCalls:
 
     async def _follow(
         self, context: RequestContext, history: History, kept: KeptReply | None
-    ) -> tuple[RequestContext, Record, RunState | None]:
+    ) -> tuple[RequestContext, SaveConversation, RunState | None]:
         run = context.run
         state = await self._run_service.read(run.name, context.at) or RunState()
         if history.is_chained:
@@ -145,9 +142,9 @@ class ModelCalls:
         recalled = await self._recall(context) if not match.is_known or len(match.turns) > 1 else None
         if state.notes or recalled is not None:
             context = replace(context, recalled=recalled or {}, had_notes=True)
-        follower = TurnReader(self._run_service, context, history, state, self._config.inspect_limit)
-        record, latest = await follower.follow()
-        return replace(context, steps=follower.steps, has_heard=follower.has_heard), record, latest
+        reader = TurnReader(self._run_service, context, history, state, self._config.inspect_limit)
+        saved, latest = await reader.follow()
+        return replace(context, steps=reader.steps, has_heard=reader.has_heard), saved, latest
 
     async def _recall(self, context: RequestContext) -> dict[int, str] | None:
         if not context.may_edit or (history := context.call.history) is None:
@@ -155,7 +152,7 @@ class ModelCalls:
         prints = await self._runs.prints_across_runs(context.run.team)
         return await self._services.note_store.recall(history, prints)
 
-    async def _ask_leave(self, context: RequestContext) -> tuple[Verdict, RunState]:
+    async def _admit(self, context: RequestContext) -> tuple[Verdict, RunState]:
         run = context.run
         # A run named by its conversation may start afresh, which a store's counters cannot.
         is_counted = not context.is_retry and run.origin is not Origin.CONVERSATION
@@ -163,10 +160,11 @@ class ModelCalls:
         # that brings the stop is refused, or its agent would carry on with a history that nobody knows.
         is_aside = context.call.is_compaction and not context.match.turns
         lane = _COMPACTIONS if is_aside else context.match.lane
-        intent, terms = context.observer(lane).intent, run.terms(context.policy)
-        return await self._run_service.admit_turn(
-            run.name, intent, terms, enforce=context.is_enforced, counted=is_counted
+        intent = context.observer(lane).intent
+        reservation, state = await self._run_service.admit(
+            run.name, intent, context.policy, counted=is_counted
         )
+        return reservation.verdict, state
 
     def _forward(
         self,
@@ -197,18 +195,20 @@ class ModelCalls:
             spend=total(state.spend),
         )
 
-    def _edits(self, context: RequestContext, state: RunState, record: Record) -> Edits:
+    def _edits(self, context: RequestContext, state: RunState, notes: Sequence[Note]) -> Edits:
         history = context.call.history
         if history is None or not context.may_edit:
             return Edits()
-        # The policy's own budgets, which hold for the run that an opening's answer will name.
+        run, policy = context.run, context.policy
+        if context.is_nameless:  # The configured budgets hold for the run that its answer will name.
+            policy = run.policies.for_call(run.profile, context.upstream, context.call.names)
         ask_usage = (
             history.prompt.hides_usage
-            and any(budget.max_tokens or budget.max_cost for budget in context.policy.limits.budgets)
+            and any(budget.max_tokens or budget.max_cost for budget in policy.limits.budgets)
             and self._services.meter.asks.may_ask(context.call)
         )
-        notes = texts_by_index(record.notes) if record.notes else {}
-        return Edits(notes, ask_usage=ask_usage, end_degenerate=not context.terms(state).exempt)
+        texts = texts_by_index(notes) if notes else {}
+        return Edits(texts, ask_usage=ask_usage, end_degenerate=not granted(state, policy).exempt)
 
 
 def _refusal(context: RequestContext, state: RunState, verdict: Verdict) -> Reply:
@@ -218,7 +218,7 @@ def _refusal(context: RequestContext, state: RunState, verdict: Verdict) -> Repl
 
 def _labels(context: RequestContext, state: RunState) -> Headers:
     call = context.call
-    labels = call_headers(context.run.own_id, call.tool, state.steps, observing=not context.is_enforced)
+    labels = call_headers(context.run.own_id, call.tool, state.steps, observing=not context.policy.enforce)
     if context.is_nameless:
         labels = [label for label in labels if label[0] != "Headway-Run"]
     unjudged = "unknown-history" if has_unknown_calls(context.match) else call.unjudged

@@ -5,45 +5,49 @@ from __future__ import annotations  # Or those of inner functions are evaluated 
 import asyncio
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice, pairwise, starmap
+from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from headway_detectors.calls import Call, Cause, Result
 from headway_detectors.features.observation import Observation, Observer
-from headway_detectors.judging.conversation import (
-    REPLY_TOOL,
+from headway_detectors.judging.commands import (
+    DEFAULT_POLICY,
+    CallPolicy,
+    Command,
+    ConversationStep,
     Moment,
-    hear_person,
-    is_stopped,
-    judge_told_step,
+    SaveConversation,
+    Start,
+    UserMessage,
 )
-from headway_detectors.judging.halts import most_severe
+from headway_detectors.judging.conversations import REPLY_TOOL, after_a_turn, is_stopped
 from headway_detectors.state.conversations import ROUNDS, Awaited, Conversation
-from headway_detectors.state.run import Entry, RunState
+from headway_detectors.state.run import RunState
 from headway_detectors.state.steps import Lane
-from headway_detectors.verdict import ALLOW, Scope, Verdict
-from headway_proxy.config import CallPolicy, Mode
-from headway_proxy.engine.context import RunContext
+from headway_detectors.verdict import ALLOW, Verdict, most_severe
+from headway_proxy.engine.context import CapturedCall, RunContext
 from headway_proxy.engine.forwarding import doubt_about
-from headway_proxy.engine.llm.context import ReadStep, RequestContext, terms_in
+from headway_proxy.engine.llm.context import ReadStep, RequestContext
 from headway_proxy.engine.llm.matching import NewTurn
 from headway_proxy.engine.llm.news import SCHEDULED_PAUSE, asks_to_act, is_from_outside
-from headway_proxy.engine.llm.notes import Findings, Record, changed_notes, entry_for, updated_record
+from headway_proxy.engine.llm.notes import conversation_after
 from headway_proxy.engine.llm.speech import action_in, calls_written_in, heard_print, progress_of_talk
 from headway_proxy.engine.plugin_threads import awaiting_plugins
-from headway_proxy.engine.runs import RunService
+from headway_proxy.engine.runs import Execution, RunService
 from headway_proxy.engine.tool_calls import READ_IN_PLACE
 from headway_proxy.protocols.llm.base import ToolCall, ToolResult
 from headway_proxy.protocols.llm.calls import readable_name
 from headway_proxy.protocols.llm.history import History, Turn, abridged, canonical
-from headway_proxy.stores.base import Proposal
 
 _UNKNOWN_PAUSE = 15.0  # Seconds between turns whose times are lost: a fair pace for any retry or poll.
 _MOST_HEARD = 16
 _LONG_TALK = 30  # Turns.
+
+_C = TypeVar("_C", bound=Command)
 
 
 class TurnReader:
@@ -60,16 +64,15 @@ class TurnReader:
         self._lane, self._thread = context.match.lane, context.match.thread
         self._may_be_known = not context.match.is_known and state.may_have_forgotten
         self._doubts: list[str] = []
-        self._record: Record | None = None  # Set if the last step's entry has stored it.
+        self._saved: SaveConversation | None = None  # Set if the last step's entry has stored it.
         self.steps: list[ReadStep] = []
         self.has_heard = False
 
-    async def follow(self) -> tuple[Record, RunState | None]:
-        """With the run's state if the record was written just now, so that the state is the latest."""
+    async def follow(self) -> tuple[SaveConversation, RunState | None]:
+        """With the run's state if the conversation was saved just now, so that the state is the latest."""
         turns, now = self._context.match.turns, self._context.at
         if len(turns) > 1 and self._state.started_at is None:
-            # The times of turns that are read late are guesses, which must not use up a time budget.
-            await self._commit(lambda state: Entry(now, state.verdict, self._lane))
+            await self._execute(Start(now, self._lane))
         for new, period, moment in self._timed():
             await self._judge_turn(new, period, moment)
             if moment is Moment.PAST:
@@ -77,21 +80,14 @@ class TurnReader:
         if not turns and is_stopped(self._state, self._lane) and (latest := self._history.turn(0)):
             # The user may have changed a message that was refused.
             await self._hear(latest, Moment.LIVE)
-        return (self._record, self._state) if self._record else await self._store_record()
+        if self._saved:
+            return self._saved, self._state
+        done = await self._execute(lambda state: self._to_save(state, self._thread))
+        assert done.command
+        return done.command, self._state if done.entry else None
 
-    async def _store_record(self) -> tuple[Record, RunState | None]:
-        record = Record(self._thread)
-
-        def propose(state: RunState) -> Entry | None:
-            nonlocal record
-            record = self._record_of(state, self._thread)
-            return entry_for(state, self._context, record)
-
-        entry = await self._commit(propose)
-        return record, self._state if entry else None
-
-    def _record_of(self, state: RunState, thread: Conversation) -> Record:
-        return updated_record(state, self._context, self._history, Findings(thread, self._doubts))
+    def _to_save(self, state: RunState, thread: Conversation) -> SaveConversation:
+        return conversation_after(state, self._context, self._history, thread, self._doubts)
 
     def _timed(self) -> list[tuple[NewTurn, Period, Moment]]:
         turns, now, lane = self._context.match.turns, self._context.at, self._state.lane(self._lane)
@@ -127,7 +123,7 @@ class TurnReader:
             self.has_heard = await self._hear(turn, moment, is_rested=is_rested)
             if not self.has_heard and new.has_reply:
                 await judge(reply_in(new, self._earlier_talk(moment)), is_last=True)
-        if self._record is None:
+        if self._saved is None:
             self._thread = self._thread_after(new, most_severe(verdicts))
 
     def _earlier_talk(self, moment: Moment) -> Iterable[Turn]:
@@ -150,10 +146,8 @@ class TurnReader:
         return self._thread
 
     def _thread_after(self, new: NewTurn, verdict: Verdict) -> Conversation:
-        thread = self._thread
-        if verdict.scope in (Scope.CALLS, Scope.UPSTREAM):
-            thread = replace(thread, cautioned_at=self._state.lane(self._lane).attempt)
-        return replace(thread, tip=new.tip, verdict=verdict, after_calls=not new.turn.is_finished)
+        thread = after_a_turn(self._thread, verdict, self._state.lane(self._lane))
+        return replace(thread, tip=new.tip, after_calls=not new.turn.is_finished)
 
     async def _judge_step(
         self, step: ToldStep, period: Period, moment: Moment, closes: NewTurn | None
@@ -165,22 +159,19 @@ class TurnReader:
             return ALLOW
         seen = await observe(step, self._context, self._state.lane(self._lane), period, self._result_limit)
         self._doubts.append(seen.doubt)
-        record: Record | None = None
+        command = ConversationStep(
+            seen.observation, step_id, self._thread, moment, step.is_reply, seen.content
+        )
 
-        def judge(state: RunState) -> Entry:
-            nonlocal record
-            record, terms = None, terms_in(state, run, seen.policy)
-            entry = judge_told_step(
-                state, self._thread, seen.observation, terms, step_id, moment, is_reply=step.is_reply
-            )
-            if closes is None or entry.verdict != ALLOW or entry.halts or state.halts or state.advice:
-                return entry
-            # This step changes nothing that the record depends on, so one write stores both.
-            record = self._record_of(state, self._thread_after(closes, ALLOW))
-            return replace(entry, thread=record.thread, notes=changed_notes(state, self._lane, record))
+        def with_closing(state: RunState) -> ConversationStep:
+            if closes is None or state.halts or state.advice:
+                return command
+            # An allowed step changes nothing that the conversation depends on, so one write stores both.
+            return replace(command, closing=self._to_save(state, self._thread_after(closes, ALLOW)))
 
-        entry = await self._commit(judge, seen.observation, enforced=seen.policy.mode is Mode.ENFORCE)
-        self._record = record if entry else None
+        done = await self._execute(with_closing, seen.policy)
+        entry = done.entry
+        self._saved = done.command.closing if done.command and entry and entry.thread else None
         if entry and not step.is_talk:
             self.steps.append(
                 ReadStep(seen.observation, entry.step.grade if entry.step else None, step.result.text)
@@ -206,20 +197,16 @@ class TurnReader:
             is_fresh = thread.after_calls or (is_rested and not is_new and not asks_to_act(turn.said))
         if not is_fresh:
             return False
-        entry = await self._commit(
-            lambda state: hear_person(state, self._lane, thread, self._context.at, moment)
-        )
+        entry = (await self._execute(UserMessage(self._context.at, self._lane, thread, moment))).entry
         self._thread = entry.thread if entry and entry.thread else thread
         return entry is not None
 
-    async def _commit(
-        self, propose: Proposal, observation: Observation | None = None, *, enforced: bool = True
-    ) -> Entry | None:
-        def watched(state: RunState) -> Entry | None:
-            self._state = state  # A store may replace its copy of a run, so the latest is kept.
-            return propose(state)
-
-        return await self._run_service.commit(self._context.run.name, watched, observation, enforced=enforced)
+    async def _execute(
+        self, command: _C | Callable[[RunState], _C | None], policy: CallPolicy = DEFAULT_POLICY
+    ) -> Execution[_C]:
+        done = await self._run_service.execute(self._context.run.name, command, policy)
+        self._state = done.state  # A store may replace its copy of a run, so the latest is kept.
+        return done
 
 
 # The steps that one turn tells of, and how each is observed.
@@ -251,6 +238,7 @@ class ToldStep(Struct, frozen=True):
 
 class SeenStep(Struct, frozen=True):
     observation: Observation
+    content: CapturedCall
     policy: CallPolicy
     doubt: str  # Why the model should not take the result as evidence.
 
@@ -299,7 +287,7 @@ def observer_of(call: ToolCall, context: RequestContext, started: float) -> tupl
     written = canonical(call.arguments)
     arguments = call.arguments if len(written) <= READ_IN_PLACE else abridged(written)
     told = Call(policy.tool_name or readable_name(call.name) or "tool", arguments)
-    return Observer(told, context.run.prints, started, lane=context.match.lane, rules=policy.rules), policy
+    return policy.observer(told, context.run.prints, started, context.match.lane), policy
 
 
 async def observe(
@@ -319,14 +307,15 @@ def _observe(step: ToldStep, context: RequestContext, lane: Lane, period: Period
     result = _bounded(step.result, limit)
     if not (step.is_progress and observer.intent.call in lane.seen):
         result = replace(result, progress_hint=step.is_progress)
+    content = CapturedCall(observer.call, result, context.run)
     if step.is_reply:
         seen = _observe_reply(context.run, observer, result, at)
         # Talk presses no key: a short answer to it hides no change.
-        return SeenStep(replace(seen, is_a_keystroke=False) if step.is_talk else seen, policy, "")
+        return SeenStep(replace(seen, is_a_keystroke=False) if step.is_talk else seen, content, policy, "")
     observation = context.run.observe(observer, result, at)
     subject = f"A result of {observer.intent.tool} above"
     doubt = doubt_about(subject, observation.classification, policy.limits, flagged=result.is_error)
-    return SeenStep(observation, policy, doubt)
+    return SeenStep(observation, content, policy, doubt)
 
 
 def _observe_reply(run: RunContext, observer: Observer, result: Result, at: float) -> Observation:
