@@ -3,6 +3,7 @@
 import pytest
 
 from headway_proxy.config import Config, ConfigError, Mode, Overrides, Policies, load_config
+from headway_proxy.config.report import describe_caps
 
 
 def test_nothing_is_required():
@@ -13,6 +14,20 @@ def test_flags_beat_variables_which_beat_the_file(load):
     assert load("listen: 1").listen.port == 1
     assert load("listen: 1", {"HEADWAY_LISTEN": "2"}).listen.port == 2
     assert load("listen: 1", {"HEADWAY_LISTEN": "2"}, listen="3").listen.port == 3
+
+
+def test_a_budget_flag_beats_the_file_and_its_profiles(load):
+    text = "limits: {max_cost: 9, max_steps: 7}\nprofiles: {big: {limits: {max_cost: 99, max_tokens: 3}}}"
+    config = load(text, max_cost="$0.50", max_steps="off")
+    assert describe_caps(config, "big") == "A run is capped at $0.50 or 3 tokens."
+    (budget,) = Policies(config).for_call("big", "any", []).limits.budgets
+    assert (budget.max_cost, budget.max_tokens, budget.max_steps) == (0.5, 3, None)
+
+
+@pytest.mark.parametrize("value", ["", "0", "-1", "five", "1,5"])
+def test_a_bad_budget_flag_is_named(value):
+    with pytest.raises(ConfigError, match="--max-cost"):
+        load_config(None, Overrides(max_cost=value), {})
 
 
 def test_every_variable_is_read(load):

@@ -17,6 +17,7 @@ async def test_a_healthy_run_keeps_its_output_and_status_and_is_reported(stage):
     ended = await stage.run(*stage.config(prices=PRICES), "--", *AGENT, "hello", "exit:7")
     assert (ended.status, ended.out) == (7, "Here is what I have.\n")
     assert "1 call, 1,200 tokens (1,000 in, 200 out), $0.20." in ended.err
+    assert "A run has no cap." in ended.err
     assert "Nothing was halted." in ended.err
     assert "WARNING" not in ended.err
     assert f"Report: {stage.folder}/.local/state/headway/reports/run-" in ended.err
@@ -54,7 +55,8 @@ async def test_a_stopped_conversation_is_the_end_unless_another_takes_a_step(sta
 
 @pytest.mark.parametrize(("tasks", "status"), [(["hello"], 0), (["hello", "more"], STOPPED)])
 async def test_a_spent_budget_is_a_stop_only_if_it_refused_something(stage, tasks, status):
-    ended = await stage.run(*stage.config(limits={"max_tokens": 1100}), "--", *AGENT, *tasks)
+    ended = await stage.run("--max-tokens", "1100", "--max-cost", "5", "--", *AGENT, *tasks)
+    assert "A run is capped at $5.00 or 1,100 tokens." in ended.err
     assert (ended.status, len(stage.received)) == (status, 1)
 
 

@@ -99,6 +99,7 @@ def _for_stdio(config: "Config", name: str) -> "Config":
 async def _guard(
     config: "Config", recorders: list[Extra], name: str, run_id: str | None, command: tuple[str, ...]
 ) -> int:
+    from headway_proxy.config.report import describe_caps
     from headway_proxy.engine.context import without_keys
     from headway_proxy.launch.environment import withheld_notice, without_secrets
     from headway_proxy.relay.stdio import StdioRelay, serve_through, take_standard_streams
@@ -110,9 +111,10 @@ async def _guard(
     environment, config = without_secrets(config, os.environ), without_keys(config)
     async with running(config, extras=recorders) as server:
         tune_for_serving()
+        caps = describe_caps(config, config.profile_for(run_id, None) if run_id else None)
         tell(
             f"Headway is guarding {name} (mode {config.mode}), with its endpoints on {server.url}."
-            f" The admin API is on {server.admin_url}"
+            f" {caps} The admin API is on {server.admin_url}"
         )
         for notice in withheld_notice(os.environ, environment):
             tell(notice)

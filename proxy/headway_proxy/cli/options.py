@@ -43,6 +43,9 @@ _override_options: dict[str, Callable[[Command], Command]] = {
     "store": click.option(
         "--store", metavar="URL", help="'local', 'memory' or a Redis URL. Also HEADWAY_STORE."
     ),
+    "max_cost": click.option("--max-cost", metavar="DOLLARS", help="Stop a run that spends this on models."),
+    "max_tokens": click.option("--max-tokens", metavar="N", help="Stop a run that uses this many tokens."),
+    "max_steps": click.option("--max-steps", metavar="N", help="Stop a run that makes this many calls."),
     "observe": click.option(
         "--observe", is_flag=True, help="Judge and report, but change nothing, in every profile."
     ),

@@ -39,6 +39,9 @@ class Overrides:
     observe: bool = False
     workers: str | None = None
     forward: str | None = None
+    max_cost: str | None = None
+    max_tokens: str | None = None
+    max_steps: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +66,9 @@ def read_overrides(flags: Overrides, environ: Mapping[str, str]) -> tuple[list[A
         ("--store", ("store",), flags.store),
         ("--workers", ("workers",), flags.workers),
         ("--forward", ("forward", "listen"), flags.forward),
+        ("--max-cost", ("limits", "max_cost"), flags.max_cost),
+        ("--max-tokens", ("limits", "max_tokens"), flags.max_tokens),
+        ("--max-steps", ("limits", "max_steps"), flags.max_steps),
         ("--observe", ("mode",), "observe" if flags.observe else None),
     ):
         if value is not None:
@@ -93,12 +99,17 @@ def load_config(path: Path | None, overrides: Overrides, environ: Mapping[str, s
     mistakes += draft.mistakes
     if mistakes or config is None:
         raise ConfigError(mistakes)
-    if overrides.observe:
-        profiles = {
-            name: it.model_copy(update={"mode": Mode.OBSERVE}) for name, it in config.profiles.items()
-        }
-        return config.model_copy(update={"profiles": profiles})
-    return config
+    # Flags beat what a profile sets, too.
+    mode = {"mode": Mode.OBSERVE} if overrides.observe else {}
+    keys = [str(each.path[1]) for each in assignments if each.path[0] == "limits"]
+    caps = {key: getattr(config.limits, key) for key in keys}
+    if not (mode or caps):
+        return config
+    profiles = {
+        name: it.model_copy(update={**mode, "limits": it.limits.model_copy(update=caps)})
+        for name, it in config.profiles.items()
+    }
+    return config.model_copy(update={"profiles": profiles})
 
 
 def _read(path: Path | None, environ: Mapping[str, str]) -> Document:

@@ -6,10 +6,11 @@ from dataclasses import fields
 from pydantic import SecretStr
 
 from headway_detectors.limits import Limits
+from headway_detectors.verdict import Scope
 from headway_proxy.config.addresses import hide_password, hide_path
 from headway_proxy.config.fields import Section, format_duration, format_size
-from headway_proxy.config.model import STDIO_KEYS, Config, Profile, Tool, Upstream
-from headway_proxy.config.sections import BUDGET_KEYS, Evidence, LimitSettings, merge_limits
+from headway_proxy.config.model import STDIO_KEYS, Config, Mode, Profile, Tool, Upstream
+from headway_proxy.config.sections import BUDGET_KEYS, Evidence, LimitSettings, merge_budget, merge_limits
 
 _LIMIT_KEYS = [field.name for field in fields(Limits) if field.name != "budgets"]
 _VALUE_COLUMN = 31
@@ -37,6 +38,33 @@ def describe_config(config: Config) -> str:
     if not config.upstreams:
         lines += ["", "No upstreams yet. Add one with --upstream NAME=URL, or under 'upstreams' in a file."]
     return "\n".join(lines)
+
+
+def describe_caps(config: Config, profile: str | None = None) -> str:
+    """The budget of one run, for the start of a command."""
+    layers = [config.limits, *([config.profiles[profile].limits] if profile else [])]
+    caps: list[str | float | None] = []
+    for budget in merge_budget(Scope.RUN, "", *layers):
+        caps = [
+            budget.max_cost and f"${budget.max_cost:{',.2f' if budget.max_cost >= 0.1 else 'g'}}",
+            budget.max_tokens and f"{budget.max_tokens:,} tokens",
+            budget.max_steps and f"{budget.max_steps:,} steps",
+            budget.max_run_time and format_duration(budget.max_run_time),
+        ]
+    upstreams = config.upstreams.values()
+    others = [
+        *(upstream.limits for upstream in upstreams),
+        *(tool.limits for tool in config.tools.values()),
+        *(tool.limits for upstream in upstreams for tool in upstream.tools.values()),
+        *(each.limits for each in config.profiles.values() if not profile),
+    ]
+    has_more = any(merge_budget(Scope.RUN, "", limits) for limits in others)
+    more = " Some profiles, upstreams or tools have caps of their own." if has_more else ""
+    if not (stated := [str(cap) for cap in caps if cap]):
+        return f"A run has no cap. Set one with --max-cost, --max-tokens or --max-steps.{more}"
+    mode = (config.profiles[profile].mode if profile else None) or config.mode
+    unenforced = ", which observe mode does not enforce" if mode is Mode.OBSERVE else ""
+    return f"A run is capped at {' or '.join(stated)}{unenforced}.{more}"
 
 
 def cautions(config: Config) -> Iterator[str]:

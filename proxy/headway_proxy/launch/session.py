@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from headway_proxy.config import Config, Mode
+from headway_proxy.config.report import describe_caps
 from headway_proxy.forward import ForwardError, ForwardProxy, start_forward
 from headway_proxy.launch.child import Child, Signals
 from headway_proxy.launch.environment import interception_variables
@@ -164,6 +165,7 @@ def _banner(plan: Plan, server: Running, run_id: str) -> list[str]:
     doing = "Observing" if _mode(plan.config, run_id) is Mode.OBSERVE else "Guarding"
     return [
         f"{doing} run {run_id} (admin API {reachable(server.admin_url)}).",
+        describe_caps(plan.config, plan.config.profile_for(run_id, None)),
         *(f"Calls for {name} go on to {url}" for name, url in plan.gateways.items()),
         *plan.notices,
         *(f"Warning: {warning}" for warning in plan.warnings),

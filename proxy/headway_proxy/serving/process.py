@@ -14,6 +14,7 @@ from headway_detectors.features.embedding import load_embedder
 from headway_proxy.build import build_name
 from headway_proxy.config import Address, Config, ConfigError, hide_password, hide_path
 from headway_proxy.config.fields import Section
+from headway_proxy.config.report import describe_caps
 from headway_proxy.recording import Extra
 from headway_proxy.relay.listening import open_ports
 from headway_proxy.serving.supervisor import Supervisor
@@ -162,6 +163,7 @@ def _print_banner(config: Config, url: str, admin_url: str, token: str, *more: s
             for name, it in config.upstreams.items()
         ),
         *more,
+        describe_caps(config),
         "To see the runs, use `headway runs`, or open the next address in a browser.",
         f"The admin API is on {admin_url}" + ("" if config.admin.token else way_in),
     ]
