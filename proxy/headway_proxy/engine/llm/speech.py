@@ -80,13 +80,13 @@ def calls_written_in(said: str) -> list[ToolCall]:
 
 def heard_print(heard: str, prints: Fingerprinter) -> bytes:
     """Empty if the message holds nothing that a person could have said."""
-    spoken = _without_insertions(heard).strip()
+    spoken = without_insertions(heard).strip()
     if len(spoken) > _ENOUGH_TO_TELL:
         spoken = f"{spoken[: _ENOUGH_TO_TELL // 2]} {spoken[-_ENOUGH_TO_TELL // 2 :]}"
     return prints.of(" ".join(mask_text(spoken).lower().split())) if spoken else b""
 
 
-def _without_insertions(text: str) -> str:
+def without_insertions(text: str) -> str:
     start = 0
     while (tag := _INSERTION.match(text, start)) and tag[1] not in _SPOKEN:
         end = text.find(f"</{tag[1]}>", tag.end())

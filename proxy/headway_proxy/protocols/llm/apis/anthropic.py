@@ -92,7 +92,7 @@ class AnthropicMessages(Dialect):
 
     def _completion(self, answer: Object) -> Completion:
         return whole_completion(
-            _read_blocks(Role.MODEL, answer.get("content")),
+            read_blocks(Role.MODEL, answer.get("content")),
             _stated_ending(answer.get("stop_reason")),
             model=answer.get("model"),
             usage=anthropic_usage(as_object(answer.get("usage"))),
@@ -165,7 +165,7 @@ class AnthropicPrompt(Prompt):
 
     def _read(self, item: Object) -> Message:
         role = _ROLES.get(as_text(item.get("role")))
-        return _read_blocks(role, item.get("content")) if role else SILENCE
+        return read_blocks(role, item.get("content")) if role else SILENCE
 
     def _noted(self, index: int, note: str) -> list[object]:
         message = members(self._history[index])
@@ -312,7 +312,7 @@ class AnthropicStream(CompletionStream):
             block.body | {"input": block.arguments.decode()} if block.arguments else block.body
             for block in self._tool_blocks.values()
         ]
-        return replace(_read_blocks(Role.MODEL, blocks), text=self._text.decode())
+        return replace(read_blocks(Role.MODEL, blocks), text=self._text.decode())
 
     def _closing(self) -> bytes:
         delta = _PLAIN_STOP if self._edits.wrap_up else _PLAIN_STOP | {"stop_reason": "max_tokens"}
@@ -359,7 +359,7 @@ def _billed_apart(usage: Object) -> list[Usage]:
     ]
 
 
-def _read_blocks(role: Role, content: object) -> Message:
+def read_blocks(role: Role, content: object) -> Message:
     texts, calls, results = [], [], []
     for block in _blocks_of(content):
         kind = as_text(block.get("type"))

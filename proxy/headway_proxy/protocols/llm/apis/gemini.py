@@ -113,7 +113,7 @@ class Gemini(Dialect):
         candidate = next(iter(as_objects(answer.get("candidates"))), {})
         stated = Ending.REFUSED if _is_blocked(answer) else _stated_ending(candidate)
         return whole_completion(
-            _read_parts(Role.MODEL, _parts_of(candidate)),
+            read_parts(Role.MODEL, _parts_of(candidate)),
             stated,
             model=_member(answer, "modelVersion"),
             usage=gemini_usage(answer),
@@ -165,7 +165,7 @@ class GeminiPrompt(Prompt):
         )
 
     def _read(self, item: Object) -> Message:
-        return _read_parts(_ROLES.get(as_text(item.get("role")), Role.USER), _repeated(item.get("parts")))
+        return read_parts(_ROLES.get(as_text(item.get("role")), Role.USER), _repeated(item.get("parts")))
 
     def _noted(self, index: int, note: str) -> list[object]:
         content = members(self._history[index])
@@ -242,7 +242,7 @@ class GeminiStream(CompletionStream):
         is_last = may_be_last and bool(_finish_reason(candidate))
         self._finished[index] = is_last or self._finished.get(index, False)
         if index == 0:
-            self._read_parts(_parts_of(candidate), size)
+            self.read_parts(_parts_of(candidate), size)
             if is_last and self._stated is None:
                 self._stated = _stated_ending(candidate)
                 if self._stated is Ending.FAILED:
@@ -252,13 +252,13 @@ class GeminiStream(CompletionStream):
                 candidate, owes_line=self._owes_line.get(index, True), is_last=is_last
             )
 
-    def _read_parts(self, parts: list[Object], size: int) -> None:
+    def read_parts(self, parts: list[Object], size: int) -> None:
         for part in parts:
             if part.get("thought"):
                 self._hear(as_text(part.get("text")), self._reasoning_watch)
             elif text := as_text(part.get("text")):
                 self._hear_text(text)
-            elif attached := _read_parts(Role.MODEL, [part]).text:
+            elif attached := read_parts(Role.MODEL, [part]).text:
                 self._hear_text(attached)
             elif self._has_room_for(size // len(parts)):
                 self._other_parts.append(part)
@@ -267,7 +267,7 @@ class GeminiStream(CompletionStream):
         return gemini_usage(self._counted)
 
     def _message(self) -> Message:
-        return replace(_read_parts(Role.MODEL, self._other_parts), text=self._text.decode())
+        return replace(read_parts(Role.MODEL, self._other_parts), text=self._text.decode())
 
     def _closing(self) -> bytes:
         candidates: list[Object] = [
@@ -347,7 +347,7 @@ def _replayed(body: bytes, edits: Edits) -> tuple[Completion, bytes]:
     return stream.answer(None), forwarded + stream.release(None)
 
 
-def _read_parts(role: Role, parts: list[Object]) -> Message:
+def read_parts(role: Role, parts: list[Object]) -> Message:
     texts, calls, results = [], [], []
     for part in parts:
         if part.get("thought"):

@@ -235,7 +235,7 @@ class ResponsesPrompt(Prompt):
         """Not while the provider has a program or an approved call to finish before the model's turn."""
         has_met_calls = False
         for item in map(self._item, range(index, -1, -1)):
-            role = _read_item(item).role
+            role = read_item(item).role
             if role is Role.USER and has_met_calls:
                 break
             has_met_calls |= role is Role.MODEL
@@ -249,7 +249,7 @@ class ResponsesPrompt(Prompt):
         return [item for item in map(members, self._history) if decoded(item.get("type", NULL)) in _SETTINGS]
 
     def _read(self, item: Object) -> Message:
-        return _read_item(item)
+        return read_item(item)
 
     def _noted(self, index: int, note: str) -> list[object]:
         return with_user_note(self._history[index], note, "input_text")
@@ -296,7 +296,7 @@ class ResponsesStream(CompletionStream):
         if kind.endswith(".delta"):
             self._hear_delta(kind, as_text(payload.get("delta")), payload.get("output_index"))
         elif kind in (_ITEM_ADDED, _ITEM_DONE):
-            self._read_item(payload, len(event.raw), done=kind == _ITEM_DONE)
+            self.read_item(payload, len(event.raw), done=kind == _ITEM_DONE)
         elif kind == "error" or (payload.get("error") and "output_index" not in payload):
             self._fail(payload.get("error") or without(payload, "sequence_number"))
         elif "response" in payload:
@@ -314,7 +314,7 @@ class ResponsesStream(CompletionStream):
             item = self._items.get(as_count(index))
             self._hear(text, self._arguments_watch, item.arguments if item else None)
 
-    def _read_item(self, payload: Object, size: int, *, done: bool) -> None:
+    def read_item(self, payload: Object, size: int, *, done: bool) -> None:
         if self._has_room_for(size):
             item = _Item(as_object(payload.get("item")), len(self._text), done)
             self._items[as_count(payload.get("output_index"))] = item
@@ -470,7 +470,7 @@ def _read_request(body: bytes) -> tuple[_Request, list[Raw]]:
     return request, request.input or []
 
 
-def _read_item(item: Object) -> Message:
+def read_item(item: Object) -> Message:
     kind = as_text(item.get("type")) or "message"
     if kind == "message":
         role = ROLES.get(as_text(item.get("role")))
@@ -494,7 +494,7 @@ def _read_item(item: Object) -> Message:
 
 
 def _read_output(output: Iterable[Object]) -> Message:
-    return merged(Role.MODEL, [_read_item({"role": "assistant"} | item) for item in output], "")
+    return merged(Role.MODEL, [read_item({"role": "assistant"} | item) for item in output], "")
 
 
 def _call_id(item: Object) -> str:
