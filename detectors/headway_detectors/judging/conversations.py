@@ -48,13 +48,15 @@ def is_stopped(state: RunState, lane: str) -> bool:
 
 def speaks_for_the_run(state: RunState, *, is_opening: bool) -> bool:
     """An opening is a side call, such as for a title, unless the agent sends nothing but openings."""
-    return not is_opening or not any(thread.tip.key for thread in state.threads.values())
+    return not is_opening or not any(conversation.tip.key for conversation in state.conversations.values())
 
 
-def after_a_turn(thread: Conversation, verdict: Verdict, lane: Lane) -> Conversation:
+def after_a_turn(conversation: Conversation, verdict: Verdict, lane: Lane) -> Conversation:
     """`verdict` is the gravest on its steps. A narrow one asked the model to leave a tool alone."""
     is_caution = verdict.scope in (Scope.CALLS, Scope.UPSTREAM)
-    return replace(thread, verdict=verdict, cautioned_at=lane.attempt if is_caution else thread.cautioned_at)
+    return replace(
+        conversation, verdict=verdict, cautioned_at=lane.attempt if is_caution else conversation.cautioned_at
+    )
 
 
 def step(state: RunState, call: commands.ConversationStep, policy: CallPolicy) -> Entry:
@@ -71,7 +73,7 @@ def step(state: RunState, call: commands.ConversationStep, policy: CallPolicy) -
     entry = with_ledger_update(state, entry, graded, call.content, number)
     if (closing := call.closing) is None or entry.verdict != ALLOW or entry.halts:
         return entry
-    return replace(entry, thread=closing.conversation, notes=_changed_notes(state, closing))
+    return replace(entry, conversation=closing.conversation, notes=_changed_notes(state, closing))
 
 
 def _judgement(graded: Graded, call: commands.ConversationStep, lane: Lane, policy: CallPolicy) -> Judgement:
@@ -145,17 +147,22 @@ def user_message(state: RunState, message: commands.UserMessage, _: CallPolicy) 
     name, now, moment = message.lane, message.at, message.moment
     if message.conversation is None:
         return Entry(now, latest_verdict(state.halts), cleared_lanes=[name], progressed=True)
-    lane, thread = state.lane(name), replace(message.conversation, cautioned_at=0)
+    lane, conversation = state.lane(name), replace(message.conversation, cautioned_at=0)
     if moment is Moment.PAST:  # It is older than any halt, and than the calls on the wire.
-        return Entry(now, latest_verdict(state.halts), name, cleared_lanes=[name], thread=thread)
+        return Entry(now, latest_verdict(state.halts), name, cleared_lanes=[name], conversation=conversation)
     halts = tuple(halt for halt in state.halts if not halt.stops_conversation(name))
     heard = Entry(
-        now, latest_verdict(halts), name, cleared_lanes=[name, WIRE], progressed=True, thread=thread
+        now,
+        latest_verdict(halts),
+        name,
+        cleared_lanes=[name, WIRE],
+        progressed=True,
+        conversation=conversation,
     )
     if halts == state.halts:
         return heard
     is_talk = all(step.tool == REPLY_TOOL for step in lane.steps)  # Which always finds a few new words.
-    lifts = 0 if lane.success_attempt > thread.lifted_at and not is_talk else thread.lifts
+    lifts = 0 if lane.success_attempt > conversation.lifted_at and not is_talk else conversation.lifts
     if lifts >= _MOST_LIFTS:
         return None
     return replace(
@@ -163,17 +170,19 @@ def user_message(state: RunState, message: commands.UserMessage, _: CallPolicy) 
         status=status_under(move(state.status, Event.RESUME), halts),
         halts=halts,
         refusals=Refusals(),
-        thread=replace(thread, lifts=lifts + 1, lifted_at=lane.attempt, degenerate=0),
+        conversation=replace(conversation, lifts=lifts + 1, lifted_at=lane.attempt, degenerate=0),
     )
 
 
 def save(state: RunState, request: commands.SaveConversation, _: CallPolicy) -> Entry | None:
     """None if there is nothing to store, as for a retry or a plain opening."""
-    lane, thread, notes = request.lane, request.conversation, _changed_notes(state, request)
-    stored = state.threads.get(lane, thread if request.is_opening else None)
-    if notes is None and thread == stored and not request.took_advice:
+    lane, conversation, notes = request.lane, request.conversation, _changed_notes(state, request)
+    stored = state.conversations.get(lane, conversation if request.is_opening else None)
+    if notes is None and conversation == stored and not request.took_advice:
         return None
-    return Entry(request.at, state.verdict, lane, thread=thread, notes=notes, advised=request.took_advice)
+    return Entry(
+        request.at, state.verdict, lane, conversation=conversation, notes=notes, advised=request.took_advice
+    )
 
 
 def _changed_notes(state: RunState, request: commands.SaveConversation) -> tuple[Note, ...] | None:
@@ -196,13 +205,13 @@ def withdraw_notes(state: RunState, rejected: commands.WithdrawNotes, _: CallPol
 
 def claim_wrap_up(state: RunState, claim: commands.ClaimWrapUp, _: CallPolicy) -> Entry | None:
     request, verdict = claim.request, claim.halt
-    thread = state.threads.get(request.lane, request.conversation)
-    earlier = thread.wrap_up if thread.wrap_up.halt == verdict else WrapUp()
+    conversation = state.conversations.get(request.lane, request.conversation)
+    earlier = conversation.wrap_up if conversation.wrap_up.halt == verdict else WrapUp()
     if earlier.is_given or earlier.tries >= _MOST_WRAP_UP_TRIES or not _is_owed(state, request, verdict):
         return None
-    thread = replace(thread, wrap_up=WrapUp(verdict, earlier.tries + 1, is_given=True))
+    conversation = replace(conversation, wrap_up=WrapUp(verdict, earlier.tries + 1, is_given=True))
     notes = _notes_to_store(state.notes.get(request.lane, ()), request.notes)
-    return Entry(request.at, verdict, request.lane, thread=thread, notes=notes)
+    return Entry(request.at, verdict, request.lane, conversation=conversation, notes=notes)
 
 
 def _is_owed(state: RunState, request: commands.SaveConversation, verdict: Verdict) -> bool:
@@ -211,25 +220,29 @@ def _is_owed(state: RunState, request: commands.SaveConversation, verdict: Verdi
     is_bound = any(halt.is_binding and halt.verdict.scope is Scope.RUN for halt in state.halts)
     if not is_a_loop or is_bound:
         return False
-    others = sum(thread.wrap_up.halt == verdict for name, thread in state.threads.items() if name != lane)
+    others = sum(
+        conversation.wrap_up.halt == verdict
+        for name, conversation in state.conversations.items()
+        if name != lane
+    )
     most = 1 if request.is_opening else _MOST_WRAP_UPS
     may_speak = speaks_for_the_run(state, is_opening=request.is_opening)
     return verdict.scope is Scope.CONVERSATION or (others < most and may_speak)
 
 
 def model_answer(state: RunState, answer: commands.ModelAnswer, policy: CallPolicy) -> Entry:
-    lane, thread = answer.lane, answer.conversation
+    lane, conversation = answer.lane, answer.conversation
     entry, degenerate = Entry(answer.at, answer.verdict, lane), 0 if policy.exempt else answer.degenerate
     if degenerate:
         entry = _degenerate_answer(state, answer, degenerate, policy)
-    if thread and answer.degenerate is not None:
-        advice = entry.verdict if degenerate else thread.advice
-        thread = replace(thread, answered=True, degenerate=degenerate, advice=advice)
+    if conversation and answer.degenerate is not None:
+        advice = entry.verdict if degenerate else conversation.advice
+        conversation = replace(conversation, answered=True, degenerate=degenerate, advice=advice)
     # Most openings are all there is to their conversations, and must not crowd out those that go on.
-    is_followed = thread and (lane in state.threads or thread.degenerate or answer.acts)
+    is_followed = conversation and (lane in state.conversations or conversation.degenerate or answer.acts)
     entry = replace(
         entry,
-        thread=thread if is_followed else None,
+        conversation=conversation if is_followed else None,
         spend={answer.upstream: answer.spend},
         learned=answer.learned,
         afresh=answer.afresh,

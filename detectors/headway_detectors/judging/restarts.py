@@ -105,7 +105,7 @@ def _judge_stuck(state: RunState, lane: str, exchange: Exchange, limits: Limits)
     halts = (halt for halt in reversed(state.halts) if halt.verdict.scope is Scope.CONVERSATION)
     halt = next((halt for halt in halts if not halt.is_budget), None)
     if halt and _began_after(state, halt.lane, stuck.at):
-        opening = thread.opening if (thread := state.threads.get(halt.lane)) else b""
+        opening = conversation.opening if (conversation := state.conversations.get(halt.lane)) else b""
         weight = _SAME_OPENING if opening and opening == stuck.opening else 1
         stuck = Stuck(stuck.count + 1, stuck.weight + weight, opening, exchange.asked)
         detail = f"{stuck.count} conversations in a row got stuck. In the last: {halt.verdict.detail}"

@@ -58,7 +58,7 @@ class Entry(Struct, frozen=True, array_like=True):
     status: Status | None = None  # None here and below means unchanged.
     halts: tuple[Halt, ...] | None = None
     refusals: Refusals | None = None
-    thread: Conversation | None = None  # That of the lane, as are the notes.
+    conversation: Conversation | None = None  # That of the lane, as are the notes.
     notes: tuple[Note, ...] | None = None
     spend: dict[str, Spend] | None = None  # To add, by upstream.
     advised: bool = False  # The run's waiting advice has been passed to a model.
@@ -90,7 +90,7 @@ class RunState(Struct, array_like=True):
     lanes: dict[str, Lane] = {}
     step_ids: FingerprintSet = field(default_factory=lambda: FingerprintSet(_ID_GENERATION))
     told_steps: int = 0  # Those of all its conversations.
-    threads: dict[str, Conversation] = {}  # By lane, as are the notes.
+    conversations: dict[str, Conversation] = {}  # By lane, as are the notes.
     notes: dict[str, tuple[Note, ...]] = {}
     spend: dict[str, Spend] = {}  # By upstream.
     advice: Verdict | None = None  # On a call on the wire, waiting for the run's next LLM request.
@@ -256,26 +256,26 @@ class RunState(Struct, array_like=True):
             self.advice = None
         if entry.notes is not None:
             self.notes[entry.lane] = entry.notes
-        if entry.thread is None:
+        if entry.conversation is None:
             return
-        is_new = self.threads.pop(entry.lane, None) is None
-        self.threads[entry.lane] = entry.thread
-        if is_new and len(self.threads) > KEPT_THREADS:
-            for name in threads_to_forget(self.threads, self.lanes, self.notes, self.halts):
+        is_new = self.conversations.pop(entry.lane, None) is None
+        self.conversations[entry.lane] = entry.conversation
+        if is_new and len(self.conversations) > _KEPT_CONVERSATIONS:
+            for name in _conversations_to_forget(self.conversations, self.lanes, self.notes, self.halts):
                 self._forget_conversation(name)
 
     def _forget_conversation(self, name: str) -> None:
         self.lanes.pop(name, None)
         self.notes.pop(name, None)
-        if key := self.threads.pop(name).tip.key:
+        if key := self.conversations.pop(name).tip.key:
             self.forgotten_tips = self.forgotten_tips or FingerprintSet(_TIP_GENERATION)
             self.forgotten_tips.add((key,))
 
     def _append(self, entry: Entry, step: Step) -> None:
         known = self.lanes.pop(entry.lane, None)  # To the end: the longest idle comes first.
         lane = self.lanes[entry.lane] = known or Lane()
-        if len(self.lanes) > WHOLE_LANES:
-            make_room(self.lanes, self.threads, entry.at, has_grown=known is None)
+        if len(self.lanes) > _WHOLE_LANES:
+            _evict_lanes(self.lanes, self.conversations, entry.at, has_grown=known is None)
         lane.append(step, entry.window)
         concurrency = self.concurrency
         is_telling = (
@@ -298,8 +298,8 @@ def _count(counts: dict[str, int], names: Sequence[str]) -> None:
 # Conversations take turns, so dropping the longest idle would drop each just before it comes back. A window
 # is therefore first cut short, and dropped only when it has gone quiet or there are very many.
 
-WHOLE_LANES = 32  # The latest used.
-KEPT_THREADS = 64  # However long they have been idle.
+_WHOLE_LANES = 32  # The latest used.
+_KEPT_CONVERSATIONS = 64  # However long they have been idle.
 
 _MOST_LIVE = 256  # Of windows, and of records.
 _IDLE = 600.0  # Seconds.
@@ -307,35 +307,37 @@ _SHORT_WINDOW = 16  # Steps. A window is cut when it has about twice as many.
 _SHORT_MEMORY = 768  # Fingerprints: more than one answer gives, so that an exact loop is never forgotten.
 
 
-def make_room(
-    lanes: dict[str, Lane], threads: Mapping[str, Conversation], now: float, *, has_grown: bool
+def _evict_lanes(
+    lanes: dict[str, Lane], conversations: Mapping[str, Conversation], now: float, *, has_grown: bool
 ) -> None:
     """After a lane has moved to the end of `lanes`, which has pushed at most one from among the latest."""
-    pushed_out = next(islice(reversed(lanes), WHOLE_LANES, None))
+    pushed_out = next(islice(reversed(lanes), _WHOLE_LANES, None))
     if pushed_out not in DIRECT:
         lanes[pushed_out] = _cut_short(lanes[pushed_out])
     if not has_grown:
         return
-    older = [name for name in islice(lanes, len(lanes) - WHOLE_LANES) if name not in DIRECT]
+    older = [name for name in islice(lanes, len(lanes) - _WHOLE_LANES) if name not in DIRECT]
     if idle := [name for name in older if now - lanes[name].attempt_answered >= _IDLE]:
         for name in idle:
             del lanes[name]
     elif len(lanes) > _MOST_LIVE:
-        del lanes[min(older, key=lambda name: (name in threads, _is_wasting(lanes[name])))]
+        del lanes[min(older, key=lambda name: (name in conversations, _is_wasting(lanes[name])))]
 
 
-def threads_to_forget(
-    threads: Mapping[str, Conversation],
+def _conversations_to_forget(
+    conversations: Mapping[str, Conversation],
     lanes: Mapping[str, Lane],
     notes: Mapping[str, tuple[Note, ...]],
     halts: Sequence[Halt],
 ) -> list[str]:
     """After one was added. Of equals, the longest idle go first."""
-    halted, older = {halt.lane for halt in halts}, list(threads)[:-1]
+    halted, older = {halt.lane for halt in halts}, list(conversations)[:-1]
     spare = [name for name in older if not (name in lanes or name in halted or notes.get(name))]
-    if spare or len(threads) <= _MOST_LIVE:
+    if spare or len(conversations) <= _MOST_LIVE:
         # Most openings are all there is to their conversations.
-        return sorted(spare, key=lambda name: bool(threads[name].tip.key))[: len(threads) - KEPT_THREADS]
+        return sorted(spare, key=lambda name: bool(conversations[name].tip.key))[
+            : len(conversations) - _KEPT_CONVERSATIONS
+        ]
 
     def loss(name: str) -> tuple[bool, ...]:
         """It would escape its halt, go on with a loop, start its counts again, or lose its cached prefix."""

@@ -61,7 +61,7 @@ def signal_of(event: RunEvent) -> tuple[str, str]:
         return "silence", entry.silence.detail
     if not entry.progressed:
         return "finding", "The model's provider gave a different answer." if event.observation else ""
-    if entry.thread:
+    if entry.conversation:
         return "message", "The user spoke again."
     return "new-task", "The run was idle for its cool-down, so a new task is taken to have begun."
 

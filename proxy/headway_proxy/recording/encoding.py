@@ -105,8 +105,8 @@ def _step(event: RunEvent, seen: Observation, run: RunContext, head: dict[str, A
 
 
 def _answer(answer: ModelAnswer, entry: Entry, head: dict[str, Any]) -> lines.AnswerLine:
-    thread = entry.thread
-    degenerate = thread.degenerate if thread and answer.degenerate else 0
+    conversation = entry.conversation
+    degenerate = conversation.degenerate if conversation and answer.degenerate else 0
     own = own_verdict(answer, entry, exempt=not degenerate)
     return lines.AnswerLine(
         **head,
@@ -115,7 +115,7 @@ def _answer(answer: ModelAnswer, entry: Entry, head: dict[str, Any]) -> lines.An
         spend=entry.spend or {},
         degenerate=degenerate,
         verdict=RecordedVerdict.of(own),
-        opening=thread.opening if thread else b"",
+        opening=conversation.opening if conversation else b"",
         exchange=entry.rounds.latest if entry.rounds else None,
         counted=tuple(entry.counted),
     )

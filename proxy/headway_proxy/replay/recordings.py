@@ -53,7 +53,7 @@ class RecordingReplay:
         self._latest_step = steps[0] if steps else None
         self._reservations = self._count_admissions(steps)
         # Only the answers tell how a conversation began, and they come after its steps.
-        self._threads = {
+        self._conversations = {
             line.lane: Conversation(line.opening, _UNDER_WAY)
             for line in run
             if isinstance(line, AnswerLine) and line.opening
@@ -94,8 +94,8 @@ class RecordingReplay:
                 execute(commands.SetHalts(line.at, halts))
 
     def _hear(self, message: commands.UserMessage) -> None:
-        if (entry := self._run.execute(message)) and entry.thread:
-            self._threads[message.lane] = entry.thread
+        if (entry := self._run.execute(message)) and entry.conversation:
+            self._conversations[message.lane] = entry.conversation
 
     def _step(self, line: StepLine, step_id: bytes) -> Replayed:
         intent, seen, self._latest_step = line.intent, observation_in(line), line
@@ -109,8 +109,13 @@ class RecordingReplay:
         elif intent.lane == REPORTED:
             command = commands.ReportedStep(seen, step_id)
         else:
-            thread, moment = self._thread_before(line), Moment.PAST if line.is_late else Moment.LIVE
-            command = commands.ConversationStep(seen, step_id, thread, moment, intent.tool == REPLY_TOOL)
+            conversation, moment = (
+                self._conversation_before(line),
+                Moment.PAST if line.is_late else Moment.LIVE,
+            )
+            command = commands.ConversationStep(
+                seen, step_id, conversation, moment, intent.tool == REPLY_TOOL
+            )
         entry = self._run.execute(command, policy)
         if entry is None:
             return Replayed(line, ALLOW)
@@ -119,21 +124,24 @@ class RecordingReplay:
             self._turns.setdefault(intent.lane, []).append(entry.verdict)
         return Replayed(line, entry.verdict, entry.step.grade if entry.step else None)
 
-    def _thread_before(self, line: StepLine) -> Conversation:
+    def _conversation_before(self, line: StepLine) -> Conversation:
         lane = line.intent.lane
         if line.intent.started >= self._read_at.get(lane, 0):  # The calls of one turn overlap.
             self._end_turn(lane)
         self._read_at[lane] = line.at
-        thread = self._threads.setdefault(lane, Conversation())
+        conversation = self._conversations.setdefault(lane, Conversation())
         if line.is_after_clearing and lane in self._unbroken:  # By a user's message that was read late.
-            self._hear(commands.UserMessage(line.at, lane, thread, Moment.PAST))
+            self._hear(commands.UserMessage(line.at, lane, conversation, Moment.PAST))
         self._unbroken.add(lane)
-        return self._threads[lane]
+        return self._conversations[lane]
 
     def _end_turn(self, lane: str) -> Conversation:
-        thread, verdict = self._threads.get(lane, Conversation()), most_severe(self._turns.pop(lane, ()))
-        self._threads[lane] = after_a_turn(thread, verdict, self._run.state.lane(lane))
-        return self._threads[lane]
+        conversation, verdict = (
+            self._conversations.get(lane, Conversation()),
+            most_severe(self._turns.pop(lane, ())),
+        )
+        self._conversations[lane] = after_a_turn(conversation, verdict, self._run.state.lane(lane))
+        return self._conversations[lane]
 
     def _refusal(self, line: RefusalLine) -> Verdict:
         intent, used = line.intent, []
@@ -177,7 +185,7 @@ class RecordingReplay:
             upstream,
             "",
             total(line.spend),
-            conversation=state.threads.get(line.lane),
+            conversation=state.conversations.get(line.lane),
             degenerate=line.degenerate,
             exchange=line.exchange,
         )

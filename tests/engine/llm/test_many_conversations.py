@@ -74,9 +74,9 @@ def size_with(conversations, steps, pause=0.01):
         lane, now = f"lane {number // steps}", number * pause
         text = "\n".join(script.hex(6) + script.prose(2) for _ in range(12))
         seen = Observer(Call("read", {"n": number}), prints, now, lane=lane).observe(Result(text), now)
-        thread = Conversation(tip=LatestTurn(prints.of(str(number))))
-        entry = decide(run, ConversationStep(seen, thread.tip.key, thread))
-        run.apply(msgspec.structs.replace(entry, thread=thread))
+        conversation = Conversation(tip=LatestTurn(prints.of(str(number))))
+        entry = decide(run, ConversationStep(seen, conversation.tip.key, conversation))
+        run.apply(msgspec.structs.replace(entry, conversation=conversation))
     return run, [len(msgspec.msgpack.encode(lane)) for lane in run.lanes.values()]
 
 
@@ -88,4 +88,4 @@ def test_all_but_the_latest_windows_are_cut_short():
 @pytest.mark.parametrize(("pause", "windows", "records"), [(0.01, 256, 256), (60, 32, 64)])
 def test_a_run_keeps_a_bounded_number_of_conversations_and_fewer_idle_ones(pause, windows, records):
     run, _ = size_with(400, 1, pause)
-    assert (len(run.lanes), len(run.threads)) == (windows, records)
+    assert (len(run.lanes), len(run.conversations)) == (windows, records)

@@ -107,7 +107,7 @@ class PendingAnswer:
         afresh = answer is not None and self._context.is_nameless and await self._name_the_run(answer)
         context, verdict = self._context, self._verdict
         if answer and answer.id:
-            kept = KeptReply(answer.id, answer.message, context.conversation)
+            kept = KeptReply(answer.id, answer.message, context.run_key)
             upstream = within(context.run.team, context.upstream)
             services.replies.keep(upstream, context.call.stored_conversation or answer.id, kept)
         classification = await awaiting_plugins(self._classify, completion, failure, now)
@@ -149,7 +149,7 @@ class PendingAnswer:
             run.policy(context.upstream, context.call.names),
             match_history(RunState(), history, run.prints),
         )
-        self._context = replace(context, run=run, policy=policy, match=match, conversation=conversation)
+        self._context = replace(context, run=run, policy=policy, match=match, run_key=conversation)
         self._labels = [*self._labels, ("Headway-Run", header_text(run.own_id))]
         return True
 
@@ -185,26 +185,33 @@ class _Answered(Struct, frozen=True):
         """With what its conversation's next request will need."""
         context, answer, state = self.context, self.answer, RunState() if self.afresh else state
         lane, prints = context.match.lane, context.run.prints
-        thread = state.threads.get(lane, context.match.thread)
+        conversation = state.conversations.get(lane, context.match.conversation)
         command = ModelAnswer(self.at, lane, context.upstream, context.call.tool, self.spent, self.verdict)
         if answer is None:
             if self.is_wrap_up:
-                thread = replace(thread, wrap_up=replace(thread.wrap_up, is_given=False))
-            return replace(command, conversation=thread)
+                conversation = replace(conversation, wrap_up=replace(conversation.wrap_up, is_given=False))
+            return replace(command, conversation=conversation)
         if context.match.is_opening and not self.is_wrap_up:
-            lane = first_lane(state, thread.opening, answer.message, prints)
-            thread = state.threads.get(lane) or Conversation(thread.opening, heard=thread.heard)
+            lane = first_lane(state, conversation.opening, answer.message, prints)
+            conversation = state.conversations.get(lane) or Conversation(
+                conversation.opening, heard=conversation.heard
+            )
         acts = asks_to_act(answer.message)
-        thread = replace(
-            thread,
+        conversation = replace(
+            conversation,
             # A question on the side, asked while the tools run, does not start their time again.
-            answered_at=self.at if acts or not thread.answered else thread.answered_at,
+            answered_at=self.at if acts or not conversation.answered else conversation.answered_at,
             reply=reply_key(answer.message, prints),
-            chain=_chained(thread.chain, context, answer) if answer.id else thread.chain,
+            chain=_chained(conversation.chain, context, answer) if answer.id else conversation.chain,
         )
-        degenerate = thread.degenerate + 1 if answer.ending is Ending.DEGENERATE else 0
+        degenerate = conversation.degenerate + 1 if answer.ending is Ending.DEGENERATE else 0
         command = replace(
-            command, lane=lane, conversation=thread, acts=acts, degenerate=degenerate, afresh=self.afresh
+            command,
+            lane=lane,
+            conversation=conversation,
+            acts=acts,
+            degenerate=degenerate,
+            afresh=self.afresh,
         )
         if (history := context.call.history) is None:
             return command

@@ -29,7 +29,7 @@ class RequestContext(Struct, frozen=True):
     run: RunContext
     policy: CallPolicy
     match: Match
-    conversation: str | None  # What its run's id would be inferred from.
+    run_key: str | None  # What its run's id would be inferred from.
     at: float
     is_retry: bool = False  # It was sent before, and got no answer.
     steps: Sequence[ReadStep] = ()

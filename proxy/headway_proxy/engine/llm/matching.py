@@ -32,7 +32,7 @@ class NewTurn(Struct, frozen=True):
 
 class Match(Struct, frozen=True):
     lane: str
-    thread: Conversation
+    conversation: Conversation
     request: bytes = b""  # Equal for a request and its retries.
     turns: Sequence[NewTurn] = ()  # Oldest first.
     is_known: bool = False
@@ -60,7 +60,7 @@ def opening_print(history: History, prints: Fingerprinter) -> bytes:
 def first_lane(state: RunState, opening: bytes, reply: Message, prints: Fingerprinter) -> str:
     """A name for a new conversation that has this reply as its latest."""
     name = _plain_name(opening, reply, prints)
-    taken = state.threads.get(name)
+    taken = state.conversations.get(name)
     return name if taken is None or not taken.tip.key else f"{name}-{state.told_steps}"
 
 
@@ -72,28 +72,30 @@ def match_history(state: RunState, history: History, prints: Fingerprinter) -> M
     request = prints.of(f"{opening.hex()} {keys.at(0).hex()} {latest.index} {abridged(latest.heard.text)}")
     if found := _grown_from(state, keys, opening) or _moved_from(state, keys):
         lane, age, index = found
-        thread = state.threads[lane]
-        shift = thread.tip.index - index
-        tip = replace(thread.tip, index=index, dropped=thread.tip.dropped + shift)
-        thread = replace(thread, opening=opening, tip=tip)
-        return Match(lane, thread, request, _new_turns(keys, age, thread), is_known=True, shift=shift)
+        conversation = state.conversations[lane]
+        shift = conversation.tip.index - index
+        tip = replace(conversation.tip, index=index, dropped=conversation.tip.dropped + shift)
+        conversation = replace(conversation, opening=opening, tip=tip)
+        return Match(
+            lane, conversation, request, _new_turns(keys, age, conversation), is_known=True, shift=shift
+        )
     count = sum(1 for _ in history.turns())
     if answered := _answered_with(state, keys.at(count - 1)):
-        thread = replace(state.threads[answered], opening=opening)
-        return Match(answered, thread, request, _new_turns(keys, count, thread), is_known=True)
+        conversation = replace(state.conversations[answered], opening=opening)
+        return Match(answered, conversation, request, _new_turns(keys, count, conversation), is_known=True)
     if count > 1 and state.told_steps and _is_a_transcript(history, latest):
         return _opening_place(state, history, request, prints)
     lane = first_lane(state, opening, latest.said, prints)
-    thread = state.threads.get(lane) or _blank(history, opening, prints)
+    conversation = state.conversations.get(lane) or _blank(history, opening, prints)
     if count == 1 and lane != _plain_name(opening, latest.said, prints):
-        thread = replace(thread, rerun=state.told_steps)
-    return Match(lane, thread, request, _new_turns(keys, count, thread))
+        conversation = replace(conversation, rerun=state.told_steps)
+    return Match(lane, conversation, request, _new_turns(keys, count, conversation))
 
 
 def _opening_place(state: RunState, history: History, opening: bytes, prints: Fingerprinter) -> Match:
     lane = f"opening-{opening.hex()}"
-    thread = state.threads.get(lane) or _blank(history, opening, prints)
-    return Match(lane, thread, opening, is_known=lane in state.threads, is_opening=True)
+    conversation = state.conversations.get(lane) or _blank(history, opening, prints)
+    return Match(lane, conversation, opening, is_known=lane in state.conversations, is_opening=True)
 
 
 def _is_a_transcript(history: History, latest: Turn) -> bool:
@@ -135,9 +137,9 @@ class _Keys:
 def _grown_from(state: RunState, keys: _Keys, opening: bytes) -> tuple[str, int, int] | None:
     """The lane whose latest turn is still where it was, with that turn's age and index."""
     lanes: dict[int, list[tuple[str, LatestTurn]]] = {}
-    for lane, thread in reversed(state.threads.items()):
-        if thread.opening == opening and thread.tip.key:
-            lanes.setdefault(thread.tip.index, []).append((lane, thread.tip))
+    for lane, conversation in reversed(state.conversations.items()):
+        if conversation.opening == opening and conversation.tip.key:
+            lanes.setdefault(conversation.tip.index, []).append((lane, conversation.tip))
     earliest = min(lanes, default=len(keys.history.prompt))
     halted = None
     for age, turn in enumerate(keys.history.turns()):
@@ -146,11 +148,11 @@ def _grown_from(state: RunState, keys: _Keys, opening: bytes) -> tuple[str, int,
         for lane, tip in lanes.get(turn.index, ()):
             if tip.key != keys.at(age) or not (tip.is_unique or keys.at(age + 1) in (b"", tip.previous_key)):
                 continue
-            thread = state.threads[lane]
+            conversation = state.conversations[lane]
             # Without call ids, a restart comes to the very history at which an earlier one was halted.
-            if not age and thread.verdict.halts and not tip.is_unique:
+            if not age and conversation.verdict.halts and not tip.is_unique:
                 halted = halted or (lane, age, turn.index)
-            elif not halted or (age and not thread.verdict.halts and _followed(state, lane, halted[0])):
+            elif not halted or (age and not conversation.verdict.halts and _followed(state, lane, halted[0])):
                 return lane, age, turn.index
     return halted
 
@@ -164,8 +166,8 @@ def _followed(state: RunState, lane: str, earlier: str) -> bool:
 def _moved_from(state: RunState, keys: _Keys) -> tuple[str, int, int] | None:
     """The same after the history was trimmed or summarised. Two agents may well make the same one call."""
     lanes: dict[bytes, list[tuple[str, LatestTurn]]] = {}
-    for lane, thread in reversed(state.threads.items()):
-        lanes.setdefault(thread.tip.key, []).append((lane, thread.tip))
+    for lane, conversation in reversed(state.conversations.items()):
+        lanes.setdefault(conversation.tip.key, []).append((lane, conversation.tip))
     for age, turn in enumerate(keys.history.turns() if lanes else ()):
         for lane, tip in lanes.get(keys.at(age), ()):
             previous = keys.at(age + 1)
@@ -177,12 +179,17 @@ def _moved_from(state: RunState, keys: _Keys) -> tuple[str, int, int] | None:
 def _answered_with(state: RunState, key: bytes) -> str | None:
     """The lane whose latest answer opens a history that has kept nothing older."""
     return next(
-        (lane for lane, thread in state.threads.items() if thread.reply == key and thread.tip.key), None
+        (
+            lane
+            for lane, conversation in state.conversations.items()
+            if conversation.reply == key and conversation.tip.key
+        ),
+        None,
     )
 
 
-def _new_turns(keys: _Keys, count: int, thread: Conversation) -> list[NewTurn]:
-    turns, tip = [], thread.tip
+def _new_turns(keys: _Keys, count: int, conversation: Conversation) -> list[NewTurn]:
+    turns, tip = [], conversation.tip
     for age in reversed(range(count)):
         turn, key = keys.history.turn(age), keys.at(age)
         assert turn
@@ -194,7 +201,11 @@ def _new_turns(keys: _Keys, count: int, thread: Conversation) -> list[NewTurn]:
         call_ids = (*tip.call_ids[1 - _RECENT_IDS :], call_id) if call_id else tip.call_ids
         tip = LatestTurn(key, turn.index, tip.dropped, tip.key, call_ids, is_unique)
         # A random id names its turn wherever it stands. Any other turn is named by where it first stood.
-        position = "" if is_random else f"{thread.opening.hex()} {thread.rerun} {turn.index + tip.dropped}"
+        position = (
+            ""
+            if is_random
+            else f"{conversation.opening.hex()} {conversation.rerun} {turn.index + tip.dropped}"
+        )
         turns.append(NewTurn(turn, tip, f"{key.hex()} {position}"))
     return turns
 
@@ -211,7 +222,7 @@ _OVERHEAD = 500  # Of one kept reply, in the same unit.
 class KeptReply(Struct, frozen=True):
     id: str
     message: Message
-    conversation: str | None  # What its run's id was inferred from.
+    run_key: str | None  # What its run's id was inferred from.
 
 
 class KeptReplies:
@@ -239,17 +250,17 @@ def match_chain(state: RunState, history: History, kept: KeptReply | None, print
     results = [(result.id, abridged(result.text)) for result in heard.results]
     request = prints.of(repr((link, abridged(heard.text), results)))
     lane = _lane_of(state, link, request)
-    thread = state.threads.get(lane, Conversation())
-    chain, name = thread.chain, request.hex()
+    conversation = state.conversations.get(lane, Conversation())
+    chain, name = conversation.chain, request.hex()
     if request == chain.request:
-        return Match(lane, thread, request, is_known=True)
+        return Match(lane, conversation, request, is_known=True)
     if history.prompt.conversation:
         # Its name stays the same, so the same words may be a new turn, and another proxy may have gone on.
         name += chain.reply.hex()
         kept = kept if kept and prints.of(kept.id) == chain.reply else None
     turn = _turn_after(kept, heard, chain, prints, name)
-    thread = replace(thread, chain=replace(chain, link=link, request=request))
-    return Match(lane, thread, request, [turn], is_known=lane in state.threads)
+    conversation = replace(conversation, chain=replace(chain, link=link, request=request))
+    return Match(lane, conversation, request, [turn], is_known=lane in state.conversations)
 
 
 def has_unknown_calls(match: Match) -> bool:
@@ -258,8 +269,8 @@ def has_unknown_calls(match: Match) -> bool:
 
 
 def _lane_of(state: RunState, link: bytes, request: bytes) -> str:
-    for lane, thread in reversed(state.threads.items()):
-        if link == thread.chain.link or request == thread.chain.request:
+    for lane, conversation in reversed(state.conversations.items()):
+        if link == conversation.chain.link or request == conversation.chain.request:
             return lane
     return request.hex()
 

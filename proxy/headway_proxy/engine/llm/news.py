@@ -100,13 +100,15 @@ def read_exchange(
 def _begins_a_round(context: RequestContext, history: History, said: Message, *, is_prompted: bool) -> bool:
     match = context.match
     if match.turns:  # A conversation whose opening was followed has begun already.
-        return context.has_heard or not (match.is_known or history.is_chained or match.thread.answered_at)
+        return context.has_heard or not (
+            match.is_known or history.is_chained or match.conversation.answered_at
+        )
     # A model that has no tools and is asked one thing again is being sampled.
     return not context.is_retry and (bool(said.calls) or (is_prompted and history.prompt.has_tools))
 
 
 def _has_rested(context: RequestContext, trail: Trail, pause: float) -> bool:
-    answered_at = context.match.thread.answered_at
+    answered_at = context.match.conversation.answered_at
     if context.has_heard and answered_at and context.at - answered_at >= SCHEDULED_PAUSE:
         return True  # Other conversations may have gone on meanwhile.
     return pause >= (SCHEDULED_PAUSE if trail.is_open else TOLERANCE * PATIENT_PAUSE)

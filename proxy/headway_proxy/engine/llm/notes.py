@@ -92,42 +92,46 @@ def anchor_of(history: History, index: int, prints: Fingerprinter) -> bytes:
 
 
 def conversation_after(
-    state: RunState, context: RequestContext, history: History, thread: Conversation, doubts: Sequence[str]
+    state: RunState,
+    context: RequestContext,
+    history: History,
+    conversation: Conversation,
+    doubts: Sequence[str],
 ) -> SaveConversation:
-    """With any note that is due. `thread` is as the new turns leave it; `doubts` are about the last."""
+    """With any note that is due. `conversation` is as the new turns leave it; `doubts` are about the last."""
     match, prints = context.match, context.run.prints
     notes = carried_notes(state, match, history, prints)
     notes = with_recalled(notes, context.recalled, history, prints)
     if is_stopped(state, match.lane):
-        thread = _while_stopped(state, context, thread)
+        conversation = _while_stopped(state, context, conversation)
     else:
-        thread, notes = (
-            replace(thread, wrap_up=WrapUp()),
+        conversation, notes = (
+            replace(conversation, wrap_up=WrapUp()),
             notes and without_unanswered_wrap_up(notes, history),
         )
     advice = _waiting_advice(state, context)
     if not (match.turns or advice):
-        return SaveConversation(context.at, match.lane, thread, notes, is_opening=match.is_opening)
-    verdict = most_severe((thread.verdict, thread.advice, advice or ALLOW))
+        return SaveConversation(context.at, match.lane, conversation, notes, is_opening=match.is_opening)
+    verdict = most_severe((conversation.verdict, conversation.advice, advice or ALLOW))
     if (advice or verdict != ALLOW or any(doubts)) and context.may_add_note:
         # The last turn may have had no room for its note.
         was_told = history.is_chained or any(verdict.advice in note.text for note in notes)
-        words = [*doubts, _words_for(verdict, told_before=match.thread.verdict if was_told else ALLOW)]
+        words = [*doubts, _words_for(verdict, told_before=match.conversation.verdict if was_told else ALLOW)]
         if advice and advice.reason == Reason.OPERATOR:
             words.append(note_for(advice))
         notes = with_note(notes, " ".join(filter(None, dict.fromkeys(words))), history, prints)
-    thread = replace(thread, verdict=verdict, advice=ALLOW, answered=False)
-    return SaveConversation(context.at, match.lane, thread, notes, advice is not None, match.is_opening)
+    conversation = replace(conversation, verdict=verdict, advice=ALLOW, answered=False)
+    return SaveConversation(context.at, match.lane, conversation, notes, advice is not None, match.is_opening)
 
 
-def _while_stopped(state: RunState, context: RequestContext, thread: Conversation) -> Conversation:
+def _while_stopped(state: RunState, context: RequestContext, conversation: Conversation) -> Conversation:
     match = context.match
-    if stored := state.threads.get(match.lane):
-        thread = replace(thread, wrap_up=stored.wrap_up)
-    if match.thread.verdict.scope is Scope.CONVERSATION and context.policy.enforce:
+    if stored := state.conversations.get(match.lane):
+        conversation = replace(conversation, wrap_up=stored.wrap_up)
+    if match.conversation.verdict.scope is Scope.CONVERSATION and context.policy.enforce:
         # It stays known by the turn that was stopped, so that dropping later ones does not escape the halt.
-        thread = replace(thread, tip=match.thread.tip, verdict=match.thread.verdict)
-    return thread
+        conversation = replace(conversation, tip=match.conversation.tip, verdict=match.conversation.verdict)
+    return conversation
 
 
 def _waiting_advice(state: RunState, context: RequestContext) -> Verdict | None:
@@ -158,5 +162,5 @@ def wrap_up_claim(context: RequestContext, notes: tuple[Note, ...], halt: Verdic
         return None
     notes = with_note(notes, wrap_up_note(halt), history, context.run.prints, is_wrap_up=True)
     return ClaimWrapUp(
-        SaveConversation(context.at, match.lane, match.thread, notes, is_opening=match.is_opening), halt
+        SaveConversation(context.at, match.lane, match.conversation, notes, is_opening=match.is_opening), halt
     )

@@ -86,7 +86,7 @@ class ModelCalls:
         if context.is_nameless:
             return self._forward(context, RunState(), ALLOW, self._edits(context, RunState(), ()))
 
-        saved, state, verdict = SaveConversation(context.at, UNREAD.lane, UNREAD.thread), None, ALLOW
+        saved, state, verdict = SaveConversation(context.at, UNREAD.lane, UNREAD.conversation), None, ALLOW
         if call.history:
             # One at a time, or forks that arrive together would all go on in their parent's lane.
             async with self._locks.setdefault(run.name, asyncio.Lock()):
@@ -121,7 +121,7 @@ class ModelCalls:
         if continues := history.prompt.continues:
             team = self._runs.teams.team_of(call.request.headers)
             kept = self._services.replies.get(within(team, call.request.upstream), continues)
-            return kept, (kept and kept.conversation) or continues
+            return kept, (kept and kept.run_key) or continues
         if history.prompt.session or stated_run_id(call.request):
             return None, None
         first_reply = history.first_reply()
@@ -136,7 +136,9 @@ class ModelCalls:
             match = match_chain(state, history, kept, run.prints)
         else:
             match = match_history(state, history, run.prints)
-        is_unanswered = match.is_known and not (match.turns or match.is_opening or match.thread.answered)
+        is_unanswered = match.is_known and not (
+            match.turns or match.is_opening or match.conversation.answered
+        )
         context = replace(context, match=match, is_retry=is_unanswered or match.pace_lane in state.lanes)
         # A run has the notes of a conversation only if it has seen every request.
         recalled = await self._recall(context) if not match.is_known or len(match.turns) > 1 else None

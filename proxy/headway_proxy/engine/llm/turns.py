@@ -61,7 +61,7 @@ class TurnReader:
     ) -> None:
         self._run_service, self._context, self._history = run_service, context, history
         self._state, self._result_limit = state, result_limit
-        self._lane, self._thread = context.match.lane, context.match.thread
+        self._lane, self._conversation = context.match.lane, context.match.conversation
         self._may_be_known = not context.match.is_known and state.may_have_forgotten
         self._doubts: list[str] = []
         self._saved: SaveConversation | None = None  # Set if the last step's entry has stored it.
@@ -82,24 +82,24 @@ class TurnReader:
             await self._hear(latest, Moment.LIVE)
         if self._saved:
             return self._saved, self._state
-        done = await self._execute(lambda state: self._to_save(state, self._thread))
+        done = await self._execute(lambda state: self._to_save(state, self._conversation))
         assert done.command
         return done.command, self._state if done.entry else None
 
-    def _to_save(self, state: RunState, thread: Conversation) -> SaveConversation:
-        return conversation_after(state, self._context, self._history, thread, self._doubts)
+    def _to_save(self, state: RunState, conversation: Conversation) -> SaveConversation:
+        return conversation_after(state, self._context, self._history, conversation, self._doubts)
 
     def _timed(self) -> list[tuple[NewTurn, Period, Moment]]:
         turns, now, lane = self._context.match.turns, self._context.at, self._state.lane(self._lane)
         # Another proxy's clock may be ahead of this one's.
-        since = min(max(self._thread.answered_at, lane.attempt_answered), now)
+        since = min(max(self._conversation.answered_at, lane.attempt_answered), now)
         ages = range(len(turns))[::-1]
         if since:  # What cannot be told apart goes to the tools, so that a wait is never taken for haste.
             ends = [now - (now - since) * age / len(turns) for age in ages]
             periods = list(starmap(Period, pairwise([since, *ends])))
         else:
             periods = [Period(at, at) for at in (now - age * _UNKNOWN_PAUSE for age in ages)]
-        latest = Moment.LIVE if len(turns) == 1 or self._thread.verdict.advice else Moment.JOINED
+        latest = Moment.LIVE if len(turns) == 1 or self._conversation.verdict.advice else Moment.JOINED
         return list(zip(turns, periods, (Moment.PAST if age else latest for age in ages), strict=True))
 
     async def _judge_turn(self, new: NewTurn, period: Period, moment: Moment) -> None:
@@ -117,14 +117,14 @@ class TurnReader:
         for step in steps:
             await judge(step, is_last=step is steps[-1] and not is_finished)
         if verdicts:
-            self._thread = replace(self._thread, after_calls=True)
+            self._conversation = replace(self._conversation, after_calls=True)
         if is_finished:
             is_rested = moment is Moment.LIVE and period.ended - period.started >= SCHEDULED_PAUSE
             self.has_heard = await self._hear(turn, moment, is_rested=is_rested)
             if not self.has_heard and new.has_reply:
                 await judge(reply_in(new, self._earlier_talk(moment)), is_last=True)
         if self._saved is None:
-            self._thread = self._thread_after(new, most_severe(verdicts))
+            self._conversation = self._conversation_after(new, most_severe(verdicts))
 
     def _earlier_talk(self, moment: Moment) -> Iterable[Turn]:
         """Only a long talk can show that it has run out of things to say."""
@@ -137,17 +137,19 @@ class TurnReader:
         return self._may_be_known and (moment is Moment.PAST or bool(forgotten and new.tip.key in forgotten))
 
     def _pass_over(self, new: NewTurn) -> None:
-        if (heard := self._words_after(new.turn)) and heard not in self._thread.heard:
+        if (heard := self._words_after(new.turn)) and heard not in self._conversation.heard:
             self._remember(heard)
-        self._thread = self._thread_after(new, ALLOW)
+        self._conversation = self._conversation_after(new, ALLOW)
 
     def _remember(self, heard: bytes) -> Conversation:
-        self._thread = replace(self._thread, heard=(*self._thread.heard[1 - _MOST_HEARD :], heard))
-        return self._thread
+        self._conversation = replace(
+            self._conversation, heard=(*self._conversation.heard[1 - _MOST_HEARD :], heard)
+        )
+        return self._conversation
 
-    def _thread_after(self, new: NewTurn, verdict: Verdict) -> Conversation:
-        thread = after_a_turn(self._thread, verdict, self._state.lane(self._lane))
-        return replace(thread, tip=new.tip, after_calls=not new.turn.is_finished)
+    def _conversation_after(self, new: NewTurn, verdict: Verdict) -> Conversation:
+        conversation = after_a_turn(self._conversation, verdict, self._state.lane(self._lane))
+        return replace(conversation, tip=new.tip, after_calls=not new.turn.is_finished)
 
     async def _judge_step(
         self, step: ToldStep, period: Period, moment: Moment, closes: NewTurn | None
@@ -160,18 +162,18 @@ class TurnReader:
         seen = await observe(step, self._context, self._state.lane(self._lane), period, self._result_limit)
         self._doubts.append(seen.doubt)
         command = ConversationStep(
-            seen.observation, step_id, self._thread, moment, step.is_reply, seen.content
+            seen.observation, step_id, self._conversation, moment, step.is_reply, seen.content
         )
 
         def with_closing(state: RunState) -> ConversationStep:
             if closes is None or state.halts or state.advice:
                 return command
             # An allowed step changes nothing that the conversation depends on, so one write stores both.
-            return replace(command, closing=self._to_save(state, self._thread_after(closes, ALLOW)))
+            return replace(command, closing=self._to_save(state, self._conversation_after(closes, ALLOW)))
 
         done = await self._execute(with_closing, seen.policy)
         entry = done.entry
-        self._saved = done.command.closing if done.command and entry and entry.thread else None
+        self._saved = done.command.closing if done.command and entry and entry.conversation else None
         if entry and not step.is_talk:
             self.steps.append(
                 ReadStep(seen.observation, entry.step.grade if entry.step else None, step.result.text)
@@ -185,8 +187,8 @@ class TurnReader:
         """Whether the message that followed a turn was taken as a person's, or a scheduler's."""
         if not (heard := self._words_after(turn)):
             return False
-        state, is_new = self._state, heard not in self._thread.heard
-        thread = self._remember(heard) if is_new else self._thread
+        state, is_new = self._state, heard not in self._conversation.heard
+        conversation = self._remember(heard) if is_new else self._conversation
         if any(halt.lane == ROUNDS for halt in state.halts):
             # Each round of such a loop has messages that are new to its conversation.
             is_fresh = is_new and is_from_outside(state, turn.heard.text, self._context.run.prints)
@@ -194,11 +196,11 @@ class TurnReader:
             is_fresh = is_new
         else:
             # Where no tool was just called, the message may be a text protocol's result, so it is a step.
-            is_fresh = thread.after_calls or (is_rested and not is_new and not asks_to_act(turn.said))
+            is_fresh = conversation.after_calls or (is_rested and not is_new and not asks_to_act(turn.said))
         if not is_fresh:
             return False
-        entry = (await self._execute(UserMessage(self._context.at, self._lane, thread, moment))).entry
-        self._thread = entry.thread if entry and entry.thread else thread
+        entry = (await self._execute(UserMessage(self._context.at, self._lane, conversation, moment))).entry
+        self._conversation = entry.conversation if entry and entry.conversation else conversation
         return entry is not None
 
     async def _execute(
