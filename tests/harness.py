@@ -13,6 +13,7 @@ from yarl import URL
 
 from headway_proxy.config import Config
 from headway_proxy.serving.server import running
+from tests.relay.wire import Peer
 
 PATIENCE = 10  # Seconds. Only a failing test waits this long.
 ADMIN_TOKEN = "admin-token-for-tests"
@@ -152,10 +153,27 @@ class Proxy:
         )
 
 
+class ReverseFront:
+    """How a test's calls reach the proxy. `ForwardFront` sends the same calls through forward mode."""
+
+    is_forward = False
+
+    def running(self, config: Config, **options):
+        return running(config, **options)
+
+    def route(self, url: str) -> dict:
+        """The arguments with which an aiohttp session makes a call to this address."""
+        return {"url": URL(url, encoded=True)}
+
+    async def connect(self, url: str, first: bytes, **options) -> Peer:
+        """A scripted client's connection to the proxy at `url`. `first` is what it is going to send."""
+        return Peer(*await asyncio.open_connection("127.0.0.1", URL(url).port, **options))
+
+
 class Rig:
-    def __init__(self, stack: AsyncExitStack, client: ClientSession, store: str) -> None:
+    def __init__(self, stack: AsyncExitStack, client: ClientSession, store: str, front: ReverseFront) -> None:
         self.clock, self.upstream, self.store = Clock(), Upstream(), store
-        self._stack, self._client = stack, client
+        self._stack, self._client, self._front = stack, client, front
         self._records = count(1)
 
     async def start(self, api: Mapping | None = None, **settings) -> Proxy:
@@ -169,12 +187,12 @@ class Rig:
         }
         config = Config.model_validate(defaults | settings)
         own = await self._stack.enter_async_context(AsyncExitStack())
-        server = await own.enter_async_context(running(config, clock=self.clock))
+        server = await own.enter_async_context(self._front.running(config, clock=self.clock))
         return Proxy(self, server.url, server.admin_url, own.aclose)
 
     async def fetch(self, url: str, *, method: str | None = None, **options) -> Seen:
         method = method or ("POST" if options.keys() & {"json", "data"} else "GET")
-        async with self._client.request(method, URL(url, encoded=True), **options) as response:
+        async with self._client.request(method, **self._front.route(url), **options) as response:
             return Seen(response.status, response.reason, response.headers, await response.read())
 
     def news(self) -> tuple[str, Answer]:
@@ -196,7 +214,7 @@ class Rig:
 
 
 @asynccontextmanager
-async def rigged(store: str = "memory") -> AsyncIterator[Rig]:
+async def rigged(store: str = "memory", front: ReverseFront | None = None) -> AsyncIterator[Rig]:
     async with AsyncExitStack() as stack:
         client = ClientSession(
             connector=TCPConnector(limit=0),
@@ -204,7 +222,7 @@ async def rigged(store: str = "memory") -> AsyncIterator[Rig]:
             timeout=ClientTimeout(PATIENCE),
             auto_decompress=False,
         )
-        rig = Rig(stack, await stack.enter_async_context(client), store)
+        rig = Rig(stack, await stack.enter_async_context(client), store, front or ReverseFront())
         server = web.Server(
             rig.upstream.handle, access_log=None, handler_cancellation=True, auto_decompress=False
         )

@@ -4,6 +4,8 @@ import pytest
 
 from tests.harness import Answer
 
+pytestmark = pytest.mark.each_front
+
 PENDING = Answer({"status": "pending"})
 
 

@@ -4,6 +4,8 @@ import pytest
 
 from tests.harness import Answer, bearer
 
+pytestmark = pytest.mark.each_front
+
 EXPIRED = Answer({"error": {"code": "token_expired", "message": "The token has expired."}}, 401)
 NO_CREDIT = Answer({"error": "Your credit balance is too low."}, 402)
 STOPPED = ("stop", "permanent-failure", "upstream")

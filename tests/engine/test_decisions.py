@@ -7,6 +7,8 @@ import pytest
 from headway_proxy.build import build_name
 from tests.harness import Answer
 
+pytestmark = pytest.mark.each_front
+
 QUICK = {"repeat_threshold": 4}
 
 

@@ -12,6 +12,8 @@ import pytest
 from headway_proxy.demo.scenarios import SCENARIOS
 from tests.harness import Answer
 
+pytestmark = pytest.mark.each_front
+
 LIMITS = {"repeat_threshold": 4, "failure_cap": 4}
 THROTTLED = Answer({"error": "Too many requests"}, 429, {"Retry-After": "120"})
 DOWN = Answer({"error": "Service unavailable"}, 503)

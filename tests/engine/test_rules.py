@@ -4,6 +4,8 @@ import pytest
 
 from tests.harness import Answer, bearer
 
+pytestmark = pytest.mark.each_front
+
 QUICK = {"repeat_threshold": 4}
 
 

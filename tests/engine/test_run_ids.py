@@ -4,6 +4,8 @@ import pytest
 
 from tests.harness import bearer
 
+pytestmark = pytest.mark.each_front
+
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 # With an MCP session's header, any other body is protocol traffic that belongs to no run.
 TOOL_CALL = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "find", "arguments": {}}}

@@ -6,6 +6,8 @@ import pytest
 
 from tests.harness import Answer, bearer, rigged
 
+pytestmark = pytest.mark.each_front
+
 LIMITS = {"repeat_threshold": 3, "failure_cap": 3}
 REFUSALS = {"pause": 423, "stop": 400}
 CALLS = {
@@ -73,6 +75,6 @@ async def story(rig, seed):
 
 
 @pytest.mark.parametrize("seed", range(8))
-async def test_any_history_keeps_the_promises(redis_rig, seed):
-    async with rigged("local") as alone:
+async def test_any_history_keeps_the_promises(redis_rig, front, seed):
+    async with rigged("local", front) as alone:
         assert await story(redis_rig, seed) == await story(alone, seed)

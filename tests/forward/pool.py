@@ -1,5 +1,6 @@
 """Real mitmdump processes that outlive a test, because each takes a second to start."""
 
+import base64
 import ssl
 from contextlib import asynccontextmanager
 from functools import cached_property
@@ -52,7 +53,11 @@ class Borrowed:
 
 
 @asynccontextmanager
-async def running_forward(config, *, listen=FREE_PORT, **options):
+async def running_forward(config, *, listen=FREE_PORT, launcher=Mitmdump, **options):
     """Yields the server and its forward proxy."""
     async with running(config, **options) as server:
-        yield server, await start_forward(server.services, listen, server.url)
+        yield server, await start_forward(server.services, listen, server.url, launcher)
+
+
+def login(user_and_password: str) -> str:
+    return f"Proxy-Authorization: Basic {base64.b64encode(user_and_password.encode()).decode()}"

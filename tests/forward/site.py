@@ -1,23 +1,20 @@
 """A forward proxy, hosts behind it with certificates of their own, and clients scripted byte by byte."""
 
 import asyncio
-import base64
 import ssl
 
 import aiohttp
+import psutil
 import trustme
 from aiohttp import web
 from yarl import URL
 
 from headway_proxy.config import Config
+from headway_proxy.forward.mitmdump import Mitmdump
 from tests.forward.pool import running_forward
 from tests.relay.wire import PATIENCE, Origin, Peer, head
 
 PUBLIC_CA = trustme.CA()  # Stands for the authorities that a machine trusts.
-
-
-def login(user_and_password: str) -> str:
-    return f"Proxy-Authorization: Basic {base64.b64encode(user_and_password.encode()).decode()}"
 
 
 def server_context(authority=PUBLIC_CA, names=("localhost", "127.0.0.1")):
@@ -41,10 +38,11 @@ async def serve(stack, handler, context=None) -> int:
 
 
 class Site:
-    def __init__(self, stack, pool, monkeypatch):
+    def __init__(self, stack, pool, folder):
         self.stack, self.pool = stack, pool
         self.server = self.forward = None
-        monkeypatch.setattr(aiohttp.connector, "_SSL_CONTEXT_VERIFIED", public_trust())
+        self.launcher, self._public_ca_file = Mitmdump, str(folder / "public.pem")
+        PUBLIC_CA.cert_pem.write_to_path(self._public_ca_file)
 
     async def origin(self, context=None) -> Origin:
         origin = Origin()
@@ -54,14 +52,16 @@ class Site:
         self.stack.callback(lambda: [peer.abort() for peer in origin.peers])
         return origin
 
-    def config(self, upstreams, forward=(), **settings) -> Config:
+    def config(self, upstreams, forward=(), outbound=(), **settings) -> Config:
         own = {"listen": "127.0.0.1:0", "admin": {"listen": "127.0.0.1:0"}, "upstreams": upstreams}
         forward = {"ca_folder": str(self.pool.authority.folder), **dict(forward)}
-        return Config.model_validate(own | {"forward": forward} | settings)
+        outbound = {"ca_file": self._public_ca_file, **dict(outbound)}
+        return Config.model_validate(own | {"forward": forward, "outbound": outbound} | settings)
 
     async def start(self, upstreams, other_hosts="refuse", **settings):
         config = self.config(upstreams, {"other_hosts": other_hosts}, **settings)
-        self.server, self.forward = await self.stack.enter_async_context(running_forward(config))
+        starting = running_forward(config, launcher=self.launcher)
+        self.server, self.forward = await self.stack.enter_async_context(starting)
 
     async def send(self, data: bytes) -> Peer:
         client = Peer(*await asyncio.open_connection("127.0.0.1", URL(self.forward.url).port))
@@ -84,3 +84,7 @@ class Site:
             **options,
         )
         return await self.stack.enter_async_context(session)
+
+
+def listening_ports(process) -> set[int]:
+    return {each.laddr.port for each in process.net_connections() if each.status == psutil.CONN_LISTEN}

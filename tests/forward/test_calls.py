@@ -11,8 +11,8 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from yarl import URL
 
-from headway_proxy.relay.server import ReverseProxy
-from tests.forward.site import login, serve, server_context
+from tests.forward.pool import login
+from tests.forward.site import serve, server_context
 from tests.relay.wire import CHUNKED, LAST_CHUNK, answer, chunk, head
 
 KEYS = Credentials("AKIDEXAMPLE", "a-secret-for-tests", "a-session-token")
@@ -109,19 +109,6 @@ async def test_plain_http_streams_both_ways(site):
     assert await client.read_chunk() == b"one"
 
 
-@pytest.fixture
-def handed_over(monkeypatch):
-    """The headers that mitmdump gave the relay."""
-    seen, handle = [], ReverseProxy._handle
-
-    async def watched(relay, request):
-        seen.append(request.headers)
-        return await handle(relay, request)
-
-    monkeypatch.setattr(ReverseProxy, "_handle", watched)
-    return seen
-
-
 @pytest.mark.parametrize(
     ("credentials", "run", "key"),
     [
@@ -134,11 +121,11 @@ def handed_over(monkeypatch):
         (":sesame", "from-header", "sesame"),
     ],
 )
-async def test_the_proxys_url_gives_the_run_and_the_key_which_go_no_further(
-    site, handed_over, credentials, run, key
-):
-    origin = await site.origin()
+async def test_the_proxys_url_gives_the_run_and_the_key_which_go_no_further(site, credentials, run, key):
+    origin, handed_over = await site.origin(), []
     await site.start({"api": origin.url})
+    before = site.server.engine.before
+    site.server.engine.before = lambda request: handed_over.append(request.headers) or before(request)
     fields = (login(credentials), "Headway-Run: from-header", "Headway-Caller: 127.9.9.9")
     client = await site.send(head(f"GET {origin.url}/ HTTP/1.1", f"Host: {origin.url[7:]}", *fields))
     upstream = await origin.accept()

@@ -6,6 +6,7 @@ import os
 import stat
 import sys
 from contextlib import AsyncExitStack
+from functools import partial
 
 import psutil
 import pytest
@@ -14,14 +15,20 @@ from yarl import URL
 from headway_proxy.config import Address
 from headway_proxy.forward import ForwardError, mitmdump
 from headway_proxy.forward.mitmdump import Authority
-from tests.forward.pool import running_forward
-from tests.forward.site import login
+from tests.forward.pool import login, running_forward
+from tests.forward.site import listening_ports
 from tests.harness import eventually
 from tests.relay.wire import CHUNKED, LAST_CHUNK, PATIENCE, answer, chunk, head
 
 
 def child_of(site):
-    return psutil.Process(site.forward._mitmdump._process.pid)
+    port = URL(site.forward.url).port
+    (child,) = (
+        each
+        for each in psutil.Process().children()
+        if each.status() != psutil.STATUS_ZOMBIE and port in listening_ports(each)
+    )
+    return child
 
 
 async def fails_to_start(config, **options):
@@ -75,9 +82,8 @@ async def test_its_log_is_never_heard(own_site, tmp_path, caplog, capfd):
         f"{script}    raise KeyError(flow.request.path, flow.request.headers)\n"
     )
     caplog.set_level(logging.DEBUG, "headway")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(mitmdump, "_SCRIPTS", (*mitmdump._SCRIPTS, tmp_path / "noisy.py"))
-        await site.start({"api": origin.url})
+    site.launcher = partial(mitmdump.Mitmdump, addons=(*mitmdump.ADDONS, tmp_path / "noisy.py"))
+    await site.start({"api": origin.url})
     client = await site.send(
         head(f"GET {origin.url}/?key=hunter2 HTTP/1.1", "Host: localhost", "X-Key: hunter2")
     )

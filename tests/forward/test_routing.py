@@ -1,9 +1,12 @@
 """Which hosts and paths are guarded, which pass, and which are refused."""
 
 import aiohttp
+import psutil
 import pytest
+from yarl import URL
 
-from tests.forward.site import login, public_trust, server_context
+from tests.forward.pool import login
+from tests.forward.site import listening_ports, public_trust, server_context
 from tests.relay.wire import answer, head
 
 KEY = "a-client-key-for-tests-0123456789"
@@ -197,9 +200,9 @@ async def test_other_hosts_do_not_go_round_a_socks_proxy(site, monkeypatch):
     for name in ("https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("all_proxy", f"socks5://127.0.0.1:{listed.port}")
-    monkeypatch.setattr("headway_proxy.relay.outbound._is_this_machine", lambda host: False)
     await site.start({"api": listed.url}, "tunnel")
-    client = await site.send(head(f"CONNECT 127.0.0.1:{other.port} HTTP/1.1", login("job:")))
+    # The resolver takes this for loopback, but to Headway it is a name like any other.
+    client = await site.send(head(f"CONNECT 127.1:{other.port} HTTP/1.1", login("job:")))
     assert ((await client.read_message()).status, other.peers) == (502, [])
 
 
@@ -214,9 +217,12 @@ async def test_a_reload_changes_what_is_intercepted(site):
 
 async def test_the_relay_behind_mitmdump_serves_nobody_else(site):
     origin = await site.origin()
+    earlier = listening_ports(psutil.Process())
     await site.start({"api": origin.url})
-    url = f"http://127.0.0.1:{site.forward._judged.door['port']}/api/x"
-    async with aiohttp.request("GET", url, headers={"Headway-Door": "a-guess"}) as response:
+    public = {URL(url).port for url in (site.server.url, site.server.admin_url, site.forward.url)}
+    (private,) = listening_ports(psutil.Process()) - earlier - public
+    url = f"http://127.0.0.1:{private}/api/x"
+    async with aiohttp.request("GET", url, headers={"Headway-Relay-Token": "a-guess"}) as response:
         assert (response.status, origin.peers) == (403, [])
 
 

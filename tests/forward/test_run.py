@@ -22,8 +22,13 @@ from headway_proxy.launch.plan import Plan
 from tests.forward.programs import node
 from tests.forward.site import PUBLIC_CA, serve, server_context
 from tests.harness import eventually
-from tests.launch.conftest import stage  # noqa: F401
-from tests.launch.stage import AGENT, HEADWAY, STOPPED, next_line, python
+from tests.launch.stage import AGENT, HEADWAY, STOPPED, next_line, python, staged
+
+
+@pytest.fixture
+async def stage(tmp_path):
+    async with staged(tmp_path) as made:
+        yield made
 
 
 @pytest.fixture

@@ -7,13 +7,12 @@ from contextlib import AsyncExitStack
 
 import pytest
 import uvloop
-from yarl import URL
 
 from headway_proxy.config import Config
 from headway_proxy.engine.core import Engine
 from headway_proxy.engine.forwarding import Forward
 from headway_proxy.protocols.messages import Request, Response
-from headway_proxy.serving.server import running
+from tests.harness import ReverseFront
 from tests.relay.authority import Authority
 from tests.relay.wire import PATIENCE, Message, Origin, Peer, answer
 
@@ -22,14 +21,14 @@ READ_LIMIT = 256 * 1024
 
 def pytest_asyncio_loop_factories(config, item):
     """The relay handles transports directly, and the two loops differ there, but not over headers."""
-    if item.path.stem in ("test_addresses", "test_browsers", "test_headers", "test_httpbin"):
+    if item.path.stem in ("test_addresses", "test_browsers", "test_headers", "test_httpbin", "test_stdio"):
         return {"uvloop": uvloop.new_event_loop}
     return {"asyncio": asyncio.new_event_loop, "uvloop": uvloop.new_event_loop}
 
 
 class Rig:
-    def __init__(self, stack: AsyncExitStack, origin: Origin) -> None:
-        self.origin = origin
+    def __init__(self, stack: AsyncExitStack, origin: Origin, front: ReverseFront) -> None:
+        self.origin, self.front = origin, front
         self.url = ""
         self.admitted: list[Request] = []
         self.reports: list[Response] = []
@@ -47,13 +46,13 @@ class Rig:
 
     async def start(self, upstream: dict | None = None, **settings) -> None:
         """Start a proxy whose upstream `api` is the origin. Without this call, one starts with defaults."""
-        proxy = await self._stack.enter_async_context(running(self.config(upstream, **settings)))
+        proxy = await self._stack.enter_async_context(self.front.running(self.config(upstream, **settings)))
         self.url = proxy.url
 
     async def send(self, data: bytes) -> Peer:
         if not self.url:
             await self.start()
-        client = Peer(*await asyncio.open_connection("127.0.0.1", URL(self.url).port, limit=READ_LIMIT))
+        client = await self.front.connect(self.url, data, limit=READ_LIMIT)
         self._stack.callback(client.abort)
         client.send(data)
         return client
@@ -86,13 +85,15 @@ class Rig:
 
 
 @pytest.fixture
-async def rig(monkeypatch, caplog):
+async def rig(front, monkeypatch, caplog):
     origin = Origin()
     listener = await asyncio.start_server(origin.on_connection, "127.0.0.1", 0, limit=READ_LIMIT)
     origin.port = listener.sockets[0].getsockname()[1]
     before, after = Engine.before, Engine.after
+    is_intercepted = set()
 
     async def watched_before(engine, request):
+        is_intercepted.add("Headway-Caller" in request.headers)
         forward = await before(engine, request)
         if isinstance(forward, Forward) and request.headers.get("Upgrade") != "websocket":
             rig.admitted.append(request)
@@ -106,11 +107,12 @@ async def rig(monkeypatch, caplog):
     monkeypatch.setattr(Engine, "before", watched_before)
     monkeypatch.setattr(Engine, "after", watched_after)
     async with AsyncExitStack() as stack:
-        rig = Rig(stack, origin)
+        rig = Rig(stack, origin, front)
         yield rig
         listener.close()
         for peer in origin.peers:
             peer.abort()
+    assert is_intercepted <= {front.is_forward}, "every call comes through the front that is tested"
     assert len(rig.reports) == len(rig.admitted), "each admitted call is reported exactly once"
     assert [record for record in caplog.get_records("call") if record.levelno >= logging.ERROR] == []
 

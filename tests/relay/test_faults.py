@@ -10,9 +10,11 @@ import pytest
 
 from headway_detectors.calls import Transport
 from headway_proxy.engine.core import Engine
-from headway_proxy.relay import headers
-from headway_proxy.relay.replies import VerbatimResponse
+from headway_proxy.relay import exchange
+from headway_proxy.relay.aiohttp_internals import VerbatimResponse
 from tests.relay.wire import CHUNKED, LAST_CHUNK, PATIENCE, answer, chunk, head, request
+
+pytestmark = pytest.mark.each_front
 
 EVENTS = "Content-Type: text/event-stream"
 
@@ -277,7 +279,7 @@ async def test_an_idle_connection_is_given_up(rig, monkeypatch):
     ids=["waiting", "held", "no event yet"],
 )
 async def test_a_client_that_gives_up_cancels_the_call_as_a_timeout(rig, monkeypatch, start):
-    monkeypatch.setattr(headers, "HOLD_SECONDS_FOR_KNOWN_LENGTH", PATIENCE)
+    monkeypatch.setattr(exchange, "HOLD_SECONDS_FOR_KNOWN_LENGTH", PATIENCE)
     client, upstream = await rig.begin(request("/api/"))
     upstream.send(start)
     await asyncio.sleep(0.02)

@@ -4,6 +4,8 @@ import pytest
 
 from tests.relay.wire import CHUNKED, LAST_CHUNK, answer, chunk, head, request
 
+pytestmark = pytest.mark.each_front
+
 
 async def test_hop_by_hop_fields_stop_at_the_proxy(rig):
     hop = ("Connection: keep-alive, X-Hop", "Connection: x-other", "X-Hop: 1", "X-Other: 2", "Keep-Alive: 5")
@@ -124,6 +126,7 @@ async def test_an_unusual_status_and_phrase_pass(rig):
         ("GET", "304 Not Modified", ["Content-Length: 12"]),
     ],
 )
+@pytest.mark.reverse_only  # It ends by calling one of Headway's own endpoints on the same connection.
 async def test_bodiless_answers_keep_their_fields_and_the_connection(rig, method, status, fields):
     client, upstream = await rig.begin(request("/api/", method=method))
     upstream.send(answer(*fields, status=status, body=None))

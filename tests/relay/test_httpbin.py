@@ -7,7 +7,6 @@ import sys
 import aiohttp
 import pytest
 from aiohttp import web
-from yarl import URL
 
 CALLS = [
     *(
@@ -64,8 +63,8 @@ def httpbin():
             server.terminate()
 
 
-async def fetch(session, method, url, options):
-    async with session.request(method, URL(url, encoded=True), allow_redirects=False, **options) as response:
+async def fetch(session, method, route, options):
+    async with session.request(method, **route, allow_redirects=False, **options) as response:
         body = await response.read()
     fields = [
         (name, value)
@@ -75,12 +74,14 @@ async def fetch(session, method, url, options):
     return response.status, response.reason, fields, body
 
 
+@pytest.mark.each_front
 async def test_httpbin_answers_the_same_through_the_proxy(rig, httpbin):
     await rig.start({"url": httpbin})
     async with aiohttp.ClientSession() as session:
         for method, path, options in CALLS:
-            *direct_head, direct_fields, direct_body = await fetch(session, method, httpbin + path, options)
-            *head, fields, body = await fetch(session, method, f"{rig.url}/api{path}", options)
+            direct, proxied = (rig.front.route(base + path) for base in (httpbin, f"{rig.url}/api"))
+            *direct_head, direct_fields, direct_body = await fetch(session, method, direct, options)
+            *head, fields, body = await fetch(session, method, proxied, options)
             # A held answer is sent with a length, and one that is compressed varies with its time stamp.
             if path == "/gzip" or "Content-Length" not in dict(direct_fields):
                 direct_fields, fields = (

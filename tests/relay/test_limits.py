@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from headway_proxy.relay import capacity, connections
+from headway_proxy.relay import aiohttp_internals, capacity
 from tests.relay.wire import CHUNKED, LAST_CHUNK, answer, chunk, request
 
 CHAT = "/r/job/api/v1/chat/completions"
@@ -23,7 +23,7 @@ async def is_dropped(client):
 async def test_a_client_that_never_finishes_its_headers_is_dropped_but_not_one_that_waits(
     rig, monkeypatch, start
 ):
-    monkeypatch.setattr(connections, "FIRST_REQUEST_SECONDS", 0.5)
+    monkeypatch.setattr(aiohttp_internals, "FIRST_REQUEST_SECONDS", 0.5)
     waiting, upstream = await rig.begin(request("/api/"))
     assert await is_dropped(await rig.send(start))
     upstream.send(answer())
@@ -31,7 +31,7 @@ async def test_a_client_that_never_finishes_its_headers_is_dropped_but_not_one_t
 
 
 async def test_an_idle_connection_is_dropped_even_in_the_middle_of_headers(rig, monkeypatch):
-    monkeypatch.setattr(connections, "IDLE_SECONDS", 0.5)
+    monkeypatch.setattr(aiohttp_internals, "IDLE_SECONDS", 0.5)
     client = await rig.send(request("/_headway/health"))
     await client.read_message()
     client.send(b"GET /api/ HTTP/1.1\r\n")
@@ -44,7 +44,7 @@ async def test_headers_are_bounded_in_total_for_each_request(rig):
     for _ in range(3):
         client.send(request("/_headway/health", *fields[:4]))
         assert (await client.read_message()).status == 200
-    client.send(request("/api/", *fields)[: connections.MAX_HEAD_BYTES + 1])
+    client.send(request("/api/", *fields)[: aiohttp_internals.MAX_HEAD_BYTES + 1])
     assert (await client.read_message()).status == 431
 
 

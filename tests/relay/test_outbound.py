@@ -1,5 +1,6 @@
 """Reaching upstreams through a corporate proxy."""
 
+import aiohttp
 import pytest
 from yarl import URL
 
@@ -42,6 +43,7 @@ async def test_https_is_tunnelled_and_the_login_stays_with_the_proxy(
         assert "Authorization" not in asked.headers
 
 
+@pytest.mark.each_front
 async def test_plain_http_goes_as_an_absolute_url_with_the_login_on_every_call(rig):
     async with gateway_to(rig.origin.port) as gateway:
         await rig.start({"url": "http://api.test:81/v1"}, outbound={"proxy": f"{LOGIN}@{gateway.address}"})
@@ -73,12 +75,14 @@ async def test_a_refusal_of_the_proxy_is_explained(rig, scheme, login, words):
     assert b"hunter2" not in received.body
 
 
+@pytest.mark.each_front
 async def test_a_proxy_that_is_down_is_not_gone_round(rig, closed_port):
     await rig.start(outbound={"proxy": f"127.0.0.1:{closed_port}"})
     assert "outbound proxy that could not be reached" in (await rig.ask(request("/api/"))).json()["detail"]
     assert rig.origin.peers == []
 
 
+@pytest.mark.each_front
 async def test_a_tunnel_does_not_excuse_a_certificate(rig, secure_url):
     async with gateway_to(URL(secure_url).port) as gateway:
         await rig.start({"url": "https://api.test"}, outbound={"proxy": f"{LOGIN}@{gateway.address}"})
@@ -137,8 +141,13 @@ def test_a_variable_that_cannot_be_used_is_named_without_its_value(caplog, value
 
 async def test_a_socks_proxy_is_not_gone_round(rig, monkeypatch, closed_port):
     monkeypatch.setenv("ALL_PROXY", f"socks5://127.0.0.1:{closed_port}")
-    monkeypatch.setattr("headway_proxy.relay.outbound._is_this_machine", lambda host: False)
-    await rig.start()
+    resolve = aiohttp.DefaultResolver.resolve
+
+    def to_the_origin(resolver, host, *rest, **options):
+        return resolve(resolver, "127.0.0.1", *rest, **options)
+
+    monkeypatch.setattr(aiohttp.DefaultResolver, "resolve", to_the_origin)
+    await rig.start({"url": f"http://api.test:{rig.origin.port}"})
     received = await rig.ask(request("/api/"))
     assert (received.status, rig.origin.peers) == (502, [])
     assert "SOCKS" in received.json()["detail"]

@@ -9,8 +9,10 @@ import pytest
 
 from headway_proxy.engine.core import Engine
 from headway_proxy.protocols.messages import Annotation, Body
-from headway_proxy.relay import headers
+from headway_proxy.relay import exchange
 from tests.relay.wire import CHUNKED, LAST_CHUNK, answer, chunk, head, request
+
+pytestmark = pytest.mark.each_front
 
 EVENTS = "Content-Type: text/event-stream"
 
@@ -18,8 +20,8 @@ EVENTS = "Content-Type: text/event-stream"
 @pytest.fixture
 def endless_hold(monkeypatch):
     """With this, an answer that flows does so for some other reason than time."""
-    monkeypatch.setattr(headers, "HOLD_SECONDS", 3600)
-    monkeypatch.setattr(headers, "HOLD_SECONDS_FOR_KNOWN_LENGTH", 3600)
+    monkeypatch.setattr(exchange, "HOLD_SECONDS", 3600)
+    monkeypatch.setattr(exchange, "HOLD_SECONDS_FOR_KNOWN_LENGTH", 3600)
 
 
 @pytest.mark.usefixtures("endless_hold")
@@ -72,7 +74,7 @@ async def test_a_stream_flows_at_once(rig, field):
     ids=["chunked", "known length"],
 )
 async def test_a_slow_answer_flows_when_the_hold_runs_out(rig, monkeypatch, start, seen):
-    monkeypatch.setattr(headers, "HOLD_SECONDS_FOR_KNOWN_LENGTH", 0.01)
+    monkeypatch.setattr(exchange, "HOLD_SECONDS_FOR_KNOWN_LENGTH", 0.01)
     client, upstream = await rig.begin(request("/api/"))
     upstream.send(start)
     assert (await client.read_head()).status == 200

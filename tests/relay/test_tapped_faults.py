@@ -13,6 +13,8 @@ from headway_proxy.engine.forwarding import Tap
 from tests.harness import eventually
 from tests.relay.wire import CHUNKED, LAST_CHUNK, answer, chunk, request
 
+pytestmark = pytest.mark.each_front
+
 EVENTS = "Content-Type: text/event-stream"
 
 
@@ -62,10 +64,11 @@ def talk(request):
 @pytest.fixture
 async def endings(rig, monkeypatch):
     """How each tapped stream ended, as its judge was told. It counts as the call's one report."""
-    finish, told = Tap.finish, []
+    finish, told, finished = Tap.finish, [], set()
 
     async def watched_finish(tap, fault=None):
-        if tap._reading:
+        if tap not in finished:
+            finished.add(tap)
             told.append(fault)
             rig.reports.append(fault)
         return await finish(tap, fault)

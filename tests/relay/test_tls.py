@@ -11,6 +11,8 @@ from yarl import URL
 from headway_proxy.serving.server import running
 from tests.relay.wire import Peer, answer, head, request
 
+pytestmark = pytest.mark.each_front
+
 
 async def test_an_unknown_certificate_is_a_502(rig, secure_url):
     await rig.start({"url": secure_url})
@@ -48,6 +50,7 @@ async def connect(url, authority):
     return Peer(*await asyncio.open_connection("127.0.0.1", URL(url).port, ssl=authority.client_context()))
 
 
+@pytest.mark.reverse_only
 async def test_both_ports_speak_tls_and_addresses_say_so(rig, authority):
     async with running(rig.config(tls={"cert_file": authority.issue("127.0.0.1")})) as server:
         client, operator = [await connect(url, authority) for url in (server.url, server.admin_url)]
@@ -61,6 +64,7 @@ async def test_both_ports_speak_tls_and_addresses_say_so(rig, authority):
         operator.abort()
 
 
+@pytest.mark.reverse_only
 async def test_a_reload_takes_a_renewed_certificate(rig, authority):
     async with running(rig.config(tls={"cert_file": authority.issue("expired.test")})) as server:
         with pytest.raises(ssl.SSLCertVerificationError):

@@ -12,6 +12,8 @@ from headway_proxy.engine.core import Engine
 from headway_proxy.protocols.messages import Body
 from tests.relay.wire import CHUNKED, LAST_CHUNK, answer, chunk, request
 
+pytestmark = pytest.mark.each_front
+
 LIMIT = 2000
 HUGE = 2**27
 
@@ -150,6 +152,7 @@ async def test_the_proxy_answers_an_expectation_itself(rig):
     assert (forwarded.fields, forwarded.body) == (["Content-Length: 5"], b"hello")
 
 
+@pytest.mark.reverse_only  # mitmproxy invites every body.
 async def test_a_body_is_not_invited_to_a_bad_address(rig):
     received = await rig.ask(request("/nope", "Expect: 100-continue", "Content-Length: 5", method="POST"))
     assert (received.status, received.headers["Connection"]) == (404, "close")

@@ -1,6 +1,7 @@
 """WebSockets are tunnelled, unjudged."""
 
 import random
+from functools import partial
 
 import aiohttp
 import pytest
@@ -9,6 +10,8 @@ from aiohttp import web
 from headway_proxy.relay import websocket
 from tests.relay.wire import answer, head, request
 
+pytestmark = pytest.mark.each_front
+
 UPGRADE = ("Connection: Upgrade", "Upgrade: websocket")
 HANDSHAKE = request("/r/job/api/live", *UPGRADE, "Sec-WebSocket-Version: 13", "Sec-WebSocket-Key: a2V5")
 ACCEPTED = head("HTTP/1.1 101 Switching Protocols", *UPGRADE, "Sec-WebSocket-Accept: b2s=")
@@ -16,8 +19,12 @@ ACCEPTED = head("HTTP/1.1 101 Switching Protocols", *UPGRADE, "Sec-WebSocket-Acc
 
 @pytest.fixture
 async def echo(rig):
-    """Serves an echo behind the proxy. Yields a client session and the close codes that the server saw."""
-    close_codes = []
+    """An echo behind the proxy. Yields a way to connect, the close codes and the handshakes' answers."""
+    close_codes, handshakes = [], []
+
+    async def keep_handshake(request, send):
+        handshakes.append(await send(request))
+        return handshakes[-1]
 
     async def serve(request):
         socket = web.WebSocketResponse(protocols=["second"], max_msg_size=0, autoclose=False)
@@ -35,15 +42,15 @@ async def echo(rig):
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
     await rig.start({"url": f"http://127.0.0.1:{runner.addresses[0][1]}"})
-    async with aiohttp.ClientSession(rig.url) as session:
-        yield session, close_codes
+    async with aiohttp.ClientSession(middlewares=[keep_handshake]) as session:
+        yield partial(session.ws_connect, **rig.front.route(f"{rig.url}/api/")), close_codes, handshakes
     await runner.cleanup()
 
 
 async def test_messages_keep_their_type_at_any_size(rig, echo):
-    session, _ = echo
+    connect, *_ = echo
     large = random.Random(1).randbytes(6_000_000)
-    async with session.ws_connect("/api/", max_msg_size=0) as socket:
+    async with connect(max_msg_size=0) as socket:
         await socket.send_str("héllo")
         assert await socket.receive_str() == "héllo"
         await socket.send_bytes(large)
@@ -52,21 +59,21 @@ async def test_messages_keep_their_type_at_any_size(rig, echo):
 
 
 async def test_the_two_ends_negotiate_subprotocol_and_compression(echo):
-    session, _ = echo
-    async with session.ws_connect("/api/", protocols=["first", "second"], compress=15) as socket:
+    connect, _, handshakes = echo
+    async with connect(protocols=["first", "second"], compress=15) as socket:
         await socket.send_str("again " * 100)
         assert await socket.receive_str() == "again " * 100
         assert (socket.protocol, socket.compress) == ("second", 15)
-        assert socket._response.headers["Headway-Unjudged"] == "websocket"
+        assert handshakes[0].headers["Headway-Unjudged"] == "websocket"
 
 
 async def test_close_codes_pass_both_ways(echo):
-    session, close_codes = echo
-    async with session.ws_connect("/api/") as socket:
+    connect, close_codes, _ = echo
+    async with connect() as socket:
         await socket.send_str("go away")
         closing = await socket.receive()
         assert (closing.data, closing.extra) == (4001, "as asked")
-    async with session.ws_connect("/api/") as socket:
+    async with connect() as socket:
         await socket.close(code=4002, message=b"done")
     assert close_codes == [(4002, "done")]
 

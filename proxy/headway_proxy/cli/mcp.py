@@ -102,7 +102,8 @@ async def _guard(
     from headway_proxy.config.report import describe_caps
     from headway_proxy.engine.context import without_keys
     from headway_proxy.launch.environment import withheld_notice, without_secrets
-    from headway_proxy.relay.stdio import StdioRelay, serve_through, take_standard_streams
+    from headway_proxy.relay.pipes import take_standard_streams
+    from headway_proxy.relay.stdio import StdioRelay, serve_through
     from headway_proxy.serving.server import running
     from headway_proxy.stores.base import StoreError
     from headway_proxy.system.discovery import announced

@@ -12,7 +12,7 @@ import sys
 import sysconfig
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -20,20 +20,37 @@ from headway_proxy.config import Address
 from headway_proxy.relay.listening import bind
 from headway_proxy.system.discovery import state_folder
 
-# Why forward mode could not start.
-
-
-class ForwardError(Exception):
-    """The message says what to do about it."""
-
-
-# The folder in which mitmproxy keeps the local certificate authority.
-
 _KEY_FILES = ("mitmproxy-ca.pem", "mitmproxy-ca.p12")
 _OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
+_HOW_TO_INSTALL = (
+    "On Python 3.12 or later, run this in Headway's checkout: pip install '.[forward]'."
+    " On Python 3.11, put its mitmdump on PATH, as with: uv tool install --python 3.12 mitmproxy"
+)
+_OPTIONS = (
+    "server=false",  # The addon serves Headway's socket instead.
+    "connection_strategy=eager",  # So that a tunnel to a dead host is refused.
+    "flow_detail=0",
+    "termlog_verbosity=error",
+    "http2=false",
+    "onboarding=false",
+    "websocket=false",  # Its frames pass as bytes.
+)
+ADDONS = tuple(Path(__file__).with_name("addons") / name for name in ("router.py", "control.py"))
+_MARK, _DONE = b"headway: ", b"headway: done\n"
+_ANSWER_SECONDS = 60.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
+
+_log = logging.getLogger("headway")
+
+
+class ForwardError(Exception):
+    """Forward mode could not start. The message says what to do about it."""
+
 
 class Authority:
+    """The folder in which mitmproxy keeps the local certificate authority."""
+
     def __init__(self, folder: str | None) -> None:
         try:
             self.folder = Path(folder).expanduser().absolute() if folder else state_folder(os.environ) / "ca"
@@ -68,35 +85,12 @@ class Authority:
                 key.chmod(0o600)
 
 
-# mitmdump as a child process. Headway keeps the listening socket, so callers queue while it restarts.
-#
-# `serve` and `finish` block, so an event loop calls them in a thread.
-
-_HOW_TO_INSTALL = (
-    "On Python 3.12 or later, run this in Headway's checkout: pip install '.[forward]'."
-    " On Python 3.11, put its mitmdump on PATH, as with: uv tool install --python 3.12 mitmproxy"
-)
-_OPTIONS = (
-    "server=false",  # The addon serves Headway's socket instead.
-    "connection_strategy=eager",  # So that a tunnel to a dead host is refused.
-    "flow_detail=0",
-    "termlog_verbosity=error",
-    "http2=false",
-    "onboarding=false",
-    "websocket=false",  # Its frames pass as bytes.
-)
-_SCRIPTS = tuple(Path(__file__).with_name("addons") / name for name in ("router.py", "link.py"))
-_MARK, _DONE = b"headway: ", b"headway: done\n"
-_ANSWER_SECONDS = 60.0
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
-
-_log = logging.getLogger("headway")
-
-
 class Mitmdump:
-    def __init__(self, listen: Address, authority: Authority) -> None:
+    """`serve` and `finish` block, so an event loop calls them in a thread."""
+
+    def __init__(self, listen: Address, authority: Authority, addons: Sequence[Path] = ADDONS) -> None:
         self._program = _find_program()
-        self._authority = authority
+        self._authority, self._addons = authority, addons
         self._listeners = _listen(listen)
         self.address = Address(*self._listeners[0].getsockname()[:2])
         self._settings: Mapping[str, object] = {}
@@ -117,18 +111,18 @@ class Mitmdump:
     def update(self, settings: Mapping[str, object]) -> bool:
         """Without waiting. False if mitmdump is not running, in which case it gets them as it starts."""
         self._settings = {**settings, "listeners": [each.fileno() for each in self._listeners]}
-        return self._order("serve", **self._settings)
+        return self._send("serve", **self._settings)
 
     def stop_accepting(self) -> None:
         with self._spawning:
             self._ending.set()
             for each in self._listeners:
                 each.close()
-        self._order("stop-accepting")
+        self._send("stop-accepting")
 
     def finish(self, seconds: float) -> None:
         """Give slow readers this long to take the answers that mitmdump still holds."""
-        if self._process is not None and self._order("finish"):
+        if self._process is not None and self._send("finish"):
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(seconds)
 
@@ -141,20 +135,20 @@ class Mitmdump:
         with self._authority.reserved():
             process = self._spawn()
             assert process.stdout is not None
-            self._order("serve", **self._settings)
-            deadline, last_words = threading.Timer(_ANSWER_SECONDS, _end, [process]), b""
+            self._send("serve", **self._settings)
+            deadline, last_line = threading.Timer(_ANSWER_SECONDS, _end, [process]), b""
             deadline.daemon = True
             deadline.start()
             try:
                 for line in process.stdout:  # No call has been accepted yet, so none can be quoted.
                     if line == _DONE:
                         return process
-                    last_words = line.strip() or last_words
+                    last_line = line.strip() or last_line
             finally:
                 deadline.cancel()
         _end(process)
         process.stdout.close()
-        why = last_words.decode(errors="replace") or f"it ended with status {process.returncode}"
+        why = last_line.decode(errors="replace") or f"it ended with status {process.returncode}"
         raise ForwardError(
             f"{self._program} did not start with the CA in {self._authority.folder}: {why}\n"
             f"Forward mode needs mitmproxy 12.2 or later. {_HOW_TO_INSTALL}"
@@ -162,7 +156,7 @@ class Mitmdump:
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
         options = (*_OPTIONS, f"confdir={self._authority.folder}")
-        scripts = (f"--scripts={script}" for script in _SCRIPTS)
+        scripts = (f"--scripts={script}" for script in self._addons)
         with self._spawning:
             if self._ending.is_set():
                 raise ForwardError("Headway is shutting down.")
@@ -214,11 +208,11 @@ class Mitmdump:
         _end(process)
         self._answers.put(None)
 
-    def _order(self, order: str, **details: object) -> bool:
+    def _send(self, command: str, **details: object) -> bool:
         if self._process is None or self._process.stdin is None:
             return False
         try:
-            self._process.stdin.write(json.dumps({"order": order, **details}).encode() + b"\n")
+            self._process.stdin.write(json.dumps({"command": command, **details}).encode() + b"\n")
             self._process.stdin.flush()
         except (OSError, ValueError):  # It has ended, and the pipe may have been closed.
             return False

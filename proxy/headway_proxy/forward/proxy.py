@@ -1,5 +1,7 @@
 """The forward proxy: mitmdump in front of private relays."""
 
+from __future__ import annotations
+
 import asyncio
 import logging
 import secrets
@@ -23,17 +25,25 @@ from headway_proxy.protocols.messages import Reply, Request
 from headway_proxy.protocols.refusals import json_reply, problem_reply
 from headway_proxy.relay import websocket
 from headway_proxy.relay.addresses import OWN_PREFIX
+from headway_proxy.relay.errors import to_response
 from headway_proxy.relay.listening import bind
 from headway_proxy.relay.outbound import Egress, UnusableProxyError
-from headway_proxy.relay.replies import to_response
 from headway_proxy.relay.server import OwnEndpoints, ReverseProxy
+
+_Launcher = Callable[[Address, Authority], Mitmdump]
 
 _log = logging.getLogger("headway")
 
+_REMEDY = "Add it to `upstreams`, or set `forward.other_hosts: tunnel` to let it pass unguarded."
+_LOGIN = "The proxy's URL is http://<run>:<key>@<host>:<port>."
+_CHALLENGE = [("Proxy-Authenticate", 'Basic realm="Headway"')]
 
-async def start_forward(services: Services, listen: Address, own_url: str | None = None) -> "ForwardProxy":
+
+async def start_forward(
+    services: Services, listen: Address, own_url: str | None = None, launcher: _Launcher = Mitmdump
+) -> ForwardProxy:
     """It closes with `services.stack`. `own_url` is the reverse proxy, which clients may reach through it."""
-    proxy = ForwardProxy(services, listen, own_url)
+    proxy = ForwardProxy(services, listen, own_url, launcher)
     services.stack.push_async_callback(proxy.close)
     await proxy.start()
     services.on_reload.append(proxy.reconfigure)
@@ -41,18 +51,22 @@ async def start_forward(services: Services, listen: Address, own_url: str | None
 
 
 class ForwardProxy:
-    def __init__(self, services: Services, listen: Address, own_url: str | None) -> None:
+    def __init__(self, services: Services, listen: Address, own_url: str | None, launcher: _Launcher) -> None:
         config = self._config = services.config
         authority = Authority(config.forward.ca_folder)
-        self._engine, self._own_url, self._exits = services.engine, own_url, Exits(config, own_url)
-        self._judged = PrivateRelay(config, services.engine, self._answer)
+        self._engine, self._own_url, self._egress_policy = (
+            services.engine,
+            own_url,
+            _EgressPolicy(config, own_url),
+        )
+        self._judged = _PrivateRelay(config, services.engine, self._answer)
         # Each with its view of the configuration.
-        self._relays: dict[PrivateRelay, Callable[[Config], Config]] = {self._judged: lambda config: config}
+        self._relays: dict[_PrivateRelay, Callable[[Config], Config]] = {self._judged: lambda config: config}
         if config.forward.other_hosts == "tunnel":
             # The other paths of an intercepted host have been decrypted, so they cannot be tunnelled.
-            bystander = Bystander(services)
-            self._relays[PrivateRelay(by_origin(config), bystander, self._answer)] = by_origin
-        self._mitmdump = Mitmdump(listen, authority)
+            unjudged = _PassThroughEngine(services)
+            self._relays[_PrivateRelay(_by_origin(config), unjudged, self._answer)] = _by_origin
+        self._mitmdump = launcher(listen, authority)
         self.url = f"http://{self._mitmdump.address}"
         self.ca_file = authority.certificate
 
@@ -68,7 +82,7 @@ class ForwardProxy:
         await asyncio.to_thread(self._mitmdump.serve, self._settings())
 
     def reconfigure(self, config: Config) -> None:
-        self._config, self._exits = config, Exits(config, self._own_url)
+        self._config, self._egress_policy = config, _EgressPolicy(config, self._own_url)
         for relay, view in self._relays.items():
             relay.reconfigure(view(config), self._answer)
         self._mitmdump.update(self._settings())
@@ -91,13 +105,13 @@ class ForwardProxy:
 
     def _settings(self) -> dict[str, object]:
         config = self._config
-        silences = [upstream.timeout + upstream.connect_timeout for upstream in config.relayed.values()]
+        timeouts = [upstream.timeout + upstream.connect_timeout for upstream in config.relayed.values()]
         return {
             "routes": [route for relay, view in self._relays.items() for route in relay.routes(view(config))],
-            "door": self._judged.door,
+            "relay": self._judged.access,
             "refuse_public_clients": self._tunnels_for_anyone,
-            # The relay times silence, so mitmproxy must never be the first to.
-            "idle_seconds": round(websocket.IDLE_SECONDS + max(silences, default=0)),
+            # The relay has the read timeout, so mitmproxy must never time out first.
+            "idle_seconds": round(websocket.IDLE_SECONDS + max(timeouts, default=0)),
             "refusals": {
                 code: {
                     "status": reply.status,
@@ -105,33 +119,30 @@ class ForwardProxy:
                     "headers": dict(reply.headers),
                     "body": reply.body.decode(),
                 }
-                for code, reply in refusals().items()
+                for code, reply in _refusals().items()
             },
         }
 
     async def _answer(self, request: web.BaseRequest) -> Reply:
         """Stands in for Headway's own endpoints. Only mitmdump's own requests have such a path."""
         asked, query = request.path.removeprefix(OWN_PREFIX), request.query
-        if asked != "exit":
-            return refusals()[asked]
+        if asked != "egress":
+            return _refusals()[asked]
         key = unquote(request.headers["Headway-Key"])
-        return json_reply(self._exits.ruling(query["scheme"], query["host"], int(query["port"]), key))
+        return json_reply(self._egress_policy.decide(query["scheme"], query["host"], int(query["port"]), key))
 
 
-# The relays behind mitmdump. They are the reverse proxy itself, on a private port.
-
-
-class PrivateRelay(ReverseProxy):
-    """It serves mitmdump alone, though other programs and web pages can reach its port."""
+class _PrivateRelay(ReverseProxy):
+    """The reverse proxy on a private port. It serves mitmdump alone, though others can reach that port."""
 
     def __init__(self, config: Config, engine: Engine, own_endpoints: OwnEndpoints) -> None:
         super().__init__(config, engine, own_endpoints, intercepted=True)
         self._token = secrets.token_urlsafe(24)
-        self.door: dict[str, object] = {}  # What mitmdump needs to get in.
+        self.access: dict[str, object] = {}  # What mitmdump needs to get in.
 
     async def open(self) -> None:
         _, port = await self.start(bind(Address(LOOPBACK, 0)))
-        self.door = {"port": port, "token": self._token}
+        self.access = {"port": port, "token": self._token}
 
     def routes(self, config: Config) -> list[dict[str, object]]:
         """In the order in which they are tried: the longest prefix first."""
@@ -143,19 +154,19 @@ class PrivateRelay(ReverseProxy):
                 "host": url.raw_host,
                 "port": url.port,
                 "prefix": url.raw_path.rstrip("/"),
-                "door": self.door,
+                "relay": self.access,
             }
             for name, url in sorted(urls, key=lambda each: -len(each[1].raw_path))
         ]
 
-    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        shown = request.headers.get("Headway-Door", "")
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        shown = request.headers.get("Headway-Relay-Token", "")
         if shown.isascii() and compare_digest(shown, self._token):
-            return await super()._handle(request)
-        return to_response(refusals()["private-port"], request)
+            return await super().handle(request)
+        return to_response(_refusals()["private-port"], request)
 
 
-class Bystander(Engine):
+class _PassThroughEngine(Engine):
     """Lets every call pass, unread and unlabelled, if it has any key that is needed."""
 
     def __init__(self, services: Services) -> None:
@@ -172,7 +183,7 @@ class Bystander(Engine):
         return self._judge.runs.teams.refusal(request.headers) or Forward(request, ALLOW, [])
 
 
-def by_origin(config: Config) -> Config:
+def _by_origin(config: Config) -> Config:
     """With each upstream widened to its whole host."""
     upstreams = {
         name: upstream.model_copy(update={"url": str(URL(upstream.url).origin())})
@@ -181,10 +192,9 @@ def by_origin(config: Config) -> Config:
     return config.model_copy(update={"upstreams": upstreams})
 
 
-# Whether a client may reach a host that is no upstream, and by which way. mitmdump asks each time.
+class _EgressPolicy:
+    """Whether a client may reach a host that is no upstream, and by which route. mitmdump asks each time."""
 
-
-class Exits:
     def __init__(self, config: Config, own_url: str | None) -> None:
         self._tunnels = config.forward.other_hosts == "tunnel"
         self._teams = Teams(config)
@@ -192,7 +202,7 @@ class Exits:
         own = URL(own_url) if own_url else None
         self._own = [(host, own.port) for host in (own.raw_host, LOOPBACK, "localhost")] if own else []
 
-    def ruling(self, scheme: str, host: str, port: int, key: str) -> dict[str, object]:
+    def decide(self, scheme: str, host: str, port: int, key: str) -> dict[str, object]:
         """A refusal's code, or the address to connect to with the headers for it."""
         direct = {"host": host, "port": port, "headers": {}}
         if (host, port) in self._own:
@@ -213,15 +223,8 @@ class Exits:
         return {"host": url.raw_host, "port": url.port, "headers": dict(proxy.headers), "proxy": url.scheme}
 
 
-# Requests that forward mode turns away. They reach neither the engine nor any host.
-
-_REMEDY = "Add it to `upstreams`, or set `forward.other_hosts: tunnel` to let it pass unguarded."
-_LOGIN = "The proxy's URL is http://<run>:<key>@<host>:<port>."
-_CHALLENGE = [("Proxy-Authenticate", 'Basic realm="Headway"')]
-
-
-def refusals() -> dict[str, Reply]:
-    """By the code that the addon asks for. Of a refused CONNECT, clients show only the title."""
+def _refusals() -> dict[str, Reply]:
+    """What is turned away, by the addon's code. Of a refused CONNECT, clients show only the title."""
     return {
         "unlisted-host": problem_reply(
             403,

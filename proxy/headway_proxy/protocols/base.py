@@ -1,4 +1,4 @@
-"""The seam between the engine and a protocol in which each response is one step, such as REST or MCP."""
+"""What the engine asks of a protocol in which each response is one step, such as REST or MCP."""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -24,6 +24,9 @@ from headway_proxy.protocols.messages import (
 Answer_co = TypeVar("Answer_co", covariant=True)
 
 _NOT_SENT = classification_headers(Classification(Transport.NOT_SENT, Outcome.REJECTED))
+
+# Hexadecimal would be masked as a fresh id, and then every image would look the same.
+_AS_LETTERS = str.maketrans("0123456789abcdef", "ghijklmnopqrstuv")
 
 
 class Reading(Struct, frozen=True):
@@ -127,13 +130,7 @@ class Protocol(Interface):
     def refuse(self, reading: Reading, refusal: Refusal) -> Reply: ...
 
 
-# What stands for an image or a file in the text that is judged.
-
-# Hexadecimal would be masked as a fresh id, and then every image would look the same.
-_AS_LETTERS = str.maketrans("0123456789abcdef", "ghijklmnopqrstuv")
-
-
 def stand_in(data: str) -> str:
-    """Equal for equal data, and short."""
+    """What stands for an image or a file in the text that is judged. It is equal for equal data."""
     letters = blake2s(data.encode(), digest_size=8).hexdigest().translate(_AS_LETTERS)
     return f"[attachment {' '.join(letters[start : start + 4] for start in range(0, len(letters), 4))}]"

@@ -18,7 +18,7 @@ _ANY_HEADER = 32 + zlib.MAX_WBITS
 _MOST_LAYERS = 3
 _FLUSH = b"\x00\x00\xff\xff"  # An empty stored block (RFC 1951 3.2.4).
 
-Decompress = Callable[[bytes, int], bytes]
+_Decompress = Callable[[bytes, int], bytes]
 
 
 def decoded(body: Body, content_encoding: str, limit: int) -> Body:
@@ -43,7 +43,7 @@ def decoded(body: Body, content_encoding: str, limit: int) -> Body:
 class StreamDecoder:
     """Decodes a body chunk by chunk. A chunk that is corrupt, or grows past the limit, raises."""
 
-    def __init__(self, decompress: Decompress, limit: int) -> None:
+    def __init__(self, decompress: _Decompress, limit: int) -> None:
         self._decompress, self._limit = decompress, limit
 
     @classmethod
@@ -73,21 +73,20 @@ class _GzipDecoder(StreamDecoder):
 
     _crc = _size = 0
     _is_flushed = False
-    _seam: tuple[bytes, int, int] | None = (
-        None  # The latest chunk up to its first flush, and both counts there.
-    )
+    # The latest chunk up to its first flush, and both counts there.
+    _last_flush: tuple[bytes, int, int] | None = None
 
     def decode(self, chunk: bytes) -> bytes:
         head, flush, tail = (b"", b"", chunk) if self._is_flushed else chunk.partition(_FLUSH)
         plain = self._counted(head + flush)
-        self._seam = (head + flush, self._crc, self._size) if flush or self._is_flushed else None
+        self._last_flush = (head + flush, self._crc, self._size) if flush or self._is_flushed else None
         self._is_flushed = chunk.endswith(_FLUSH)
         return plain + self._counted(tail)
 
     def ending(self, offset: int, kept: bytes, added: bytes) -> bytes | None:
-        if self._seam is None:
+        if self._last_flush is None:
             return None
-        head, crc, size = self._seam
+        head, crc, size = self._last_flush
         if not 0 <= size - offset <= len(kept):
             return None
         rest = kept[size - offset :] + added
@@ -100,12 +99,12 @@ class _GzipDecoder(StreamDecoder):
         return plain
 
 
-def _brotli_stream() -> Decompress:
+def _brotli_stream() -> _Decompress:
     decoder = brotli.Decompressor()
     return lambda chunk, limit: bytes(decoder.process(chunk, output_buffer_limit=limit))
 
 
-def _zstd_stream() -> Decompress:
+def _zstd_stream() -> _Decompress:
     decoder = zstd.ZstdDecompressor()
 
     def decompress(chunk: bytes, limit: int) -> bytes:
@@ -130,9 +129,8 @@ def _inflate_any(data: bytes, limit: int) -> tuple[bytes, bool]:
     try:
         return _inflate(data, limit)
     except zlib.error:
-        return _inflate(
-            data, limit, -zlib.MAX_WBITS
-        )  # Some servers leave out the wrapper (RFC 9110 8.4.1.2).
+        # Some servers leave out the wrapper (RFC 9110 8.4.1.2).
+        return _inflate(data, limit, -zlib.MAX_WBITS)
 
 
 def _unbrotli(data: bytes, limit: int) -> tuple[bytes, bool]:
@@ -152,7 +150,7 @@ _DECODERS: dict[str, Callable[[bytes, int], tuple[bytes, bool]]] = {
     "br": _unbrotli,
     "zstd": _unzstd,
 }
-_STREAM_DECODERS: dict[str, Callable[[], Decompress]] = {
+_STREAM_DECODERS: dict[str, Callable[[], _Decompress]] = {
     **dict.fromkeys(("gzip", "x-gzip", "deflate"), lambda: zlib.decompressobj(_ANY_HEADER).decompress),
     "br": _brotli_stream,
     "zstd": _zstd_stream,

@@ -1,4 +1,4 @@
-"""Cut a `text/event-stream` into events, keeping every byte (WHATWG HTML 9.2)."""
+"""Cut a `text/event-stream` (WHATWG HTML 9.2) or a streamed JSON array into pieces, keeping every byte."""
 
 import re
 
@@ -8,6 +8,11 @@ _BLANK_LINE = re.compile(rb"(?:\r\n|\n|\r(?!\n))(?:\r\n|\n|\r)")
 _LONGEST_BLANK_LINE = 4
 _CR = ord("\r")
 _BOM = b"\xef\xbb\xbf"
+
+_INSIDE_STRING = rb'(?:[^"\\]++|\\.)*+'
+_TO_STRING_END = re.compile(_INSIDE_STRING, re.DOTALL)
+_TO_NEXT_BRACE = re.compile(rb'(?:[^"{}]++|"%b")*+' % _INSIDE_STRING, re.DOTALL)
+_QUOTE, _OPENING_BRACE = b'"{'
 
 
 class Event(Struct, frozen=True, gc=False):
@@ -76,16 +81,8 @@ class EventSplitter:
         return rest
 
 
-# Cut a streamed JSON array of objects into its elements, keeping every byte.
-
-_INSIDE_STRING = rb'(?:[^"\\]++|\\.)*+'
-_TO_STRING_END = re.compile(_INSIDE_STRING, re.DOTALL)
-_TO_NEXT_BRACE = re.compile(rb'(?:[^"{}]++|"%b")*+' % _INSIDE_STRING, re.DOTALL)
-_QUOTE, _OPENING_BRACE = b'"{'
-
-
 class ArraySplitter:
-    """An element comes with the bracket or comma before it. A lone object is one element."""
+    """Cuts an array of objects. Each comes with the bracket or comma before it. A lone object is one."""
 
     is_between_events = False  # It has elements, and no events.
 

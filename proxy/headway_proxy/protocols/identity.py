@@ -14,13 +14,29 @@ from headway_detectors.classify.redaction import Redactor
 from headway_detectors.features.sketches import Fingerprinter
 from headway_proxy.protocols.messages import Request
 
-# Which run a request belongs to.
-
 LONGEST_RUN_ID = 200
 
 _BAGGAGE_MEMBER = re.compile(r"(?:^|,)\s*+headway-run\s*+=\s*+([^,;\s]++)")
 _VENDOR_SESSION = re.compile(r"x-[a-z0-9-]+-session-id", re.IGNORECASE)
 _TRACE = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-")
+
+_KEY_HEADER = re.compile(
+    r"authorization|(.*[-_])?(api[-_]?key|(auth|access|private|vault|session)[-_]?token|subscription-(key|token))"
+    r"|x-(auth-)?(token|key)",
+    re.IGNORECASE,
+)
+_KEY_PARAMETER = re.compile(
+    r"(?:^|&)(?:(?:api[-_]?key|access_token|auth_token|appid)=([^&]++)|(?:key|token)=([^&]{20,}+))",
+    re.IGNORECASE,
+)
+_SIGNING_KEY = re.compile(r"(?:Credential=|oauth_token=\"|keyId=\")([^/\",\s]++)")
+
+_ACCOUNT_HEADER = re.compile(
+    r"(.*-)?(account|tenant|org|organi[sz]ation|project|workspace|user|customer|team|shop|store)(-?id)?",
+    re.IGNORECASE,
+)
+_JWT = re.compile(r"(?:\w++ )?eyJ[\w-]++\.([\w-]{1,4096}+)\.[\w-]*+", re.ASCII)
+_PASSING_CLAIMS = frozenset({"iat", "exp", "nbf", "jti", "nonce", "auth_time"})
 
 
 class InvalidRunIdError(ValueError):
@@ -98,38 +114,6 @@ def inferred_run_id(
     return RunId(f"caller-{_digest(caller, secret)}", Origin.CALLER)
 
 
-def _session_header(request: Request) -> str | None:
-    headers = request.headers
-    vendors = filter(_VENDOR_SESSION.fullmatch, headers)
-    names = (
-        "x-litellm-session-id",
-        "x-litellm-trace-id",
-        *vendors,
-        "x-session-id",
-        "session-id",
-        "thread-id",
-    )
-    return next(filter(None, map(headers.get, names)), None)
-
-
-def _digest(text: str, secret: bytes) -> str:
-    return Fingerprinter(secret, "").of(text).hex()
-
-
-# Find the credential that a request presents.
-
-_KEY_HEADER = re.compile(
-    r"authorization|(.*[-_])?(api[-_]?key|(auth|access|private|vault|session)[-_]?token|subscription-(key|token))"
-    r"|x-(auth-)?(token|key)",
-    re.IGNORECASE,
-)
-_KEY_PARAMETER = re.compile(
-    r"(?:^|&)(?:(?:api[-_]?key|access_token|auth_token|appid)=([^&]++)|(?:key|token)=([^&]{20,}+))",
-    re.IGNORECASE,
-)
-_SIGNING_KEY = re.compile(r"(?:Credential=|oauth_token=\"|keyId=\")([^/\",\s]++)")
-
-
 @lru_cache(maxsize=1024)
 def is_credential_header(name: str) -> bool:
     return _KEY_HEADER.fullmatch(name) is not None
@@ -160,22 +144,33 @@ def add_header_secrets(redactor: Redactor, headers: Mapping[str, str]) -> None:
             redactor.add_credential(value)
 
 
-# On whose behalf a request is made, so that one job over many accounts is not taken for a loop.
-
-_ACCOUNT_HEADER = re.compile(
-    r"(.*-)?(account|tenant|org|organi[sz]ation|project|workspace|user|customer|team|shop|store)(-?id)?",
-    re.IGNORECASE,
-)
-_JWT = re.compile(r"(?:\w++ )?eyJ[\w-]++\.([\w-]{1,4096}+)\.[\w-]*+", re.ASCII)
-_PASSING_CLAIMS = frozenset({"iat", "exp", "nbf", "jti", "nonce", "auth_time"})
-
-
 def find_account(request: Request, credential: str) -> str:
-    """Cookies have no part in it, since many change with every answer."""
+    """On whose behalf a request is made, so that one job over many accounts is not taken for a loop.
+
+    Cookies have no part in it, since many change with every answer.
+    """
     account = _holder_of(credential) if "eyJ" in credential else credential
     for name in filter(_names_an_account, request.headers):
         account += f"\0{request.headers[name]}"
     return account
+
+
+def _session_header(request: Request) -> str | None:
+    headers = request.headers
+    vendors = filter(_VENDOR_SESSION.fullmatch, headers)
+    names = (
+        "x-litellm-session-id",
+        "x-litellm-trace-id",
+        *vendors,
+        "x-session-id",
+        "session-id",
+        "thread-id",
+    )
+    return next(filter(None, map(headers.get, names)), None)
+
+
+def _digest(text: str, secret: bytes) -> str:
+    return Fingerprinter(secret, "").of(text).hex()
 
 
 @lru_cache(maxsize=1024)

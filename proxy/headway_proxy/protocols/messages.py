@@ -1,4 +1,4 @@
-"""Requests and responses as front ends, the engine and protocols pass them to each other."""
+"""Requests and responses as front ends, the engine and protocols pass them, and the `Headway-*` headers."""
 
 import math
 import re
@@ -14,6 +14,14 @@ from headway_detectors.verdict import Decision, Verdict
 from headway_proxy.build import build_name
 
 HeaderList = Sequence[tuple[str, str]]
+
+Headers = list[tuple[str, str]]
+
+# On every answer. A multidict takes these as they are, where it would fold and hash a plain string.
+_DECISION, _TRANSPORT, _OUTCOME, _RUN, _TOOL, _STEP, _BUILD = (
+    istr(f"Headway-{name}") for name in ("Decision", "Transport", "Outcome", "Run", "Tool", "Step", "Build")
+)
+_UNSAFE = re.compile(r"[^ -~]+")
 
 
 class Body(Struct, frozen=True):
@@ -58,17 +66,6 @@ class Annotation(Struct, frozen=True):
 
     headers: HeaderList
     body: bytes | None = None  # Replaces the body, unencoded, when a protocol wrote a note into it.
-
-
-# The `Headway-*` headers that tell a client what was decided.
-
-Headers = list[tuple[str, str]]
-
-# On every answer. A multidict takes these as they are, where it would fold and hash a plain string.
-_DECISION, _TRANSPORT, _OUTCOME, _RUN, _TOOL, _STEP, _BUILD = (
-    istr(f"Headway-{name}") for name in ("Decision", "Transport", "Outcome", "Run", "Tool", "Step", "Build")
-)
-_UNSAFE = re.compile(r"[^ -~]+")
 
 
 def header_text(text: str) -> str:

@@ -18,7 +18,20 @@ from headway_proxy.protocols.base import Refusal
 from headway_proxy.protocols.identity import within
 from headway_proxy.protocols.messages import HeaderList, Reply
 
-# Headway's own answers, as problem details (RFC 9457).
+# No SDK retries these statuses, or takes them for bad credentials.
+_STATUSES = {Decision.STOP: 400, Decision.PAUSE: 423}
+_VERBS = {Decision.STOP: "stopped", Decision.PAUSE: "paused"}
+_SUBJECTS = {
+    Scope.CALLS: "Call",
+    Scope.UPSTREAM: "Upstream",
+    Scope.CONVERSATION: "Conversation",
+    Scope.RUN: "Run",
+}
+
+_PROBLEM = ("Content-Type", "application/problem+json")
+_SERVICE = re.compile(r"Credential=[^,&\s]{1,256}/([\w-]+)/aws4_request")
+_XML_SERVICES = ("s3", "s3express", "s3-object-lambda", "s3-outposts", "route53", "cloudfront")
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]")
 
 
 def problem_reply(
@@ -31,7 +44,7 @@ def problem_reply(
     title: str | None = None,
     members: Mapping[str, object] | None = None,
 ) -> Reply:
-    """The `title`, if given, is also the reason phrase: the one part of a refusal that every client shows."""
+    """RFC 9457. A `title` is also the reason phrase: the one part of a refusal that every client shows."""
     title = title or HTTPStatus(status).phrase
     detail = detail.encode("utf-8", "replace").decode()
     # SDKs keep only the `error` object of a body, so it repeats everything.
@@ -53,20 +66,8 @@ def json_reply(value: object, status: int = 200) -> Reply:
     return Reply(status, HTTPStatus(status).phrase, headers, msgspec.json.encode(value))
 
 
-# A refusal over plain HTTP, which LLM SDKs also read as their provider's own error.
-
-# No SDK retries these statuses, or takes them for bad credentials.
-_STATUSES = {Decision.STOP: 400, Decision.PAUSE: 423}
-_VERBS = {Decision.STOP: "stopped", Decision.PAUSE: "paused"}
-_SUBJECTS = {
-    Scope.CALLS: "Call",
-    Scope.UPSTREAM: "Upstream",
-    Scope.CONVERSATION: "Conversation",
-    Scope.RUN: "Run",
-}
-
-
 def http_refusal(refusal: Refusal) -> Reply:
+    """LLM SDKs also read it as their provider's own error."""
     verdict = refusal.verdict
     title = f"{_SUBJECTS[verdict.scope or Scope.RUN]} {_VERBS[verdict.decision]} by Headway"
     headers = [*refusal.headers, ("x-should-retry", "false"), ("Cache-Control", "no-store")]
@@ -93,23 +94,8 @@ def http_refusal(refusal: Refusal) -> Reply:
     )
 
 
-def _how_to_resume(refusal: Refusal) -> str:
-    order = f"POST /api/runs/{quote(within(refusal.team, refusal.run_id), safe=':')}/resume on the admin port"
-    if extra := EXTRA_NEEDED.get(refusal.verdict.reason):
-        return f"The budget is spent. A person can resume the run only by adding to it: {order} with {extra}."
-    return f"A person can resume the run: {order}."
-
-
-# Headway's errors in the forms that the AWS SDKs read. They know no problem details.
-
-_PROBLEM = ("Content-Type", "application/problem+json")
-_SERVICE = re.compile(r"Credential=[^,&\s]{1,256}/([\w-]+)/aws4_request")
-_XML_SERVICES = ("s3", "s3express", "s3-object-lambda", "s3-outposts", "route53", "cloudfront")
-_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]")
-
-
 def for_aws_callers(reply: Reply, headers: MultiMapping[str], target: str) -> Reply:
-    """Any other caller, and any reply that is no error, is left as it is."""
+    """An error in the form that the AWS SDKs read. Other callers and other replies are left as they are."""
     signature = _SERVICE.search(headers.get("Authorization") or unquote(target))
     if _PROBLEM not in reply.headers or not (signature or "amz-sdk-invocation-id" in headers):
         return reply
@@ -129,6 +115,13 @@ def for_aws_callers(reply: Reply, headers: MultiMapping[str], target: str) -> Re
         form, body = [_PROBLEM], msgspec.json.encode(problem | {"__type": code, "message": message})
     kept = [header for header in reply.headers if header != _PROBLEM]
     return replace(reply, headers=[*form, ("X-Amzn-ErrorType", code), *kept], body=body)
+
+
+def _how_to_resume(refusal: Refusal) -> str:
+    order = f"POST /api/runs/{quote(within(refusal.team, refusal.run_id), safe=':')}/resume on the admin port"
+    if extra := EXTRA_NEEDED.get(refusal.verdict.reason):
+        return f"The budget is spent. A person can resume the run only by adding to it: {order} with {extra}."
+    return f"A person can resume the run: {order}."
 
 
 def _xml(code: str, message: str, service: str, sent_type: str) -> bytes:

@@ -17,6 +17,33 @@ from headway_proxy.protocols.identity import find_account, find_credential, is_c
 from headway_proxy.protocols.messages import Annotation, Body, Reply, Request, Response, header_text
 from headway_proxy.protocols.refusals import http_refusal
 
+_LONGEST_NAME = 160
+_NAMES_BY_PATH = 3
+_MOST_SHOWN = 32  # Segments of a path.
+_MOST_UNQUOTED = 32_768  # Characters of a form. Unquoting is slow, and the rest compares as well quoted.
+_SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "QUERY"})
+
+# Words, versions, and names with one digit such as oauth2. Any other segment may be an id or a secret.
+_FIXED_SEGMENT = re.compile(
+    r"(?:[_$.]?(?:[a-z]{1,24}+(?:[A-Z][a-z]{2,24}+){0,5}|(?:[A-Z][a-z]{2,24}+){1,6}|[A-Z]{1,8}+)[-_.:]?){0,5}+"
+    r"|v?\d\.\d|v\d{1,2}(?:(?:alpha|beta)\d?)?|oauth2|[a-z]{1,2}\d[a-z]?"
+)
+_OWNERS = re.compile(
+    r"u|people|home|repos|(?:user(?:name)?|person|member|customer|client|account|profile|author|owner|patient"
+    r"|employee|student|contact|org|organi[sz]ation|team|tenant)s?",
+    re.IGNORECASE,
+)
+_GRAPHQL = re.compile(
+    r"\s*+(?:#[^\n]*+\s*+)*+(?:(query|mutation|subscription)\b\s*+(\w*+)[^{]*+)?\{\s*+([A-Za-z_]\w*+)"
+)
+_BOUNDARY = re.compile(r'boundary="?([^";]+)')
+_PLUMBING_HEADER = re.compile(
+    r"x-(forwarded|real|b3|stainless|amzn?|datadog|goog-api|ms-client|litellm)-.*"
+    r"|.*[-_](request|trace|correlation|session|idempotency|signature|nonce|time|date|retry|attempt|[cx]srf)"
+    r"(s|id|key|token|count|stamp|time|parent|state|context)?([-_].*)?"
+    r"|.*-(call|step|turn|iteration|seq|sequence|count|counter)(-(id|no|number|index))?"
+)
+
 
 def plain_result(response: Response, limit: int) -> Result:
     headers = {name.lower(): value for name, value in response.headers.items()}
@@ -47,36 +74,6 @@ class Rest:
 
     def refuse(self, reading: Reading, refusal: Refusal) -> Reply:
         return http_refusal(refusal)
-
-
-# Read a plain HTTP request as a call: which tool, and with what arguments.
-
-_LONGEST_NAME = 160
-_NAMES_BY_PATH = 3
-_MOST_SHOWN = 32  # Segments of a path.
-_MOST_UNQUOTED = 32_768  # Characters of a form. Unquoting is slow, and the rest compares as well quoted.
-_SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "QUERY"})
-
-# Words, versions, and names with one digit such as oauth2. Any other segment may be an id or a secret.
-_FIXED_SEGMENT = re.compile(
-    r"(?:[_$.]?(?:[a-z]{1,24}+(?:[A-Z][a-z]{2,24}+){0,5}|(?:[A-Z][a-z]{2,24}+){1,6}|[A-Z]{1,8}+)[-_.:]?){0,5}+"
-    r"|v?\d\.\d|v\d{1,2}(?:(?:alpha|beta)\d?)?|oauth2|[a-z]{1,2}\d[a-z]?"
-)
-_OWNERS = re.compile(
-    r"u|people|home|repos|(?:user(?:name)?|person|member|customer|client|account|profile|author|owner|patient"
-    r"|employee|student|contact|org|organi[sz]ation|team|tenant)s?",
-    re.IGNORECASE,
-)
-_GRAPHQL = re.compile(
-    r"\s*+(?:#[^\n]*+\s*+)*+(?:(query|mutation|subscription)\b\s*+(\w*+)[^{]*+)?\{\s*+([A-Za-z_]\w*+)"
-)
-_BOUNDARY = re.compile(r'boundary="?([^";]+)')
-_PLUMBING_HEADER = re.compile(
-    r"x-(forwarded|real|b3|stainless|amzn?|datadog|goog-api|ms-client|litellm)-.*"
-    r"|.*[-_](request|trace|correlation|session|idempotency|signature|nonce|time|date|retry|attempt|[cx]srf)"
-    r"(s|id|key|token|count|stamp|time|parent|state|context)?([-_].*)?"
-    r"|.*-(call|step|turn|iteration|seq|sequence|count|counter)(-(id|no|number|index))?"
-)
 
 
 def read_call(request: Request, limit: int) -> tuple[Call, list[str]]:
@@ -121,6 +118,9 @@ def _template(path: str) -> tuple[str, list[object], str]:
     return "/".join(segments) or "/", values, shown or "/"
 
 
+_template_once = lru_cache(maxsize=1024)(_template)
+
+
 def _shown(segment: str, previous: str) -> str:
     """A name is stored and sent in alerts, so it keeps only words that are known to be no one's own."""
     if segment in ("", "{}") or is_plain_segment(segment):
@@ -130,9 +130,6 @@ def _shown(segment: str, previous: str) -> str:
     if is_plain_segment(segment, lambda word: is_listed(word) or is_common_word(word)):
         return segment
     return f"{{{zlib.crc32(segment.encode()) % 256:02x}}}"  # Tells routes apart, yet fits countless words.
-
-
-_template_once = lru_cache(maxsize=1024)(_template)
 
 
 def _form(encoded: str) -> dict[str, object]:

@@ -1,4 +1,7 @@
-"""Reading `/<upstream>/<path>` and `/r/<run>/<upstream>/<path>` from a request target."""
+"""The proxy's addresses, `/<upstream>/<path>` and `/r/<run>/<upstream>/<path>`.
+
+They are read from requests, and replace the upstream's own in answers, so that a client stays in its run.
+"""
 
 import re
 from urllib.parse import unquote, urljoin
@@ -12,6 +15,12 @@ OWN_PREFIX = "/_headway/"
 
 # Some servers also split on a backslash, or ignore what follows a semicolon.
 _DOT_SEGMENT = re.compile(r"[/\\]\.\.?(?:[/\\;]|\Z)")
+
+# RFC 3986 appendix B. It matches any string.
+_REFERENCE = re.compile(r"(?:([A-Za-z][A-Za-z0-9+.-]*):)?(?://([^/?#]*))?([^?#]*)(.*)", re.DOTALL)
+# Quoted parameters are matched too, so that angle brackets inside one are left alone (RFC 8288 3).
+_LINK_PART = re.compile(r'"(?:[^"\\]|\\.)*+"?|<([^<>]*+)>')
+_AUTHORITY = re.compile(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::\d+)?", re.ASCII)
 
 
 class Address(Struct, frozen=True, gc=False):
@@ -42,15 +51,6 @@ def has_dot_segment(path: str) -> bool:
     return "." in path and _DOT_SEGMENT.search(path) is not None
 
 
-# Pointing an upstream's own addresses back at the proxy, so that a client stays in its run.
-
-# RFC 3986 appendix B. It matches any string.
-_REFERENCE = re.compile(r"(?:([A-Za-z][A-Za-z0-9+.-]*):)?(?://([^/?#]*))?([^?#]*)(.*)", re.DOTALL)
-# Quoted parameters are matched too, so that angle brackets inside one are left alone (RFC 8288 3).
-_LINK_PART = re.compile(r'"(?:[^"\\]|\\.)*+"?|<([^<>]*+)>')
-_AUTHORITY = re.compile(r"(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::\d+)?", re.ASCII)
-
-
 def has_addresses(headers: CIMultiDict[str]) -> bool:
     return (
         "Location" in headers
@@ -58,20 +58,6 @@ def has_addresses(headers: CIMultiDict[str]) -> bool:
         or "Set-Cookie" in headers
         or "Operation-Location" in headers
     )
-
-
-def proxy_authority(request: web.BaseRequest) -> str:
-    """The host and port by which this client knows the proxy."""
-    stated = request.headers.get("Host", "")
-    if _AUTHORITY.fullmatch(stated):
-        return stated
-    host, port = request.get_extra_info("sockname", ("localhost", 80))[:2]
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-def proxy_scheme(request: web.BaseRequest) -> str:
-    """TLS may end at a load balancer. A client that lies about it misleads only itself."""
-    return "https" if request.headers.get("X-Forwarded-Proto", "").startswith("https") else request.scheme
 
 
 class AddressRewriter:
@@ -85,7 +71,7 @@ class AddressRewriter:
 
     @classmethod
     def of(cls, base: URL, address: Address, request: web.BaseRequest) -> "AddressRewriter":
-        return cls(base, address, proxy_authority(request), proxy_scheme(request))
+        return cls(base, address, _proxy_authority(request), _proxy_scheme(request))
 
     def rewrite(self, headers: CIMultiDict[str]) -> CIMultiDict[str]:
         rules = {
@@ -170,6 +156,20 @@ class AddressRewriter:
 
     def _is_upstream_domain(self, domain: str) -> bool:
         return f".{self._base.raw_host}".endswith("." + domain.lower().removeprefix("."))
+
+
+def _proxy_authority(request: web.BaseRequest) -> str:
+    """The host and port by which this client knows the proxy."""
+    stated = request.headers.get("Host", "")
+    if _AUTHORITY.fullmatch(stated):
+        return stated
+    host, port = request.get_extra_info("sockname", ("localhost", 80))[:2]
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _proxy_scheme(request: web.BaseRequest) -> str:
+    """TLS may end at a load balancer. A client that lies about it misleads only itself."""
+    return "https" if request.headers.get("X-Forwarded-Proto", "").startswith("https") else request.scheme
 
 
 def _is_under(path: str, prefix: str) -> bool:

@@ -1,23 +1,18 @@
-"""Request bodies: the start is read for the engine, and the rest is streamed to the upstream."""
+"""Reading bodies for the engine, within bounds on each and on all together."""
 
 import asyncio
+import secrets
+import zlib
 
 from aiohttp import HttpVersion11, StreamReader, web
-from aiohttp.http import StreamWriter
 from msgspec.structs import replace
 from multidict import CIMultiDict
 
 from headway_proxy.protocols.encodings import decoded
-from headway_proxy.protocols.messages import Request
-from headway_proxy.relay.capacity import MemoryBudget
-from headway_proxy.relay.connections import Answer, UpstreamConnection
-from headway_proxy.relay.errors import WIRE_ERRORS, Fault, FaultError, fault_during_answer
-from headway_proxy.relay.headers import LAST_CHUNK, BodyCopy, unfinished_body
+from headway_proxy.protocols.messages import Body, Request
+from headway_proxy.relay.errors import WIRE_ERRORS, Fault, FaultError
 
-# A body up to this size goes out with its head, and sending it counts as the upstream's silence.
-ONE_WRITE = 512 * 1024
-_PIECE = 64 * 1024
-_TURNS_TO_READ = 4  # Of the event loop, for it to read what has come and pass it through TLS.
+_UNPACKED_IN_PLACE = 32 * 1024  # Compressed bytes. For fewer, a thread would cost more than it frees.
 
 
 def invite_body(request: web.BaseRequest) -> None:
@@ -27,110 +22,80 @@ def invite_body(request: web.BaseRequest) -> None:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
 
-async def read_start(request: web.BaseRequest, limit: int, silence: float, so_far: bytes = b"") -> bytes:
+async def read_start(request: web.BaseRequest, limit: int, read_timeout: float, so_far: bytes = b"") -> bytes:
     """The whole body or, if it is longer than the limit, a start that is longer too."""
     if not so_far:
         invite_body(request)
     pieces, size = [so_far], len(so_far)
     while size <= limit and not request.content.at_eof():
-        pieces.append(await _read_chunk(request.content, silence))
+        pieces.append(await read_chunk(request.content, read_timeout))
         size += len(pieces[-1])
     return b"".join(pieces)
 
 
-async def _read_chunk(content: StreamReader, silence: float) -> bytes:
+async def read_chunk(content: StreamReader, read_timeout: float) -> bytes:
     try:
-        async with asyncio.timeout(silence):
+        async with asyncio.timeout(read_timeout):
             return await content.readany()
     except (*WIRE_ERRORS, web.RequestPayloadError) as error:
         raise FaultError(Fault.UPLOAD_BROKEN) from error
 
 
-class Upload:
-    """A large body. The wait for an answer is timed only once a body is sent, so this times the sending."""
-
-    def __init__(self, start: bytes, rest: StreamReader | None, silence: float) -> None:
-        self._start = start
-        self._rest = rest
-        self._silence = silence
-        self.client_failed = False
-
-    async def send(self, line: UpstreamConnection, *, chunked: bool) -> None:
-        """A failure goes to whoever waits for the answer."""
-        writer = StreamWriter(line, asyncio.get_running_loop())
-        if chunked:
-            writer.enable_chunking()
-        try:
-            await self._write_in_pieces(line, writer, self._start)
-            while self._rest is not None and (chunk := await _read_chunk(self._rest, self._silence)):
-                await self._write_in_pieces(line, writer, chunk)
-            if chunked and line.transport is not None:
-                line.transport.write(LAST_CHUNK)
-        except (FaultError, *WIRE_ERRORS) as error:
-            self.client_failed = isinstance(error, FaultError)
-            line.set_exception(ConnectionAbortedError() if self.client_failed else error)
-            if line.transport is not None:
-                line.transport.abort()
-        else:
-            line.start_timeout()
-
-    async def _write_in_pieces(self, line: UpstreamConnection, writer: StreamWriter, data: bytes) -> None:
-        """Time each piece alone, so that a slow upstream is not taken for a silent one."""
-        for offset in range(0, len(data), _PIECE):
-            # An early answer must be read first: a write to an upstream that has closed would discard it.
-            for _ in range(_TURNS_TO_READ):
-                if line.has_unread_bytes():
-                    await asyncio.sleep(0)
-            await writer.write(data[offset : offset + _PIECE], drain=False)
-            if writer.protocol.writing_paused:
-                async with asyncio.timeout(self._silence):
-                    await writer.drain()
+def unfinished_body(start: bytes) -> Body:
+    """A body whose end is unknown, and which therefore must not look like any other."""
+    return Body(start, secrets.token_hex(12))
 
 
-# Reading a response body that did not arrive together with its headers.
+class BodyCapture:
+    """Keeps the start of a body as it passes, and a checksum of all of it."""
 
-# The most that one body moves in a turn of the event loop. A small call beside it needs several turns.
+    __slots__ = ("_crc", "_limit", "_start", "length")
 
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._start = bytearray()
+        self._crc = 0
+        self.length = 0
 
-class Download:
-    """Raises `FaultError` for every ending but a proper one."""
+    def add(self, chunk: bytes) -> None:
+        if self.length < self._limit:
+            self._start += chunk[: self._limit - self.length]
+        self.length += len(chunk)
+        self._crc = zlib.crc32(chunk, self._crc)
 
-    __slots__ = ("_answer", "_copy", "_ends_by_closing", "_has_had_its_turn", "finished")
-
-    def __init__(self, answer: Answer, copy: BodyCopy | None = None) -> None:
-        """What is read is added to `copy`."""
-        self._answer, self._copy = answer, copy
-        self._ends_by_closing = not (
-            "Content-Length" in answer.headers or "Transfer-Encoding" in answer.headers
-        )
-        self._has_had_its_turn = False
-        self.finished = False
-
-    async def read(self) -> bytes:
-        """The next bytes, or none at the end."""
-        if self._has_had_its_turn:
-            await asyncio.sleep(0)
-        content = self._answer.content
-        try:
-            chunk = await content.read(_PIECE)
-        except WIRE_ERRORS as error:
-            raise FaultError(fault_during_answer(error)) from error
-        self._has_had_its_turn = len(chunk) == _PIECE
-        if self._copy is not None:
-            self._copy.add(chunk)
-        if content.at_eof():
-            if self._ends_by_closing and self._answer.line.was_reset:  # RFC 9112 8
-                raise FaultError(Fault.INCOMPLETE)
-            self.finished = True
-        return chunk
+    def body(self) -> Body:
+        checksum = f"{self.length}-{self._crc:08x}" if self.length > self._limit else None
+        return Body(bytes(self._start), checksum)
 
 
-# A compressed request to a model takes its decoded size of the memory that large requests share.
+class MemoryBudget:
+    """Bytes that the calls in flight share."""
 
-_UNPACKED_IN_PLACE = 32 * 1024  # Compressed bytes. For fewer, a thread would cost more than it frees.
+    def __init__(self, total: int) -> None:
+        self.total = total
+        self._taken = 0
+        self._shares: dict[object, int] = {}
+
+    @property
+    def left(self) -> int:
+        return self.total - self._taken
+
+    def take(self, holder: object, size: int) -> bool:
+        """Make `size` the holder's share, if that much is left. Shrinking a share always succeeds."""
+        more = size - self._shares.get(holder, 0)
+        if more > max(self.left, 0):
+            return False
+        self._shares[holder] = size
+        self._taken += more
+        return True
+
+    def release(self, holder: object) -> None:
+        self._taken -= self._shares.pop(holder, 0)
 
 
 class Unpacker:
+    """A compressed request to a model takes its decoded size of the memory that large requests share."""
+
     def __init__(self, buffers: MemoryBudget) -> None:
         self._buffers = buffers
         self._turn = asyncio.Lock()  # Or many could each unpack into the same room before any had taken it.

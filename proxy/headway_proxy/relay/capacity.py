@@ -1,4 +1,4 @@
-"""How many calls, connections and buffered bytes one process takes on."""
+"""How many calls and connections one process takes on, given its limit on open files."""
 
 import sys
 from collections.abc import Iterator
@@ -69,28 +69,3 @@ def _file_limit() -> int | None:
         if (soft := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) != resource.RLIM_INFINITY:
             return soft
     return None
-
-
-class MemoryBudget:
-    """Bytes that the calls in flight share."""
-
-    def __init__(self, total: int) -> None:
-        self.total = total
-        self._taken = 0
-        self._shares: dict[object, int] = {}
-
-    @property
-    def left(self) -> int:
-        return self.total - self._taken
-
-    def take(self, holder: object, size: int) -> bool:
-        """Make `size` the holder's share, if that much is left. Shrinking a share always succeeds."""
-        more = size - self._shares.get(holder, 0)
-        if more > max(self.left, 0):
-            return False
-        self._shares[holder] = size
-        self._taken += more
-        return True
-
-    def release(self, holder: object) -> None:
-        self._taken -= self._shares.pop(holder, 0)

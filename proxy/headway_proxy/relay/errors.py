@@ -1,19 +1,36 @@
-"""The ways a call can fail on the wire, and how each is reported (RFC 9209 2.3)."""
+"""The relay's own answers: to a call that fails on the wire (RFC 9209 2.3), or that it turns away."""
 
 import errno
 from collections.abc import Iterable
+from email.utils import formatdate
 from enum import Enum
 from urllib.parse import quote
 
 import aiohttp
+from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
+from multidict import CIMultiDict
 
 from headway_detectors.calls import Transport
 from headway_proxy.protocols.messages import HeaderList, Reply
-from headway_proxy.protocols.refusals import problem_reply
+from headway_proxy.protocols.refusals import for_aws_callers, problem_reply
+from headway_proxy.relay.aiohttp_internals import VerbatimResponse
+from headway_proxy.relay.headers import may_have_body
 
 # aiohttp raises RuntimeError for a read that starts after its connection has gone.
 WIRE_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError, RuntimeError)
+
+_USAGE = "Call /<upstream>/<path> or /r/<run>/<upstream>/<path>."
+_MAX_QUOTED = 64
+
+
+def to_response(reply: Reply, request: web.BaseRequest) -> web.StreamResponse:
+    reply = for_aws_callers(reply, request.headers, request.raw_path)
+    headers = CIMultiDict(reply.headers)
+    headers.setdefault(hdrs.DATE, formatdate(usegmt=True))  # RFC 9110 6.6.1
+    if may_have_body(reply.status):
+        headers[hdrs.CONTENT_LENGTH] = str(len(reply.body))
+    return VerbatimResponse(reply.status, reply.phrase, headers, reply.body)
 
 
 class Fault(Enum):
@@ -36,7 +53,7 @@ class Fault(Enum):
     INCOMPLETE = 502, "http_response_incomplete", "broke off in the middle of its answer"
     MALFORMED = 502, "http_protocol_error", "sent an answer that is not valid HTTP"
     CONNECT_TIMEOUT = 504, "connection_timeout", "did not accept a connection in time"
-    SILENT = 504, "http_response_timeout", "was silent for longer than its timeout"
+    READ_TIMEOUT = 504, "http_response_timeout", "was silent for longer than its timeout"
     UPLOAD_BROKEN = 408, "http_request_error", "did not get the whole request: the client stopped sending it"
 
     def __init__(self, status: int, proxy_error: str, predicate: str) -> None:
@@ -80,18 +97,12 @@ def fault_in_connecting(error: Exception, *, proxied: bool) -> Fault:
 
 def fault_before_answer(error: Exception) -> Fault:
     if isinstance(error, TimeoutError):
-        return Fault.SILENT
+        return Fault.READ_TIMEOUT
     return Fault.MALFORMED if isinstance(error, HttpProcessingError) else Fault.TERMINATED
 
 
 def fault_during_answer(error: Exception) -> Fault:
-    return Fault.SILENT if isinstance(error, TimeoutError) else Fault.INCOMPLETE
-
-
-# Requests that the relay turns away by itself. They reach neither the engine nor an upstream.
-
-_USAGE = "Call /<upstream>/<path> or /r/<run>/<upstream>/<path>."
-_MAX_QUOTED = 64
+    return Fault.READ_TIMEOUT if isinstance(error, TimeoutError) else Fault.INCOMPLETE
 
 
 def not_a_path() -> Reply:

@@ -1,12 +1,14 @@
 """One admitted call, from sending it to the last byte of its answer."""
 
 import asyncio
+import re
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import lru_cache
 
 from aiohttp import hdrs, web
 from msgspec import structs
-from multidict import CIMultiDict, CIMultiDictProxy
+from multidict import CIMultiDict, CIMultiDictProxy, MultiMapping
 
 from headway_detectors.calls import Transport
 from headway_proxy.engine.core import Engine
@@ -14,23 +16,26 @@ from headway_proxy.engine.forwarding import Forward, StreamCutError, Tap
 from headway_proxy.protocols.messages import Annotation, Body, Reply, Response
 from headway_proxy.relay import websocket
 from headway_proxy.relay.addresses import Address, AddressRewriter, has_addresses
-from headway_proxy.relay.bodies import ONE_WRITE, Download, Upload
-from headway_proxy.relay.connections import Answer
-from headway_proxy.relay.errors import Fault, FaultError
-from headway_proxy.relay.headers import (
-    BodyCopy,
-    declared_length,
-    end_to_end,
-    forget_body,
-    hold_seconds,
-    unfinished_body,
-)
+from headway_proxy.relay.aiohttp_internals import VerbatimResponse
+from headway_proxy.relay.bodies import BodyCapture, unfinished_body
+from headway_proxy.relay.errors import Fault, FaultError, to_response
+from headway_proxy.relay.headers import declared_length, end_to_end, forget_body, may_have_body
 from headway_proxy.relay.mcp_answers import AnswerStream, BatchReply
-from headway_proxy.relay.replies import VerbatimResponse, may_have_body, to_response
-from headway_proxy.relay.upstream import UpstreamClient
+from headway_proxy.relay.upstream import ONE_WRITE, Download, Upload, UpstreamClient, UpstreamResponse
 from headway_proxy.relay.websocket import ModelSocket, relay_messages
 
 _NO_HEADERS: CIMultiDictProxy[str] = CIMultiDictProxy(CIMultiDict())
+
+HOLD_SECONDS = 0.25
+# A body of known length is no live stream, so waiting for it delays nothing that the client could use.
+HOLD_SECONDS_FOR_KNOWN_LENGTH = 1.0
+_LONGEST_HOLD = 3600.0
+_LONGEST_TYPE = 255  # RFC 6838 4.2
+_STREAM_TYPE = re.compile(
+    r"audio/|video/|text/event-stream|multipart/x-mixed-replace"
+    r"|application/(?:grpc|connect\+|vnd\.amazon\.eventstream|stream\+json)"
+    r"|[^;]*(?:ndjson|jsonl|json-seq)"
+)
 
 
 class Exchange:
@@ -56,8 +61,8 @@ class Exchange:
         self._forward = forward
         self._engine = engine  # None for an unjudged call, and once the call has been reported.
         self._limit = limit
-        self._answer: Answer | None = None
-        self._copy: BodyCopy | None = None  # Only for a body that did not come with its headers.
+        self._answer: UpstreamResponse | None = None
+        self._capture: BodyCapture | None = None  # Only for a body that did not come with its headers.
 
     async def run(self, target: str, headers: CIMultiDict[str], body: bytes | Upload) -> web.StreamResponse:
         try:
@@ -74,7 +79,7 @@ class Exchange:
                 return await self._deliver(answer, b"")
             if tap := self._tap(answer):
                 return await self._stream_through(tap, answer)
-            hold = hold_seconds(answer.headers, self._limit, until_whole=self._forward.rewrites_answer)
+            hold = _hold_seconds(answer.headers, self._limit, until_whole=self._forward.rewrites_answer)
             if hold and content.is_eof() and content.total_bytes <= self._limit:
                 return await self._deliver(answer, content.read_nowait())
             return await self._hold_or_stream(answer, hold)
@@ -84,11 +89,13 @@ class Exchange:
             await self._report_fault(Transport.TIMEOUT)
             raise
         finally:
-            self._hang_up()
+            self._close_upstream()
             if self._answers:
                 self._answers.close()
 
-    async def _fall_back(self, answer: Answer, target: str, headers: CIMultiDict[str]) -> Answer | Reply:
+    async def _fall_back(
+        self, answer: UpstreamResponse, target: str, headers: CIMultiDict[str]
+    ) -> UpstreamResponse | Reply:
         """Send the request with fewer edits for as long as it is rejected."""
         while (rejected := self._forward).fallback and (instead := rejected.fallback(answer.status)):
             if isinstance(instead, Reply):
@@ -99,7 +106,7 @@ class Exchange:
                 headers[hdrs.CONTENT_ENCODING] = sent.headers[hdrs.CONTENT_ENCODING]
             with ExitStack() as rejection:
                 rejection.callback(answer.close)
-                body = data if len(data) <= ONE_WRITE else Upload(data, None, self._upstream.silence)
+                body = data if len(data) <= ONE_WRITE else Upload(data, None, self._upstream.read_timeout)
                 latest = await self._upstream.send(sent.method, target, headers, body)
                 if instead.is_last_resort and latest.status == answer.status:
                     latest.close()
@@ -109,7 +116,7 @@ class Exchange:
             answer = self._answer = latest
         return answer
 
-    async def _deliver(self, answer: Answer, data: bytes) -> web.StreamResponse:
+    async def _deliver(self, answer: UpstreamResponse, data: bytes) -> web.StreamResponse:
         annotation = await self._report(Response(answer.status, answer.headers, Body(data)))
         headers = self._headers_for_client(answer)
         headers.extend(annotation.headers)
@@ -120,9 +127,9 @@ class Exchange:
             headers[hdrs.CONTENT_LENGTH] = str(len(data))
         return self._response(answer, headers, data)
 
-    async def _hold_or_stream(self, answer: Answer, hold: float) -> web.StreamResponse:
-        copy = self._copy = BodyCopy(self._limit)
-        download = Download(answer, copy)
+    async def _hold_or_stream(self, answer: UpstreamResponse, hold: float) -> web.StreamResponse:
+        capture = self._capture = BodyCapture(self._limit)
+        download = Download(answer, capture)
         held = bytearray()
         if hold:
             try:
@@ -133,10 +140,10 @@ class Exchange:
                 pass  # The hold ran out. The upstream's own timeout is a FaultError.
             if len(held) <= self._limit and download.finished:
                 return await self._deliver(answer, bytes(held))
-        return await self._stream(answer, download, copy, bytes(held))
+        return await self._stream(answer, download, capture, bytes(held))
 
     async def _stream(
-        self, answer: Answer, download: Download, copy: BodyCopy, chunk: bytes
+        self, answer: UpstreamResponse, download: Download, capture: BodyCapture, chunk: bytes
     ) -> web.StreamResponse:
         headers = self._headers_for_client(answer)
         headers.extend(self._forward.headers)
@@ -149,7 +156,7 @@ class Exchange:
             await response.start(self._request)
             if events:
                 events.open(response)
-            while copy.length != length and not download.finished:
+            while capture.length != length and not download.finished:
                 if response.write_now(chunk):
                     await response.until_read()
                 chunk = await events.pass_on(await download.read()) if events else await download.read()
@@ -157,23 +164,25 @@ class Exchange:
                 events.close()
                 chunk += events.rest()
             # The last bytes wait for the verdict, so that the client's next call meets it.
-            await self._report(Response(answer.status, answer.headers, copy.body()))
+            await self._report(Response(answer.status, answer.headers, capture.body()))
             await response.write_eof(chunk)
         except FaultError as error:
             await self._report_fault(error.fault.transport)
             response.cut(self._request)
         except BaseException as error:
             response.cut(self._request)
-            self._hang_up()
-            if copy.length:  # A client may stop reading once it has what it came for.
-                await self._report(Response(answer.status, answer.headers, unfinished_body(copy.body().data)))
+            self._close_upstream()
+            if capture.length:  # A client may stop reading once it has what it came for.
+                await self._report(
+                    Response(answer.status, answer.headers, unfinished_body(capture.body().data))
+                )
             else:
                 await self._report_fault(Transport.TIMEOUT)
             if not isinstance(error, ConnectionError):
                 raise
         return response
 
-    def _tap(self, answer: Answer) -> Tap | None:
+    def _tap(self, answer: UpstreamResponse) -> Tap | None:
         tap = (
             self._engine.tap(self._forward, Response(answer.status, answer.headers)) if self._engine else None
         )
@@ -181,7 +190,7 @@ class Exchange:
             self._engine = None
         return tap
 
-    async def _stream_through(self, tap: Tap, answer: Answer) -> web.StreamResponse:
+    async def _stream_through(self, tap: Tap, answer: UpstreamResponse) -> web.StreamResponse:
         download, headers = Download(answer), self._headers_for_client(answer)
         headers.extend(self._forward.headers)
         if tap.decodes:
@@ -194,10 +203,10 @@ class Exchange:
             while not download.finished and not tap.ended:
                 if response.write_now(await tap.pass_on(await download.read())):
                     await response.until_read()
-            self._hang_up()
+            self._close_upstream()
             await response.write_eof(await tap.finish())
         except BaseException as error:
-            self._hang_up()
+            self._close_upstream()
             fault = error.fault.transport if isinstance(error, FaultError) else Transport.TIMEOUT
             try:
                 held = await tap.finish(fault)
@@ -211,14 +220,16 @@ class Exchange:
                 raise
         return response
 
-    def _response(self, answer: Answer, headers: CIMultiDict[str], body: bytes = b"") -> VerbatimResponse:
+    def _response(
+        self, answer: UpstreamResponse, headers: CIMultiDict[str], body: bytes = b""
+    ) -> VerbatimResponse:
         response = VerbatimResponse(answer.status, answer.reason, headers, body)
-        response.patience = self._upstream.silence
+        response.write_timeout = self._upstream.read_timeout
         return response
 
-    async def _switch_protocols(self, answer: Answer, *, asked: bool) -> web.StreamResponse:
+    async def _switch_protocols(self, answer: UpstreamResponse, *, asked: bool) -> web.StreamResponse:
         if not asked or not websocket.names_upgrade(answer.headers):  # RFC 9110 7.8
-            self._hang_up()
+            self._close_upstream()
             self._answer = None
             raise FaultError(Fault.MALFORMED)
         headers = self._headers_for_client(answer)
@@ -230,9 +241,9 @@ class Exchange:
         response.force_close()
         await response.start(self._request)
         if self._model is None:
-            await websocket.tunnel(self._request, answer)
+            await websocket.tunnel(self._request, answer.connection)
         else:
-            await relay_messages(self._request, answer.line, self._model)
+            await relay_messages(self._request, answer.connection, self._model)
         return response
 
     async def _explain(self, fault: Fault) -> web.StreamResponse:
@@ -246,7 +257,7 @@ class Exchange:
             reply = structs.replace(reply, headers=[*earlier, *reply.headers])
         return to_response(reply, self._request)
 
-    def _headers_for_client(self, answer: Answer) -> CIMultiDict[str]:
+    def _headers_for_client(self, answer: UpstreamResponse) -> CIMultiDict[str]:
         headers = end_to_end(answer.headers)
         return self._rewriter().rewrite(headers) if self._rewriter and has_addresses(headers) else headers
 
@@ -259,13 +270,32 @@ class Exchange:
         return await engine.after(self._forward, response)
 
     async def _report_fault(self, fault: Transport) -> Annotation:
-        self._hang_up()
+        self._close_upstream()
         if self._answer is None:
             return await self._report(Response(None, _NO_HEADERS, fault=fault))
-        body = Body() if self._copy is None else self._copy.body()
+        body = Body() if self._capture is None else self._capture.body()
         return await self._report(Response(self._answer.status, self._answer.headers, body, fault))
 
-    def _hang_up(self) -> None:
+    def _close_upstream(self) -> None:
         """Cancel the upstream's work. A connection whose answer was complete is already back in the pool."""
         if self._answer is not None:
             self._answer.close()
+
+
+def _hold_seconds(headers: MultiMapping[str], limit: int, *, until_whole: bool = False) -> float:
+    """How long an answer is held so that its headers can carry the verdict. Zero if it must flow at once."""
+    if _is_a_stream(headers.get(hdrs.CONTENT_TYPE, "")[:_LONGEST_TYPE]):
+        return 0
+    if until_whole:
+        return _LONGEST_HOLD
+    if headers.get("X-Accel-Buffering", "").lower() == "no":
+        return 0
+    length = declared_length(headers)
+    if length is None:
+        return HOLD_SECONDS
+    return HOLD_SECONDS_FOR_KNOWN_LENGTH if length <= limit else 0
+
+
+@lru_cache(maxsize=256)
+def _is_a_stream(content_type: str) -> bool:
+    return _STREAM_TYPE.match(content_type.lower()) is not None

@@ -11,29 +11,6 @@ from headway_proxy.config import Address, Config
 BACKLOG = 4096
 
 
-def bind(address: Address) -> list[socket.socket]:
-    """One socket for each address of the host, such as both of `localhost`, all on one port."""
-    found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
-    places = sorted({(family, place) for family, _, _, _, place in found})
-    sockets: list[socket.socket] = []
-    port = address.port
-    with ExitStack() as on_failure:
-        for family, (host, _, *scope) in places:
-            try:
-                bound = socket.create_server((host, port, *scope), family=family, backlog=BACKLOG)
-            except OSError as error:
-                if sockets and error.errno in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
-                    continue  # The name has an IPv6 address, but the machine has no IPv6.
-                raise OSError(error.errno, os.strerror(error.errno or 0)) from None
-            sockets.append(on_failure.enter_context(bound))
-            port = bound.getsockname()[1]
-        on_failure.pop_all()
-    return sockets
-
-
-# The sockets of the agents' port and the admin port.
-
-
 class ListenError(Exception):
     def __init__(self, address: Address, flag: str, cause: OSError) -> None:
         why = "the address is in use" if cause.errno == errno.EADDRINUSE else cause.strerror or str(cause)
@@ -44,9 +21,7 @@ class ListenError(Exception):
 class Ports:
     agents: list[socket.socket]
     admin: list[socket.socket]
-    private: list[
-        socket.socket
-    ]  # A worker's own way into its admin API, for the other workers. It has no TLS.
+    private: list[socket.socket]  # A worker's admin API, for the other workers. It has no TLS.
 
     def urls(self, config: Config) -> tuple[str, str]:
         """Of the agents' port, and of the admin port."""
@@ -74,6 +49,26 @@ def open_ports(config: Config) -> Ports:
         ports.close()
         raise
     return ports
+
+
+def bind(address: Address) -> list[socket.socket]:
+    """One socket for each address of the host, such as both of `localhost`, all on one port."""
+    found = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
+    places = sorted({(family, place) for family, _, _, _, place in found})
+    sockets: list[socket.socket] = []
+    port = address.port
+    with ExitStack() as on_failure:
+        for family, (host, _, *scope) in places:
+            try:
+                bound = socket.create_server((host, port, *scope), family=family, backlog=BACKLOG)
+            except OSError as error:
+                if sockets and error.errno in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
+                    continue  # The name has an IPv6 address, but the machine has no IPv6.
+                raise OSError(error.errno, os.strerror(error.errno or 0)) from None
+            sockets.append(on_failure.enter_context(bound))
+            port = bound.getsockname()[1]
+        on_failure.pop_all()
+    return sockets
 
 
 def _bind(address: Address, flag: str) -> list[socket.socket]:

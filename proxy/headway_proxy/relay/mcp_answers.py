@@ -13,9 +13,9 @@ from headway_proxy.protocols.event_streams import Event, EventSplitter, event_by
 from headway_proxy.protocols.mcp import jsonrpc
 from headway_proxy.protocols.mcp.jsonrpc import RequestId, batch_bytes
 from headway_proxy.protocols.messages import Annotation, Body, Reply, Response
-from headway_proxy.relay.connections import Answer
-from headway_proxy.relay.headers import unfinished_body
-from headway_proxy.relay.replies import VerbatimResponse
+from headway_proxy.relay.aiohttp_internals import VerbatimResponse
+from headway_proxy.relay.bodies import unfinished_body
+from headway_proxy.relay.upstream import UpstreamResponse
 
 JSON = CIMultiDict({"Content-Type": "application/json"})
 
@@ -70,7 +70,7 @@ class AnswerStream:
         self._splitter = EventSplitter(limit)
         self._long_start = self._long_end = b""  # Of an event that is too long to read, while it passes.
 
-    def can_read(self, answer: Answer) -> bool:
+    def can_read(self, answer: UpstreamResponse) -> bool:
         is_stream = answer.headers.get("Content-Type", "").lower().startswith("text/event-stream")
         return is_stream and answer.status == 200 and "Content-Encoding" not in answer.headers
 
@@ -135,7 +135,7 @@ class Session(AnswerStream):
         self._is_mid_event = False
         self._waiting: list[bytes] = []  # Refusals, for the end of a long event.
 
-    def can_read(self, answer: Answer) -> bool:
+    def can_read(self, answer: UpstreamResponse) -> bool:
         return super().can_read(answer) and "Content-Length" not in answer.headers
 
     def open(self, response: VerbatimResponse) -> None:

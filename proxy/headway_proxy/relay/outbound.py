@@ -1,4 +1,4 @@
-"""The way out: which proxy leads to an upstream, and whose certificates are believed."""
+"""Which outbound proxy leads to an upstream, and which certificate authorities are trusted."""
 
 import base64
 import logging

@@ -20,17 +20,16 @@ from headway_proxy.engine.forwarding import Forward
 from headway_proxy.protocols.messages import Body, Reply, Request
 from headway_proxy.relay import errors, websocket
 from headway_proxy.relay.addresses import OWN_PREFIX, Address, AddressRewriter, has_dot_segment, parse_address
-from headway_proxy.relay.bodies import ONE_WRITE, Unpacker, Upload, invite_body, read_start
-from headway_proxy.relay.capacity import MemoryBudget, most_calls_and_connections
-from headway_proxy.relay.connections import Connections
+from headway_proxy.relay.aiohttp_internals import Connections
+from headway_proxy.relay.bodies import MemoryBudget, Unpacker, invite_body, read_start, unfinished_body
+from headway_proxy.relay.capacity import most_calls_and_connections
 from headway_proxy.relay.errors import FaultError
 from headway_proxy.relay.exchange import Exchange
-from headway_proxy.relay.headers import declared_length, for_upstream, tokens, unfinished_body
+from headway_proxy.relay.headers import declared_length, for_upstream, tokens
 from headway_proxy.relay.listening import BACKLOG, bind
 from headway_proxy.relay.mcp_answers import AnswerStream, BatchReply, Session, Sessions
 from headway_proxy.relay.outbound import Egress, as_address
-from headway_proxy.relay.replies import to_response
-from headway_proxy.relay.upstream import Pool, UpstreamClient
+from headway_proxy.relay.upstream import ONE_WRITE, Pool, Upload, UpstreamClient
 from headway_proxy.relay.websocket import ModelSocket
 
 # How long calls that were cut off at shutdown get to record their steps.
@@ -40,6 +39,9 @@ _LOG_EVERY = 30.0  # Seconds.
 _log = logging.getLogger("headway")
 
 OwnEndpoints = Callable[[web.BaseRequest], Awaitable[Reply]]
+
+# Nobody can register these, so no stranger can point one at this machine.
+_PRIVATE_SUFFIXES = (".localhost", ".internal", ".cluster.local")
 
 
 class ReverseProxy:
@@ -60,13 +62,13 @@ class ReverseProxy:
         self._most_calls, most_connections = most_calls_and_connections()
         # Held calls are in flight too, and one paused run must leave room for the others.
         engine.held_calls.free_seats = min(engine.held_calls.free_seats, self._most_calls // 2)
-        self._connections = Connections(self._handle, most_connections)
+        self._connections = Connections(self.handle, most_connections)
         self._listeners: list[asyncio.Server] = []
         self._pool, self._buffers = Pool(), MemoryBudget(config.conversation_memory)
         self._unpacker = Unpacker(self._buffers)
         self._sessions: Sessions = {}
         self._in_flight = 0
-        self._quiet_until = 0.0
+        self._warn_after = 0.0
         self._idle = asyncio.Event()
         self.reconfigure(config, own_endpoints)
 
@@ -113,18 +115,13 @@ class ReverseProxy:
                     await server.shutdown()
             await self._pool.close()
 
-    async def _until_idle(self) -> None:
-        while self._in_flight:
-            self._idle.clear()
-            await self._idle.wait()
-
-    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         self._in_flight += 1
         self._connections.call_began(request.protocol)
         result: Reply | web.StreamResponse
         try:
             # An intercepted call names the upstream's host, and its client chose to use the proxy.
-            if not self._intercepted and is_from_foreign_page(request.headers, self._config.allowed_origins):
+            if not self._intercepted and _is_from_foreign_page(request.headers, self._config.allowed_origins):
                 result = errors.foreign_page()
             elif request.raw_path.startswith(OWN_PREFIX):
                 invite_body(request)
@@ -137,10 +134,15 @@ class ReverseProxy:
             self._connections.call_ended(request.protocol)
             if self.draining:
                 self._idle.set()
-        response = to_response(result, request) if isinstance(result, Reply) else result
+        response = errors.to_response(result, request) if isinstance(result, Reply) else result
         if self.draining:
             response.force_close()
         return response
+
+    async def _until_idle(self) -> None:
+        while self._in_flight:
+            self._idle.clear()
+            await self._idle.wait()
 
     async def _relay(self, request: web.BaseRequest) -> Reply | web.StreamResponse:
         # The engine checks too, but by then a stranger would know the upstreams and have had a body read.
@@ -155,7 +157,7 @@ class ReverseProxy:
             if content.is_eof() and content.exception() is None and content.total_bytes <= limit:
                 start = content.read_nowait()
             else:
-                start, limit = await self._read_start(request, address, upstream.silence)
+                start, limit = await self._read_start(request, address, upstream.read_timeout)
         except FaultError as error:
             return error.fault.reply(address.upstream)
 
@@ -190,7 +192,7 @@ class ReverseProxy:
             websocket.add_upgrade(headers)
         if model:
             headers.popall(hdrs.SEC_WEBSOCKET_EXTENSIONS, None)  # They would make its messages unreadable.
-        payload = _frame_body(request, start, call, forward, headers, upstream.silence)
+        payload = _frame_body(request, start, call, forward, headers, upstream.read_timeout)
         # Halts and budgets apply to a handshake, but it is no step.
         judge = None if upgrading else self._engine
         rewriter = None if self._intercepted else partial(AddressRewriter.of, upstream.base, address, request)
@@ -240,21 +242,21 @@ class ReverseProxy:
         )
 
     async def _read_start(
-        self, request: web.BaseRequest, address: Address, silence: float
+        self, request: web.BaseRequest, address: Address, read_timeout: float
     ) -> tuple[bytes, int]:
         """The start of the body, and the limit that it was read to."""
         wanted = self._engine.request_limit(
             address.upstream, address.path, address.query[1:], request.headers
         )
         limit = min(wanted, self._limit)
-        start = await read_start(request, limit, silence)
+        start = await read_start(request, limit, read_timeout)
         if len(start) <= limit or wanted == limit:
             return start, limit
         # Room for all of it is taken first, or many large requests could each get half and none be judged.
         size = declared_length(request.headers) or min(wanted, self._buffers.total)
         if size > wanted or not self._buffers.take(request.content, size):
             return start, limit
-        start = await read_start(request, size, silence, start)
+        start = await read_start(request, size, read_timeout, start)
         self._buffers.take(request.content, min(len(start), size))
         return start, size
 
@@ -280,8 +282,8 @@ class ReverseProxy:
         return address
 
     def _turn_away(self) -> Reply:
-        if time.monotonic() >= self._quiet_until:
-            self._quiet_until = time.monotonic() + _LOG_EVERY
+        if time.monotonic() >= self._warn_after:
+            self._warn_after = time.monotonic() + _LOG_EVERY
             _log.warning(
                 "Calls are getting a 503, since %d are in flight. Add workers, or raise ulimit -n.",
                 self._most_calls,
@@ -301,7 +303,7 @@ def _frame_body(
     call: Request,
     forward: Forward,
     headers: CIMultiDict[str],
-    silence: float,
+    read_timeout: float,
 ) -> bytes | Upload:
     """Choose the body to send, and say in `headers` how it is framed."""
     sent = forward.request
@@ -321,16 +323,11 @@ def _frame_body(
             headers[hdrs.CONTENT_LENGTH] = str(length)
     if rest is None and len(data) <= ONE_WRITE:
         return data
-    return Upload(data, rest, silence)
+    return Upload(data, rest, read_timeout)
 
 
-# Keeping web pages off the agents' port. It goes by headers that a page can neither forge nor remove.
-
-# Nobody can register these, so no stranger can point one at this machine.
-_PRIVATE_SUFFIXES = (".localhost", ".internal", ".cluster.local")
-
-
-def is_from_foreign_page(headers: MultiMapping[str], allowed_origins: Collection[str]) -> bool:
+def _is_from_foreign_page(headers: MultiMapping[str], allowed_origins: Collection[str]) -> bool:
+    """Keeps web pages off the port. It goes by headers that a page can neither forge nor remove."""
     origin, site = headers.get(hdrs.ORIGIN), headers.get("Sec-Fetch-Site")
     if origin is None and site is None and not _is_browser_on_plain_http(headers):
         return False

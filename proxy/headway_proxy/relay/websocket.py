@@ -1,14 +1,15 @@
-"""WebSockets, as a tunnel of bytes. Frames are not parsed, so extensions and any message size work."""
+"""WebSockets. One to a model is relayed message by message, so that it can be judged.
+
+Any other is a tunnel of bytes, in which extensions and any message size work.
+"""
+
+from __future__ import annotations
 
 import asyncio
 from contextlib import suppress
 from typing import Any, cast
 
 from aiohttp import ClientError, EofStream, WebSocketError, WSMsgType, web
-from aiohttp._websocket.reader import WebSocketDataQueue
-from aiohttp.base_protocol import BaseProtocol
-from aiohttp.http import WebSocketReader, WebSocketWriter
-from aiohttp.streams import EMPTY_PAYLOAD
 from msgspec.structs import replace
 from multidict import CIMultiDict, MultiMapping
 
@@ -18,11 +19,16 @@ from headway_proxy.engine.forwarding import Forward, Tap
 from headway_proxy.protocols.llm.apis.responses_socket import as_server_sent_event, envelope_of, error_event
 from headway_proxy.protocols.messages import Body, Reply, Request, Response
 from headway_proxy.protocols.refusals import problem_reply
-from headway_proxy.relay.connections import Answer, UpstreamConnection
+from headway_proxy.relay.aiohttp_internals import FrameSocket, UpstreamConnection
 from headway_proxy.relay.headers import tokens
 
 # Quiet is normal on a WebSocket, so the upstream's timeout does not apply.
 IDLE_SECONDS = 3600.0
+
+_MOST_WAITING = 256  # Each holds its request in memory.
+_STREAM = Response(200, CIMultiDict({"Content-Type": "text/event-stream"}))
+
+_DATA = (WSMsgType.TEXT, WSMsgType.BINARY)
 
 
 def is_handshake(request: web.BaseRequest) -> bool:
@@ -38,19 +44,16 @@ def add_upgrade(headers: CIMultiDict[str]) -> None:
     headers["Upgrade"] = "websocket"
 
 
-async def tunnel(request: web.BaseRequest, answer: Answer) -> None:
+async def tunnel(request: web.BaseRequest, connection: UpstreamConnection) -> None:
     """Join two upgraded connections until one closes or both fall idle."""
-    upstream_protocol = answer.line
-    if upstream_protocol.transport is None or request.transport is None:
+    if connection.transport is None or request.transport is None:
         return
     loop = asyncio.get_running_loop()
     closed = asyncio.Event()
-    client = _End(request.transport, request.protocol, closed)
-    upstream = _End(upstream_protocol.transport, upstream_protocol, closed)
+    client = _TunnelEnd(request.transport, request.protocol, closed)
+    upstream = _TunnelEnd(connection.transport, connection, closed)
     client.peer, upstream.peer = upstream, client
-    # Frames may have arrived right behind the handshake. aiohttp gives them up only to a parser.
-    upstream_protocol.read_timeout = None
-    upstream_protocol.set_parser(upstream, EMPTY_PAYLOAD)
+    connection.upgrade(upstream)
     request.protocol.set_parser(cast(Any, client))
     try:
         while not closed.is_set():
@@ -69,73 +72,32 @@ async def tunnel(request: web.BaseRequest, answer: Answer) -> None:
         upstream.close()
 
 
-class _End(asyncio.Protocol):
-    """Takes a connection over from aiohttp, and writes what it receives to its peer."""
-
-    peer: "_End"
-
-    def __init__(
-        self, transport: asyncio.Transport | None, owner: asyncio.Protocol, closed: asyncio.Event
-    ) -> None:
-        self._transport = transport
-        self._owner = owner
-        self._closed = closed
-        self._clock = asyncio.get_running_loop().time
-        self._congested = False
-        self.last_heard = self._clock()
-        if transport is None or transport.is_closing():
-            closed.set()
-        else:
-            transport.set_protocol(self)
-
-    def data_received(self, data: bytes) -> None:
-        self.last_heard = self._clock()
-        if outlet := self.peer._open_transport():
-            outlet.write(data)
-        if self.peer._congested and (inlet := self._open_transport()):
-            inlet.pause_reading()
-
-    def pause_writing(self) -> None:
-        self._congested = True
-
-    def resume_writing(self) -> None:
-        self._congested = False
-        if inlet := self.peer._open_transport():
-            inlet.resume_reading()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._transport = None
-        self._closed.set()
-        self._owner.connection_lost(exc)
-
-    def close(self) -> None:
-        if transport := self._open_transport():
-            transport.close()
-
-    def abort(self) -> None:
-        if self._transport is not None:
-            self._transport.abort()
-
-    def _open_transport(self) -> asyncio.Transport | None:
-        return None if self._transport is None or self._transport.is_closing() else self._transport
-
-    # The two methods that aiohttp expects of a parser.
-
-    def feed_data(self, data: bytes) -> tuple[bool, bytes]:
-        self.data_received(data)
-        return False, b""
-
-    def feed_eof(self) -> None:
-        self._closed.set()
-
-
-# A WebSocket to a model. Each request on it is judged as a POST would be, but is never edited.
-
-_MOST_WAITING = 256  # Each holds its request in memory.
-_STREAM = Response(200, CIMultiDict({"Content-Type": "text/event-stream"}))
+async def relay_messages(
+    request: web.BaseRequest, connection: UpstreamConnection, model: ModelSocket
+) -> None:
+    """Until one side closes, or the upstream falls idle. Pings and closes still go from end to end."""
+    try:
+        client = FrameSocket(request.protocol, model.limit, use_mask=False)
+        upstream = FrameSocket(connection, model.limit, use_mask=True)
+        connection.upgrade(upstream.reader, upstream.queue)
+        request.protocol.set_parser(client.reader)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(_send_up(client, upstream, model, tasks))
+            while True:
+                async with asyncio.timeout(IDLE_SECONDS):
+                    data, kind = await upstream.receive()
+                    if kind in _DATA:
+                        await model.observe(data)
+                    await client.writer.send_frame(data, kind)
+    except* (EofStream, WebSocketError, ClientError, OSError):
+        pass
+    finally:
+        await asyncio.shield(model.close())
 
 
 class ModelSocket:
+    """A WebSocket to a model. Each request on it is judged as a POST would be, but is never edited."""
+
     def __init__(self, engine: Engine, handshake: Request) -> None:
         self._engine, self._handshake = engine, handshake
         self.limit = engine.request_limit(
@@ -159,7 +121,7 @@ class ModelSocket:
         self._waiting.append((sent.stream_id, answer))
         return None
 
-    async def hear(self, message: bytes) -> None:
+    async def observe(self, message: bytes) -> None:
         """Before the client gets a message of the upstream's, so that its next request meets the verdict."""
         event = envelope_of(message)
         stream = event.stream_id
@@ -193,55 +155,69 @@ class ModelSocket:
             await tap.finish(fault)
 
 
-# A WebSocket to a model, relayed message by message. Pings and closes still go from end to end.
+class _TunnelEnd(asyncio.Protocol):
+    """Takes a connection over from aiohttp, and writes what it receives to its peer."""
 
-_READ_AHEAD = 64 * 1024
-_DATA = (WSMsgType.TEXT, WSMsgType.BINARY)
+    peer: _TunnelEnd
+
+    def __init__(
+        self, transport: asyncio.Transport | None, owner: asyncio.Protocol, closed: asyncio.Event
+    ) -> None:
+        self._transport = transport
+        self._owner = owner
+        self._closed = closed
+        self._clock = asyncio.get_running_loop().time
+        self.is_congested = False
+        self.last_heard = self._clock()
+        if transport is None or transport.is_closing():
+            closed.set()
+        else:
+            transport.set_protocol(self)
+
+    def data_received(self, data: bytes) -> None:
+        self.last_heard = self._clock()
+        if outlet := self.peer.open_transport():
+            outlet.write(data)
+        if self.peer.is_congested and (inlet := self.open_transport()):
+            inlet.pause_reading()
+
+    def pause_writing(self) -> None:
+        self.is_congested = True
+
+    def resume_writing(self) -> None:
+        self.is_congested = False
+        if inlet := self.peer.open_transport():
+            inlet.resume_reading()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._transport = None
+        self._closed.set()
+        self._owner.connection_lost(exc)
+
+    def close(self) -> None:
+        if transport := self.open_transport():
+            transport.close()
+
+    def abort(self) -> None:
+        if self._transport is not None:
+            self._transport.abort()
+
+    def open_transport(self) -> asyncio.Transport | None:
+        return None if self._transport is None or self._transport.is_closing() else self._transport
+
+    # The two methods that aiohttp expects of a parser.
+
+    def feed_data(self, data: bytes) -> tuple[bool, bytes]:
+        self.data_received(data)
+        return False, b""
+
+    def feed_eof(self) -> None:
+        self._closed.set()
 
 
-class _Peer:
-    def __init__(self, protocol: BaseProtocol, limit: int, *, use_mask: bool) -> None:
-        if protocol.transport is None:
-            raise ConnectionResetError
-        self.queue = WebSocketDataQueue(protocol, _READ_AHEAD, loop=asyncio.get_running_loop())
-        self.reader = WebSocketReader(self.queue, limit, compress=False, decode_text=False)
-        self.writer = WebSocketWriter(protocol, protocol.transport, use_mask=use_mask)
-
-    async def receive(self) -> tuple[bytes, WSMsgType]:
-        try:
-            message = await self.queue.read()
-        except WebSocketError as error:
-            await self.writer.close(error.code, str(error))
-            raise
-        if message.type != WSMsgType.CLOSE:
-            return bytes(message.data), message.type
-        payload = message.data.to_bytes(2) + (message.extra or "").encode() if message.data else b""
-        return payload, message.type
-
-
-async def relay_messages(request: web.BaseRequest, line: UpstreamConnection, model: ModelSocket) -> None:
-    """Until one side closes, or the upstream falls idle."""
-    try:
-        client = _Peer(request.protocol, model.limit, use_mask=False)
-        upstream = _Peer(line, model.limit, use_mask=True)
-        line.read_timeout = None
-        line.set_parser(upstream.reader, upstream.queue)
-        request.protocol.set_parser(client.reader)
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(_send_up(client, upstream, model, tasks))
-            while True:
-                async with asyncio.timeout(IDLE_SECONDS):
-                    data, kind = await upstream.receive()
-                    if kind in _DATA:
-                        await model.hear(data)
-                    await client.writer.send_frame(data, kind)
-    except* (EofStream, WebSocketError, ClientError, OSError):
-        pass
-    finally:
-        await asyncio.shield(model.close())
-
-
-async def _send_up(client: _Peer, upstream: _Peer, model: ModelSocket, tasks: asyncio.TaskGroup) -> None:
+async def _send_up(
+    client: FrameSocket, upstream: FrameSocket, model: ModelSocket, tasks: asyncio.TaskGroup
+) -> None:
     async def admit(data: bytes, kind: WSMsgType) -> None:
         if refusal := await model.refusal_of(data):
             await client.writer.send_frame(refusal, WSMsgType.TEXT)

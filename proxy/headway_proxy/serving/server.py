@@ -20,8 +20,8 @@ from headway_proxy.engine.events import EventBus
 from headway_proxy.outputs.start import start_outputs
 from headway_proxy.protocols.llm.pricing import Pricing
 from headway_proxy.protocols.mcp import Mcp
+from headway_proxy.relay.aiohttp_internals import BoundedRunner
 from headway_proxy.relay.capacity import most_admin_connections
-from headway_proxy.relay.connections import BoundedRunner
 from headway_proxy.relay.listening import Ports, open_ports
 from headway_proxy.relay.server import ReverseProxy
 from headway_proxy.stores.base import Clock, Expiry, Store

@@ -1,4 +1,7 @@
-"""Decides where each connection and request goes."""
+"""Decides where each connection and request goes.
+
+This is the one module that touches parts of mitmproxy and h11 that are not public.
+"""
 
 import asyncio
 import base64
@@ -39,13 +42,13 @@ class Client:
     target: Endpoint | None = None  # Of its CONNECT.
     scheme: str | None = None  # What is spoken to the target, if that is intercepted.
     login: Login | None = None
-    exit: dict[str, Any] = field(default_factory=dict)  # Where mitmproxy may connect for it.
+    egress: dict[str, Any] = field(default_factory=dict)  # Where mitmproxy may connect for it.
     is_waiting: bool = False  # For the end of an answer.
     reads_until_close: bool = False
     head_bytes: int | None = 0  # Read since the last request. None in a body or a tunnel.
 
     def next_hop(self) -> Endpoint | None:
-        return _endpoint(self.exit["host"], self.exit["port"]) if "host" in self.exit else None
+        return _endpoint(self.egress["host"], self.egress["port"]) if "host" in self.egress else None
 
     async def read(self, size: int) -> bytes:
         """Stands in for the reader, because mitmproxy would buffer a head of any length."""
@@ -68,7 +71,7 @@ class WithoutTrailers(ChunkedReader):
 
 
 class Router:
-    """`serve` and `owes_answers` are for the link. The other public methods are mitmproxy's hooks."""
+    """`serve` and `owes_answers` are for the control addon. Other public methods are mitmproxy's hooks."""
 
     def __init__(self) -> None:
         self.clients: dict[Endpoint, Client] = {}
@@ -103,18 +106,18 @@ class Router:
         if client.login is None:
             flow.response = self._refusal("bad-proxy-login")
             return
-        client.exit = {} if routes else await self._ask_for_exit("https", target, client.login)
-        if "refusal" in client.exit:
-            flow.response = self._refusal(client.exit["refusal"])
+        client.egress = {} if routes else await self._ask_for_egress("https", target, client.login)
+        if "refusal" in client.egress:
+            flow.response = self._refusal(client.egress["refusal"])
             return
         client.target, client.scheme = target, routes[0]["scheme"] if routes else None
-        if routes or "proxy" in client.exit:
+        if routes or "proxy" in client.egress:
             # With an answer set, mitmproxy opens no connection of its own to the host.
             flow.response = http.Response.make(200)
             flow.response.headers.clear()
 
     def http_connect_upstream(self, flow: Any) -> None:
-        flow.request.headers.update(self._client(flow.client_conn).exit["headers"])
+        flow.request.headers.update(self._client(flow.client_conn).egress["headers"])
 
     def http_connect_error(self, flow: Any) -> None:
         self._client(flow.client_conn).target = None
@@ -127,8 +130,8 @@ class Router:
             return
         if client.scheme is None:
             client.head_bytes = None
-            if "proxy" in client.exit:
-                context.server.via = client.exit["proxy"], client.next_hop()
+            if "proxy" in client.egress:
+                context.server.via = client.egress["proxy"], client.next_hop()
                 choice.layer = (
                     HttpUpstreamProxy.make(context, True) / layers.TCPLayer(context, ignore=True)
                 )[0]
@@ -210,19 +213,19 @@ class Router:
                 run = f"/r/{quote(login.run, safe='')}" if login.run else ""
                 if login.key:
                     flow.request.headers["Headway-Key"] = login.key
-                self._hand_over(flow, route["door"], f"{run}/{route['name']}".encode() + rest)
+                self._hand_over(flow, route["relay"], f"{run}/{route['name']}".encode() + rest)
                 return
         self._refuse(flow, "unlisted-path")
 
     def _refuse(self, flow: Any, code: str) -> None:
         # The relay answers, because mitmproxy would first read the whole body into memory.
-        self._hand_over(flow, self.settings["door"], f"/_headway/{code}".encode())
+        self._hand_over(flow, self.settings["relay"], f"/_headway/{code}".encode())
 
-    def _hand_over(self, flow: Any, door: dict[str, Any], path: bytes) -> None:
+    def _hand_over(self, flow: Any, relay: dict[str, Any], path: bytes) -> None:
         request = flow.request
-        port = door["port"]
-        self._client(flow.client_conn).exit = {"host": _LOOPBACK, "port": port}
-        request.headers["Headway-Door"] = door["token"]
+        port = relay["port"]
+        self._client(flow.client_conn).egress = {"host": _LOOPBACK, "port": port}
+        request.headers["Headway-Relay-Token"] = relay["token"]
         request.headers["Headway-Caller"] = flow.client_conn.peername[0]
         if request.is_http10:
             # mitmproxy takes a reset for the end of an unframed body, so the relay must frame it.
@@ -235,31 +238,29 @@ class Router:
 
     async def _let_through(self, flow: Any, target: Endpoint, login: Login) -> None:
         request, data = flow.request, flow.request.data
-        way = self._client(flow.client_conn).exit = await self._ask_for_exit("http", target, login)
-        if "refusal" in way:
-            self._refuse(flow, way["refusal"])
+        egress = self._client(flow.client_conn).egress = await self._ask_for_egress("http", target, login)
+        if "refusal" in egress:
+            self._refuse(flow, egress["refusal"])
             return
         for name in list(request.headers):
             if name.lower() == "proxy-connection" or (
-                name.lower().startswith("headway-") and not way.get("is_headway")
+                name.lower().startswith("headway-") and not egress.get("is_headway")
             ):
                 del request.headers[name]
         request.headers.add("Via", self._via)
-        request.headers.update(way["headers"])
-        if "proxy" in way:
+        request.headers.update(egress["headers"])
+        if "proxy" in egress:
             host = f"[{target[0]}]" if ":" in target[0] else target[0]
             data.path = f"http://{host}:{target[1]}".removesuffix(":80").encode() + data.path
-            data.scheme, data.host, data.port = way["proxy"].encode(), way["host"], way["port"]
+            data.scheme, data.host, data.port = egress["proxy"].encode(), egress["host"], egress["port"]
 
-    async def _ask_for_exit(self, scheme: str, target: Endpoint, login: Login) -> dict[str, Any]:
-        door, query = (
-            self.settings["door"],
-            urlencode({"scheme": scheme, "host": target[0], "port": target[1]}),
-        )
-        fields = f"Headway-Door: {door['token']}\r\nHeadway-Key: {quote(login.key)}"
-        reader, writer = await asyncio.open_connection(_LOOPBACK, door["port"])
+    async def _ask_for_egress(self, scheme: str, target: Endpoint, login: Login) -> dict[str, Any]:
+        relay = self.settings["relay"]
+        query = urlencode({"scheme": scheme, "host": target[0], "port": target[1]})
+        fields = f"Headway-Relay-Token: {relay['token']}\r\nHeadway-Key: {quote(login.key)}"
+        reader, writer = await asyncio.open_connection(_LOOPBACK, relay["port"])
         with closing(writer):
-            writer.write(f"GET /_headway/exit?{query} HTTP/1.0\r\n{fields}\r\n\r\n".encode())
+            writer.write(f"GET /_headway/egress?{query} HTTP/1.0\r\n{fields}\r\n\r\n".encode())
             return dict(json.loads((await reader.read()).partition(b"\r\n\r\n")[2]))
 
     def _refusal(self, code: str) -> Any:

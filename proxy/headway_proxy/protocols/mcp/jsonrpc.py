@@ -1,4 +1,4 @@
-"""The few shapes of JSON-RPC 2.0 that MCP uses."""
+"""The few shapes of JSON-RPC 2.0 that MCP uses, and the ids that pair its requests with responses."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -15,6 +15,22 @@ Message = dict[str, Any]
 RequestId = str | int | float
 
 _OPENING = 1024  # Bytes.
+
+EDGE = 512  # Bytes at each end of a long message that may hold its id.
+
+_ID = rb'"id"\s*+:\s*+(-?\d++|"(?:[^"\\]|\\.)*+")'
+_VERSION = rb'"jsonrpc"\s*+:\s*+"2\.0"'
+_RESPONSE_START = re.compile(rb'\s*+\{\s*+(?:(?:%b|%b)\s*+,\s*+)*"(?:result|error)"' % (_VERSION, _ID))
+_ID_AT_THE_END = re.compile(rb"%b\s*+(?:,\s*+%b\s*+)?\}\s*+\Z" % (_ID, _VERSION))
+
+
+class Ids(NamedTuple):
+    """Those of one line from a client."""
+
+    asked: list[RequestId]  # It expects an answer under each,
+    cancelled: list[RequestId]  # and gives up on these.
+    is_batch: bool
+    has_call: bool  # One without an id gets no answer, but a server may still run it.
 
 
 def parse(data: bytes) -> object:
@@ -64,25 +80,6 @@ def error_bytes(request_id: RequestId | None, code: int, message: str, data: obj
 
 def batch_bytes(messages: Iterable[bytes]) -> bytes:
     return b"[%b]" % b",".join(messages)
-
-
-# Pair requests with responses on a transport where they share one channel.
-
-EDGE = 512  # Bytes at each end of a long message that may hold its id.
-
-_ID = rb'"id"\s*+:\s*+(-?\d++|"(?:[^"\\]|\\.)*+")'
-_VERSION = rb'"jsonrpc"\s*+:\s*+"2\.0"'
-_RESPONSE_START = re.compile(rb'\s*+\{\s*+(?:(?:%b|%b)\s*+,\s*+)*"(?:result|error)"' % (_VERSION, _ID))
-_ID_AT_THE_END = re.compile(rb"%b\s*+(?:,\s*+%b\s*+)?\}\s*+\Z" % (_ID, _VERSION))
-
-
-class Ids(NamedTuple):
-    """Those of one line from a client."""
-
-    asked: list[RequestId]  # It expects an answer under each,
-    cancelled: list[RequestId]  # and gives up on these.
-    is_batch: bool
-    has_call: bool  # One without an id gets no answer, but a server may still run it.
 
 
 def asked_and_cancelled(line: bytes) -> Ids:

@@ -1,4 +1,4 @@
-"""Recognise an MCP request, and read it as a tool call or the read of a resource."""
+"""Tell MCP from other traffic, with no memory of earlier requests, and read the calls in it."""
 
 import re
 import secrets
@@ -23,8 +23,6 @@ from headway_proxy.protocols.mcp.jsonrpc import (
 )
 from headway_proxy.protocols.messages import Request
 
-# Tell MCP from other traffic, other JSON-RPC APIs included, with no memory of earlier requests.
-
 _OWN_HEADERS = ("Mcp-Protocol-Version", "Mcp-Session-Id", "Mcp-Method")
 _OWN_METHOD = re.compile(
     r"(?:tools|prompts|resources|resources/templates)/list|resources/(?:un)?subscribe|prompts/get"
@@ -38,54 +36,7 @@ _OPENING = 256  # Bytes.
 _DISCOVERY = re.compile(r"/\.well-known/(?:oauth-protected-resource|oauth-authorization-server|openid-conf)")
 _SESSION_IN_QUERY = re.compile(r"(?:^|&)session_?id=([^&]*)", re.IGNORECASE)
 
-
-def has_own_headers(headers: MultiMapping[str]) -> bool:
-    return any(map(headers.__contains__, _OWN_HEADERS))
-
-
-def may_be_own(request: Request) -> bool:
-    """A cheap look, which spares other APIs' bodies from being parsed."""
-    data = request.body.data
-    return (
-        accepts_both_replies(request.headers) or b'"jsonrpc"' in data or bool(_CALL.search(data, 0, _OPENING))
-    )
-
-
-def is_discovery(request: Request) -> bool:
-    return request.method == "GET" and _DISCOVERY.search(request.path) is not None
-
-
-def accepts_both_replies(headers: MultiMapping[str]) -> bool:
-    """As every Streamable HTTP client must."""
-    accepted = headers.get("Accept", "")
-    return "text/event-stream" in accepted and "application/json" in accepted
-
-
-def session_in_address(headers: MultiMapping[str], query: str) -> str | None:
-    """That of the older HTTP+SSE transport, whose client reads every answer from a stream of its own."""
-    found = _SESSION_IN_QUERY.search(query)
-    return found[1] if found and not accepts_both_replies(headers) else None
-
-
-def is_announced(headers: MultiMapping[str], query: str) -> bool:
-    return has_own_headers(headers) or accepts_both_replies(headers) or bool(_SESSION_IN_QUERY.search(query))
-
-
-def is_own_message(message: Message, request: Request) -> bool:
-    """Before 2025-06-18, a client with no session sends no MCP header, so the message has to show it."""
-    if message.get("jsonrpc") != "2.0":
-        return False
-    method = message.get("method")
-    if not isinstance(method, str) or method == "ping":
-        return is_announced(request.headers, request.query)
-    if method in _OWN_PARAMETER:
-        return isinstance(object_at(message, "params").get(_OWN_PARAMETER[method]), str)
-    return _OWN_METHOD.fullmatch(method) is not None
-
-
-# Read a request as a tool call or the read of a resource, or say why it is neither.
-
-CALL_TOOL, READ_RESOURCE = "tools/call", "resources/read"
+_CALL_TOOL, _READ_RESOURCE = "tools/call", "resources/read"
 
 _RUN_KEY = "headway-run"
 _LONGEST_NAME = 160
@@ -107,11 +58,17 @@ class Envelope(Struct, frozen=True):
     is_answered_elsewhere: bool = False
 
 
+def is_announced(headers: MultiMapping[str], query: str) -> bool:
+    return (
+        _has_own_headers(headers) or _accepts_both_replies(headers) or bool(_SESSION_IN_QUERY.search(query))
+    )
+
+
 def read_request(request: Request, limit: int, *, declared: bool) -> Reading | Unjudged | None:
-    known = declared or has_own_headers(request.headers)
+    known = declared or _has_own_headers(request.headers)
     if request.method != "POST":
-        return Unjudged.NOT_A_CALL if known or is_discovery(request) else None
-    if not (known or may_be_own(request)):
+        return Unjudged.NOT_A_CALL if known or _is_discovery(request) else None
+    if not (known or _may_be_own(request)):
         return None
     body = decoded(request.body, request.headers.get("Content-Encoding", ""), limit)
     is_cut = body.unread_checksum is not None
@@ -119,7 +76,7 @@ def read_request(request: Request, limit: int, *, declared: bool) -> Reading | U
         return Unjudged.UNREADABLE if known else None
     value = parse_start(body.data) if is_cut else parse(body.data)
     messages = [_completed(each) for each in messages_in(value)] if is_cut else messages_in(value)
-    if not (known or any(is_own_message(message, request) for message in messages)):
+    if not (known or any(_is_own_message(message, request) for message in messages)):
         return None
     is_batch, calls = isinstance(value, list), list(filter(_is_call, messages))
     if not calls and not (is_cut and is_batch and messages and "method" in messages[0]):
@@ -133,7 +90,7 @@ def read_request(request: Request, limit: int, *, declared: bool) -> Reading | U
     envelope = Envelope(
         [] if is_cut and is_batch else _requests_in(messages),
         is_batch,
-        session_in_address(request.headers, request.query) is not None,
+        _session_in_address(request.headers, request.query) is not None,
     )
     is_large = is_cut or len(body.data) > limit
     readings = [_read_call(request, call, envelope, is_large=is_large) for call in calls]
@@ -147,24 +104,66 @@ def read_request(request: Request, limit: int, *, declared: bool) -> Reading | U
     return replace(readings[0], parts=parts)
 
 
+def _has_own_headers(headers: MultiMapping[str]) -> bool:
+    return any(map(headers.__contains__, _OWN_HEADERS))
+
+
+def _may_be_own(request: Request) -> bool:
+    """A cheap look, which spares other APIs' bodies from being parsed."""
+    data = request.body.data
+    return (
+        _accepts_both_replies(request.headers)
+        or b'"jsonrpc"' in data
+        or bool(_CALL.search(data, 0, _OPENING))
+    )
+
+
+def _is_discovery(request: Request) -> bool:
+    return request.method == "GET" and _DISCOVERY.search(request.path) is not None
+
+
+def _accepts_both_replies(headers: MultiMapping[str]) -> bool:
+    """As every Streamable HTTP client must."""
+    accepted = headers.get("Accept", "")
+    return "text/event-stream" in accepted and "application/json" in accepted
+
+
+def _session_in_address(headers: MultiMapping[str], query: str) -> str | None:
+    """That of the older HTTP+SSE transport, whose client reads every answer from a stream of its own."""
+    found = _SESSION_IN_QUERY.search(query)
+    return found[1] if found and not _accepts_both_replies(headers) else None
+
+
+def _is_own_message(message: Message, request: Request) -> bool:
+    """Before 2025-06-18, a client with no session sends no MCP header, so the message has to show it."""
+    if message.get("jsonrpc") != "2.0":
+        return False
+    method = message.get("method")
+    if not isinstance(method, str) or method == "ping":
+        return is_announced(request.headers, request.query)
+    if method in _OWN_PARAMETER:
+        return isinstance(object_at(message, "params").get(_OWN_PARAMETER[method]), str)
+    return _OWN_METHOD.fullmatch(method) is not None
+
+
 def _completed(start: Message) -> Message:
     """A long message's version, and even its method, may come after its arguments."""
-    method = {"method": CALL_TOOL} if "arguments" in object_at(start, "params") else {}
+    method = {"method": _CALL_TOOL} if "arguments" in object_at(start, "params") else {}
     return {"jsonrpc": "2.0", **method, **start}
 
 
 def _is_call(message: Message) -> bool:
-    return message.get("method") in (CALL_TOOL, READ_RESOURCE)
+    return message.get("method") in (_CALL_TOOL, _READ_RESOURCE)
 
 
 def _subject(call: Message) -> str | None:
-    subject = object_at(call, "params").get("name" if call["method"] == CALL_TOOL else "uri")
+    subject = object_at(call, "params").get("name" if call["method"] == _CALL_TOOL else "uri")
     return subject if isinstance(subject, str) else None
 
 
 def _requests_in(messages: Sequence[Message]) -> list[Asked]:
     return [
-        Asked(request_id, each["method"] == CALL_TOOL and object_at(each, "params").get("task") is None)
+        Asked(request_id, each["method"] == _CALL_TOOL and object_at(each, "params").get("task") is None)
         for each in messages
         if "method" in each and (request_id := as_id(each.get("id"))) is not None
     ]
@@ -174,12 +173,12 @@ def _names_of(call: Message) -> list[str]:
     method, subject = call["method"], _subject(call)
     if subject is None:
         return [method]
-    return [subject] if method == CALL_TOOL else [method, f"{method} {subject}"]
+    return [subject] if method == _CALL_TOOL else [method, f"{method} {subject}"]
 
 
 def _arguments_of(call: Message) -> object:
     params = object_at(call, "params")
-    arguments = params.get("arguments") if call["method"] == CALL_TOOL else {"uri": _subject(call)}
+    arguments = params.get("arguments") if call["method"] == _CALL_TOOL else {"uri": _subject(call)}
     if given := params.get("inputResponses"):
         return {"arguments": arguments, "given": given}
     return {} if arguments is None else arguments
@@ -193,12 +192,12 @@ def _read_call(request: Request, message: Message, envelope: Envelope, *, is_lar
         secrets.token_hex(12) if is_large else _arguments_of(message),  # Unread, so never a repeat.
         request.upstream,
         credential or None,  # With none in sight, the server may still hold one of its own.
-        read_only=message["method"] == READ_RESOURCE,
+        read_only=message["method"] == _READ_RESOURCE,
         account=find_account(request, credential),
     )
     meta = {key: value for key, value in object_at(params, "_meta").items() if isinstance(value, str)}
     traceparent = meta.get("traceparent", "")
-    session = session_in_address(request.headers, request.query)
+    session = _session_in_address(request.headers, request.query)
     return Reading(
         request,
         call,

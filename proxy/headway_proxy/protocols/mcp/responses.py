@@ -26,14 +26,23 @@ from headway_proxy.protocols.mcp.requests import Envelope
 from headway_proxy.protocols.messages import Reply
 from headway_proxy.protocols.refusals import http_refusal
 
-# Read a JSON-RPC response as a step's result: what the tool said, without the protocol's wrapping.
-
 # The client settles these by itself and calls again: headers, a capability, the version, a page to visit.
 _NEGOTIATING_ERRORS = (-32020, -32021, -32022, -32042)
 
+_NOTE_URI = "headway://note"
+
+_BEFORE_KEY, _BEFORE_VALUE = re.compile(r"[\s\ufeff{,]*+"), re.compile(r"[\s:]*+")
+_read_value = json.JSONDecoder(strict=False, parse_int=str).raw_decode
+
+_EVENT_ID = re.compile(rb"(?:^|[\r\n])id:")
+_LINE_BREAK = re.compile(rb"[\r\n]")
+
+# The statuses of a REST refusal. They lie outside the range that JSON-RPC and MCP give meanings to.
+_ERROR_CODES = {Decision.STOP: 400, Decision.PAUSE: 423}
+
 
 def read_answer(message: Message) -> Result | None:
-    """None if the call's outcome is still to come."""
+    """What the tool said, without the protocol's wrapping. None if the outcome is still to come."""
     if (error := message.get("error")) is not None:
         if object_at(message, "error").get("code") in _NEGOTIATING_ERRORS:
             return None
@@ -57,51 +66,8 @@ def read_answer(message: Message) -> Result | None:
     return Result(msgspec.json.encode(_with_the_rest(structured, texts, attachments)), is_error=is_error)
 
 
-def _read_blocks(blocks: list[object]) -> tuple[list[str], list[str]]:
-    """The texts, and a line for each block that is not text."""
-    texts, attachments = [], []
-    for block in blocks:
-        fields = (object_at(block, "resource") or block) if isinstance(block, dict) else {}
-        text, data = fields.get("text"), fields.get("data", fields.get("blob"))
-        if isinstance(text, str):
-            texts.append(text)
-        elif isinstance(data, str):
-            attachments.append(stand_in(data))
-        elif fields.get("type") == "resource_link":
-            attachments.append(f"[link {fields.get('name')} {fields.get('uri')}]")
-        else:
-            attachments.append(msgspec.json.encode(block).decode())
-    return texts, attachments
-
-
-def _adds_nothing(structured: object, text: str) -> bool:
-    """SDKs wrap the text of a tool that returns a string in an object of one field."""
-    if isinstance(structured, dict):
-        return list(structured.values()) == [text] or (not structured and bool(text))
-    return structured is None or structured == text
-
-
-def _with_the_rest(structured: object, texts: list[str], attachments: list[str]) -> object:
-    """Structured content, with whatever the blocks say beside the copy of it that they should hold."""
-    remarks = "\n".join(text for text in texts if not text.lstrip().startswith(("{", "[")))
-    if not remarks and not attachments:
-        return structured
-    fields = dict(structured) if isinstance(structured, dict) else {"result": structured}
-    if remarks and remarks not in fields.values():
-        fields["_message" if "message" in fields else "message"] = remarks
-    return {**fields, "_attachments": attachments} if attachments else fields
-
-
-# Write a note into a response by inserting bytes, so that no number or escape of the server's changes.
-
-_NOTE_URI = "headway://note"
-
-_BEFORE_KEY, _BEFORE_VALUE = re.compile(r"[\s\ufeff{,]*+"), re.compile(r"[\s:]*+")
-_read_value = json.JSONDecoder(strict=False, parse_int=str).raw_decode
-
-
 def with_note(data: bytes, note: str) -> bytes | None:
-    """None if the response has no place for a note."""
+    """It inserts bytes, so that no number or escape of the server's changes. None if there is no place."""
     message = as_response(parse(data)) or {}
     result = object_at(message, "result")
     if isinstance(object_at(message, "error").get("message"), str):
@@ -125,36 +91,9 @@ def with_note(data: bytes, note: str) -> bytes | None:
     return text.encode("utf-8", "surrogateescape")
 
 
-def _next_item(items: list[object], item: object) -> str:
-    return ("," if items else "") + json.dumps(item, separators=(",", ":"))
-
-
-def _span(text: str, path: tuple[str, ...]) -> tuple[int, int]:
-    """Where the value under these keys starts and ends. Of a repeated key, parsers keep the last."""
-    start = end = 0
-    for wanted in path:
-        at = start
-        while text[(at := _skip(_BEFORE_KEY, text, at))] != "}":
-            key, at = _read_value(text, at)
-            value_start = _skip(_BEFORE_VALUE, text, at)
-            _, at = _read_value(text, value_start)
-            if key == wanted:
-                start, end = value_start, at
-    return start, end
-
-
-def _skip(filler: re.Pattern[str], text: str, at: int) -> int:
-    found = filler.match(text, at)
-    return found.end() if found else at
-
-
-# Read a reply that comes as an event stream. Only the event with the response waits for its verdict.
-
-_EVENT_ID = re.compile(rb"(?:^|[\r\n])id:")
-_LINE_BREAK = re.compile(rb"[\r\n]")
-
-
 class ReplyStream:
+    """A reply that comes as an event stream. Only the event with the response waits for its verdict."""
+
     rewrites = ends_early = False
 
     def __init__(self, limit: int, headers: Mapping[str, str]) -> None:
@@ -204,13 +143,8 @@ class ReplyStream:
             self._resumable = self._resumable or _EVENT_ID.search(event.raw) is not None
 
 
-# Refuse a call in a way that reaches the model and keeps every client connected.
-
-# The statuses of a REST refusal. They lie outside the range that JSON-RPC and MCP give meanings to.
-_ERROR_CODES = {Decision.STOP: 400, Decision.PAUSE: 423}
-
-
 def refusal_reply(envelope: Envelope, refusal: Refusal) -> Reply:
+    """In a form that reaches the model and keeps every client connected."""
     if not envelope.requests:  # No client would match an answer that lacks its id.
         return http_refusal(refusal)
     verdict = refusal.verdict
@@ -248,3 +182,61 @@ def refusal_reply(envelope: Envelope, refusal: Refusal) -> Reply:
     if envelope.is_answered_elsewhere:  # If it cannot be put on the client's stream, only the status is read.
         return Reply(_ERROR_CODES[verdict.decision], opening.rstrip(":"), headers, body)
     return Reply(200, "OK", headers, body)
+
+
+def _read_blocks(blocks: list[object]) -> tuple[list[str], list[str]]:
+    """The texts, and a line for each block that is not text."""
+    texts, attachments = [], []
+    for block in blocks:
+        fields = (object_at(block, "resource") or block) if isinstance(block, dict) else {}
+        text, data = fields.get("text"), fields.get("data", fields.get("blob"))
+        if isinstance(text, str):
+            texts.append(text)
+        elif isinstance(data, str):
+            attachments.append(stand_in(data))
+        elif fields.get("type") == "resource_link":
+            attachments.append(f"[link {fields.get('name')} {fields.get('uri')}]")
+        else:
+            attachments.append(msgspec.json.encode(block).decode())
+    return texts, attachments
+
+
+def _adds_nothing(structured: object, text: str) -> bool:
+    """SDKs wrap the text of a tool that returns a string in an object of one field."""
+    if isinstance(structured, dict):
+        return list(structured.values()) == [text] or (not structured and bool(text))
+    return structured is None or structured == text
+
+
+def _with_the_rest(structured: object, texts: list[str], attachments: list[str]) -> object:
+    """Structured content, with whatever the blocks say beside the copy of it that they should hold."""
+    remarks = "\n".join(text for text in texts if not text.lstrip().startswith(("{", "[")))
+    if not remarks and not attachments:
+        return structured
+    fields = dict(structured) if isinstance(structured, dict) else {"result": structured}
+    if remarks and remarks not in fields.values():
+        fields["_message" if "message" in fields else "message"] = remarks
+    return {**fields, "_attachments": attachments} if attachments else fields
+
+
+def _next_item(items: list[object], item: object) -> str:
+    return ("," if items else "") + json.dumps(item, separators=(",", ":"))
+
+
+def _span(text: str, path: tuple[str, ...]) -> tuple[int, int]:
+    """Where the value under these keys starts and ends. Of a repeated key, parsers keep the last."""
+    start = end = 0
+    for wanted in path:
+        at = start
+        while text[(at := _skip(_BEFORE_KEY, text, at))] != "}":
+            key, at = _read_value(text, at)
+            value_start = _skip(_BEFORE_VALUE, text, at)
+            _, at = _read_value(text, value_start)
+            if key == wanted:
+                start, end = value_start, at
+    return start, end
+
+
+def _skip(filler: re.Pattern[str], text: str, at: int) -> int:
+    found = filler.match(text, at)
+    return found.end() if found else at

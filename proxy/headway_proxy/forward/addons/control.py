@@ -1,4 +1,4 @@
-"""The line to Headway, which passes on the listening socket and gives orders as JSON lines on standard input.
+"""The control channel. Headway passes on the listening socket, and sends JSON commands on standard input.
 
 Answers go to standard output. The end of the input means that Headway has gone.
 """
@@ -15,7 +15,7 @@ from typing import Any
 from mitmproxy import ctx
 
 
-class Link(logging.Handler):
+class Control(logging.Handler):
     """It also stands in for mitmproxy's log, whose messages quote URLs and headers."""
 
     def __init__(self) -> None:
@@ -31,26 +31,26 @@ class Link(logging.Handler):
         os.dup2(nowhere, 1)
         os.dup2(nowhere, 2)
         logging.getLogger().addHandler(self)
-        threading.Thread(target=self._take_orders, args=[asyncio.get_running_loop()], daemon=True).start()
+        threading.Thread(target=self._read_commands, args=[asyncio.get_running_loop()], daemon=True).start()
 
     def done(self) -> None:
         os._exit(0)  # mitmproxy reloads a script that has changed. Headway starts it afresh instead.
 
     def emit(self, record: logging.LogRecord) -> None:
         error = record.exc_info[0] if record.exc_info else None
-        self._say(f"fault {error.__name__ if error else 'an error'} in {record.name}")
+        self._report(f"fault {error.__name__ if error else 'an error'} in {record.name}")
 
-    def _take_orders(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _read_commands(self, loop: asyncio.AbstractEventLoop) -> None:
         try:
             for line in open(0, "rb"):  # noqa: SIM115
-                asyncio.run_coroutine_threadsafe(self._obey(**json.loads(line)), loop).result()
-                self._say("done")
+                asyncio.run_coroutine_threadsafe(self._execute(**json.loads(line)), loop).result()
+                self._report("done")
         finally:
             os._exit(0)
 
-    async def _obey(self, order: str, **settings: Any) -> None:
+    async def _execute(self, command: str, **settings: Any) -> None:
         router = ctx.master.addons.get("router")
-        if order == "serve":
+        if command == "serve":
             router.settings = settings
             ctx.options.update(
                 tcp_timeout=settings["idle_seconds"], block_global=settings["refuse_public_clients"]
@@ -61,10 +61,10 @@ class Link(logging.Handler):
                 )
                 for each in settings["listeners"]
             ]
-        elif order == "stop-accepting":
+        elif command == "stop-accepting":
             for server in self._servers:
                 server.close()
-        elif order == "finish":
+        elif command == "finish":
             self._finishing = asyncio.create_task(self._finish(router))
 
     async def _finish(self, router: Any) -> None:
@@ -74,8 +74,8 @@ class Link(logging.Handler):
             if not router.owes_answers():
                 os._exit(0)
 
-    def _say(self, words: str) -> None:
+    def _report(self, words: str) -> None:
         os.write(self._answers, f"headway: {words}\n".encode())
 
 
-addons = [Link()]
+addons = [Control()]

@@ -17,13 +17,21 @@ from mcp import StdioServerParameters
 from headway_proxy.cli.main import main
 from headway_proxy.protocols.mcp.jsonrpc import answered
 from headway_proxy.protocols.messages import Body
-from tests.harness import ADMIN_TOKEN, Proxy
+from tests.harness import ADMIN_TOKEN, Proxy, rigged
 from tests.protocols.mcp.sessions import browse, connect, get_stuck
 from tests.protocols.mcp.wire import call, message, text
 
 HEADWAY = [sys.executable, "-c", "from headway_proxy.cli.main import main; main()", "mcp"]
-LIBRARY, PUPPET = ([sys.executable, str(Path(__file__).with_name(it))] for it in ("library.py", "puppet.py"))
+LIBRARY = [sys.executable, str(Path(__file__).parent.parent / "protocols/mcp/library.py")]
+PUPPET = [sys.executable, str(Path(__file__).with_name("puppet.py"))]
 PATIENCE = 60
+
+
+@pytest.fixture
+async def rig():
+    """The one with an HTTP client, for the admin port."""
+    async with rigged() as made:
+        yield made
 
 
 def environment():

@@ -8,6 +8,8 @@ from yarl import URL
 from tests.harness import ADMIN_TOKEN, bearer
 from tests.relay.wire import CHUNKED, Peer, chunk, request
 
+pytestmark = pytest.mark.each_front
+
 QUICK = {"repeat_threshold": 4}
 
 

@@ -1,1 +1,0 @@
-from tests.engine.test_run_ids import *

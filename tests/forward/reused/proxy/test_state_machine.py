@@ -1,1 +1,0 @@
-from tests.engine.test_state_machine import *

@@ -1,1 +1,0 @@
-from tests.relay.test_faults import *

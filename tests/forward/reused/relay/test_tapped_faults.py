@@ -1,1 +1,0 @@
-from tests.relay.test_tapped_faults import *
