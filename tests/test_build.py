@@ -188,3 +188,13 @@ def test_the_packages_declared_are_those_that_the_source_uses() -> None:
     assert undeclared == set()
     used = {canonicalize_name(it) for name in outside for it in providers.get(name, [name])}
     assert declared - used == {"backports-zstd", "wordllama"}  # Only the second's data files are read.
+
+
+def test_only_the_judge_builds_entries():
+    calls = (
+        (path.name, node)
+        for path in (ROOT / "proxy").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.Call)
+    )
+    assert [name for name, call in calls if ast.unparse(call.func) == "Entry"] == []
