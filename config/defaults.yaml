@@ -25,7 +25,7 @@ outbound:
 allowed_origins: [] # Web pages that may call the agents' port, such as https://app.example.com.
 client_keys: {} # Secret keys for the agents' port, by team.
 
-workers: 1 # Processes that `headway serve` runs. More than one needs Redis.
+workers: 1 # Processes that `headway serve` runs. They cannot share the memory store.
 shutdown:
   notice: null # How long new calls are still taken once readiness has turned false.
   drain: 25s # How long calls in flight then get to finish.

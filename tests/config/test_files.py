@@ -20,8 +20,7 @@ upstreams:
 SAVED_AS = {
     "bom": SAMPLE.encode("utf-8-sig"),
     "utf-16": SAMPLE.encode("utf-16"),
-    "utf-16-be without bom": SAMPLE.encode("utf-16-be"),
-    "windows-1252": SAMPLE.encode("cp1252"),
+    "utf-16-be": f"\ufeff{SAMPLE}".encode("utf-16-be"),
     "crlf": SAMPLE.replace("\n", "\r\n").encode(),
     "cr": SAMPLE.replace("\n", "\r").encode(),
     "tab indents": SAMPLE.replace("  ", "\t").encode(),
@@ -42,10 +41,15 @@ def test_the_same_settings_however_they_were_saved(load, form):
     ("content", "message"),
     [
         ("secret: \u201cabc\u201d".encode(), "h.yaml:1: secret: curly (smart) quotes"),
-        ("secret: \u2018abc\u2019".encode("cp1252"), "h.yaml:1: secret: curly (smart) quotes"),
-        ("secret: caf\u00e9".encode("cp1252"), "h.yaml:1: secret: the file is not UTF-8"),
+        (
+            "mode: observe\n# Caf\u00e9".encode("cp1252"),
+            "h.yaml:2: the text is not valid UTF-8; save the file",
+        ),
+        (SAMPLE.encode("utf-16")[:-1], "h.yaml:9: the text is not valid UTF-16-LE; save the file"),
+        ("mode: observe".encode("utf-16-be"), "h.yaml:1: the control character U+0000 is not allowed; save"),
+        ("# \u4e2d\u6587\n\n\nsecret: \x07\n\n".encode("utf-16"), "h.yaml:4: the control character U+0007"),
         (b"limits:\n  window: 20\n\tmax_steps: 5", "h.yaml:3: this line is indented with a tab"),
-        (b"\x89PNG\r\n\x1a\n\0\0", "h.yaml: this is not a text file"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "h.yaml:1: the text is not valid UTF-8"),
     ],
 )
 def test_a_file_that_is_ambiguous_gets_the_cause_named(refusal, content, message):

@@ -67,7 +67,7 @@ def test_check_shows_lists_and_hides_every_secret(load):
         ("tls: {key_file: h.yaml}", "tls: key_file needs a cert_file"),
         ("allowed_origins: ['*']", "allowed_origins: an origin is a scheme and a host"),
         ("allowed_origins: ['https://a.test/app']", "allowed_origins: an origin is a scheme and a host"),
-        ("workers: 0", "workers: must be at least 1"),
+        ("workers: 0", "workers: input should be greater than or equal to 1"),
         ("{workers: 2, store: memory}", "workers: several workers cannot share the memory store"),
         ("{workers: 2, store: disk}", "store: expected local, memory"),
         (

@@ -83,7 +83,11 @@ def test_the_observe_flag_reaches_profiles(load):
         ({}, {"upstreams": ["r=http://example.com"]}, "--upstream r: 'r' and names"),
         ({}, {"upstreams": ["a=http://example.com"] * 2}, "--upstream: the name 'a' is given twice"),
         ({"HEADWAY_SECRET": "\udcff"}, {}, "HEADWAY_SECRET: the value has bytes that are not UTF-8"),
-        ({"HEADWAY_MODE": "observ"}, {}, "HEADWAY_MODE: expected 'enforce' or 'observe'; did you mean"),
+        (
+            {"HEADWAY_MODE": "observ"},
+            {},
+            "HEADWAY_MODE: input should be 'enforce' or 'observe'; did you mean",
+        ),
         ({"HEADWAY_UPSTREAMS": "a=ftp://example.com"}, {}, "HEADWAY_UPSTREAMS a: expected a URL"),
     ],
 )

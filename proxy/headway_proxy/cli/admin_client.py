@@ -135,15 +135,10 @@ def _admin_section(path: Path | None) -> dict[str, str]:
     if path is None and not os.environ.get("HEADWAY_CONFIG"):
         return {}
     from headway_proxy.config import ConfigError
-    from headway_proxy.config.document import read_document, read_file_text, substitute
+    from headway_proxy.config.document import read_document, substitute
 
     try:
-        text = (
-            read_file_text(path)
-            if path
-            else read_file_text(Path(os.environ["HEADWAY_CONFIG"]), named_by="HEADWAY_CONFIG")
-        )
-        section = read_document(text).data.get("admin")
+        section = read_document(path, os.environ).data.get("admin")
     except ConfigError as error:
         raise click.UsageError(str(error)) from error
     settings = {}

@@ -1,4 +1,4 @@
-"""Builds the configuration from the file, the environment and the flags."""
+"""Builds the configuration from the file, the environment and the flags, and says where each mistake is."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,14 +10,12 @@ from typing import Any, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from headway_proxy.config.document import Document, read_document, read_file_text, substitute, variables_in
+from headway_proxy.config.document import Document, read_document, substitute, variables_in
 from headway_proxy.config.errors import ConfigError, KeyPath, Mistake
 from headway_proxy.config.fields import Section
 from headway_proxy.config.model import CONFLICTING_KEYS, Config, Mode, is_conflict
 
-# Settings from flags and HEADWAY_* variables, which beat those in the file.
-
-VARIABLES: Mapping[str, KeyPath] = {
+_VARIABLES: Mapping[str, KeyPath] = {
     "HEADWAY_LISTEN": ("listen",),
     "HEADWAY_ADMIN": ("admin", "listen"),
     "HEADWAY_ADMIN_TOKEN": ("admin", "token"),
@@ -26,6 +24,11 @@ VARIABLES: Mapping[str, KeyPath] = {
     "HEADWAY_SECRET": ("secret",),
     "HEADWAY_WORKERS": ("workers",),
 }
+_SECTION_ERRORS = ("model_type", "dict_type")
+_MAY_HOLD_SECRETS = ("token", "secret", "store", "url", "proxy", "key_file", "cert_file")
+_ANY_NAME = "NAME"
+
+_Place = tuple[str, ...]  # The path of a section, with _ANY_NAME for each name that the user chooses.
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -44,55 +47,10 @@ class Overrides:
     max_steps: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Assignment:
-    source: str  # The flag or variable.
-    path: KeyPath
-    value: str
-
-
-def read_overrides(flags: Overrides, environ: Mapping[str, str]) -> tuple[list[Assignment], list[Mistake]]:
-    """Return the assignments that win, one for each setting. An empty variable counts as unset."""
-    mistakes: list[Mistake] = []
-    pairs = re.findall(r"[^,\s]+", environ.get("HEADWAY_UPSTREAMS", ""))
-    weakest_first = [
-        *(Assignment(name, path, environ[name]) for name, path in VARIABLES.items() if environ.get(name)),
-        *_upstreams("HEADWAY_UPSTREAMS", pairs, mistakes),
-        *_upstreams("--upstream", flags.upstreams, mistakes),
-    ]
-    for flag, path, value in (
-        ("--listen", ("listen",), flags.listen),
-        ("--admin", ("admin", "listen"), flags.admin),
-        ("--store", ("store",), flags.store),
-        ("--workers", ("workers",), flags.workers),
-        ("--forward", ("forward", "listen"), flags.forward),
-        ("--max-cost", ("limits", "max_cost"), flags.max_cost),
-        ("--max-tokens", ("limits", "max_tokens"), flags.max_tokens),
-        ("--max-steps", ("limits", "max_steps"), flags.max_steps),
-        ("--observe", ("mode",), "observe" if flags.observe else None),
-    ):
-        if value is not None:
-            weakest_first.append(Assignment(flag, path, value))
-    return list({assignment.path: assignment for assignment in weakest_first}.values()), mistakes
-
-
-def _upstreams(source: str, pairs: Iterable[str], mistakes: list[Mistake]) -> Iterable[Assignment]:
-    assignments: dict[str, Assignment] = {}
-    for pair in pairs:
-        name, equals, url = (part.strip() for part in pair.partition("="))
-        if not equals or not name or ":" in name:
-            mistakes.append(Mistake(source, "expected NAME=URL, as in search=https://api.example.com"))
-        elif name in assignments:
-            mistakes.append(Mistake(source, f"the name {name!r} is given twice"))
-        else:
-            assignments[name] = Assignment(source, ("upstreams", name, "url"), url)
-    return assignments.values()
-
-
 def load_config(path: Path | None, overrides: Overrides, environ: Mapping[str, str]) -> Config:
     """Flags beat HEADWAY_* variables, which beat the file. Raise ConfigError with every mistake found."""
-    draft = _Draft(_read(path, environ))
-    assignments, mistakes = read_overrides(overrides, environ)
+    draft = _Draft(read_document(path, environ))
+    assignments, mistakes = _read_overrides(overrides, environ)
     for assignment in assignments:
         draft.assign(assignment)
     config = draft.validate(environ)
@@ -112,12 +70,49 @@ def load_config(path: Path | None, overrides: Overrides, environ: Mapping[str, s
     return config.model_copy(update={"profiles": profiles})
 
 
-def _read(path: Path | None, environ: Mapping[str, str]) -> Document:
-    if path is not None:
-        return read_document(read_file_text(path))
-    if named := environ.get("HEADWAY_CONFIG"):
-        return read_document(read_file_text(Path(named), named_by="HEADWAY_CONFIG"))
-    return Document()
+@dataclass(frozen=True, slots=True)
+class _Assignment:
+    source: str  # The flag or variable.
+    path: KeyPath
+    value: str
+
+
+def _read_overrides(flags: Overrides, environ: Mapping[str, str]) -> tuple[list[_Assignment], list[Mistake]]:
+    """Return the assignments that win, one for each setting. An empty variable counts as unset."""
+    mistakes: list[Mistake] = []
+    pairs = re.findall(r"[^,\s]+", environ.get("HEADWAY_UPSTREAMS", ""))
+    weakest_first = [
+        *(_Assignment(name, path, environ[name]) for name, path in _VARIABLES.items() if environ.get(name)),
+        *_upstreams("HEADWAY_UPSTREAMS", pairs, mistakes),
+        *_upstreams("--upstream", flags.upstreams, mistakes),
+    ]
+    for flag, path, value in (
+        ("--listen", ("listen",), flags.listen),
+        ("--admin", ("admin", "listen"), flags.admin),
+        ("--store", ("store",), flags.store),
+        ("--workers", ("workers",), flags.workers),
+        ("--forward", ("forward", "listen"), flags.forward),
+        ("--max-cost", ("limits", "max_cost"), flags.max_cost),
+        ("--max-tokens", ("limits", "max_tokens"), flags.max_tokens),
+        ("--max-steps", ("limits", "max_steps"), flags.max_steps),
+        ("--observe", ("mode",), "observe" if flags.observe else None),
+    ):
+        if value is not None:
+            weakest_first.append(_Assignment(flag, path, value))
+    return list({assignment.path: assignment for assignment in weakest_first}.values()), mistakes
+
+
+def _upstreams(source: str, pairs: Iterable[str], mistakes: list[Mistake]) -> Iterable[_Assignment]:
+    assignments: dict[str, _Assignment] = {}
+    for pair in pairs:
+        name, equals, url = (part.strip() for part in pair.partition("="))
+        if not equals or not name or ":" in name:
+            mistakes.append(Mistake(source, "expected NAME=URL, as in search=https://api.example.com"))
+        elif name in assignments:
+            mistakes.append(Mistake(source, f"the name {name!r} is given twice"))
+        else:
+            assignments[name] = _Assignment(source, ("upstreams", name, "url"), url)
+    return assignments.values()
 
 
 class _Draft:
@@ -129,7 +124,7 @@ class _Draft:
         self._sources: dict[KeyPath, str] = {}
         self._variables: dict[KeyPath, list[str]] = {}
 
-    def assign(self, assignment: Assignment) -> None:
+    def assign(self, assignment: _Assignment) -> None:
         section = self._document.data
         for depth, key in enumerate(map(str, assignment.path[:-1])):
             is_short_upstream = depth == 1 and isinstance(section.get(key), str)
@@ -171,13 +166,13 @@ class _Draft:
     def _locate(self, error: ErrorDetails) -> Mistake:
         is_about_name = error["loc"][-1] == "[key]" and error["type"] != "extra_forbidden"
         path = error["loc"][:-1] if is_about_name else error["loc"]
-        message = describe(error)
+        message = _describe(error)
         if source := self._source_of(path):
             return Mistake(f"{source} {path[1]}" if path[0] == "upstreams" else source, message)
         names = self._variables.get(path) or self._variables.get(path[:-1])
         if names and not is_about_name and error["type"] != "extra_forbidden":
             message += f" (the value comes from {', '.join(names)})"
-        elif may_quote_value(error):
+        elif _may_quote_value(error):
             message += f" (found {error['input'][:40]!r})"
         mistake = self._document.mistake(path, message)
         if error["type"] == "extra_forbidden" or path[:-1] == ("client_keys",):
@@ -213,19 +208,40 @@ def _conflicts_behind(errors: list[ErrorDetails], data: dict[str, Any]) -> list[
     return []
 
 
-# Finds the key or value that was probably meant.
+def _describe(error: ErrorDetails) -> str:
+    """Pydantic's message, unless that would speak of Python's types."""
+    kind, context, value = error["type"], error.get("ctx", {}), error["input"]
+    if kind == "extra_forbidden":
+        return f"unknown key; {_advise_on_key(error['loc'])}"
+    if value is None and error["loc"][-2:-1] != ("limits",) and not is_conflict(error):
+        return "the value is missing; give one, or remove the key"
+    if kind in _SECTION_ERRORS:
+        found = "a list; remove the dashes" if isinstance(value, list) else "a single value"
+        return f"expected 'key: value' lines indented under this key, not {found}"
+    if kind == "tuple_type":
+        return "expected a list, as in [one, two]"
+    if kind == "value_error":
+        return str(context["error"])
+    guess = _nearest(str(value), re.findall(r"'([^']+)'", context.get("expected", "")), cutoff=0.5)
+    return error["msg"][0].lower() + error["msg"][1:] + (f"; did you mean '{guess}'?" if guess else "")
 
-_ANY_NAME = "NAME"
-Place = tuple[str, ...]  # The path of a section, with _ANY_NAME for each name that the user chooses.
+
+def _may_quote_value(error: ErrorDetails) -> bool:
+    """Text in the wrong place may be anything, so only a value under its own harmless key is quoted."""
+    key = str(error["loc"][-1])
+    is_harmless = key not in (*_MAY_HOLD_SECRETS, "[key]") and not key.endswith("_when")
+    is_harmless = is_harmless and error["loc"][0] != "client_keys"
+    is_in_place = error["type"] not in ("extra_forbidden", *_SECTION_ERRORS)
+    return is_harmless and is_in_place and isinstance(error["input"], str) and "@" not in error["input"]
 
 
-def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+def _nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
     by_spelling = {_letters(choice): choice for choice in choices}
     matches = get_close_matches(_letters(word), by_spelling, n=1, cutoff=cutoff)
     return by_spelling[matches[0]] if matches else None
 
 
-def advise_on_key(path: KeyPath) -> str:
+def _advise_on_key(path: KeyPath) -> str:
     """Say what to do about the unknown key at the end of the path."""
     word = str(path[-1])
     sections = dict(_sections(Config, ()))
@@ -241,20 +257,20 @@ def advise_on_key(path: KeyPath) -> str:
             prefix = "".join(place[len(here) :])
             spellings = {prefix + key: key for key in sections[place] if cutoff == 1}
             spellings |= {key: key for key in sections[place]}
-            if match := nearest(word, spellings, cutoff):
+            if match := _nearest(word, spellings, cutoff):
                 key = spellings[match]
                 return f"did you mean '{key}'?" if place == here else _belongs(key, word, place, path)
     return "the keys here are " + ", ".join(sections[here])
 
 
-def _belongs(key: str, word: str, place: Place, path: KeyPath) -> str:
+def _belongs(key: str, word: str, place: _Place, path: KeyPath) -> str:
     depth = _shared_depth(place, path[:-1])
     names = [*map(str, path[:depth]), *place[depth:]]
     where = f"under {'.'.join(names)}" if names else "at the top level"
     return f"it belongs {where}" if key == word else f"did you mean '{key}' {where}?"
 
 
-def _sections(model: type[Section], place: Place) -> Iterator[tuple[Place, list[str]]]:
+def _sections(model: type[Section], place: _Place) -> Iterator[tuple[_Place, list[str]]]:
     yield place, list(model.model_fields)
     for key, field in model.model_fields.items():
         if isinstance(field.default, Section):
@@ -264,7 +280,7 @@ def _sections(model: type[Section], place: Place) -> Iterator[tuple[Place, list[
                 yield from _sections(member, (*place, key, _ANY_NAME))
 
 
-def _shared_depth(place: Place, path: KeyPath) -> int:
+def _shared_depth(place: _Place, path: KeyPath) -> int:
     for depth, (expected, key) in enumerate(zip(place, path, strict=False)):
         if expected not in (_ANY_NAME, key):
             return depth
@@ -273,48 +289,3 @@ def _shared_depth(place: Place, path: KeyPath) -> int:
 
 def _letters(word: str) -> str:
     return re.sub(r"[\W_]", "", word[:100].lower())
-
-
-# Puts pydantic's errors in the words of someone who is editing YAML.
-
-_SECTION_ERRORS = ("model_type", "dict_type")
-_FIXED_WORDING = {
-    "missing": "this key is required",
-    "string_type": "expected text; quote a value that starts with [ or {",
-    "string_too_short": "the value is empty",
-    "string_unicode": "the value is not valid UTF-8",
-    "bool_parsing": "expected true or false",
-    "bool_type": "expected true or false",
-    "tuple_type": "expected a list, as in [one, two]",
-}
-_MAY_HOLD_SECRETS = ("token", "secret", "store", "url", "proxy", "key_file", "cert_file")
-
-
-def describe(error: ErrorDetails) -> str:
-    kind, context, value = error["type"], error.get("ctx", {}), error["input"]
-    if kind == "extra_forbidden":
-        return f"unknown key; {advise_on_key(error['loc'])}"
-    if value is None and error["loc"][-2:-1] != ("limits",) and not is_conflict(error):
-        return "the value is missing; give one, or remove the key"
-    if kind in _SECTION_ERRORS:
-        found = "a list; remove the dashes" if isinstance(value, list) else "a single value"
-        return f"expected 'key: value' lines indented under this key, not {found}"
-    if kind in ("enum", "literal_error"):
-        guess = nearest(str(value), re.findall(r"'([^']+)'", context["expected"]), cutoff=0.5)
-        return f"expected {context['expected']}" + (f"; did you mean '{guess}'?" if guess else "")
-    if kind == "greater_than_equal":
-        return f"must be at least {context['ge']}"
-    if kind == "less_than_equal":
-        return f"must be at most {context['le']}"
-    if kind == "value_error":
-        return str(context["error"])
-    return _FIXED_WORDING.get(kind, error["msg"])
-
-
-def may_quote_value(error: ErrorDetails) -> bool:
-    """Text in the wrong place may be anything, so only a value under its own harmless key is quoted."""
-    key = str(error["loc"][-1])
-    is_harmless = key not in (*_MAY_HOLD_SECRETS, "[key]") and not key.endswith("_when")
-    is_harmless = is_harmless and error["loc"][0] != "client_keys"
-    is_in_place = error["type"] not in ("extra_forbidden", *_SECTION_ERRORS)
-    return is_harmless and is_in_place and isinstance(error["input"], str) and "@" not in error["input"]

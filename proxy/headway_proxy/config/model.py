@@ -1,4 +1,7 @@
-"""Every setting, with its default. The docstrings become the descriptions in the JSON Schema."""
+"""Every setting, with its default, and the checks that settings agree with each other.
+
+The docstrings become the descriptions in the JSON Schema.
+"""
 
 import re
 import secrets
@@ -49,88 +52,13 @@ from headway_proxy.config.sections import (
     merge_limits,
 )
 
-# Settings that are each valid but do not work together.
-
-Layer = tuple[KeyPath, LimitSettings]  # A `limits` section, and the path of the section that holds it.
-_COUNTED_IN_WINDOW = ("repeat_threshold", "failure_cap", "credential_failures")
-CONFLICTING_KEYS = ("listen", "window", "sensitivity", *_COUNTED_IN_WINDOW)
-
-
-class _ConflictError(ValueError):
-    """Its message is about several settings, not the value of one."""
-
-
-def port_conflicts(listen: Address, admin: Address, blame: KeyPath) -> dict[KeyPath, str]:
-    overlap = listen.host == admin.host or "0.0.0.0" in (listen.host, admin.host)
-    if overlap and listen.port == admin.port != 0:
-        return {blame: f"the proxy and the admin API both have port {listen.port}; move one of them"}
-    return {}
-
-
-def worker_conflicts(workers: int, store: str, *, forwards: bool) -> dict[KeyPath, str]:
-    if workers > 1 and store == "memory":
-        return {
-            ("workers",): "several workers cannot share the memory store: each would see only part of a run, "
-            "and miss its loops and halts; use the local store or Redis, or one worker"
-        }
-    if workers > 1 and forwards:
-        return {("workers",): "workers cannot share the forward proxy's port; run several proxies instead"}
-    return {}
-
-
-def window_conflicts(stacks: Iterable[list[Layer]]) -> dict[KeyPath, str]:
-    """Find thresholds that could never be reached, and blame the last key that had a part in each."""
-    conflicts: dict[KeyPath, str] = {}
-    for stack in stacks:
-        limits = merge_limits([settings for _, settings in stack])
-        thresholds = {
-            "repeat_threshold": limits.patience + 1,
-            "failure_cap": limits.most_failures,
-            "credential_failures": limits.credential_failures,
-        }
-        for key, threshold in sorted(thresholds.items(), key=lambda item: -item[1]):
-            if threshold <= limits.window:
-                break
-            involved = ("window", key) if _setters(stack, key) else ("sensitivity", "window")
-            causes = _setters(stack, *involved)
-            others = ", ".join(format_path(path) for path in causes[:-1])
-            conflicts.setdefault(
-                causes[-1],
-                f"a {key} of {threshold} cannot fit in a window of {limits.window} steps; "
-                f"raise window or lower {key}" + (f" (see also {others})" if others else ""),
-            )
-    return conflicts
-
-
-def raise_conflicts(conflicts: dict[KeyPath, str]) -> None:
-    if conflicts:
-        raise ValidationError.from_exception_data(
-            "Config",
-            [
-                {"type": "value_error", "loc": path, "input": None, "ctx": {"error": _ConflictError(message)}}
-                for path, message in conflicts.items()
-            ],
-        )
-
-
-def is_conflict(error: ErrorDetails) -> bool:
-    return isinstance(error.get("ctx", {}).get("error"), _ConflictError)
-
-
-def _setters(stack: list[Layer], *keys: str) -> list[KeyPath]:
-    return [
-        (*path, "limits", key)
-        for path, settings in stack
-        for key in keys
-        if getattr(settings, key) is not None
-    ]
-
-
-# Every setting, with its default. The docstrings become the descriptions in the JSON Schema.
-
 Expression = Annotated[Text, AfterValidator(check_expression)]
 
 STDIO_KEYS = ("protocol", "exempt", "limits", "tools")  # All that an upstream without a URL can use.
+_COUNTED_IN_WINDOW = ("repeat_threshold", "failure_cap", "credential_failures")
+CONFLICTING_KEYS = ("listen", "window", "sensitivity", *_COUNTED_IN_WINDOW)
+
+_Layer = tuple[KeyPath, LimitSettings]  # A `limits` section, and the path of the section that holds it.
 
 
 def _check_field_names(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -249,7 +177,7 @@ class Upstream(Section):
     def _check_url_is_not_forgotten(self) -> Self:
         keys = self.model_fields_set
         if not self.url and not (keys and keys <= set(STDIO_KEYS) and self.protocol in ("auto", "mcp")):
-            raise_conflicts({("url",): "this key is required, except for a stdio MCP server"})
+            _raise_conflicts({("url",): "this key is required, except for a stdio MCP server"})
         return self
 
 
@@ -296,7 +224,7 @@ class Config(Section):
     ] = {}
     """Secret keys for the agents' port, by the name of the team that each belongs to."""
     workers: Annotated[int, Field(ge=1, le=256), WholeNumber] = 1
-    """Processes that `headway serve` runs. More than one needs Redis."""
+    """Processes that `headway serve` runs. They cannot share the memory store."""
     shutdown: Shutdown = Shutdown()
     store: Annotated[Text, AfterValidator(check_store), Field(repr=False)] = "local"
     """Where runs are kept: local (a file in the state folder), memory, or a Redis URL."""
@@ -364,16 +292,16 @@ class Config(Section):
     @model_validator(mode="after")
     def _check_conflicts(self) -> Self:
         blame = ("listen",) if "listen" in self.model_fields_set else ("admin", "listen")
-        raise_conflicts(
-            port_conflicts(self.listen, self.admin.listen, blame)
-            | worker_conflicts(self.workers, self.store, forwards=self.forward.listen is not None)
-            | window_conflicts(self._limit_stacks())
+        _raise_conflicts(
+            _port_conflicts(self.listen, self.admin.listen, blame)
+            | _worker_conflicts(self.workers, self.store, forwards=self.forward.listen is not None)
+            | _window_conflicts(self._limit_stacks())
         )
         return self
 
-    def _limit_stacks(self) -> Iterator[list[Layer]]:
+    def _limit_stacks(self) -> Iterator[list[_Layer]]:
         """Yield each sequence of `limits` sections that can apply to one call."""
-        top: list[Layer] = [((), self.limits)]
+        top: list[_Layer] = [((), self.limits)]
         profiles = [[*top, (("profiles", name), profile.limits)] for name, profile in self.profiles.items()]
         for run_stack in (top, *profiles):
             common = [(("tools", pattern), tool.limits) for pattern, tool in self.tools.items()]
@@ -385,3 +313,73 @@ class Config(Section):
                 for pattern, tool in upstream.tools.items():
                     yield [*stack, (("upstreams", name, "tools", pattern), tool.limits)]
                 yield from ([*stack, layer] for layer in common)
+
+
+def is_conflict(error: ErrorDetails) -> bool:
+    return isinstance(error.get("ctx", {}).get("error"), _ConflictError)
+
+
+class _ConflictError(ValueError):
+    """Its message is about several settings, not the value of one."""
+
+
+def _port_conflicts(listen: Address, admin: Address, blame: KeyPath) -> dict[KeyPath, str]:
+    overlap = listen.host == admin.host or "0.0.0.0" in (listen.host, admin.host)
+    if overlap and listen.port == admin.port != 0:
+        return {blame: f"the proxy and the admin API both have port {listen.port}; move one of them"}
+    return {}
+
+
+def _worker_conflicts(workers: int, store: str, *, forwards: bool) -> dict[KeyPath, str]:
+    if workers > 1 and store == "memory":
+        return {
+            ("workers",): "several workers cannot share the memory store: each would see only part of a run, "
+            "and miss its loops and halts; use the local store or Redis, or one worker"
+        }
+    if workers > 1 and forwards:
+        return {("workers",): "workers cannot share the forward proxy's port; run several proxies instead"}
+    return {}
+
+
+def _window_conflicts(stacks: Iterable[list[_Layer]]) -> dict[KeyPath, str]:
+    """Find thresholds that could never be reached, and blame the last key that had a part in each."""
+    conflicts: dict[KeyPath, str] = {}
+    for stack in stacks:
+        limits = merge_limits([settings for _, settings in stack])
+        thresholds = {
+            "repeat_threshold": limits.patience + 1,
+            "failure_cap": limits.most_failures,
+            "credential_failures": limits.credential_failures,
+        }
+        for key, threshold in sorted(thresholds.items(), key=lambda item: -item[1]):
+            if threshold <= limits.window:
+                break
+            involved = ("window", key) if _setters(stack, key) else ("sensitivity", "window")
+            causes = _setters(stack, *involved)
+            others = ", ".join(format_path(path) for path in causes[:-1])
+            conflicts.setdefault(
+                causes[-1],
+                f"a {key} of {threshold} cannot fit in a window of {limits.window} steps; "
+                f"raise window or lower {key}" + (f" (see also {others})" if others else ""),
+            )
+    return conflicts
+
+
+def _raise_conflicts(conflicts: dict[KeyPath, str]) -> None:
+    if conflicts:
+        raise ValidationError.from_exception_data(
+            "Config",
+            [
+                {"type": "value_error", "loc": path, "input": None, "ctx": {"error": _ConflictError(message)}}
+                for path, message in conflicts.items()
+            ],
+        )
+
+
+def _setters(stack: list[_Layer], *keys: str) -> list[KeyPath]:
+    return [
+        (*path, "limits", key)
+        for path, settings in stack
+        for key in keys
+        if getattr(settings, key) is not None
+    ]
