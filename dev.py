@@ -8,9 +8,9 @@ usage:
   python3 dev.py lock [UV ARGS...]      regenerate requirements/ from pyproject.toml
 """
 
-import hashlib
-import importlib.util
+import ast
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -30,125 +30,96 @@ if sys.version_info < OLDEST_PYTHON:
 WINDOWS = sys.platform == "win32"
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
-TOOLS = ROOT / ".tools"
-STAMP = VENV / "installed-locks.txt"
+BIN = VENV / ("Scripts" if WINDOWS else "bin")
+PYTHON, UV = str(BIN / "python"), str(BIN / "uv")
 
+UV_LOCK = "requirements/uv.txt"
 RUNTIME_LOCK = "requirements/runtime.txt"
 BUILD_LOCK = "requirements/build.txt"
 DEV_LOCK = "requirements/dev.txt"
 WHOLE_SUITE = ["--numprocesses=logical", "--maxprocesses=4", "--dist=loadfile"]
-UV_REQUIREMENT = "uv>=0.13,<0.14"
-
-
-class SetupError(Exception):
-    """A step of the set-up failed. The message says what to do about it."""
+# uv does not read pip's settings, which is where a machine names its mirror.
+PIP_TO_UV = {
+    "index-url": "UV_DEFAULT_INDEX",
+    "extra-index-url": "UV_EXTRA_INDEX_URL",
+    "find-links": "UV_FIND_LINKS",
+    "trusted-host": "UV_INSECURE_HOST",
+    "cert": "SSL_CERT_FILE",
+    "client-cert": "SSL_CLIENT_CERT",
+    "proxy": "ALL_PROXY",
+}
 
 
 def say(message: str) -> None:
     print(f"dev.py: {message}", file=sys.stderr, flush=True)
 
 
-def program(environment: Path, name: str) -> str:
-    return str(environment / "Scripts" / f"{name}.exe" if WINDOWS else environment / "bin" / name)
-
-
-def succeeds(*command: str) -> bool:
+def output_of(*command: str) -> str | None:
+    """None if it fails."""
     try:
-        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
+        done = subprocess.run(command, cwd=ROOT, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     except OSError:
-        return False
+        return None
+    return done.stdout if done.returncode == 0 else None
 
 
-def run_step(purpose: str, *command: str) -> None:
+def run_step(purpose: str, *command: str, env: dict[str, str] | None = None) -> None:
     """Run a set-up step, leaving standard input and output to the command that the user asked for."""
     say(purpose)
-    if subprocess.run(command, cwd=ROOT, stdin=subprocess.DEVNULL, stdout=sys.stderr).returncode != 0:
-        raise SetupError(f"{purpose} failed. Fix the cause shown above, then run the same command again.")
+    if subprocess.run(command, cwd=ROOT, env=env, stdin=subprocess.DEVNULL, stdout=sys.stderr).returncode:
+        sys.exit(f"dev.py: {purpose} failed. Fix the cause shown above, then run the same command again.")
 
 
-def pip_install(environment: Path, purpose: str, *arguments: str) -> None:
-    pip = [program(environment, "python"), "-m", "pip", "--disable-pip-version-check"]
-    run_step(purpose, *pip, "install", "--quiet", *arguments)
+def uv_environment(*ignored: str) -> dict[str, str]:
+    """The environment, with pip's settings wherever it does not set uv's own."""
+    listed = output_of(PYTHON, "-m", "pip", "config", "list") or ""
+    pip = {key: ast.literal_eval(value) for key, value in re.findall("(.+?)=(.+)", listed)}
+    # With several indexes, a pinned release may be on any of them. Its hash is checked all the same.
+    settings = {"UV_SYSTEM_CERTS": "1", "UV_INDEX_STRATEGY": "unsafe-first-match"}
+    for section in ("global", "install", ":env:"):
+        for key, variable in PIP_TO_UV.items():
+            if pip.get(f"{section}.{key}") and key not in ignored:
+                separator = "," if key == "find-links" else " "
+                settings[variable] = separator.join(pip[f"{section}.{key}"].split())
+    return {**settings, **os.environ}
 
 
 @contextmanager
-def exclusive_setup() -> Iterator[None]:
-    """Keep two commands from installing at once. The lock ends with its process, however that ends."""
-    TOOLS.mkdir(exist_ok=True)
-    with (TOOLS / "setup.lock").open("w") as guard:
-        if sys.platform != "win32":
+def bootstrapped() -> Iterator[None]:
+    """Put the locked uv into .venv. Other set-ups wait until the block ends, however it ends."""
+    (ROOT / ".tools").mkdir(exist_ok=True)
+    with (ROOT / ".tools/setup.lock").open("w") as guard:
+        if not WINDOWS:
             import fcntl
 
-            try:
-                fcntl.flock(guard, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                say("waiting for another set-up to finish")
-                fcntl.flock(guard, fcntl.LOCK_EX)
+            fcntl.flock(guard, fcntl.LOCK_EX)
+        # pip and uv write INSTALLER after a package's files, so one without it was interrupted.
+        for record in VENV.glob(f"{'Lib' if WINDOWS else 'lib/python*'}/site-packages/*.dist-info"):
+            if not (record / "INSTALLER").exists():
+                shutil.rmtree(record)
+        usable = f"import sys; sys.exit(sys.version_info < {OLDEST_PYTHON} or sys.prefix == sys.base_prefix)"
+        if output_of(PYTHON, "-c", usable) is None:
+            run_step("creating .venv", sys.executable, "-m", "venv", "--clear", str(VENV))
+        version = (output_of(UV, "--version") or "uv none").split()[1]
+        if f"uv=={version} " not in (ROOT / UV_LOCK).read_text(encoding="utf-8"):
+            if output_of(PYTHON, "-m", "pip", "--version") is None:
+                run_step("installing pip", PYTHON, "-m", "ensurepip")
+            pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+            run_step("installing uv", *pip, "--force-reinstall", "--require-hashes", "-r", UV_LOCK)
         yield
 
 
-def require_venv_module() -> None:
-    if not (importlib.util.find_spec("venv") and importlib.util.find_spec("ensurepip")):
-        package = f"python{sys.version_info.major}.{sys.version_info.minor}-venv"
-        raise SetupError(
-            f"{sys.executable} lacks the venv or ensurepip module. "
-            f"On Debian or Ubuntu, install them with: sudo apt install {package}"
-        )
-
-
-def forget_unfinished_installs(environment: Path) -> None:
-    """Make pip redo any package that it was interrupted in: it writes INSTALLER after the files."""
-    packages = "Lib/site-packages" if WINDOWS else "lib/python*/site-packages"
-    for record in environment.glob(f"{packages}/*.dist-info"):
-        if not (record / "INSTALLER").exists():
-            shutil.rmtree(record)
-
-
-def ensure_environment(environment: Path) -> None:
-    """Adopt or repair a virtual environment. It is replaced only if its Python is unusable."""
-    python = program(environment, "python")
-    usable = f"import sys; sys.exit(sys.version_info < {OLDEST_PYTHON} or sys.prefix == sys.base_prefix)"
-    if not succeeds(python, "-c", usable):
-        require_venv_module()
-        create = [sys.executable, "-m", "venv", "--clear", str(environment)]
-        run_step(f"creating {environment.relative_to(ROOT)}", *create)
-    forget_unfinished_installs(environment)
-    if not succeeds(python, "-c", "from importlib.metadata import version; version('pip')"):
-        require_venv_module()
-        run_step("installing pip", python, "-m", "ensurepip")
-
-
-def setup_digest() -> str:
-    # The editable install records the checkout's path, so a move calls for a new one.
-    digest = hashlib.sha256(os.fsencode(ROOT))
-    for name in ("pyproject.toml", RUNTIME_LOCK, BUILD_LOCK, DEV_LOCK):
-        digest.update((ROOT / name).read_bytes())
-    return digest.hexdigest()
-
-
-def is_installed(locks: list[str]) -> bool:
-    if not all(path.exists() for path in (STAMP, Path(program(VENV, "python")))):
-        return False
-    stamp = STAMP.read_text(encoding="ascii").split()
-    return setup_digest() in stamp and (DEV_LOCK in stamp or set(locks) <= set(stamp))
-
-
-def set_up(locks: list[str]) -> None:
-    """Bring .venv up to the given locks, with Headway itself installed as editable."""
-    if is_installed(locks):
-        return
-    with exclusive_setup():
-        if is_installed(locks):
-            return
-        STAMP.unlink(missing_ok=True)
-        ensure_environment(VENV)
-        digest = setup_digest()
-        # Compiling every module would take most of the time, and few of them are ever imported.
-        pinned = ["--no-compile", "--no-deps", "--require-hashes"]
-        pinned += [f"--requirement={lock}" for lock in locks]
-        pip_install(VENV, f"installing {' and '.join(locks)}", *pinned)
-        pip_install(VENV, "installing Headway", "--no-deps", "--no-build-isolation", "--editable", ".")
-        STAMP.write_text("\n".join([digest, *locks, ""]), encoding="ascii")
+def set_up(*locks: str) -> None:
+    """Add the locks' packages to .venv, and Headway as editable. Whatever else is there stays."""
+    install = [UV, "pip", "install", "--quiet", "--no-deps", f"--python={PYTHON}"]
+    steps = {
+        " and ".join(locks): ["--require-hashes", *(f"--requirement={lock}" for lock in locks)],
+        "Headway": ["--no-build-isolation", "--requirement=requirements/checkout.txt"],
+    }
+    with bootstrapped():
+        for name, arguments in steps.items():
+            if output_of(*install, *arguments, "--check", "--offline") is None:
+                run_step(f"installing {name}", *install, *arguments, env=uv_environment())
 
 
 def hand_over(*command: str) -> int:
@@ -161,25 +132,24 @@ def hand_over(*command: str) -> int:
 
 
 def headway(arguments: list[str]) -> int:
-    set_up([RUNTIME_LOCK, BUILD_LOCK])
-    return hand_over(program(VENV, "headway"), *arguments)
+    set_up(RUNTIME_LOCK, BUILD_LOCK)
+    return hand_over(str(BIN / "headway"), *arguments)
 
 
 def test(arguments: list[str]) -> int:
-    set_up([DEV_LOCK])
-    python = program(VENV, "python")
-    os.environ["PATH"] = os.pathsep.join([str(Path(python).parent), *os.get_exec_path()])
+    set_up(DEV_LOCK)
+    os.environ["PATH"] = os.pathsep.join([str(BIN), *os.get_exec_path()])
     # Nothing was compiled at set-up, and the tests start hundreds of processes.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.chdir(ROOT)
-    return hand_over(python, "-m", "pytest", *(arguments or WHOLE_SUITE))
+    return hand_over(PYTHON, "-m", "pytest", *(arguments or WHOLE_SUITE))
 
 
 def lint(arguments: list[str]) -> int:
     if arguments:
         say("lint takes no arguments")
         return 2
-    set_up([DEV_LOCK])
+    set_up(DEV_LOCK)
     lint_imports = "from importlinter.cli import lint_imports_command; lint_imports_command()"
     checks = {
         "ruff check": ["-m", "ruff", "check", "."],
@@ -190,29 +160,29 @@ def lint(arguments: list[str]) -> int:
     failed = []
     for name, check in checks.items():
         say(name)
-        if subprocess.run([program(VENV, "python"), *check], cwd=ROOT).returncode != 0:
+        if subprocess.run([PYTHON, *check], cwd=ROOT).returncode != 0:
             failed.append(name)
     say(f"failed: {', '.join(failed)}" if failed else "all checks passed")
     return 1 if failed else 0
 
 
 def lock(arguments: list[str]) -> int:
-    # uv lives apart from .venv, so that a broken lock can still be regenerated.
-    environment = TOOLS / "uv"
-    with exclusive_setup():
-        ensure_environment(environment)
-        pip_install(environment, "installing uv", UV_REQUIREMENT)
-    resolve = [program(environment, "python"), "-m", "uv", "pip", "compile", "--quiet", "--universal"]
-    resolve += ["--python-version={}.{}".format(*OLDEST_PYTHON), "--generate-hashes"]
-    resolve += ["--custom-compile-command=python3 dev.py lock"]
-    # The smaller locks are subsets of the first, so what ships is what the tests ran on.
+    resolve = [UV, "pip", "compile", "--quiet", "--universal", "--generate-hashes", f"--python={PYTHON}"]
+    resolve += [
+        "--python-version={}.{}".format(*OLDEST_PYTHON),
+        "--custom-compile-command=python3 dev.py lock",
+    ]
+    # The runtime and build locks are subsets of the first, so what ships is what the tests ran on.
     sources = {
         DEV_LOCK: ["pyproject.toml", "--group=dev", *arguments],
         RUNTIME_LOCK: ["pyproject.toml", f"--constraints={DEV_LOCK}", "--no-annotate"],
         BUILD_LOCK: ["--group=build", f"--constraints={DEV_LOCK}", "--no-annotate"],
+        UV_LOCK: ["--group=uv", "--no-annotate", *arguments],
     }
-    for name, source in sources.items():
-        run_step(f"resolving {name}", *resolve, *source, f"--output-file={name}")
+    with bootstrapped():
+        env = uv_environment("extra-index-url", "find-links")  # A lock names only what everyone can get.
+        for name, source in sources.items():
+            run_step(f"resolving {name}", *resolve, *source, f"--output-file={name}", env=env)
     return 0
 
 
@@ -230,7 +200,7 @@ def main(arguments: list[str]) -> int:
         return 2
     try:
         return COMMANDS[arguments[0]](arguments[1:])
-    except (SetupError, OSError) as error:
+    except OSError as error:
         say(str(error))
         return 1
     except KeyboardInterrupt:

@@ -148,8 +148,9 @@ def test_the_wheel_holds_the_packages_and_licence_and_nothing_else(source: Path)
         ("runtime.txt", PYPROJECT["project"]["dependencies"]),
         ("build.txt", PYPROJECT["build-system"]["requires"] + PYPROJECT["dependency-groups"]["build"]),
         ("dev.txt", [entry for entry in PYPROJECT["dependency-groups"]["dev"] if isinstance(entry, str)]),
+        ("uv.txt", PYPROJECT["dependency-groups"]["uv"]),
     ],
-    ids=["runtime", "build", "dev"],
+    ids=["runtime", "build", "dev", "uv"],
 )
 def test_each_lock_meets_what_pyproject_declares(lock: str, declared: list[str]) -> None:
     pinned = pins(lock)
