@@ -82,6 +82,15 @@ class Call(Struct, frozen=True):
     account: str = ""  # On whose behalf it is made. The same call for another account is another call.
     full_name: str = ""  # The tool's, if `tool` hides words of it. It must be neither stored nor shown.
 
+    @property
+    def name(self) -> str:
+        return bare_name(self.tool, self.upstream)
+
+
+def bare_name(tool: str, upstream: str) -> str:
+    """A tool's name without the upstream that opens it, which says nothing of what the tool does."""
+    return tool.removeprefix(upstream + " ")
+
 
 class Result(Struct, frozen=True):
     body: bytes | str = b""  # Already decompressed.

@@ -1,30 +1,54 @@
-"""What a call does, for the few answers whose meaning depends on it."""
+"""What a call does, for the answers whose meaning depends on it.
+
+`{}` is "nothing there" to a read, and "done" to a write.
+"""
 
 import re
 from enum import Enum, auto
 from functools import lru_cache
 
 from headway_detectors.calls import Call, Outcome
-from headway_detectors.classify.envelopes import is_bare
+from headway_detectors.classify.envelopes import holds_only_metadata
 from headway_detectors.classify.errors import found_none, read_batch, read_xml_batch
-from headway_detectors.classify.payload import (
+from headway_detectors.classify.payload import parse_json
+from headway_detectors.classify.reading import (
     BLANK,
     CONTENT,
     NOT_FOUND,
     NOTHING,
     Reading,
-    Voice,
+    Source,
     failure,
     first_line,
     head_lines,
-    parse_json,
     pattern,
     plain_words,
     tail_lines,
 )
 from headway_detectors.classify.text import stack_trace_line
 
-# Reads what a call says about itself, for the few answers whose meaning depends on it.
+_QUALIFIER = re.compile(r"__|[ .:/]")
+_CHANGING_STATEMENT = pattern(
+    r"""
+    \s{0,40}(?:mutation\b[\s\w]{0,80}[({]|insert into |update \S{1,80} set |delete from
+        |(?:create|drop|alter) (?:table|database|schema|index|view|user|measurement|retention)\b)
+    """,
+    re.IGNORECASE,
+)
+_STATEMENT_ARGUMENTS = ("query", "q", "sql", "statement")
+_OPERATION_ARGUMENTS = ("Action", "action", "operation", "route")
+_FILE_ARGUMENTS = ("path", "file", "file_path", "filePath", "filename", "absolute_path")
+_PRINTS_A_FILE = re.compile(r"(?:cat|head|tail)(?: -?\w{1,8}){0,2} ([\w./~-]{1,400})")
+_LONGEST_NAME = 200
+_CODE_ARGUMENTS = ("command", "cmd", "script", "code")
+_SLEEP = re.compile(r"sleep (?:[1-9]\d|[1-9]m)")  # Under ten seconds only lets a server start.
+_MESSAGE_ARGUMENTS = frozenset(
+    {"body", "text", "message", "content", "subject", "summary", "title", "prompt"}
+)
+_TELLING_ARGUMENTS = frozenset({*_STATEMENT_ARGUMENTS, *_OPERATION_ARGUMENTS, *_CODE_ARGUMENTS, "method"})
+_VERDICT_FIELDS = ("applied", "[applied]", "committed", "acquired", "swapped")
+_NOT_APPLIED = failure(Source.NESTED, "the condition was not met", 412)
+_MOST_LINES = 1000
 
 
 class Effect(Enum):
@@ -53,29 +77,10 @@ _METHODS = {
     "DELETE": Effect.DELETE,
 }
 _ROUTE = re.compile(rf"(?<![\w/])({'|'.join(_METHODS)})[ :](/\S*)")
-_QUALIFIER = re.compile(r"__|[ .:/]")
-_CHANGING_STATEMENT = pattern(
-    r"""
-    \s{0,40}(?:mutation\b[\s\w]{0,80}[({]|insert into |update \S{1,80} set |delete from
-        |(?:create|drop|alter) (?:table|database|schema|index|view|user|measurement|retention)\b)
-    """,
-    re.IGNORECASE,
-)
-_STATEMENT_ARGUMENTS = ("query", "q", "sql", "statement")
-_OPERATION_ARGUMENTS = ("Action", "action", "operation", "route")
-_FILE_ARGUMENTS = ("path", "file", "file_path", "filePath", "filename", "absolute_path")
-_PRINTS_A_FILE = re.compile(r"(?:cat|head|tail)(?: -?\w{1,8}){0,2} ([\w./~-]{1,400})")
-_LONGEST_NAME = 200
-_CODE_ARGUMENTS = ("command", "cmd", "script", "code")
-_SLEEP = re.compile(r"sleep (?:[1-9]\d|[1-9]m)")  # Under ten seconds only lets a server start.
-_MESSAGE_ARGUMENTS = frozenset(
-    {"body", "text", "message", "content", "subject", "summary", "title", "prompt"}
-)
-_TELLING_ARGUMENTS = frozenset({*_STATEMENT_ARGUMENTS, *_OPERATION_ARGUMENTS, *_CODE_ARGUMENTS, "method"})
-_UNKNOWN_EFFECT, _UNSURE = (
-    Effect.UNKNOWN,
-    (Effect.UNKNOWN, Effect.SUBMIT),
-)  # Looking up an enum's member is slow.
+
+# Bound once, since looking up a member of an enum is slow.
+_READ, _UNKNOWN, _SUCCESS, _EMPTY = Effect.READ, Effect.UNKNOWN, Outcome.SUCCESS, Outcome.EMPTY
+_CHANGES, _UNSURE = (Effect.WRITE, Effect.DELETE), (Effect.UNKNOWN, Effect.SUBMIT)
 
 
 def effect_of(call: Call) -> Effect:
@@ -90,57 +95,33 @@ def effect_of(call: Call) -> Effect:
             if type(text := holder.get(name)) is str and _CHANGING_STATEMENT.match(text):
                 return Effect.WRITE
         if not holder.keys().isdisjoint(_CODE_ARGUMENTS) and runs_code(holder):
-            return _UNKNOWN_EFFECT
+            return _UNKNOWN
         if effect in _UNSURE:
             effect = _effect_stated(holder) or effect
     return effect
 
 
-def _effect_stated(holder: dict[str, object]) -> Effect | None:
-    """By the arguments of a tool that can make any request."""
-    names = [holder[name] for name in _OPERATION_ARGUMENTS if name in holder]
-    if type(method := holder.get("method")) is str and method.upper() in _METHODS:
-        address = holder.get("url") or holder.get("path")
-        names.append(f"{method.upper()} /{address.partition('?')[0] if type(address) is str else ''}")
-    for name in names:
-        if type(name) is str and (effect := _effect_named(name[:_LONGEST_NAME])) is not _UNKNOWN_EFFECT:
-            return effect
-    return None
-
-
-@lru_cache(maxsize=1024)
-def _effect_named(name: str) -> Effect:
-    default = Effect.UNKNOWN
-    if route := _ROUTE.search(name):
-        default, name = _METHODS[route[1]], route[2].rstrip("/{}")
-        if default is not Effect.SUBMIT:
-            return default
-    words = plain_words(_QUALIFIER.split(name)[-1]).split()
-    if "batch" in words or "bulk" in words:
-        default = Effect.SUBMIT
-    return next((_VERBS[word] for word in words if word in _VERBS), default)
-
-
-def file_read_by(call: Call) -> str:
-    """The name of the file whose content the call asks for, or empty."""
-    for holder in _holders(call.arguments):
-        for name, value in holder.items():
-            if type(value) is not str:
-                continue
-            if name in _CODE_ARGUMENTS and (command := _PRINTS_A_FILE.fullmatch(value)):
-                return command[1].rpartition("/")[2]
-            if name in _FILE_ARGUMENTS and effect_of(call) is Effect.READ:
-                return value.rpartition("/")[2] if "." in value or "file" in call.tool.lower() else ""
-    return ""
-
-
-def is_conditional(arguments: object) -> bool:
-    """Whether it is a transaction that applies only if its comparisons hold."""
-    return any(isinstance(tests := holder.get("compare"), list) and tests for holder in _holders(arguments))
-
-
-def sets_state(arguments: object, state: object) -> bool:
-    return any(state in (holder.get("state"), holder.get("status")) for holder in _holders(arguments))
+def in_view_of_call(call: Call, reading: Reading, data: object, text: str, *, flagged: bool) -> Reading:
+    if reading.error is not None and data is None and not flagged and _is_stored_trace(call, text):
+        return CONTENT
+    effect = effect_of(call)
+    if effect is _READ:
+        return (
+            NOTHING
+            if reading is CONTENT and (holds_only_metadata(data) or found_none(data, call.arguments))
+            else reading
+        )
+    if _was_not_applied(call, effect, data):
+        return _NOT_APPLIED
+    if reading.outcome not in (_SUCCESS, _EMPTY):
+        return CONTENT if effect is not _UNKNOWN and not flagged and _echoes_state(call, data) else reading
+    if batch := _read_items(call, data, text, is_write=effect is not _UNKNOWN):
+        return batch
+    if effect in _CHANGES and (reading.outcome is _EMPTY or (flagged and reading is BLANK)):
+        if reading is NOT_FOUND:
+            return failure(Source.NESTED, first_line(text), 404)
+        return CONTENT
+    return reading
 
 
 def runs_code(arguments: object) -> bool:
@@ -168,46 +149,62 @@ def hands_over_a_message(arguments: object) -> bool:
     )
 
 
+def _effect_stated(holder: dict[str, object]) -> Effect | None:
+    """By the arguments of a tool that can make any request."""
+    names = [holder[name] for name in _OPERATION_ARGUMENTS if name in holder]
+    if type(method := holder.get("method")) is str and method.upper() in _METHODS:
+        address = holder.get("url") or holder.get("path")
+        names.append(f"{method.upper()} /{address.partition('?')[0] if type(address) is str else ''}")
+    for name in names:
+        if type(name) is str and (effect := _effect_named(name[:_LONGEST_NAME])) is not _UNKNOWN:
+            return effect
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _effect_named(name: str) -> Effect:
+    default = Effect.UNKNOWN
+    if route := _ROUTE.search(name):
+        default, name = _METHODS[route[1]], route[2].rstrip("/{}")
+        if default is not Effect.SUBMIT:
+            return default
+    words = plain_words(_QUALIFIER.split(name)[-1]).split()
+    if "batch" in words or "bulk" in words:
+        default = Effect.SUBMIT
+    return next((_VERBS[word] for word in words if word in _VERBS), default)
+
+
+def _file_read_by(call: Call) -> str:
+    """The name of the file whose content the call asks for, or empty."""
+    for holder in _holders(call.arguments):
+        for name, value in holder.items():
+            if type(value) is not str:
+                continue
+            if name in _CODE_ARGUMENTS and (command := _PRINTS_A_FILE.fullmatch(value)):
+                return command[1].rpartition("/")[2]
+            if name in _FILE_ARGUMENTS and effect_of(call) is Effect.READ:
+                return value.rpartition("/")[2] if "." in value or "file" in call.name.lower() else ""
+    return ""
+
+
+def _is_conditional(arguments: object) -> bool:
+    """Whether it is a transaction that applies only if its comparisons hold."""
+    return any(isinstance(tests := holder.get("compare"), list) and tests for holder in _holders(arguments))
+
+
+def _sets_state(arguments: object, state: object) -> bool:
+    return any(state in (holder.get("state"), holder.get("status")) for holder in _holders(arguments))
+
+
 def _holders(arguments: object) -> list[dict[str, object]]:
     if not isinstance(arguments, dict):
         return []
     return [arguments, *(value for value in arguments.values() if isinstance(value, dict))]
 
 
-# Corrects the reading of a body by what the call did: `{}` is nothing to a read, and "done" to a write.
-
-# Bound once, since looking up a member of an enum is slow.
-_READ, _UNKNOWN, _SUCCESS, _EMPTY = Effect.READ, Effect.UNKNOWN, Outcome.SUCCESS, Outcome.EMPTY
-_CHANGES = (Effect.WRITE, Effect.DELETE)
-_VERDICT_FIELDS = ("applied", "[applied]", "committed", "acquired", "swapped")
-_NOT_APPLIED = failure(Voice.NESTED, "the condition was not met", 412)
-_MOST_LINES = 1000
-
-
-def in_view_of_call(call: Call, reading: Reading, data: object, text: str, *, flagged: bool) -> Reading:
-    if reading.complaint is not None and data is None and not flagged and _is_stored_trace(call, text):
-        return CONTENT
-    effect = effect_of(call)
-    if effect is _READ:
-        return (
-            NOTHING if reading is CONTENT and (is_bare(data) or found_none(data, call.arguments)) else reading
-        )
-    if _was_not_applied(call, effect, data):
-        return _NOT_APPLIED
-    if reading.outcome not in (_SUCCESS, _EMPTY):
-        return CONTENT if effect is not _UNKNOWN and not flagged and _echoes_state(call, data) else reading
-    if batch := _read_items(call, data, text, is_write=effect is not _UNKNOWN):
-        return batch
-    if effect in _CHANGES and (reading.outcome is _EMPTY or (flagged and reading is BLANK)):
-        if reading is NOT_FOUND:
-            return failure(Voice.NESTED, first_line(text), 404)
-        return CONTENT
-    return reading
-
-
 def _is_stored_trace(call: Call, text: str) -> bool:
     """A tool that itself crashed on a file names that file."""
-    name = file_read_by(call)
+    name = _file_read_by(call)
     head, tail = head_lines(text, 2), tail_lines(text, 12)
     line = stack_trace_line(head, tail) if name and head and tail else None
     return line is not None and name not in line
@@ -217,7 +214,7 @@ def _was_not_applied(call: Call, effect: Effect, data: object) -> bool:
     """A refused conditional write inside a 200."""
     if not isinstance(data, dict):
         return data is False and effect in _CHANGES
-    if "header" in data and is_conditional(call.arguments):
+    if "header" in data and _is_conditional(call.arguments):
         return data.get("succeeded") is not True  # Protobuf's JSON leaves out a field that is false.
     is_verdict = effect is not _UNKNOWN and len(data) <= 2 and "error" not in data
     return is_verdict and any(data.get(key) is False for key in _VERDICT_FIELDS)
@@ -228,7 +225,7 @@ def _echoes_state(call: Call, data: object) -> bool:
     if not isinstance(data, dict) or data.get("error"):
         return False
     state = data.get("state") or data.get("status")
-    return isinstance(state, str) and sets_state(call.arguments, state)
+    return isinstance(state, str) and _sets_state(call.arguments, state)
 
 
 def _read_items(call: Call, data: object, text: str, *, is_write: bool) -> Reading | None:

@@ -6,13 +6,7 @@ from enum import IntEnum
 from msgspec.structs import replace
 
 from headway_detectors.calls import Outcome
-from headway_detectors.classify.errors import (
-    field_wait,
-    find_complaint,
-    holds_error,
-    read_queries,
-    stated_status,
-)
+from headway_detectors.classify.errors import field_status, find_error, holds_error, read_queries
 from headway_detectors.classify.lexicon import (
     EMPTY_STATES,
     FAILED_STATES,
@@ -26,11 +20,12 @@ from headway_detectors.classify.lexicon import (
     names_a_job,
     names_a_lasting_thing,
     own_field_count,
+    says_nothing_found,
     says_truncated,
     spellings,
     state_of,
 )
-from headway_detectors.classify.payload import (
+from headway_detectors.classify.reading import (
     CONFIRMED,
     CONTENT,
     EXCERPT_LENGTH,
@@ -38,13 +33,28 @@ from headway_detectors.classify.payload import (
     NOTHING,
     PARTIAL,
     Reading,
-    Voice,
+    Source,
     failure,
 )
-from headway_detectors.classify.text import read_exit, read_message, read_text, says_nothing_found
+from headway_detectors.classify.text import read_exit, read_message, read_text
+from headway_detectors.classify.waits import field_wait
 
-# Tells an envelope with nothing in it from a record that happens to have an empty list.
+_MAX_DEPTH = 3
+_MAX_ENVELOPE_FIELDS = 200
+_MAX_WRAPPER_FIELDS = 8
 
+_ERROR_ROLES = ("error", "errors", "error_message", "error_code", "is_error")
+_FAILURE_ROLES = frozenset({*_ERROR_ROLES, "ok", "status", "status_code", "code"})
+_COMMAND_ROLES = frozenset({"exit_code", "stdout", "stderr"})
+_TELLING_ROLES = (_FAILURE_ROLES | _COMMAND_ROLES | {"state", "done"}) - {"ok", "status"}
+_RECORD_ROLES = frozenset({"level", "time", "id", "title"})
+_GAP_ROLES = frozenset({"partial", "warnings", "shards", "truncated"})
+_MISSING_PARTS = re.compile(r"partial|incomplete|unavailable|timed out|failed|truncat|dropped", re.IGNORECASE)
+
+# With this many fields of its own, an object is a record rather than an envelope.
+_RECORD_FIELDS = 4
+
+# These tell an envelope with nothing in it from a record that happens to have an empty list.
 _DEEPEST_EMPTY = 8
 _MAX_MEMBERS = 8
 _MAX_FIELDS = 32
@@ -78,7 +88,7 @@ _SURROUNDINGS = frozenset(
         " failures failed skipped consumed_capacity __typename"
     )
 )
-_BOOKKEEPING = frozenset(spellings("request_id statement_id response_metadata consumed_capacity took"))
+_METADATA = frozenset(spellings("request_id statement_id response_metadata consumed_capacity took"))
 _SOMETIMES_CONTENT = frozenset({"message", "search", "fields"})
 _FAILED_ITEMS = frozenset(spellings("failures failed"))
 _SURROUNDING_NAME = re.compile(
@@ -95,23 +105,229 @@ class _Holds(IntEnum):
     CONTENT = 4
 
 
-def is_empty(value: object) -> bool:
+def read_json(value: object) -> Reading:
+    if isinstance(value, dict):
+        if not value:
+            return NOTHING
+        return _read_object(value, 0, "") if len(value) <= _MAX_ENVELOPE_FIELDS else CONTENT
+    if isinstance(value, list):
+        return read_queries(value, Source.SERVICE) or (NOTHING if _is_empty(value) else CONTENT)
+    if isinstance(value, str):
+        return read_text(value)
+    return NOTHING if value is None else CONTENT
+
+
+def holds_only_metadata(value: object) -> bool:
+    """Whether it holds only bookkeeping, as when an encoder leaves out the empty fields."""
+    return (
+        type(value) is dict
+        and bool(value)
+        and all(key in _METADATA or (key == "header" and _is_counters(item)) for key, item in value.items())
+    )
+
+
+def _read_object(value: JsonObject, depth: int, name: str) -> Reading:
+    """`name` is the key under which a wrapper held the object."""
+    fields = envelope_fields(value)
+    reading = None if _says_all_is_well(fields) else _read_verdict(value, fields, depth, name)
+    if reading is None and len(value) <= _MAX_WRAPPER_FIELDS:
+        reading = _read_wrapped(value, fields, depth)
+    if reading is None:
+        reading = (
+            NOTHING if depth == 0 and _is_empty(value) else CONFIRMED if fields.get("ok") is True else CONTENT
+        )
+    return reading if _GAP_ROLES.isdisjoint(fields) else _note_gaps(reading, fields)
+
+
+def _says_all_is_well(fields: JsonObject) -> bool:
+    """The common case, decided without the closer readers."""
+    if not _TELLING_ROLES.isdisjoint(fields) or fields.get("ok", True) is not True:
+        return False
+    return fields.get("status", "ok") in ("ok", "success", 200)
+
+
+def _read_verdict(value: JsonObject, fields: JsonObject, depth: int, name: str) -> Reading | None:
+    reading = None
+    if not _COMMAND_ROLES.isdisjoint(fields):
+        reading = _read_command(value, fields)
+    if reading is None and ("status" in fields or "state" in fields or "done" in fields):
+        reading = _read_job(value, fields, name)
+    if reading is None and not _FAILURE_ROLES.isdisjoint(fields):
+        reading = _read_failure(value, fields, depth)
+    return reading
+
+
+def _read_command(value: JsonObject, fields: JsonObject) -> Reading | None:
+    streams = [
+        text for role in ("stdout", "output", "stderr", "error") if isinstance(text := fields.get(role), str)
+    ]
+    if not streams and own_field_count(value) >= _RECORD_FIELDS:
+        return None
+    output = "\n".join(streams).strip()
+    code = fields.get("exit_code")
+    if type(code) is int:
+        reading = read_exit(code, output)
+    elif not streams or "status" in fields or "state" in fields:
+        return None
+    else:
+        reading = read_text(output)
+        if reading.error is not None or fields.get("ok") is False:
+            reading = failure(Source.PROGRAM, reading.error.message if reading.error else output)
+    return replace(reading, truncated=True) if says_truncated(output) else reading
+
+
+def _read_failure(value: JsonObject, fields: JsonObject, depth: int) -> Reading | None:
+    ok = fields.get("ok")
+    state = state_of(fields.get("status"))
+    if state in EMPTY_STATES and own_field_count(value) < _RECORD_FIELDS:
+        return NOTHING
+    denied = ok is False or ok == "false" or (type(ok) is int and ok == 0 and "error_message" in fields)
+    has_error = any(
+        holds_error(fields[role]) or _is_error_number(role, fields) for role in _ERROR_ROLES if role in fields
+    )
+    has_status = field_status(fields) is not None and _has_words(value, fields)
+    if not (denied or has_error or has_status or state in FAILED_STATES) or "level" in fields:
+        return None
+    if fields.get("errors") is True:
+        return PARTIAL  # A bulk answer, whose items are read in view of the call.
+    declared = denied or has_status or state in FAILED_STATES
+    if not declared and (ok is True or state in GOOD_STATES or _has_data(value, fields)):
+        return PARTIAL
+    if own_field_count(value) >= _RECORD_FIELDS and not (denied and has_error):
+        return None
+    # Beside fields of its own, and with nothing else to confirm it, an error may be what was asked about.
+    doubtful = not declared and has_own_content(value)
+    if doubtful and isinstance(fields.get("errors"), list) and "error" not in fields and "data" not in fields:
+        return CONTENT
+    error = find_error(value, Source.NESTED if depth or doubtful else Source.SERVICE)
+    return Reading(Outcome.VALIDATION if depth and "errors" in fields else Outcome.RUNTIME, error)
+
+
+def _is_error_number(role: str, fields: JsonObject) -> bool:
+    return role == "error_code" and type(fields[role]) is int and fields[role] not in (0, 200)
+
+
+def _has_words(value: JsonObject, fields: JsonObject) -> bool:
+    """A number alone may be the result of a check on something else; an error also explains itself."""
+    explained = any(fields.get(role) for role in ("message", "detail", "title", "result", *_ERROR_ROLES))
+    return explained and "url" not in value
+
+
+def _has_data(value: JsonObject, fields: JsonObject) -> bool:
+    if "errors" not in fields and "error" not in fields:
+        return False
+    if "errors" in fields and _has_content(fields.get("data")):
+        return True
+    return any(
+        isinstance(item := value.get(key), list) and item for key in ("data", "results", "items", "rows")
+    )
+
+
+def _read_wrapped(value: JsonObject, fields: JsonObject, depth: int) -> Reading | None:
+    """Look through a thin wrapper at the one thing that it holds."""
+    if "results" in fields:
+        return read_queries(fields["results"], Source.BACKEND)
+    name = "data" if "data" in fields else "result" if "result" in fields else ""
+    inner = fields.get(name)
+    if not name and len(value) == 1 + ("extra" in fields):
+        name, inner = next(iter(value.items()))
+    if isinstance(inner, dict) and 0 < len(inner) <= _MAX_ENVELOPE_FIELDS and depth < _MAX_DEPTH:
+        reading = _read_object(inner, depth + 1, name)
+        return None if reading is CONTENT else reading
+    if depth or isinstance(inner, list):
+        return None
+    return _read_said(
+        value, fields, inner if name == "result" else fields.get("message") or fields.get("detail")
+    )
+
+
+def _read_said(value: JsonObject, fields: JsonObject, message: object) -> Reading | None:
+    """An object that is no more than a sentence in braces."""
+    if not isinstance(message, str) or len(message) > LINE_LENGTH or "\n" in message:
+        return None
+    own_fields = own_field_count(value)
+    if own_fields > 1 or fields.get("data") or not _RECORD_ROLES.isdisjoint(fields):
+        return None
+    reading = read_message(message)
+    return None if reading and reading.error and (own_fields or fields.get("ok") is True) else reading
+
+
+def _note_gaps(reading: Reading, fields: JsonObject) -> Reading:
+    shards = fields.get("shards")
+    warnings = fields.get("warnings")
+    notes = warnings[:4] if isinstance(warnings, list) else [warnings]
+    partial = (
+        fields.get("partial") is True
+        or (isinstance(shards, dict) and bool(shards.get("failed")))
+        or any(isinstance(note, str) and _MISSING_PARTS.search(note[:EXCERPT_LENGTH]) for note in notes)
+    )
+    truncated = fields.get("truncated") is True
+    if not partial and not truncated:
+        return reading
+    partial = reading.partial or (partial and reading.error is None)
+    return replace(reading, partial=partial, truncated=reading.truncated or truncated)
+
+
+def _read_job(value: JsonObject, fields: JsonObject, name: str) -> Reading | None:
+    held = fields.get("status", fields.get("state"))
+    nested = isinstance(held, dict)
+    if isinstance(held, dict):
+        inner = envelope_fields(held)
+        held = inner.get("state", inner.get("status"))
+    state = state_of(held)
+    if state in GOOD_STATES and "state" in fields:
+        state = state_of(fields["state"])
+    if "done" in fields and not state:
+        state = _state_from_flag(value, fields)
+    if state not in WORKING_STATES and state not in FAILED_STATES:
+        return None
+    names = [name, str(fields.get("type", ""))[:40], *value]
+    if state in FAILED_STATES:
+        return _read_failed(value, fields, names, state)
+    if fields.get("ok") is False or not _is_awaited(value, names, state, nested=nested):
+        return None
+    return Reading(Outcome.PENDING, wait=field_wait(fields))
+
+
+def _state_from_flag(value: JsonObject, fields: JsonObject) -> str:
+    if fields["done"] is True:
+        return "failed" if holds_error(fields.get("error")) else ""
+    # Beside a page of records the flag means "more pages"; beside a title it is a box to tick.
+    has_records = any(isinstance(item, list) and item for item in value.values())
+    return "pending" if fields["done"] is False and not has_records and "text" not in value else ""
+
+
+def _is_awaited(value: JsonObject, names: list[str], state: str, *, nested: bool) -> bool:
+    if state in PASSING_STATES:
+        return True
+    small = own_field_count(value) < _RECORD_FIELDS
+    if names_a_job(names):
+        return "assignee" not in value
+    if any(isinstance(value.get(parts), list) for parts in ("statuses", "checks")):
+        return state == "pending"  # The sum of several checks, of which one has yet to report.
+    if nested:
+        return small and state == "pending"
+    return small and not names_a_lasting_thing(names)
+
+
+def _read_failed(value: JsonObject, fields: JsonObject, names: list[str], state: str) -> Reading | None:
+    is_job = names_a_job(names) or "done" in fields
+    identified = "id" in fields or "name" in value or "status" not in fields
+    if "level" in fields or (not is_job and not identified):
+        return None
+    if not is_job and state in REFUSED_STATES and "name" not in value and "status" in fields:
+        return None
+    if not is_job and (own_field_count(value) >= _RECORD_FIELDS or names_a_lasting_thing(names)):
+        return CONTENT
+    return Reading(Outcome.RUNTIME, find_error(value, Source.PROGRAM))
+
+
+def _is_empty(value: object) -> bool:
     if type(value) is dict:
         for key in _RESULTS.intersection(value):
             if type(found := value[key]) is list and found and type(found[0]) is dict and "id" in found[0]:
                 return False  # The common case, decided without the closer reading.
     return _holds(value, 0) not in (_Holds.CONTENT, _Holds.NOTHING_TELLING)
-
-
-def is_bare(value: object) -> bool:
-    """Whether it holds only bookkeeping, as when an encoder leaves out the empty fields."""
-    return (
-        type(value) is dict
-        and bool(value)
-        and all(
-            key in _BOOKKEEPING or (key == "header" and _is_counters(item)) for key, item in value.items()
-        )
-    )
 
 
 def _is_counters(header: object) -> bool:
@@ -120,7 +336,7 @@ def _is_counters(header: object) -> bool:
     )
 
 
-def has_content(value: object) -> bool:
+def _has_content(value: object) -> bool:
     """Whether anything but nulls and empty collections came back."""
     pending = [value]
     for item in pending:
@@ -144,7 +360,9 @@ def _holds(value: object, depth: int) -> _Holds:
         # A member that has an identity is a record that was found, however bare.
         if type(member) is dict and "id" in member:
             return _Holds.CONTENT
-        if _holds(member, depth + 1) in (_Holds.CONTENT, _Holds.NOTHING_TELLING) and not is_bare(member):
+        if _holds(member, depth + 1) in (_Holds.CONTENT, _Holds.NOTHING_TELLING) and not holds_only_metadata(
+            member
+        ):
             return _Holds.CONTENT
     return _Holds.EMPTY_COLLECTION
 
@@ -197,234 +415,5 @@ def _field_holds(key: str, item: object, depth: int) -> _Holds:
         return _Holds.EMPTY_RESULTS
     found = _holds(item, depth + 1)
     if found is _Holds.NOTHING_TELLING:
-        return _Holds.CONTENT if has_content(item) else _Holds.EMPTY_RESULTS
+        return _Holds.CONTENT if _has_content(item) else _Holds.EMPTY_RESULTS
     return _Holds.EMPTY_RESULTS if found is _Holds.EMPTY_COLLECTION else found
-
-
-# Reads the state of a job, and tells a job that is waited for from a record that has a status.
-
-# With this many fields of its own, an object is a record rather than an envelope.
-RECORD_FIELDS = 4
-
-
-def read_job(value: JsonObject, fields: JsonObject, name: str) -> Reading | None:
-    held = fields.get("status", fields.get("state"))
-    nested = isinstance(held, dict)
-    if isinstance(held, dict):
-        inner = envelope_fields(held)
-        held = inner.get("state", inner.get("status"))
-    state = state_of(held)
-    if state in GOOD_STATES and "state" in fields:
-        state = state_of(fields["state"])
-    if "done" in fields and not state:
-        state = _state_from_flag(value, fields)
-    if state not in WORKING_STATES and state not in FAILED_STATES:
-        return None
-    names = [name, str(fields.get("type", ""))[:40], *value]
-    if state in FAILED_STATES:
-        return _read_failed(value, fields, names, state)
-    if fields.get("ok") is False or not _is_awaited(value, names, state, nested=nested):
-        return None
-    return Reading(Outcome.PENDING, wait=field_wait(fields))
-
-
-def _state_from_flag(value: JsonObject, fields: JsonObject) -> str:
-    if fields["done"] is True:
-        return "failed" if holds_error(fields.get("error")) else ""
-    # Beside a page of records the flag means "more pages"; beside a title it is a box to tick.
-    has_records = any(isinstance(item, list) and item for item in value.values())
-    return "pending" if fields["done"] is False and not has_records and "text" not in value else ""
-
-
-def _is_awaited(value: JsonObject, names: list[str], state: str, *, nested: bool) -> bool:
-    if state in PASSING_STATES:
-        return True
-    small = own_field_count(value) < RECORD_FIELDS
-    if names_a_job(names):
-        return "assignee" not in value
-    if any(isinstance(value.get(parts), list) for parts in ("statuses", "checks")):
-        return state == "pending"  # The sum of several checks, of which one has yet to report.
-    if nested:
-        return small and state == "pending"
-    return small and not names_a_lasting_thing(names)
-
-
-def _read_failed(value: JsonObject, fields: JsonObject, names: list[str], state: str) -> Reading | None:
-    is_job = names_a_job(names) or "done" in fields
-    identified = "id" in fields or "name" in value or "status" not in fields
-    if "level" in fields or (not is_job and not identified):
-        return None
-    if not is_job and state in REFUSED_STATES and "name" not in value and "status" in fields:
-        return None
-    if not is_job and (own_field_count(value) >= RECORD_FIELDS or names_a_lasting_thing(names)):
-        return CONTENT
-    return Reading(Outcome.RUNTIME, find_complaint(value, Voice.PROGRAM))
-
-
-# Reads a JSON body. Only the envelope speaks for the call: the records inside it are content.
-
-_MAX_DEPTH = 3
-_MAX_ENVELOPE_FIELDS = 200
-_MAX_WRAPPER_FIELDS = 8
-
-_ERROR_ROLES = ("error", "errors", "error_message", "error_code", "is_error")
-_FAILURE_ROLES = frozenset({*_ERROR_ROLES, "ok", "status", "status_code", "code"})
-_COMMAND_ROLES = frozenset({"exit_code", "stdout", "stderr"})
-_TELLING_ROLES = (_FAILURE_ROLES | _COMMAND_ROLES | {"state", "done"}) - {"ok", "status"}
-_RECORD_ROLES = frozenset({"level", "time", "id", "title"})
-_GAP_ROLES = frozenset({"partial", "warnings", "shards", "truncated"})
-_MISSING_PARTS = re.compile(r"partial|incomplete|unavailable|timed out|failed|truncat|dropped", re.IGNORECASE)
-
-
-def read_json(value: object) -> Reading:
-    if isinstance(value, dict):
-        if not value:
-            return NOTHING
-        return _read_object(value, 0, "") if len(value) <= _MAX_ENVELOPE_FIELDS else CONTENT
-    if isinstance(value, list):
-        return read_queries(value, Voice.SERVICE) or (NOTHING if is_empty(value) else CONTENT)
-    if isinstance(value, str):
-        return read_text(value)
-    return NOTHING if value is None else CONTENT
-
-
-def _read_object(value: JsonObject, depth: int, name: str) -> Reading:
-    """`name` is the key under which a wrapper held the object."""
-    fields = envelope_fields(value)
-    reading = None if _says_all_is_well(fields) else _read_verdict(value, fields, depth, name)
-    if reading is None and len(value) <= _MAX_WRAPPER_FIELDS:
-        reading = _read_wrapped(value, fields, depth)
-    if reading is None:
-        reading = (
-            NOTHING if depth == 0 and is_empty(value) else CONFIRMED if fields.get("ok") is True else CONTENT
-        )
-    return reading if _GAP_ROLES.isdisjoint(fields) else _note_gaps(reading, fields)
-
-
-def _says_all_is_well(fields: JsonObject) -> bool:
-    """The common case, decided without the closer readers."""
-    if not _TELLING_ROLES.isdisjoint(fields) or fields.get("ok", True) is not True:
-        return False
-    return fields.get("status", "ok") in ("ok", "success", 200)
-
-
-def _read_verdict(value: JsonObject, fields: JsonObject, depth: int, name: str) -> Reading | None:
-    reading = None
-    if not _COMMAND_ROLES.isdisjoint(fields):
-        reading = _read_command(value, fields)
-    if reading is None and ("status" in fields or "state" in fields or "done" in fields):
-        reading = read_job(value, fields, name)
-    if reading is None and not _FAILURE_ROLES.isdisjoint(fields):
-        reading = _read_failure(value, fields, depth)
-    return reading
-
-
-def _read_command(value: JsonObject, fields: JsonObject) -> Reading | None:
-    streams = [
-        text for role in ("stdout", "output", "stderr", "error") if isinstance(text := fields.get(role), str)
-    ]
-    if not streams and own_field_count(value) >= RECORD_FIELDS:
-        return None
-    output = "\n".join(streams).strip()
-    code = fields.get("exit_code")
-    if type(code) is int:
-        reading = read_exit(code, output)
-    elif not streams or "status" in fields or "state" in fields:
-        return None
-    else:
-        reading = read_text(output)
-        if reading.complaint is not None or fields.get("ok") is False:
-            reading = failure(Voice.PROGRAM, reading.complaint.message if reading.complaint else output)
-    return replace(reading, truncated=True) if says_truncated(output) else reading
-
-
-def _read_failure(value: JsonObject, fields: JsonObject, depth: int) -> Reading | None:
-    ok = fields.get("ok")
-    state = state_of(fields.get("status"))
-    if state in EMPTY_STATES and own_field_count(value) < RECORD_FIELDS:
-        return NOTHING
-    denied = ok is False or ok == "false" or (type(ok) is int and ok == 0 and "error_message" in fields)
-    has_error = any(
-        holds_error(fields[role]) or _is_error_number(role, fields) for role in _ERROR_ROLES if role in fields
-    )
-    has_status = stated_status(fields) is not None and _has_words(value, fields)
-    if not (denied or has_error or has_status or state in FAILED_STATES) or "level" in fields:
-        return None
-    if fields.get("errors") is True:
-        return PARTIAL  # A bulk answer, whose items are read in view of the call.
-    declared = denied or has_status or state in FAILED_STATES
-    if not declared and (ok is True or state in GOOD_STATES or _has_data(value, fields)):
-        return PARTIAL
-    if own_field_count(value) >= RECORD_FIELDS and not (denied and has_error):
-        return None
-    # Beside fields of its own, and with nothing else to confirm it, an error may be what was asked about.
-    doubtful = not declared and has_own_content(value)
-    if doubtful and isinstance(fields.get("errors"), list) and "error" not in fields and "data" not in fields:
-        return CONTENT
-    complaint = find_complaint(value, Voice.NESTED if depth or doubtful else Voice.SERVICE)
-    return Reading(Outcome.VALIDATION if depth and "errors" in fields else Outcome.RUNTIME, complaint)
-
-
-def _is_error_number(role: str, fields: JsonObject) -> bool:
-    return role == "error_code" and type(fields[role]) is int and fields[role] not in (0, 200)
-
-
-def _has_words(value: JsonObject, fields: JsonObject) -> bool:
-    """A number alone may be the result of a check on something else; an error also explains itself."""
-    explained = any(fields.get(role) for role in ("message", "detail", "title", "result", *_ERROR_ROLES))
-    return explained and "url" not in value
-
-
-def _has_data(value: JsonObject, fields: JsonObject) -> bool:
-    if "errors" not in fields and "error" not in fields:
-        return False
-    if "errors" in fields and has_content(fields.get("data")):
-        return True
-    return any(
-        isinstance(item := value.get(key), list) and item for key in ("data", "results", "items", "rows")
-    )
-
-
-def _read_wrapped(value: JsonObject, fields: JsonObject, depth: int) -> Reading | None:
-    """Look through a thin wrapper at the one thing that it holds."""
-    if "results" in fields:
-        return read_queries(fields["results"], Voice.BACKEND)
-    name = "data" if "data" in fields else "result" if "result" in fields else ""
-    inner = fields.get(name)
-    if not name and len(value) == 1 + ("extra" in fields):
-        name, inner = next(iter(value.items()))
-    if isinstance(inner, dict) and 0 < len(inner) <= _MAX_ENVELOPE_FIELDS and depth < _MAX_DEPTH:
-        reading = _read_object(inner, depth + 1, name)
-        return None if reading is CONTENT else reading
-    if depth or isinstance(inner, list):
-        return None
-    return _read_said(
-        value, fields, inner if name == "result" else fields.get("message") or fields.get("detail")
-    )
-
-
-def _read_said(value: JsonObject, fields: JsonObject, message: object) -> Reading | None:
-    """An object that is no more than a sentence in braces."""
-    if not isinstance(message, str) or len(message) > LINE_LENGTH or "\n" in message:
-        return None
-    own_fields = own_field_count(value)
-    if own_fields > 1 or fields.get("data") or not _RECORD_ROLES.isdisjoint(fields):
-        return None
-    reading = read_message(message)
-    return None if reading and reading.complaint and (own_fields or fields.get("ok") is True) else reading
-
-
-def _note_gaps(reading: Reading, fields: JsonObject) -> Reading:
-    shards = fields.get("shards")
-    warnings = fields.get("warnings")
-    notes = warnings[:4] if isinstance(warnings, list) else [warnings]
-    partial = (
-        fields.get("partial") is True
-        or (isinstance(shards, dict) and bool(shards.get("failed")))
-        or any(isinstance(note, str) and _MISSING_PARTS.search(note[:EXCERPT_LENGTH]) for note in notes)
-    )
-    truncated = fields.get("truncated") is True
-    if not partial and not truncated:
-        return reading
-    partial = reading.partial or (partial and reading.complaint is None)
-    return replace(reading, partial=partial, truncated=reading.truncated or truncated)

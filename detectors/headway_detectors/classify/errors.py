@@ -1,9 +1,7 @@
-"""Read the errors in a JSON body, and the wait that a server asks for."""
+"""Find the errors in a JSON body: its own, or those of the queries and items that it reports on."""
 
 import re
-from collections.abc import Collection, Mapping
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
+from collections.abc import Collection
 from functools import lru_cache
 from itertools import islice
 
@@ -15,110 +13,8 @@ from headway_detectors.classify.lexicon import (
     own_field_count,
     state_of,
 )
-from headway_detectors.classify.payload import LINE_LENGTH, PARTIAL, Complaint, Reading, Voice, plain_words
-
-# Finds how long the server asked the caller to wait.
-
-_VALUE_LENGTH = 100
-_LONGEST_WAIT = 366 * 86_400.0
-# Reset headers hold a delay, epoch seconds or epoch milliseconds; only the size tells which.
-_EPOCH_SECONDS = 1e9
-_EPOCH_MILLISECONDS = 1e12
-
-_NUMBER = r"\d{1,16}(?:\.\d{1,9})?"
-_UNIT = r"(?:ms|millisecond|sec(?:ond)?|min(?:ute)?|hour|hr|day|[smhd])s?(?![a-z])"
-_PLAIN_NUMBER = re.compile(_NUMBER, re.ASCII)
-_AMOUNT = re.compile(rf"({_NUMBER}) ?({_UNIT})", re.ASCII)
-_DURATION = rf"(?:{_NUMBER} ?{_UNIT} ?){{1,4}}"
-_PLAIN_DURATION = re.compile(_DURATION, re.ASCII)
-_ASKED_WAIT = re.compile(
-    r"\b(?:(?:again|retry|back|resets?|available) (?:in|after)|retry-after:|wait(?: for)?)"
-    rf" (?:about |at least |another )?({_DURATION}|an? (?:second|minute|hour)|{_NUMBER}(?![\w:/-]| \w))",
-    re.ASCII,
-)
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-_EXHAUSTED_POLICY = re.compile(r"\b(?:r|remaining)=0\b.{0,40}?\b(?:t|reset)=(\d{1,10})", re.ASCII)
-
-
-def retry_after(headers: Mapping[str, str], now: float) -> float | None:
-    for name in ("retry-after-ms", "x-ms-retry-after-ms"):
-        if (milliseconds := _duration(headers.get(name, ""))) is not None:
-            return _bounded(milliseconds / 1000)
-    return _delay(headers["retry-after"], headers, now) if "retry-after" in headers else None
-
-
-def limit_reset(headers: Mapping[str, str], now: float, *, throttled: bool) -> float | None:
-    """When the last exhausted limit refills. Every answer carries these headers, exhausted or not."""
-    waits: list[float | None] = []
-    for name, value in headers.items():
-        if name == "ratelimit" and (policy := _EXHAUSTED_POLICY.search(value[:_VALUE_LENGTH])):
-            waits.append(_bounded(float(policy[1])))
-        elif "reset" in name and ("ratelimit" in name or "rate-limit" in name):
-            remaining = headers.get(name.removesuffix("-after").replace("reset", "remaining"))
-            if throttled if remaining is None else _duration(remaining) == 0:
-                waits.append(_delay(value, headers, now))
-    return max((wait for wait in waits if wait is not None), default=None)
-
-
-def field_wait(fields: JsonObject) -> float | None:
-    for role, per_second in (("wait", 1), ("wait_ms", 1000)):
-        value = fields.get(role)
-        amount = _duration(value) if isinstance(value, str) else value
-        if isinstance(amount, int | float) and not isinstance(amount, bool) and 0 <= amount < _EPOCH_SECONDS:
-            return _bounded(amount / per_second)
-    return None
-
-
-def worded_wait(message: str) -> float | None:
-    asked = _ASKED_WAIT.search(message.lower())
-    if asked is None:
-        return None
-    seconds = _duration(re.sub(r"^an? ", "1 ", asked[1]))
-    return None if seconds is None else _bounded(seconds)
-
-
-def _delay(value: str, headers: Mapping[str, str], now: float) -> float | None:
-    seconds = _duration(value)
-    if seconds is not None and seconds < _EPOCH_SECONDS:
-        return _bounded(seconds)
-    if seconds is None:
-        moment = _moment(value)
-    else:
-        moment = seconds / 1000 if seconds >= _EPOCH_MILLISECONDS else seconds
-    if moment is None:
-        return None
-    # The server's own clock, so that skew between the two machines cancels out.
-    return _bounded(moment - (_moment(headers.get("date", "")) or now))
-
-
-def _duration(value: str) -> float | None:
-    value = value[:_VALUE_LENGTH].strip().lower()
-    if _PLAIN_NUMBER.fullmatch(value):
-        return float(value)
-    if not _PLAIN_DURATION.fullmatch(value):
-        return None
-    return sum(
-        float(amount) * (0.001 if unit.startswith(("ms", "mil")) else _UNIT_SECONDS[unit[0]])
-        for amount, unit in _AMOUNT.findall(value)
-    )
-
-
-def _moment(value: str) -> float | None:
-    value = value[:_VALUE_LENGTH].strip()
-    for parse in (parsedate_to_datetime, datetime.fromisoformat):
-        try:
-            moment = parse(value)
-            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-        except (ValueError, OverflowError, IndexError):
-            continue
-    return None
-
-
-def _bounded(seconds: float) -> float:
-    return min(max(0.0, seconds), _LONGEST_WAIT)
-
-
-# Finds the message, codes and wait in a JSON error, however it is nested.
+from headway_detectors.classify.reading import LINE_LENGTH, PARTIAL, ErrorReport, Reading, Source, plain_words
+from headway_detectors.classify.waits import field_wait
 
 _MAX_PARTS = 12
 _MAX_MEMBERS = 4
@@ -129,64 +25,7 @@ _NO_ERROR = frozenset({"", "0", "ok", "none", "null", "false", "success", "no er
 # JSON-RPC 2.0, section 5.1.
 _RPC_STATUSES = {-32700: 400, -32600: 400, -32601: 400, -32602: 400, -32603: 500}
 
-
-def holds_error(value: object) -> bool:
-    """Whether an error field is filled in. A number there is a count or a measurement."""
-    if isinstance(value, str):
-        return value[:LINE_LENGTH].lower() not in _NO_ERROR
-    if isinstance(value, dict):
-        fields = envelope_fields(value)
-        if "code" in fields and fields["code"] in (0, "0", "ok", 200):
-            return False
-        return bool(fields.get("code")) or any(
-            item and not isinstance(item, int | float) for item in value.values()
-        )
-    return value is True or (isinstance(value, list) and bool(value) and isinstance(value[0], str | dict))
-
-
-def stated_status(fields: JsonObject) -> int | None:
-    for role in ("status_code", "status", "code", "error_code"):
-        value = fields.get(role)
-        if type(value) is str and len(value) == 3 and value.isascii() and value.isdigit():
-            value = int(value)
-        if type(value) is int and (400 <= value < 600 or value in _RPC_STATUSES):
-            return _RPC_STATUSES.get(value, value)
-    return None
-
-
-def find_complaint(value: object, voice: Voice) -> Complaint:
-    if isinstance(value, dict) and envelope_fields(value).get("trace"):
-        voice = Voice.PROGRAM
-    messages: list[str] = []
-    labels: list[str] = []
-    status = wait = None
-    parts = [value]
-    for part in parts:
-        if isinstance(part, str):
-            messages.append(part)
-        elif isinstance(part, list) and len(parts) < _MAX_PARTS:
-            parts += part[:_MAX_MEMBERS]
-        elif isinstance(part, dict):
-            fields = envelope_fields(part)
-            messages += _strings(fields, _MESSAGE_ROLES)
-            labels += _strings(fields, _LABEL_ROLES)
-            status = status or stated_status(fields)
-            wait = field_wait(fields) if wait is None else wait
-            if len(parts) < _MAX_PARTS:
-                parts += [
-                    fields[role] for role in _NESTING_ROLES if isinstance(fields.get(role), dict | list)
-                ]
-    message, *others = messages or labels or [""]
-    rest = " | ".join(text[:LINE_LENGTH] for text in labels + others)
-    return Complaint(voice, message[: 2 * LINE_LENGTH], rest, status, wait)
-
-
-def _strings(fields: JsonObject, roles: tuple[str, ...]) -> list[str]:
-    return [value for role in roles if isinstance(value := fields.get(role), str) and value]
-
-
-# Reads an answer that reports on several queries or items: a failure if all failed, partial if some did.
-
+# An answer about several queries or items is a failure if all of them failed, and partial if some did.
 _MOST_SAMPLED = 32
 _MAX_QUERY_FIELDS = 10
 _MAX_OWN_FIELDS = 2
@@ -206,7 +45,58 @@ _LOST_ELEMENT = re.compile(r"<(failed|error|\w{1,40}errorentry|unsuccessful)>(.*
 _XML_VALUE = re.compile(r"<(\w{1,80}+)>\s*+([^<]++)")
 
 
-def read_queries(results: object, voice: Voice, *, of_a_write: bool = False) -> Reading | None:
+def holds_error(value: object) -> bool:
+    """Whether an error field is filled in. A number there is a count or a measurement."""
+    if isinstance(value, str):
+        return value[:LINE_LENGTH].lower() not in _NO_ERROR
+    if isinstance(value, dict):
+        fields = envelope_fields(value)
+        if "code" in fields and fields["code"] in (0, "0", "ok", 200):
+            return False
+        return bool(fields.get("code")) or any(
+            item and not isinstance(item, int | float) for item in value.values()
+        )
+    return value is True or (isinstance(value, list) and bool(value) and isinstance(value[0], str | dict))
+
+
+def field_status(fields: JsonObject) -> int | None:
+    for role in ("status_code", "status", "code", "error_code"):
+        value = fields.get(role)
+        if type(value) is str and len(value) == 3 and value.isascii() and value.isdigit():
+            value = int(value)
+        if type(value) is int and (400 <= value < 600 or value in _RPC_STATUSES):
+            return _RPC_STATUSES.get(value, value)
+    return None
+
+
+def find_error(value: object, source: Source) -> ErrorReport:
+    if isinstance(value, dict) and envelope_fields(value).get("trace"):
+        source = Source.PROGRAM
+    messages: list[str] = []
+    labels: list[str] = []
+    status = wait = None
+    parts = [value]
+    for part in parts:
+        if isinstance(part, str):
+            messages.append(part)
+        elif isinstance(part, list) and len(parts) < _MAX_PARTS:
+            parts += part[:_MAX_MEMBERS]
+        elif isinstance(part, dict):
+            fields = envelope_fields(part)
+            messages += _strings(fields, _MESSAGE_ROLES)
+            labels += _strings(fields, _LABEL_ROLES)
+            status = status or field_status(fields)
+            wait = field_wait(fields) if wait is None else wait
+            if len(parts) < _MAX_PARTS:
+                parts += [
+                    fields[role] for role in _NESTING_ROLES if isinstance(fields.get(role), dict | list)
+                ]
+    message, *others = messages or labels or [""]
+    rest = " | ".join(text[:LINE_LENGTH] for text in labels + others)
+    return ErrorReport(source, message[: 2 * LINE_LENGTH], rest, status, wait)
+
+
+def read_queries(results: object, source: Source, *, of_a_write: bool = False) -> Reading | None:
     """One result for each query or item. What a write returns is no stored record of earlier failures."""
     if not isinstance(results, dict | list):
         return None
@@ -224,8 +114,8 @@ def read_queries(results: object, voice: Voice, *, of_a_write: bool = False) -> 
         return None
     if not all(_item_failed(one) if of_a_write else _query_failed(one, keyed) for one in members):
         return PARTIAL
-    outcome = Outcome.UPSTREAM if voice is Voice.BACKEND else Outcome.RUNTIME
-    return Reading(outcome, find_complaint(_without_action(failed[0]), voice))
+    outcome = Outcome.UPSTREAM if source is Source.BACKEND else Outcome.RUNTIME
+    return Reading(outcome, find_error(_without_action(failed[0]), source))
 
 
 def read_batch(answer: object, arguments: object, *, is_write: bool) -> Reading | None:
@@ -234,7 +124,7 @@ def read_batch(answer: object, arguments: object, *, is_write: bool) -> Reading 
         if isinstance(answer, dict) and "errors" not in answer and type(answer.get(wrapper)) is dict:
             answer = answer[wrapper]
     if not isinstance(answer, dict):
-        return read_queries(answer, Voice.NESTED, of_a_write=True) if is_write else None
+        return read_queries(answer, Source.NESTED, of_a_write=True) if is_write else None
     if len(answer) > _MAX_QUERY_FIELDS * 2 or answer.get("errors") is False:
         return None
     lost = [item for key, item in answer.items() if item and _tallies(key) is _LOST and _size(item)]
@@ -245,7 +135,7 @@ def read_batch(answer: object, arguments: object, *, is_write: bool) -> Reading 
     }
     if is_write or answer.get("errors") is True or any(type(item) is int for item in lost):
         for results in lists.values() if lists or lost else [answer]:
-            if reading := read_queries(results, Voice.NESTED, of_a_write=True):
+            if reading := read_queries(results, Source.NESTED, of_a_write=True):
                 return reading
     return _read_tally(answer, lost, lists, arguments, is_write=is_write) if lost else None
 
@@ -267,8 +157,12 @@ def read_xml_batch(document: str) -> Reading | None:
         return None
     if any(name.lower() != "requestid" for name, _ in _XML_VALUE.findall(_LOST_ELEMENT.sub("", head))):
         return PARTIAL
-    complaint = Complaint(Voice.NESTED, values.get("message", values["code"]), values["code"])
-    return Reading(Outcome.RUNTIME, complaint) if head == document else None
+    error = ErrorReport(Source.NESTED, values.get("message", values["code"]), values["code"])
+    return Reading(Outcome.RUNTIME, error) if head == document else None
+
+
+def _strings(fields: JsonObject, roles: tuple[str, ...]) -> list[str]:
+    return [value for role in roles if isinstance(value := fields.get(role), str) and value]
 
 
 def _read_tally(
@@ -286,8 +180,8 @@ def _read_tally(
         return None
     if any(done):
         return PARTIAL
-    complaint = find_complaint([item for item in lost if type(item) is not int], Voice.NESTED)
-    return Reading(Outcome.RUNTIME, complaint if complaint.message else Complaint(Voice.NESTED, "all failed"))
+    error = find_error([item for item in lost if type(item) is not int], Source.NESTED)
+    return Reading(Outcome.RUNTIME, error if error.message else ErrorReport(Source.NESTED, "all failed"))
 
 
 @lru_cache(maxsize=1024)
@@ -330,7 +224,7 @@ def _item_failed(member: object) -> bool:
     says_so = (
         fields.get("ok") is False
         or any(holds_error(fields.get(role)) for role in ("error", "errors", "error_code"))
-        or stated_status(fields) is not None
+        or field_status(fields) is not None
         or state_of(fields.get("status")) in REFUSED_STATES
     )
     own = sum(not key.startswith("_") for key in member) - len(fields)
@@ -341,7 +235,7 @@ def _query_failed(member: object, keyed: bool) -> bool:
     if not isinstance(member, dict) or len(member) > _MAX_QUERY_FIELDS:
         return False
     fields = envelope_fields(member)
-    status = stated_status(fields)
+    status = field_status(fields)
     # A time, a level or a state of its own makes it a stored record of some earlier failure.
     if (not holds_error(fields.get("error")) and status is None) or not _RECORD_ROLES.isdisjoint(fields):
         return False

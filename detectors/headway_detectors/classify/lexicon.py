@@ -1,18 +1,21 @@
-"""The words and field names that the classifier knows."""
+"""The words and field names that say how a call went, or that a job is still under way."""
 
 import re
 from collections.abc import Iterable, Mapping
+from http import HTTPStatus
 from typing import Any
 
-from headway_detectors.classify.payload import pattern, plain_words
+from headway_detectors.classify.reading import pattern, plain_words
 
-# The words for jobs and their states, whether in a status field, a field's name or a sentence.
+JsonObject = dict[str, Any]
 
 _STATE_LENGTH = 40
 
-JOBS = ("job", "task", "run", "operation", "execution", "build", "batch", "export")
+# Jobs and their states, whether in a status field, a field's name or a sentence.
+_JOBS = ("job", "task", "run", "operation", "execution", "build", "batch", "export")
 # Also what may be a job in a sentence, but as a field's name more often echoes the request.
-WORK = (*JOBS, "import", "process", "command", "query", "request", "report", "deployment", "scan")
+_WORK = (*_JOBS, "import", "process", "command", "query", "request", "report", "deployment", "scan")
+WITH_A_JOB_ID = (*_JOBS, "query", "process", "status", "poll")  # As in `job_id` and `statusUrl`.
 
 GOOD_STATES = frozenset({"ok", "success", "succeeded", "successful"})
 EMPTY_STATES = frozenset({"zero_results", "no_results", "no_data", "not_found", "empty"})
@@ -35,59 +38,40 @@ WORKING_STATES = PASSING_STATES | {
     *_UNDER_WAY,
     *("inprogress", "waiting", "started", "working", "submitted", "not_started", "notstarted"),
 }
-
-
-def any_of(words: Iterable[str]) -> str:
-    """A pattern for one of the words, in which an underscore may also be a space."""
-    return "(?:" + "|".join(sorted(words)).replace("_", "[ _]") + ")"
-
-
-_JOB_FIELD = re.compile(
-    rf"\b(?:{any_of(JOBS)}|workflow|pipeline|progress|percent|eta|poll|conclusion"
-    r"|(?:completed|finished) at)\b"
-)
 _LASTING_THING_FIELD = re.compile(
     r"\b(?:ip|host|hostname|image|uptime|cpus?|memory|pod|vm|instance|container|restarts?|replicas|zone|version"
     r"|service|order|price|amount|currency|customer|assignee|title|due)\b"
 )
-_STILL_WORKING = pattern(
-    rf"""
-    \bstill (?:{any_of(WORKING_STATES)}|being \w+)
-    |\b{any_of(WORK)}(?: [\w#'"-]{{1,40}})?(?: is| has been| status:|:)?(?: now| currently)?
-        (?: {any_of(_UNDER_WAY)}| being \w+)(?: ?[^\w ]|$| (?:for|in|since)\b)
-    |^(?:(?:status|state) ?[:=] ?)?{any_of(_UNDER_WAY)}(?:[.…]*$|[.,:]* \(?\d+ ?%|[.,]+ (?:please|check|try))
-    |ing\b.{{0,40}}\b(?:allow|(?:may|can|usually) takes?) (?:up to |about )?[\d-]{{1,7}} (?:minutes|hours)
-    |\bnot (?:yet (?:ready|finished|complete)|(?:ready|finished|done|completed?) yet)
-    """,
-    re.IGNORECASE,
+
+# Looser signs of the same, in lower case. They can excuse a wait, but classify nothing.
+UNDER_WAY_WORDS = (
+    " ".join(_UNDER_WAY)
+    + r"""
+    waiting awaiting under_way underway under_review
+    is_being not_yet not_ready please_wait check_back eta so_far compiling building läuft
+    warte\w* in_bearbeitung en_cours en_attente patiente\w* en_curso en_proceso pendiente espere aguard\w*
+    em_andamento pendente in_corso in_attesa bezig toku trwa oczek\w* sedang menunggu đang bekl[ei]\w*
+    devam_ediyor pågår
+    جار[يٍ] قيد در_حال
+"""
 )
-DECORATION = " \t([*❌✗✖⚠\ufe0f\"'"  # What may stand before a message's first word.
+UNDER_WAY_STEMS = r"""
+    ing… [^\W\d]中(?![^\W\d]) 中です 正在 等待 排队 稍[后候] 待ち 중(?![^\W\d]) 중입니다 대기
+    [яуи]ется [яюу]ється ожида очіку подожд в_процес в_очеред กำลัง प्रगति प्रतीक्षा
+"""
+_STARTED = re.compile(r"in (?:the )?background|(?<![a-z])(?:started|launched|spawned|submitted)(?![a-z_=])")
+# As a state, like "ContainerCreating" or "health: starting", and not as a title or within a sentence.
+_PASSING = re.compile(rf"(?:[a-z(]|[: ] )(?:{'|'.join(PASSING_STATES)})(?! ?[a-z])")
+_UNFINISHED = re.compile(
+    r"(?:status|state|phase|stage)\W{1,4}(?:[a-z_]{2,24}ing\b|in.?progress|queued)"
+    r"|(?:ready|done|completed?|finished)\W{1,4}false|still [a-z]+ing|process running"
+)
+_UNFINISHED_STEMS = ("sta", "phase", "false", "still", "running")
 
+_DECORATION = " \t([*❌✗✖⚠\ufe0f\"'"  # What may stand before a message's first word.
 
-def state_of(value: object) -> str:
-    if not isinstance(value, str) or len(value) > _STATE_LENGTH:
-        return ""
-    state = value.lower().replace(" ", "_").replace("-", "_")
-    return "in_progress" if state.endswith("_in_progress") else state
-
-
-def names_a_job(keys: Iterable[str]) -> bool:
-    return _JOB_FIELD.search(plain_words(" | ".join(keys))) is not None
-
-
-def names_a_lasting_thing(keys: Iterable[str]) -> bool:
-    return _LASTING_THING_FIELD.search(plain_words(" | ".join(keys))) is not None
-
-
-def says_still_working(line: str) -> bool:
-    return _STILL_WORKING.search(line.strip(DECORATION)) is not None
-
-
-# The names that APIs give to the parts of an envelope, in every usual spelling.
-
-JsonObject = dict[str, Any]
-
-_JOB_KINDS = (*JOBS, "query", "processing", "provisioning")
+# The names that APIs give to the parts of an envelope.
+_JOB_KINDS = (*_JOBS, "query", "processing", "provisioning")
 _SYNONYMS = {
     "ok": "ok success succeeded successful is_success",
     "is_error": "is_error has_error has_errors",
@@ -131,6 +115,119 @@ _SYNONYMS = {
     " api_version headers frames ref_id error_source statement_id response_metadata",
 }
 
+# These two read `plain_words`.
+ABSENT = pattern(r"""
+    \bnot found(?:$| ?[|.:(]| (?:in|for|with)\b)|\bno (?:\w+ ){1,4}found|\bno such |could(?: not|n't) find
+    |\bno results
+""")
+# What is missing is part of the request or of the tool, not the thing that was looked for.
+MACHINERY = r"\b(?:command|method|tool|module|function|column|table|field|parameter|host|string|lines)\b"
+
+# The notes with which a tool says that it cut its output short.
+_EDGE_LENGTH = 400
+_CUT = r"(?:truncated|clipped|omitted|elided|cut (?:off|from|short))"
+# A note stands in brackets, after an ellipsis or alone on its line, unlike the same word in a sentence.
+_NOTE = re.compile(
+    rf"(?:[\[(<]|\.\.\.|…)[^\n\[(<\])>'\"=]{{0,60}}\b{_CUT}\b[^\n'\"=]{{0,100}}?(?:[\])>]|\.\.\.|…|$)"
+    rf"|^\W{{0,4}}(?:(?:warning|note): )?(?:the )?(?:output|results?|response|content|file)"
+    rf" (?:was |is |has been )?{_CUT}"
+    r"|^(?:[\[(]|\.\.\.|…) ?(?:and )?\d+ more (?:lines|rows|results|items|characters|bytes|matches)"
+    r"|<elided_chars>|<output_head>",
+    re.MULTILINE,
+)
+_CUES = ("truncated", "clipped", "omitted", "elided", "cut ", " more ", "<output_head>")
+
+# Messages that report a failure, or that nothing was found.
+_REASONS = "|".join(
+    [re.escape(status.phrase) for status in HTTPStatus if status >= 400]
+    + ["service temporarily unavailable", "gateway time-out", "unprocessable (?:entity|content)"]
+)
+_STATUS_LINE = re.compile(
+    rf"(?:http(?:/[\d.]+)? )?(?:error:? )?([45]\d\d)(?:[ :-]+(?:{_REASONS}|client error|server error)\b)"
+    r"|(?:http(?:/[\d.]+)?|http error|error|error code|status code):? ([45]\d\d)\b",
+    re.IGNORECASE,
+)
+_FAILURE_WORDS = (
+    r"error|err|fatal|failure|failed|exception|panic|erreur|échec|fehler|errore|erro|fout|błąd|hata|ошибка"
+)
+# A failure is announced at the start. Prose that merely starts with such a word ("Error handling in Go",
+# "Failed states") lacks the punctuation or the particle that follows it in a real message.
+_FAILURE_OPENING = pattern(
+    rf"""
+    (?:(?!(?:no|last|standard|mean|training|test|on) )[a-z]+ ){{0,2}}(?:{_FAILURE_WORDS})
+        (?: ?[:!\]](?! *(?:none|null|false|0|\d*\.\d+) *(?:$|,))|\.?$| - | \(| #?\d{{3}})
+    |error (?!(?:handl|logg|report|track|monitor|correct)ing)
+        (?:\w+ing|while|when|in|on|at|from|during|occurred)\b
+    |(?:failed|unable) to\b
+    |(?:could not|cannot) \w|(?:couldn't|can't) (?:open|connect|read|parse|load)
+    |(?:an? )?(?:\w+ )?(?:error|exception) (?:has )?occurred|something went wrong
+    |(?:invalid|malformed|unknown|unsupported|unrecognized|incorrect|missing required) [\w ]{{1,30}}
+        (?:[:!'"`]|\.?$|\. )
+    |(?:[\w-]+ ){{1,4}}(?:failed|timed out)(?:[:;,(]|[.!]?$|\. | (?:with|after|because|due|while)\b| \()
+    |(?:the )?(?:\w+ )?(?:command|request|query) .{{0,300}}\btimed out
+    |(?:access|permission) denied|(?:unauthori[sz]ed|forbidden|timed out|bad credentials)(?:[:.!,]|$)
+    |too many requests|rate[ -]limit(?:ed| exceeded| reached)|(?:\w+ ){{0,2}}quota exceeded
+    |you(?:'ve| have)? (?:exceeded|run out of)|insufficient (?:credits?|quota|permissions?|funds|balance)
+    |connection (?:reset|refused|aborted)|upstream (?:connect error|request timeout)|no healthy upstream
+    |(?:the )?(?:service|server) (?:is )?(?:temporarily |currently )?(?:unavailable|overloaded|busy)
+    |bad gateway|gateway time-?out
+    |(?:sorry, )?(?:your |the )?(?:api key|(?:access )?token|credits?|credit balance|prepaid \w+
+        |(?<=your )(?:licen[cs]e|session|subscription|trial))
+        (?: has| is| was| are)?(?: been)? (?:expired|revoked|invalid|used up|exhausted|too low|lapsed)
+    |(?:there is )?no (?:tool|action|function) (?:called|named)\b
+    |(?:(?:tool|action|function) )?\S{{1,60}} is not (?:an? )?(?:valid|known|available) (?:tool|action)
+    |(?:tool|action) \S{{1,60}} (?:does not exist|is not (?:available|registered|defined))
+    |(?:错误|錯誤|エラー|오류|失败) ?[:\uff1a]|\w{{1,6}}(?:失败|失敗しました)|エラーが発生
+    """,
+    re.IGNORECASE,
+)
+_EXCEPTION_OPENING = re.compile(r"(?:[\w$]+\.){0,8}[A-Z]\w*(?:Error|Exception)(?: \[\w+\])?(?::|\(|$)")
+_ZERO_FAILED = re.compile(r"\b(?:0|none|no \w+) failed", re.IGNORECASE)
+_FINDINGS = (
+    r"(?:results?|match(?:es)?|hits?|rows?|records?|items?|entries|documents?|data|output|content|text)"
+)
+_NOTHING = pattern(
+    rf"""
+    (?:(?:sorry,|there (?:are|is|were)|(?:[\w']+ ){{0,6}}(?:found|returned|produced|yielded|with)) )?
+        (?:no|0|zero) (?:(?:more|new|further|matching|relevant|search) ){{0,3}}{_FINDINGS}
+        (?: ?[^\w ]|$| (?:for|in|on|to|were|was|found|match\w*|returned|available|yet|since)\b)
+    |(?:no|0) (?!(?:\w+ )?(?:errors?|issues?|problems?|warnings?|vulnerabilit|conflicts?))
+        (?:(?:[\w-]+ ){{1,5}}(?:found|match(?:e[sd]|ing)?|available|returned)\b|(?:more|new|such) \w+)
+    |nothing (?:new|found|was found|matche[sd]|to (?:show|report|display))
+    |(?:[\w'"`./-]+ ){{0,5}}(?:not found|(?:did not|didn't) (?:match|return) any)\b
+    |(?:your|the) (?:search|query)\b.{{0,200}}?
+        (?: did not match| didn't match| returned no| matched no| found no)\b
+    |(?:could not|couldn't|unable to|did not) find\b
+    |(?:end of (?:the )?(?:file|document|results|list|data|feed)|eof|(?:blank|empty) page)[.)\]]*$
+    |empty(?: (?:set|result|response|dataframe)\b|\)?\.?$)
+    |keine (?:ergebnisse|treffer)|aucun résultat|(?:sin|no se encontraron) resultados
+    |nenhum resultado|nessun risultato|ничего не найдено|未找到|没有找到|.{{0,20}}見つかりません
+    """,
+    re.IGNORECASE,
+)
+
+
+def any_of(words: Iterable[str]) -> str:
+    """A pattern for one of the words, in which an underscore may also be a space."""
+    return "(?:" + "|".join(sorted(words)).replace("_", "[ _]") + ")"
+
+
+_JOB_FIELD = re.compile(
+    rf"\b(?:{any_of(_JOBS)}|workflow|pipeline|progress|percent|eta|poll|conclusion"
+    r"|(?:completed|finished) at)\b"
+)
+_STILL_WORKING = pattern(
+    rf"""
+    \bstill (?:{any_of(WORKING_STATES)}|being \w+)
+    |\b{any_of(_WORK)}(?: [\w#'"-]{{1,40}})?(?: is| has been| status:|:)?(?: now| currently)?
+        (?: {any_of(_UNDER_WAY)}| being \w+)(?: ?[^\w ]|$| (?:for|in|since)\b)
+    |^(?:(?:status|state) ?[:=] ?)?{any_of(_UNDER_WAY)}(?:[.…]*$|[.,:]* \(?\d+ ?%|[.,]+ (?:please|check|try))
+    |ing\b.{{0,40}}\b(?:allow|(?:may|can|usually) takes?) (?:up to |about )?[\d-]{{1,7}} (?:minutes|hours)
+    |\bnot (?:yet (?:ready|finished|complete)|(?:ready|finished|done|completed?) yet)
+    """,
+    re.IGNORECASE,
+)
+
 
 def spellings(names: str) -> list[str]:
     """Each snake-case name with its camel, Pascal and lower-case forms."""
@@ -142,6 +239,37 @@ def spellings(names: str) -> list[str]:
 
 
 _ROLES: Mapping[str, str] = {form: role for role, names in _SYNONYMS.items() for form in spellings(names)}
+
+
+def state_of(value: object) -> str:
+    if not isinstance(value, str) or len(value) > _STATE_LENGTH:
+        return ""
+    state = value.lower().replace(" ", "_").replace("-", "_")
+    return "in_progress" if state.endswith("_in_progress") else state
+
+
+def names_a_job(keys: Iterable[str]) -> bool:
+    return _JOB_FIELD.search(plain_words(" | ".join(keys))) is not None
+
+
+def names_a_lasting_thing(keys: Iterable[str]) -> bool:
+    return _LASTING_THING_FIELD.search(plain_words(" | ".join(keys))) is not None
+
+
+def says_still_working(line: str) -> bool:
+    return _STILL_WORKING.search(line.strip(_DECORATION)) is not None
+
+
+def mentions_a_start(lowered: str) -> bool:
+    return ("ed" in lowered or "background" in lowered) and bool(_STARTED.search(lowered))
+
+
+def mentions_a_passing_state(lowered: str) -> bool:
+    return any(map(lowered.__contains__, PASSING_STATES)) and bool(_PASSING.search(lowered))
+
+
+def mentions_unfinished_work(lowered: str) -> bool:
+    return any(map(lowered.__contains__, _UNFINISHED_STEMS)) and bool(_UNFINISHED.search(lowered))
 
 
 def envelope_fields(value: JsonObject) -> JsonObject:
@@ -158,137 +286,6 @@ def own_field_count(value: JsonObject) -> int:
     return sum(key not in _ROLES for key in value)
 
 
-# What the words of a failure say about its cause. Every pattern reads `plain_words`.
-
-_DEAD = r"(?:invalid|expired|revoked|incorrect|disabled|deactivated|not valid|no longer valid|suspended)"
-_KEY = r"""(?:api ?key|api token|access (?:key|token)|(?:auth|authentication|authorization|bearer|oauth
-    |security|session) token|subscription key|jwt)"""
-_FILLER = r"""(?:is|was|has|been|either|missing|or|you|provided|supplied|used|included|in|the|request
-    |['"]\S{1,80})"""
-_CLAUSE_START = r"(?:^|[|:.,] |\b(?:the|your|this|provided) )"
-_CLAUSE_END = r"(?:$| \||[.,;!]| provided| supplied)"
-
-# A bare "token" or "credentials" counts only as a whole clause: parsers, pages and cards have tokens too.
-DEAD_CREDENTIAL = pattern(rf"""
-    \b(?:{_DEAD}|bad)(?: or \w+)? (?:x |oauth )?{_KEY}
-    |\b{_KEY}(?: {_FILLER}){{0,8}} {_DEAD}(?! for (?:this|that|the)\b)
-    |\b(?:{_DEAD}|bad)(?: or \w+)? (?:token|credentials?|auth|authentication(?: credentials)?){_CLAUSE_END}
-    |{_CLAUSE_START}(?:token|credentials?|session) (?:(?:has|have|is|are|was|been) ){{0,2}}{_DEAD}
-    |\bkey revoked|{_CLAUSE_START}account inactive(?:$| \|)|invalid client token id
-    |\b(?:your account|this installation) (?:has been|is|was) suspended
-""")
-NO_CREDENTIAL = pattern(rf"""
-    \b(?:missing|no)(?: or \w+)? (?:{_KEY}|token|credentials|authentication|authorization)
-    |\b(?:{_KEY}|token|credentials)(?: \w+){{0,3}} (?:missing|not provided|required)
-    |\b{_DEAD} or missing|\bunauthenticated|\bnot auth(?:ed|enticated)|\bnot logged in
-    |\b(?:authentication|login|sign in) (?:is )?required|requires authentication
-""")
-LACKS_PERMISSION = pattern(r"""
-    \b(?:scopes?|permissions?|privileges?|roles?)\b|\bnot (?:have|been granted) access
-    |\bnot (?:authori[sz]ed|allowed|permitted) (?:to (?:perform|read|write|execute|call|use)|for|on)\b
-""")
-# The key in question is one that the service holds for something behind it.
-THIRD_PARTY = pattern(r"\b(?:data ?source|database|webhook|connector|integration|smtp|registry|repository)\b")
-
-_SPENT = r"(?:exhausted|used up|depleted|too low|run out|exceeded|reached|insufficient|spent)"
-_PLAN_LIMIT = r"(?:billing|spend|spending|monthly|plan'?s?)(?: \w+){0,2} (?:limit|quota|cap|allowance)"
-SPENT_CREDIT = pattern(rf"""
-    \b(?:insufficient|out of|not enough|no remaining|no more) (?:\w+ )?(?:credits|quota)
-    |\binsufficient credit{_CLAUSE_END}
-    |\b(?:credits|credit balance|(?:prepaid|your|api) (?:credit|balance))\b[^|.]{{0,30}}?\b{_SPENT}
-    |\b{_PLAN_LIMIT}\b[^|.]{{0,20}}?\b{_SPENT}
-    |\b{_SPENT}\b[^|.]{{0,25}}?\b{_PLAN_LIMIT}
-    |\b(?:your (?:free )?(?:subscription|trial|plan|licen[cs]e)|trial) (?:has |is )?(?:expired|ended|lapsed)
-    |\b{_SPENT} your(?: \w+){{0,3}} api usage limit
-    |\bbilling (?:is |has been )?(?:not active|not enabled|disabled)
-""")
-SPENT_QUOTA = pattern(rf"""
-    \bquota\b[^|.]{{0,20}}?\b{_SPENT}|\b{_SPENT}(?: \w+){{0,3}} quota|daily limit exceeded|over daily limit
-    |\bused (?:all|up)\b[^|.]{{0,30}}\b(?:requests|calls|searches|credits|quota|allowance)
-    |\b(?:no|0) (?:\w+ )?credits? (?:left|remaining)|\b(?:add|buy|purchase) (?:more )?credits
-    |\byou have (?:no|0) \w+ (?:left|remaining) (?:this month|today|on your plan)
-""")
-# These outrank the words for spent credit, which some services use for every limit.
-SHORT_WINDOW = pattern(r"""
-    \bper (?:second|minute|min)\b|\b(?:[tr]pm|[tq]ps|in flight)\b|throttl|#token limit|\ballocated quota
-""")
-TOO_DEAR = pattern(
-    r"\bfewer\b|\bcan only afford|\bprompt tokens limit|\b(?:reduce|lower) (?:\w+ ){0,2}tokens"
-)
-UNPAID = pattern(r"payment required|\b(?:balance|credits?|quota|billing)\b")
-# Money or room that belongs to the business at hand, not to the caller's account with the service.
-BUSINESS_LIMIT = pattern(r"""
-    \b(?:card|gift|declined?|customer|wallet|store credit|loyalty|transfer|withdrawal|payout|funds|invoice
-    |disk|storage|mailbox|cpu|vcpus?|memory|pods?|namespace|service quota)\b
-""")
-THROTTLED = pattern(r"""
-    rate ?limit|too many (?:\w+ )?requests|throttl|slow down|request limit|over query limit
-    |\b(?:requests?|calls?|tokens?|queries|quota|limit)\b[^|]{0,40}\bper (?:second|minute|min|hour)
-    |resource (?:has been )?exhausted|throughput exceeded
-""")
-TEMPORARY = pattern(r"""
-    timed out|\b(?:gateway|request|read|connect|connection|query|i/o|socket|lock wait) time ?out
-    |(?:^|[|:] )time ?out(?: error| exception)?(?:$| \||[.:]| after| exceeded)|deadline exceeded
-    |connection (?:was )?(?:reset|refused|closed|aborted|error|lost)|econn(?:reset|refused)|etimedout
-    |(?:service|server|backend|upstream|source|currently)(?: is)? (?:unavailable|busy|down)|temporar(?:y|ily)
-    |(?:^|\| )unavailable(?:$| \|)|overloaded|bad gateway|no healthy upstream|upstream connect error
-    |(?:under|for) maintenance|try again later|too many connections|internal (?:server )?error|deadlock
-    |socket hang up|\b(?:is|still) (?:starting|warming|booting) up|network is unreachable|eai again
-""")
-FORBIDDEN = pattern(r"""
-    forbidden|(?:access|permission|request) denied|(?:not |un)authori[sz]ed|not permitted|not accessible
-    |(?:insufficient|missing) (?:permissions?|scopes?|privileges?)|(?:not have|no) (?:permission|access)
-    |authentication failed|already (?:exists?|taken|in use)|\bconflict\b|\bis locked|duplicate (?:key|entry)
-    |\b(?:pre)?condition(?:al)? (?:check |request )?(?:failed|not met)|\b(?:version|revision|etag) mismatch
-""")
-DECLINED = pattern(r"\bdeclined\b|\binsufficient\b|not (?:have )?enough|\bpolicy\b|not allowed")
-ABSENT = pattern(r"""
-    \bnot found(?:$| ?[|.:(]| (?:in|for|with)\b)|\bno (?:\w+ ){1,4}found|\bno such |could(?: not|n't) find
-    |\bno results
-""")
-# An error's code, from a service that answers 400 where others answer 404.
-ABSENT_CODE = pattern(r"""
-    [\w .#]{0,80}?\b(?:not found|does not exist|(?:no such|non existent) \w+)(?: exception| fault)?(?:$| \|)
-""")
-# What is missing is part of the request or of the tool, not the thing that was looked for.
-MACHINERY = r"\b(?:command|method|tool|module|function|column|table|field|parameter|host|string|lines)\b"
-MISSING_MACHINERY = pattern(rf"{MACHINERY}|\b(?:argument|data ?source|replace|errno|query not found)\b")
-MALFORMED = pattern(r"""
-    invalid|validation|malformed|syntax|pars(?:e|ing) (?:error|exception|failed)
-    |bad (?:request|data|user input)|\b(?:missing|required|must|should|expected)\b
-    |unexpected (?:keyword|argument|token)|too (?:long|large|short)
-    |unknown (?!error)\w|unrecognized|unsupported|cannot query field|ambiguous
-    |(?:does not|doesn't) (?:exist|match)|(?:method|tool) [^|]{0,60}not found|no such (?:column|table|tool)
-""")
-BACKEND_FAILED = pattern(r"\b(?:data ?source|backend|upstream)\b|\bquery (?:\w+ )?(?:failed|error)")
-COMMAND_TIMEOUT = pattern(r"\bcommand\b.{0,300}\btimed out")
-DEFECT = pattern(r"""
-    traceback|null ?pointer|null reference|\b(?:type|key|value|attribute|index|reference) error
-    |division by zero|cannot read propert|syntax error|violates .{0,30}constraint|not implemented
-""")
-SIGN_IN_ADDRESS = re.compile(
-    r"//(?:login|signin|sso)\.|/(?:log[_-]?[io]n|sign[_-]?in|sso|servicelogin|authorize|sessions?/new)"
-    r"(?:\.\w{2,5})?(?:/|$)(?!.*(?:callback|success|complete))",
-    re.IGNORECASE,
-)
-
-
-# Finds the notes with which a tool says that it cut its output short.
-
-_EDGE_LENGTH = 400
-_CUT = r"(?:truncated|clipped|omitted|elided|cut (?:off|from|short))"
-# A note stands in brackets, after an ellipsis or alone on its line, unlike the same word in a sentence.
-_NOTE = re.compile(
-    rf"(?:[\[(<]|\.\.\.|…)[^\n\[(<\])>'\"=]{{0,60}}\b{_CUT}\b[^\n'\"=]{{0,100}}?(?:[\])>]|\.\.\.|…|$)"
-    rf"|^\W{{0,4}}(?:(?:warning|note): )?(?:the )?(?:output|results?|response|content|file)"
-    rf" (?:was |is |has been )?{_CUT}"
-    r"|^(?:[\[(]|\.\.\.|…) ?(?:and )?\d+ more (?:lines|rows|results|items|characters|bytes|matches)"
-    r"|<elided_chars>|<output_head>",
-    re.MULTILINE,
-)
-_CUES = ("truncated", "clipped", "omitted", "elided", "cut ", " more ", "<output_head>")
-
-
 def says_truncated(text: str) -> bool:
     """Tools cut the end or the middle, and say so there or at the top."""
     middle = len(text) // 2
@@ -303,6 +300,21 @@ def says_truncated(text: str) -> bool:
     if _has_cue(seen) and any(_has_cue(line) and _NOTE.search(line) for line in seen.split("\n")):
         return True
     return text.startswith(('{"', '[{"')) and not text[-_EDGE_LENGTH:].rstrip().endswith(("}", "]"))
+
+
+def says_failed(line: str) -> bool:
+    line = line.lstrip(_DECORATION)
+    opens = _FAILURE_OPENING.match(line) or _EXCEPTION_OPENING.match(line) or _STATUS_LINE.match(line)
+    return opens is not None and not _ZERO_FAILED.search(opens[0])
+
+
+def says_nothing_found(line: str) -> bool:
+    return _NOTHING.match(line.lstrip(_DECORATION)) is not None
+
+
+def stated_status(line: str) -> int | None:
+    match = _STATUS_LINE.search(line)
+    return int(match[1] or match[2]) if match else None
 
 
 def _has_cue(text: str) -> bool:

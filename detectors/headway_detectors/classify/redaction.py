@@ -1,4 +1,4 @@
-"""Finds and replaces secrets in content that is kept: recorded bodies, excerpts and summaries."""
+"""Find and replace secrets in content that is kept: recorded bodies, excerpts and summaries."""
 
 import base64
 import json
@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import islice
 from urllib.parse import quote, quote_plus, unquote
 
-from headway_detectors.classify.payload import pattern, plain_words
+from headway_detectors.classify.reading import pattern, plain_words
 
 REDACTED = "[redacted]"
 
@@ -122,7 +122,7 @@ class Redactor:
 
     def add_path(self, path: str) -> None:
         """Any random part of a path may be what grants access, as in a webhook's."""
-        for run in filter(looks_random, _LONG_RUN.findall(unquote(path))):
+        for run in filter(_may_be_a_secret, _LONG_RUN.findall(unquote(path))):
             self.add(run)
 
     def learn(self, value: object, depth: int = 0, *, within_secret: bool = False) -> None:
@@ -229,7 +229,7 @@ def redact(text: str) -> str:
     return Redactor().text(text, strict=True)
 
 
-def looks_random(run: str) -> bool:
+def _may_be_a_secret(run: str) -> bool:
     """Names split into words; random strings change between cases and digits all the time."""
     words = _WORD.findall(run)
     choppy = sum(map(len, words)) < _MIN_MEAN_WORD_LENGTH * len(words)
@@ -239,7 +239,7 @@ def looks_random(run: str) -> bool:
 
 def _doubtful_spans(text: str) -> Iterable[_Span]:
     found = [match.span(match.lastindex or 0) for each in _DOUBTFUL for match in each.finditer(text)]
-    return found + [run.span() for run in _LONG_RUN.finditer(text) if looks_random(run[0])]
+    return found + [run.span() for run in _LONG_RUN.finditer(text) if _may_be_a_secret(run[0])]
 
 
 @lru_cache(maxsize=16)
@@ -261,6 +261,6 @@ def _test_for(name: str, fields: tuple[str, ...]) -> Callable[[object], bool] | 
         return lambda value: isinstance(value, str) and len(value) >= _SHORTEST_TOKEN and " " not in value
     if _POSSIBLE_NAME.search(spoken) and not _PAGE_NAME.search(spoken):
         return lambda value: (
-            isinstance(value, str) and bool(_LONG_RUN.fullmatch(value)) and looks_random(value)
+            isinstance(value, str) and bool(_LONG_RUN.fullmatch(value)) and _may_be_a_secret(value)
         )
     return None

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable
 
-from headway_detectors.classify.payload import Payload, first_line, plain_words
+from headway_detectors.classify.payload import Payload
+from headway_detectors.classify.reading import first_line, plain_words
 from headway_detectors.classify.redaction import REDACTED, Redactor
 
 _SUMMARY_LENGTH = 120
@@ -13,51 +14,9 @@ _CLASS_NAME = re.compile(r"(?:[\w$]++\.)*+((?:[A-Z][a-z]{0,15}+){1,6}(?:Error|Ex
 _SMALL_NUMBER = re.compile(r"-?\d{1,3}")
 _BEFORE_A_NUMBER = frozenset({"", "status", "code", "http", "errno", "line", "column", "exit"})
 
-
-def shape_of(payload: Payload) -> str:
-    data = payload.data
-    if isinstance(data, dict):
-        return "object with 1 field" if len(data) == 1 else f"object with {len(data)} fields"
-    if isinstance(data, list):
-        return "list of 1 item" if len(data) == 1 else f"list of {len(data)} items"
-    if payload.binary is not None:
-        return f"binary, {len(payload.binary)} bytes"
-    if not payload.text or payload.text.isspace():
-        return "blank"
-    lines = payload.text.count("\n") + (not payload.text.endswith("\n"))
-    return "1 line" if lines == 1 else f"{lines} lines"
-
-
-def failure_summary(message: str, credential: str | None) -> str:
-    """The words of the first line that are known to be safe. Empty if there are none."""
-    redactor = Redactor()
-    redactor.add_credential(credential or "")
-    kept: list[str] = []
-    previous = ""
-    for part in filter(None, _PART.findall(redactor.text(first_line(message)))):
-        framed = _FRAMED.fullmatch(part)
-        word, stop = framed.groups() if framed else ("", "")
-        is_code = (previous in _BEFORE_A_NUMBER or previous.endswith("error")) and _SMALL_NUMBER.fullmatch(
-            word
-        )
-        if is_code or is_plain(word) or part == "-":
-            kept.append(part)
-        elif named := _CLASS_NAME.fullmatch(word):
-            kept.append(named[1] + stop)
-        else:
-            kept[-1:] = [*(one for one in kept[-1:] if not one.startswith(REDACTED)), REDACTED + stop]
-        previous = word.lower() or part
-    if all(part.startswith(REDACTED) for part in kept):
-        return ""
-    line = " ".join(kept)
-    return line if len(line) <= _SUMMARY_LENGTH else line[: _SUMMARY_LENGTH - 3].rpartition(" ")[0] + "..."
-
-
-# The words that are safe to keep from a failure's message or a URL's path.
-#
-# No list of patterns can know every secret, so text is kept only if it is made of these. Add no word that is
-# also a person's name or a usual password, such as `admin`, `root` or `secret`.
-
+# The words that are safe to keep from a failure's message or a URL's path. No list of patterns can know
+# every secret, so text is kept only if it is made of these. Add no word that is also a person's name or a
+# usual password, such as `admin`, `root` or `secret`.
 _LONGEST = 80
 _ENDINGS = ("s", "es", "d", "ed", "ing", "ly")
 _SEPARATOR = re.compile(r"[ .]")
@@ -143,20 +102,59 @@ _TEXT = """
 _WORDS = frozenset(_TEXT.split())
 
 
+def shape_of(payload: Payload) -> str:
+    data = payload.data
+    if isinstance(data, dict):
+        return "object with 1 field" if len(data) == 1 else f"object with {len(data)} fields"
+    if isinstance(data, list):
+        return "list of 1 item" if len(data) == 1 else f"list of {len(data)} items"
+    if payload.is_binary:
+        return f"binary, {len(payload.raw)} bytes"
+    if not payload.text or payload.text.isspace():
+        return "blank"
+    lines = payload.text.count("\n") + (not payload.text.endswith("\n"))
+    return "1 line" if lines == 1 else f"{lines} lines"
+
+
+def failure_summary(message: str, credential: str | None) -> str:
+    """The words of the first line that are known to be safe. Empty if there are none."""
+    redactor = Redactor()
+    redactor.add_credential(credential or "")
+    kept: list[str] = []
+    previous = ""
+    for part in filter(None, _PART.findall(redactor.text(first_line(message)))):
+        framed = _FRAMED.fullmatch(part)
+        word, stop = framed.groups() if framed else ("", "")
+        is_code = (previous in _BEFORE_A_NUMBER or previous.endswith("error")) and _SMALL_NUMBER.fullmatch(
+            word
+        )
+        if is_code or _is_safe_word(word) or part == "-":
+            kept.append(part)
+        elif named := _CLASS_NAME.fullmatch(word):
+            kept.append(named[1] + stop)
+        else:
+            kept[-1:] = [*(one for one in kept[-1:] if not one.startswith(REDACTED)), REDACTED + stop]
+        previous = word.lower() or part
+    if all(part.startswith(REDACTED) for part in kept):
+        return ""
+    line = " ".join(kept)
+    return line if len(line) <= _SUMMARY_LENGTH else line[: _SUMMARY_LENGTH - 3].rpartition(" ")[0] + "..."
+
+
 def is_listed(word: str) -> bool:
     return word in _WORDS
 
 
-def is_plain(text: str, knows: Callable[[str], bool] = is_listed) -> bool:
+def is_plain_segment(segment: str, knows: Callable[[str], bool] = is_listed) -> bool:
+    """The same for a part of a path, which may also be a version."""
+    return bool(_VERSION.fullmatch(segment)) or _is_safe_word(segment.lstrip("$.").replace(":", "."), knows)
+
+
+def _is_safe_word(text: str, knows: Callable[[str], bool] = is_listed) -> bool:
     """Whether it is a known word in some form, or such words joined as in `rate_limit` or `NoSuchKey`."""
     if not 0 < len(text) <= _LONGEST:
         return False
     return all(any(map(knows, _stems(word))) for word in _SEPARATOR.split(plain_words(text).strip(" ")))
-
-
-def is_plain_segment(segment: str, knows: Callable[[str], bool] = is_listed) -> bool:
-    """The same for a part of a path, which may also be a version."""
-    return bool(_VERSION.fullmatch(segment)) or is_plain(segment.lstrip("$.").replace(":", "."), knows)
 
 
 def _stems(word: str) -> list[str]:

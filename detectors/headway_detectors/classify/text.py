@@ -2,19 +2,20 @@
 
 import html
 import re
-from http import HTTPStatus
 
 from headway_detectors.calls import Outcome
 from headway_detectors.classify.lexicon import (
     ABSENT,
-    DECORATION,
     FAILED_STATES,
     MACHINERY,
     WORKING_STATES,
+    says_failed,
+    says_nothing_found,
     says_still_working,
     state_of,
+    stated_status,
 )
-from headway_detectors.classify.payload import (
+from headway_detectors.classify.reading import (
     BLANK,
     CONFIRMED,
     CONTENT,
@@ -23,9 +24,9 @@ from headway_detectors.classify.payload import (
     NOT_FOUND,
     NOTHING,
     WAITING,
-    Complaint,
+    ErrorReport,
     Reading,
-    Voice,
+    Source,
     failure,
     first_line,
     head_lines,
@@ -34,108 +35,30 @@ from headway_detectors.classify.payload import (
     tail_lines,
 )
 
-# Reads a short message in words: a failure, nothing found, or work that is still going on.
+_SHORT_MESSAGE_LINES = 3
+_SHORT_MESSAGE_LENGTH = 600
 
-_REASONS = "|".join(
-    [re.escape(status.phrase) for status in HTTPStatus if status >= 400]
-    + ["service temporarily unavailable", "gateway time-out", "unprocessable (?:entity|content)"]
+_EMPTY_LITERALS = frozenset({"None", "()", "set()", "[()]", "nil", "(nil)", "undefined"})
+_NO_ROWS = re.compile(r"\(0 rows\)|0 rows (?:in set|returned|selected)")
+_LOG_RECORD = re.compile(
+    r"\[?(?:\d{4}[-/]\d\d[-/]\d\d|\d\d:\d\d|[A-Z][a-z]{2} [ \d]\d \d\d:|[IWEF]\d{4} \d\d:)"
+    r"|\[?(?:INFO|DEBUG|TRACE)\b|\[?(?:ERROR|WARN|WARNING|FATAL)\]? +\[?\d\d|(?:time|ts|level)="
 )
-_STATUS_LINE = re.compile(
-    rf"(?:http(?:/[\d.]+)? )?(?:error:? )?([45]\d\d)(?:[ :-]+(?:{_REASONS}|client error|server error)\b)"
-    r"|(?:http(?:/[\d.]+)?|http error|error|error code|status code):? ([45]\d\d)\b",
-    re.IGNORECASE,
+_LOG_LEVEL = re.compile(r"\[?(?:INFO|DEBUG|WARN|WARNING|ERROR|FATAL)\b")
+# A diff, numbered lines, search hits, source code or Markdown: someone else's words, read correctly.
+_DOCUMENT = pattern(r"""
+    diff --git |--- \S+(?:\t|$)|@@ -\d| *\d+(?:[\t|:→]|\. )
+    |[\w./-]{1,200}\.\w+[:-]\d+[:-](?!\d+: | (?:fatal )?error)
+    |#{1,6} [A-Z]|#!|//|/\*|```|(?:import|from|def|class|package|function) [\w{]|(?i:title|subject|from):\s
+""")
+_HARNESS_NOTE = re.compile(r"[(\[]?(?:(?:the|your) )?(?:command|process|task|job)\b", re.IGNORECASE)
+_CUT_OFF_FAILURE = re.compile(
+    r'\{\s*(?:"(?:ok|success)"\s*:\s*false|"status"\s*:\s*"error"|"error"\s*:\s*(?:"[^"]|\{\s*"))'
 )
-_FAILURE_WORDS = (
-    r"error|err|fatal|failure|failed|exception|panic|erreur|échec|fehler|errore|erro|fout|błąd|hata|ошибка"
-)
-# A failure is announced at the start. Prose that merely starts with such a word ("Error handling in Go",
-# "Failed states") lacks the punctuation or the particle that follows it in a real message.
-_FAILURE_OPENING = pattern(
-    rf"""
-    (?:(?!(?:no|last|standard|mean|training|test|on) )[a-z]+ ){{0,2}}(?:{_FAILURE_WORDS})
-        (?: ?[:!\]](?! *(?:none|null|false|0|\d*\.\d+) *(?:$|,))|\.?$| - | \(| #?\d{{3}})
-    |error (?!(?:handl|logg|report|track|monitor|correct)ing)
-        (?:\w+ing|while|when|in|on|at|from|during|occurred)\b
-    |(?:failed|unable) to\b
-    |(?:could not|cannot) \w|(?:couldn't|can't) (?:open|connect|read|parse|load)
-    |(?:an? )?(?:\w+ )?(?:error|exception) (?:has )?occurred|something went wrong
-    |(?:invalid|malformed|unknown|unsupported|unrecognized|incorrect|missing required) [\w ]{{1,30}}
-        (?:[:!'"`]|\.?$|\. )
-    |(?:[\w-]+ ){{1,4}}(?:failed|timed out)(?:[:;,(]|[.!]?$|\. | (?:with|after|because|due|while)\b| \()
-    |(?:the )?(?:\w+ )?(?:command|request|query) .{{0,300}}\btimed out
-    |(?:access|permission) denied|(?:unauthori[sz]ed|forbidden|timed out|bad credentials)(?:[:.!,]|$)
-    |too many requests|rate[ -]limit(?:ed| exceeded| reached)|(?:\w+ ){{0,2}}quota exceeded
-    |you(?:'ve| have)? (?:exceeded|run out of)|insufficient (?:credits?|quota|permissions?|funds|balance)
-    |connection (?:reset|refused|aborted)|upstream (?:connect error|request timeout)|no healthy upstream
-    |(?:the )?(?:service|server) (?:is )?(?:temporarily |currently )?(?:unavailable|overloaded|busy)
-    |bad gateway|gateway time-?out
-    |(?:sorry, )?(?:your |the )?(?:api key|(?:access )?token|credits?|credit balance|prepaid \w+
-        |(?<=your )(?:licen[cs]e|session|subscription|trial))
-        (?: has| is| was| are)?(?: been)? (?:expired|revoked|invalid|used up|exhausted|too low|lapsed)
-    |(?:there is )?no (?:tool|action|function) (?:called|named)\b
-    |(?:(?:tool|action|function) )?\S{{1,60}} is not (?:an? )?(?:valid|known|available) (?:tool|action)
-    |(?:tool|action) \S{{1,60}} (?:does not exist|is not (?:available|registered|defined))
-    |(?:错误|錯誤|エラー|오류|失败) ?[:\uff1a]|\w{{1,6}}(?:失败|失敗しました)|エラーが発生
-    """,
-    re.IGNORECASE,
-)
-_EXCEPTION_OPENING = re.compile(r"(?:[\w$]+\.){0,8}[A-Z]\w*(?:Error|Exception)(?: \[\w+\])?(?::|\(|$)")
-_ZERO_FAILED = re.compile(r"\b(?:0|none|no \w+) failed", re.IGNORECASE)
-_FINDINGS = (
-    r"(?:results?|match(?:es)?|hits?|rows?|records?|items?|entries|documents?|data|output|content|text)"
-)
-_NOTHING = pattern(
-    rf"""
-    (?:(?:sorry,|there (?:are|is|were)|(?:[\w']+ ){{0,6}}(?:found|returned|produced|yielded|with)) )?
-        (?:no|0|zero) (?:(?:more|new|further|matching|relevant|search) ){{0,3}}{_FINDINGS}
-        (?: ?[^\w ]|$| (?:for|in|on|to|were|was|found|match\w*|returned|available|yet|since)\b)
-    |(?:no|0) (?!(?:\w+ )?(?:errors?|issues?|problems?|warnings?|vulnerabilit|conflicts?))
-        (?:(?:[\w-]+ ){{1,5}}(?:found|match(?:e[sd]|ing)?|available|returned)\b|(?:more|new|such) \w+)
-    |nothing (?:new|found|was found|matche[sd]|to (?:show|report|display))
-    |(?:[\w'"`./-]+ ){{0,5}}(?:not found|(?:did not|didn't) (?:match|return) any)\b
-    |(?:your|the) (?:search|query)\b.{{0,200}}?
-        (?: did not match| didn't match| returned no| matched no| found no)\b
-    |(?:could not|couldn't|unable to|did not) find\b
-    |(?:end of (?:the )?(?:file|document|results|list|data|feed)|eof|(?:blank|empty) page)[.)\]]*$
-    |empty(?: (?:set|result|response|dataframe)\b|\)?\.?$)
-    |keine (?:ergebnisse|treffer)|aucun résultat|(?:sin|no se encontraron) resultados
-    |nenhum resultado|nessun risultato|ничего не найдено|未找到|没有找到|.{{0,20}}見つかりません
-    """,
-    re.IGNORECASE,
-)
+_CUT_OFF_MESSAGE = re.compile(r'"(?:message|error)"\s*:\s*"([^"]{1,200})')
 _LACKS_MACHINERY = re.compile(rf"{MACHINERY}.{{0,60}} not found|(?:find|no such) (?:\w+ ){{0,2}}{MACHINERY}")
 
-
-def read_message(line: str) -> Reading | None:
-    """The reading of a message's opening line, if it is not ordinary content."""
-    if says_nothing_found(line):
-        # What follows the first sentence is advice or suggestions, in anyone's words.
-        sentence = plain_words(line.partition(". ")[0])
-        if _LACKS_MACHINERY.search(sentence):
-            return failure(Voice.PROSE, line)
-        return NOT_FOUND if ABSENT.search(sentence) else NOTHING
-    if says_failed(line):
-        return failure(Voice.PROSE, line, stated_status(line))
-    return WAITING if says_still_working(line) else None
-
-
-def says_failed(line: str) -> bool:
-    line = line.lstrip(DECORATION)
-    opens = _FAILURE_OPENING.match(line) or _EXCEPTION_OPENING.match(line) or _STATUS_LINE.match(line)
-    return opens is not None and not _ZERO_FAILED.search(opens[0])
-
-
-def says_nothing_found(line: str) -> bool:
-    return _NOTHING.match(line.lstrip(DECORATION)) is not None
-
-
-def stated_status(line: str) -> int | None:
-    match = _STATUS_LINE.search(line)
-    return int(match[1] or match[2]) if match else None
-
-
-# Reads HTML error and sign-in pages, and XML and SOAP faults. Nothing is parsed, so nothing expands.
-
+# HTML error and sign-in pages, XML and SOAP faults. Nothing is parsed, so nothing expands.
 # Error pages are small; an article about an error is not.
 _PAGE_LENGTH = 16_384
 _XML_LENGTH = 4096
@@ -174,68 +97,7 @@ _COLLECTION = re.compile(
 )
 _MAX_ENVELOPE_VALUES = 5
 
-
-def read_markup(text: str) -> Reading:
-    page = text[:_PAGE_LENGTH]
-    if _HTML.search(page[:LINE_LENGTH]):
-        return _read_page(page, small=len(text) <= _PAGE_LENGTH)
-    return _read_xml(page[:_XML_LENGTH], small=len(text) <= _XML_LENGTH)
-
-
-def visible_text(markup: str) -> str:
-    return " ".join(html.unescape(_NOT_PROSE.sub(" ", markup[:_PAGE_LENGTH])[:_XML_LENGTH]).split())
-
-
-def _read_page(page: str, *, small: bool) -> Reading:
-    if _TEMPLATE.search(page):
-        return CONTENT
-    for heading in _HEADING.findall(page)[:2]:
-        title = " ".join(html.unescape(heading).split())
-        for part in _TITLE_SEPARATOR.split(title):
-            if _SIGN_IN_TITLE.fullmatch(part) and _SIGN_IN_FORM.search(page):
-                return failure(Voice.SERVICE, "sign-in page", 401)
-            if small and (error := _ERROR_TITLE.fullmatch(part)):
-                status = stated_status(title) or int(str(error.lastgroup)[1:])
-                labels = visible_text(page)[:LINE_LENGTH]
-                return Reading(Outcome.UPSTREAM, Complaint(Voice.PROSE, title, labels, status))
-    return CONTENT
-
-
-def _read_xml(document: str, *, small: bool) -> Reading:
-    document = document.replace("<![CDATA[", "").replace("]]>", "")
-    elements = [(name.lower(), text.strip()) for closing, name, text in _TAG.findall(document) if not closing]
-    values = {name: html.unescape(text) for name, text in reversed(elements) if text}
-    names = [name for name, _ in elements]
-    if names[:2] == ["envelope", "header"] and "body" in names:
-        names = names[names.index("body") :]
-    subject = next((name for name in names if name not in _WRAPPERS), "")
-    state = state_of(values.get("status") or values.get("state") or values.get("severity"))
-    envelope = small and len(values) <= _MAX_ENVELOPE_VALUES and len(set(names)) == len(names)
-    if (_FAULT.fullmatch(subject) and values) or (
-        envelope and (state in FAILED_STATES or values.get("success") == "false")
-    ):
-        return _fault(values, values.get(subject, ""))
-    if envelope and state in WORKING_STATES:
-        return WAITING
-    if small and len(values) <= _MAX_ENVELOPE_VALUES and _COLLECTION.search(document):
-        return NOTHING
-    return CONTENT
-
-
-def _fault(values: dict[str, str], own_text: str) -> Reading:
-    message = next((values[tag] for tag in _MESSAGE_TAGS if tag in values), own_text)
-    codes = [values[tag] for tag in _CODE_TAGS if tag in values]
-    if not codes:
-        reading = read_message(message[:LINE_LENGTH])
-        return reading or failure(Voice.PROSE, message)
-    # SOAP sends every fault as a 500 and says in the code whose fault it is.
-    blames_caller = codes[0].rpartition(":")[2].partition(".")[0] in ("Client", "Sender")
-    complaint = Complaint(Voice.SERVICE, message, " | ".join(codes), 400 if blames_caller else None)
-    return Reading(Outcome.UPSTREAM, complaint)
-
-
-# Reads what commands, interpreters and test runners print.
-
+# What commands, interpreters and test runners print.
 _EXIT_TAG = re.compile(r"<(return_?code|exit_?code|exit_?status)>\s?(-?\d{1,10})\s?</\1>")
 _OUTPUT_TAG = re.compile(r"</?(?:output|stdout|stderr)>")
 # The harness's own line: a few plain words around the code, unlike a log record or a line of source.
@@ -269,7 +131,7 @@ _SHELL_ERROR = pattern(r"""
         |(?:Is|Not) a directory)$
     |: line \d+: (?:syntax error|unexpected )|^\S*sh: line \d+: |^Try '\S+ --help'
 """)
-# The Unix convention "program: complaint", and compilers' "file:line: error".
+# The Unix convention "program: message", and compilers' "file:line: error".
 _DIAGNOSTIC = pattern(r"""
     (?!(?:description|title|summary|subject|message|note|reason|status|body|text|name|warning|comment|error):)
     [a-z/.][\w./+-]{0,80}: (?:[^:]{1,80}: ){0,3}
@@ -286,21 +148,40 @@ _DIFFERENCE = re.compile(
 )
 
 
-def read_exit_report(text: str, head: list[str], tail: list[str]) -> Reading | None:
-    """The reading of output that a harness wrapped with the command's exit code."""
-    tag = _EXIT_TAG.match(head[0]) or _EXIT_TAG.search(tail[-1])
-    if tag:
-        output = _OUTPUT_TAG.sub("", _EXIT_TAG.sub("", _both_ends(text)))
-        return read_exit(int(tag[2]), output)
-    for line in (*head[:3], *tail[-2:]):
-        lowered = line.lower()
-        if ("exit" in lowered or "return" in lowered) and (report := _EXIT_LINE.fullmatch(line)):
-            lines = [other for other in head_lines(_both_ends(text), 100) if other != line]
-            output = "\n".join(other for other in lines if not _OUTPUT_LABEL.fullmatch(other))
-            if not output and says_nothing_found(report["before"] + report["after"]):
-                output = "no output"
-            return read_exit(int(report["code"]), output)
-    return None
+def read_text(text: str, *, whole: bool = True) -> Reading:
+    """`whole` is false for a prefix, whose last lines are not the end of anything."""
+    text = text.strip()
+    head = head_lines(text, _SHORT_MESSAGE_LINES + 1)
+    if not head:
+        return BLANK
+    if text in _EMPTY_LITERALS:
+        return NOTHING
+    if text.startswith(('{"', "{\n", '{ "')):
+        return _read_broken_json(text[:EXCERPT_LENGTH])
+    tail = (tail_lines(text, 12) if whole else None) or head[:1]
+    quoted = _is_quoted_material(head)
+    reading = _read_exit_report(text, head[:1] if quoted else head, tail[-1:] if quoted else tail)
+    if reading is not None:
+        return reading
+    if text[0] == "<":
+        return _read_markup(text)
+    # A harness says after the output so far, in a note of its own, that the command has not ended.
+    if any(map(says_still_working, filter(_HARNESS_NOTE.match, tail))) and not says_failed(head[0]):
+        return WAITING
+    return CONTENT if quoted else _read_output(text, head, tail)
+
+
+def read_message(line: str) -> Reading | None:
+    """The reading of a message's opening line, if it is not ordinary content."""
+    if says_nothing_found(line):
+        # What follows the first sentence is advice or suggestions, in anyone's words.
+        sentence = plain_words(line.partition(". ")[0])
+        if _LACKS_MACHINERY.search(sentence):
+            return failure(Source.PROSE, line)
+        return NOT_FOUND if ABSENT.search(sentence) else NOTHING
+    if says_failed(line):
+        return failure(Source.PROSE, line, stated_status(line))
+    return WAITING if says_still_working(line) else None
 
 
 def read_exit(code: int, output: str) -> Reading:
@@ -313,21 +194,18 @@ def read_exit(code: int, output: str) -> Reading:
     tail = tail_lines(output, 12)
     if code < 0 and tail and says_still_working(tail[-1]):
         return WAITING
-    crash = crash_line(head, tail)
+    crash = _crash_line(head, tail)
     if not (silent or crash) and (code == _BROKEN_PIPE_EXIT or (code == 1 and _DIFFERENCE.match(head[0]))):
         return CONFIRMED
-    return failure(Voice.PROGRAM, crash or first_line(output) or f"exit code {code}")
+    return failure(Source.PROGRAM, crash or first_line(output) or f"exit code {code}")
 
 
-def crash_line(head: list[str], tail: list[str]) -> str | None:
-    """The line that says why a program failed, when its output opens or closes as a failure's does."""
-    if not head or not tail:
-        return None
-    return (
-        stack_trace_line(head, tail)
-        or next((line.strip("= ") for line in tail[:-4:-1] if _FAILED_RUN.match(line)), None)
-        or next((line for line in (head[0], tail[-1]) if _is_diagnostic(line)), None)
-    )
+def is_short_message(text: str) -> bool:
+    return len(text) <= _SHORT_MESSAGE_LENGTH and len(head_lines(text, 4)) <= _SHORT_MESSAGE_LINES
+
+
+def visible_text(markup: str) -> str:
+    return " ".join(html.unescape(_NOT_PROSE.sub(" ", markup[:_PAGE_LENGTH])[:_XML_LENGTH]).split())
 
 
 def stack_trace_line(head: list[str], tail: list[str]) -> str | None:
@@ -346,68 +224,6 @@ def stack_trace_line(head: list[str], tail: list[str]) -> str | None:
     return None
 
 
-def _is_diagnostic(line: str) -> bool:
-    return bool(_DIAGNOSTIC.match(line) or _SHELL_ERROR.search(line))
-
-
-def _both_ends(text: str) -> str:
-    if len(text) <= 2 * EXCERPT_LENGTH:
-        return text
-    return f"{text[:EXCERPT_LENGTH]}\n{text[-EXCERPT_LENGTH:]}"
-
-
-# Reads a body that is not JSON, from its first and last lines.
-
-_SHORT_MESSAGE_LINES = 3
-_SHORT_MESSAGE_LENGTH = 600
-
-_EMPTY_LITERALS = frozenset({"None", "()", "set()", "[()]", "nil", "(nil)", "undefined"})
-_NO_ROWS = re.compile(r"\(0 rows\)|0 rows (?:in set|returned|selected)")
-_LOG_RECORD = re.compile(
-    r"\[?(?:\d{4}[-/]\d\d[-/]\d\d|\d\d:\d\d|[A-Z][a-z]{2} [ \d]\d \d\d:|[IWEF]\d{4} \d\d:)"
-    r"|\[?(?:INFO|DEBUG|TRACE)\b|\[?(?:ERROR|WARN|WARNING|FATAL)\]? +\[?\d\d|(?:time|ts|level)="
-)
-_LOG_LEVEL = re.compile(r"\[?(?:INFO|DEBUG|WARN|WARNING|ERROR|FATAL)\b")
-# A diff, numbered lines, search hits, source code or Markdown: someone else's words, read correctly.
-_DOCUMENT = pattern(r"""
-    diff --git |--- \S+(?:\t|$)|@@ -\d| *\d+(?:[\t|:→]|\. )
-    |[\w./-]{1,200}\.\w+[:-]\d+[:-](?!\d+: | (?:fatal )?error)
-    |#{1,6} [A-Z]|#!|//|/\*|```|(?:import|from|def|class|package|function) [\w{]|(?i:title|subject|from):\s
-""")
-_HARNESS_NOTE = re.compile(r"[(\[]?(?:(?:the|your) )?(?:command|process|task|job)\b", re.IGNORECASE)
-_CUT_OFF_FAILURE = re.compile(
-    r'\{\s*(?:"(?:ok|success)"\s*:\s*false|"status"\s*:\s*"error"|"error"\s*:\s*(?:"[^"]|\{\s*"))'
-)
-_CUT_OFF_MESSAGE = re.compile(r'"(?:message|error)"\s*:\s*"([^"]{1,200})')
-
-
-def read_text(text: str, *, whole: bool = True) -> Reading:
-    """`whole` is false for a prefix, whose last lines are not the end of anything."""
-    text = text.strip()
-    head = head_lines(text, _SHORT_MESSAGE_LINES + 1)
-    if not head:
-        return BLANK
-    if text in _EMPTY_LITERALS:
-        return NOTHING
-    if text.startswith(('{"', "{\n", '{ "')):
-        return _read_broken_json(text[:EXCERPT_LENGTH])
-    tail = (tail_lines(text, 12) if whole else None) or head[:1]
-    quoted = _is_quoted_material(head)
-    reading = read_exit_report(text, head[:1] if quoted else head, tail[-1:] if quoted else tail)
-    if reading is not None:
-        return reading
-    if text[0] == "<":
-        return read_markup(text)
-    # A harness says after the output so far, in a note of its own, that the command has not ended.
-    if any(map(says_still_working, filter(_HARNESS_NOTE.match, tail))) and not says_failed(head[0]):
-        return WAITING
-    return CONTENT if quoted else _read_output(text, head, tail)
-
-
-def is_short_message(text: str) -> bool:
-    return len(text) <= _SHORT_MESSAGE_LENGTH and len(head_lines(text, 4)) <= _SHORT_MESSAGE_LINES
-
-
 def _is_quoted_material(head: list[str]) -> bool:
     if _LOG_RECORD.match(head[0]) or _DOCUMENT.match(head[0]):
         return True
@@ -422,17 +238,17 @@ def _is_quoted_material(head: list[str]) -> bool:
 
 
 def _read_output(text: str, head: list[str], tail: list[str]) -> Reading:
-    if crash := crash_line(head, tail):
-        return failure(Voice.PROGRAM, crash)
+    if crash := _crash_line(head, tail):
+        return failure(Source.PROGRAM, crash)
     opening = first_line(text)
     if is_short_message(text):
         reading = read_message(opening)
-        if reading is not None and reading.complaint is not None:
-            return failure(Voice.PROSE, text, reading.complaint.status)
+        if reading is not None and reading.error is not None:
+            return failure(Source.PROSE, text, reading.error.status)
         if reading is not None and (reading is WAITING or _ends_there(head)):
             return reading
     elif says_failed(opening) and (len(opening) < _SHORT_MESSAGE_LENGTH // 2 or ":" in opening[:40]):
-        return failure(Voice.PROSE, opening, stated_status(opening))
+        return failure(Source.PROSE, opening, stated_status(opening))
     if _NO_ROWS.match(tail[-1]):
         return NOTHING
     return WAITING if is_short_message(text) and any(map(says_still_working, tail)) else CONTENT
@@ -447,5 +263,98 @@ def _read_broken_json(opening: str) -> Reading:
     """JSON Lines, or a document that was cut off: only an error that opens a lone document counts."""
     if _CUT_OFF_FAILURE.match(opening) and "}\n{" not in opening:
         message = _CUT_OFF_MESSAGE.search(opening)
-        return failure(Voice.PROSE, message[1] if message else "error in a cut-off body")
+        return failure(Source.PROSE, message[1] if message else "error in a cut-off body")
     return CONTENT
+
+
+def _read_markup(text: str) -> Reading:
+    page = text[:_PAGE_LENGTH]
+    if _HTML.search(page[:LINE_LENGTH]):
+        return _read_page(page, small=len(text) <= _PAGE_LENGTH)
+    return _read_xml(page[:_XML_LENGTH], small=len(text) <= _XML_LENGTH)
+
+
+def _read_page(page: str, *, small: bool) -> Reading:
+    if _TEMPLATE.search(page):
+        return CONTENT
+    for heading in _HEADING.findall(page)[:2]:
+        title = " ".join(html.unescape(heading).split())
+        for part in _TITLE_SEPARATOR.split(title):
+            if _SIGN_IN_TITLE.fullmatch(part) and _SIGN_IN_FORM.search(page):
+                return failure(Source.SERVICE, "sign-in page", 401)
+            if small and (error := _ERROR_TITLE.fullmatch(part)):
+                status = stated_status(title) or int(str(error.lastgroup)[1:])
+                labels = visible_text(page)[:LINE_LENGTH]
+                return Reading(Outcome.UPSTREAM, ErrorReport(Source.PROSE, title, labels, status))
+    return CONTENT
+
+
+def _read_xml(document: str, *, small: bool) -> Reading:
+    document = document.replace("<![CDATA[", "").replace("]]>", "")
+    elements = [(name.lower(), text.strip()) for closing, name, text in _TAG.findall(document) if not closing]
+    values = {name: html.unescape(text) for name, text in reversed(elements) if text}
+    names = [name for name, _ in elements]
+    if names[:2] == ["envelope", "header"] and "body" in names:
+        names = names[names.index("body") :]
+    subject = next((name for name in names if name not in _WRAPPERS), "")
+    state = state_of(values.get("status") or values.get("state") or values.get("severity"))
+    envelope = small and len(values) <= _MAX_ENVELOPE_VALUES and len(set(names)) == len(names)
+    if (_FAULT.fullmatch(subject) and values) or (
+        envelope and (state in FAILED_STATES or values.get("success") == "false")
+    ):
+        return _fault(values, values.get(subject, ""))
+    if envelope and state in WORKING_STATES:
+        return WAITING
+    if small and len(values) <= _MAX_ENVELOPE_VALUES and _COLLECTION.search(document):
+        return NOTHING
+    return CONTENT
+
+
+def _fault(values: dict[str, str], own_text: str) -> Reading:
+    message = next((values[tag] for tag in _MESSAGE_TAGS if tag in values), own_text)
+    codes = [values[tag] for tag in _CODE_TAGS if tag in values]
+    if not codes:
+        reading = read_message(message[:LINE_LENGTH])
+        return reading or failure(Source.PROSE, message)
+    # SOAP sends every fault as a 500 and says in the code whose fault it is.
+    blames_caller = codes[0].rpartition(":")[2].partition(".")[0] in ("Client", "Sender")
+    error = ErrorReport(Source.SERVICE, message, " | ".join(codes), 400 if blames_caller else None)
+    return Reading(Outcome.UPSTREAM, error)
+
+
+def _read_exit_report(text: str, head: list[str], tail: list[str]) -> Reading | None:
+    """The reading of output that a harness wrapped with the command's exit code."""
+    tag = _EXIT_TAG.match(head[0]) or _EXIT_TAG.search(tail[-1])
+    if tag:
+        output = _OUTPUT_TAG.sub("", _EXIT_TAG.sub("", _both_ends(text)))
+        return read_exit(int(tag[2]), output)
+    for line in (*head[:3], *tail[-2:]):
+        lowered = line.lower()
+        if ("exit" in lowered or "return" in lowered) and (report := _EXIT_LINE.fullmatch(line)):
+            lines = [other for other in head_lines(_both_ends(text), 100) if other != line]
+            output = "\n".join(other for other in lines if not _OUTPUT_LABEL.fullmatch(other))
+            if not output and says_nothing_found(report["before"] + report["after"]):
+                output = "no output"
+            return read_exit(int(report["code"]), output)
+    return None
+
+
+def _crash_line(head: list[str], tail: list[str]) -> str | None:
+    """The line that says why a program failed, when its output opens or closes as a failure's does."""
+    if not head or not tail:
+        return None
+    return (
+        stack_trace_line(head, tail)
+        or next((line.strip("= ") for line in tail[:-4:-1] if _FAILED_RUN.match(line)), None)
+        or next((line for line in (head[0], tail[-1]) if _is_diagnostic(line)), None)
+    )
+
+
+def _is_diagnostic(line: str) -> bool:
+    return bool(_DIAGNOSTIC.match(line) or _SHELL_ERROR.search(line))
+
+
+def _both_ends(text: str) -> str:
+    if len(text) <= 2 * EXCERPT_LENGTH:
+        return text
+    return f"{text[:EXCERPT_LENGTH]}\n{text[-EXCERPT_LENGTH:]}"

@@ -3,12 +3,13 @@
 import re
 import zlib
 from datetime import UTC, datetime
+from enum import Enum, auto
 from functools import lru_cache
 from hashlib import sha256
 
 from msgspec import Struct
 
-from headway_detectors.features.masking import ArgumentField, argument_field, ignoring, looks_opaque
+from headway_detectors.features.masking import LONGEST_FIELD_NAME, ignoring, looks_opaque, snake_case
 
 _DEEPEST = 32
 _MOST_VALUES = 512  # Past this the rest is taken as one opaque value.
@@ -31,16 +32,72 @@ _SPOT, _PIXEL_DIGITS = 40, 4  # Points this many pixels apart are on one thing. 
 _SHORTEST_MOMENT = 10
 _SHORTEST_CURSOR = 12  # A shorter word may be a name that an edit replaces.
 
+# The parts of a command, a query or an address that do not change what it asks.
+_COMMENT = re.compile(r"(?:^|(?<=\s))(?:#|//)(?: [^\n]*+|$)|/\* [^*]*+\*/", re.M)
+_SQL_COMMENT = re.compile(r"(?:^|(?<=\s))-- [^\n]*+", re.M)
+_SQL = re.compile(r"(?:^|[\n\"'])\s{0,8}(?:select|with|show|explain|describe)\s", re.I)
+_ANNOUNCEMENT = re.compile(r"""echo (["']?)([^"'$`|<>&;\n]{1,200}+)\1(?: ?(?:&&|;) ?(?=\S)|\Z)""")
+_CACHE_BUSTER = re.compile(
+    r"[?&]_?(?:_|cb|(?:cache_?)?bust(?:er)?|no_?cache|nonce|rand(?:om)?)=[\w.-]++", re.I
+)
+_POSITION_IN_ADDRESS = re.compile(
+    r"[?&/](?:page|offset|skip|cursor)[=/][\w%-]++|[?&]start=\d{1,6}\b|(?::|#L)\d{1,6}-L?\d{1,6}$", re.I
+)
+_POSITION_IN_COMMAND = re.compile(
+    r""" (?:(?:OFFSET|offset) \d++|-n ["']?\d++,\d++p\b)|(?<![^ ])tail -n ?\+\d++"""
+)
+_LIMIT_IN_COMMAND = re.compile(r"(?<![^ ])(head|tail) -(?:n ?)?\d++")
+
+
+class _Role(Enum):
+    CONTENT = auto()
+    THROWAWAY = auto()  # Makes no difference to the call.
+    POSITION = auto()  # Which part of the answer is wanted.
+    BOUND = auto()  # A position if it holds a small number.
+    ANCHOR = auto()  # A position if it holds an opaque token.
+    INCIDENTAL = auto()  # How much is wanted, or the agent's own commentary: not what is asked.
+    COMMENTARY = auto()  # Incidental if other free text says what is asked; otherwise it is the question.
+    POINT = auto()  # On a screen.
+    SENT_AT = auto()  # Throwaway if it holds a moment.
+    SIGNATURE = auto()  # Throwaway beside a nonce or a moment. Alone, it may name a transaction.
+
+
+_NAMES = {
+    _Role.THROWAWAY: r"""
+        _ | (.*_)?nonce | .*_signature | idempotency_key | cache_?bust(er)? | attempt | retry(_count)?
+      | x_amz_date
+    """,
+    _Role.SIGNATURE: r"signature",
+    _Role.SENT_AT: r"timestamp | ts | now | (sent|requested)_at | (client|request)_time",
+    _Role.POSITION: r"""
+        page(_(no|num|number|index|token))? | offset | skip | cursor | marker | (.*_)?range | lines?
+      | (start|end)_(line|index|at) | (line|byte)_(start|end|offset) | (from|to|first|last)_line
+      | (start|end|from|to)_row
+      | (next|continuation)_(page_)?token | starting_after | scroll_id
+    """,
+    _Role.BOUND: r"start | end | from | to | begin | first | last",
+    _Role.ANCHOR: r"after | before | since | next | continu(e|ation)",
+    _Role.INCIDENTAL: r"""
+        line_count | (max|num|n)_(bytes|chars|rows)
+      | limit | (top_)?k | (max|num|n)_(results|items|lines|tokens) | per_page | page_size | timeout(_.*)?
+      | (.*_)?thoughts?_(no|number|index) | total_thoughts
+      | reason(ing)? | rationale | explanation | justification | purpose | why | intent
+    """,
+    _Role.POINT: r"[xy][12]? | coord(inate)?s? | point | pos(ition)?",
+    _Role.COMMENTARY: r"comment | note | description | thoughts?",
+}
+_NAME_PATTERNS = [(kind, re.compile(names, re.VERBOSE)) for kind, names in _NAMES.items()]
+
 # Bound once, since looking up a member of an enum is slow.
-_CONTENT, _THROWAWAY, _ASIDE = ArgumentField.CONTENT, ArgumentField.THROWAWAY, ArgumentField.ASIDE
-_POSITION_FIELD, _BOUND, _REMARK = ArgumentField.POSITION, ArgumentField.BOUND, ArgumentField.REMARK
-_SIGNATURE, _POINT = ArgumentField.SIGNATURE, ArgumentField.POINT
-_Value = tuple[str, ArgumentField, str]  # Its path, what its name says of it, and its text.
+_CONTENT, _THROWAWAY, _INCIDENTAL = _Role.CONTENT, _Role.THROWAWAY, _Role.INCIDENTAL
+_POSITION_FIELD, _BOUND, _COMMENTARY = _Role.POSITION, _Role.BOUND, _Role.COMMENTARY
+_SIGNATURE, _POINT = _Role.SIGNATURE, _Role.POINT
+_Value = tuple[str, _Role, str]  # Its path, what its name says of it, and its text.
 
 
 class Arguments(Struct, frozen=True):
     sent: str  # Equal for two calls that do exactly the same.
-    asked: list[tuple[str, str]]  # Named values, without positions, asides and comments.
+    asked: list[tuple[str, str]]  # Named values, without positions, limits and commentary.
     values: list[str]  # Every value, to recognise an echo.
     paged: bool  # It asks for a later part of something.
     timed: bool  # It states a moment.
@@ -49,7 +106,7 @@ class Arguments(Struct, frozen=True):
 def read_arguments(arguments: object, ignored: frozenset[str], now: float) -> Arguments:
     found: list[_Value] = []
     _flatten(ignoring(ignored).from_value(arguments) if ignored else arguments, "", _CONTENT, found, 0)
-    sent, asked, remarks, spans = [], [], [], []
+    sent, asked, commentary, spans = [], [], [], []
     values = [value for _, _, value in found]
     longest = _MOST_ANALYSED if sum(map(len, values)) <= _MOST_ANALYSED else _share_of_each(values)
     paged = timed = False
@@ -64,12 +121,12 @@ def read_arguments(arguments: object, ignored: frozenset[str], now: float) -> Ar
         if moment:
             timed = True
             asked.append((path, f"now{round((moment - now) / _SLIDE):+}"))
-        elif field is _ASIDE:
+        elif field is _INCIDENTAL:
             continue
         elif field is not _CONTENT and _is_position(field, value):
             paged = paged or value not in _FIRST_PAGE
-        elif field is _REMARK and " " in value:
-            remarks.append((path, value + rest))
+        elif field is _COMMENTARY and " " in value:
+            commentary.append((path, value + rest))
         elif value[-2:-1].isdigit() and _SPAN.fullmatch(value):
             spans.append((path, value))
         else:
@@ -81,15 +138,15 @@ def read_arguments(arguments: object, ignored: frozenset[str], now: float) -> Ar
             values += announced
     if len(spans) > 1:
         asked += spans  # Two mark out a period of their own; one only says how far to look back.
-    if remarks and not any(" " in value for _, value in asked):
-        asked += remarks
+    if commentary and not any(" " in value for _, value in asked):
+        asked += commentary
     return Arguments("\0".join(sorted(sent)), sorted(asked), values, paged, timed or bool(spans))
 
 
-def _is_throwaway(field: ArgumentField, is_now: bool, found: list[_Value]) -> bool:
+def _is_throwaway(field: _Role, is_now: bool, found: list[_Value]) -> bool:
     if field is _SIGNATURE:
         return any(other is _THROWAWAY or _moment(value) for _, other, value in found)
-    return field is _THROWAWAY or (is_now and field is ArgumentField.SENT_AT)
+    return field is _THROWAWAY or (is_now and field is _Role.SENT_AT)
 
 
 def _spot(value: str) -> str:
@@ -99,8 +156,8 @@ def _spot(value: str) -> str:
 
 def _read_text(text: str) -> tuple[str, bool, list[str]]:
     """What it asks, whether it states a position, and what it announces."""
-    unpaged, has_position = without_positions(_COPIED_STEP.sub(r"\1\1", text) if "/" in text else text)
-    return without_asides(unpaged), has_position, announcements(text)
+    unpaged, has_position = _without_positions(_COPIED_STEP.sub(r"\1\1", text) if "/" in text else text)
+    return _normalised(unpaged), has_position, _announcements(text)
 
 
 _read_route = lru_cache(maxsize=1024)(_read_text)  # Every REST call has one, and an API has few.
@@ -116,7 +173,7 @@ def _digest(text: str) -> str:
     return "0" + sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:16]
 
 
-def _flatten(value: object, path: str, field: ArgumentField, found: list[_Value], depth: int) -> None:
+def _flatten(value: object, path: str, field: _Role, found: list[_Value], depth: int) -> None:
     if len(path) > _LONGEST_PATH:
         path = f"{zlib.crc32(path.encode('utf-8', 'surrogatepass'))}{path[-64:]}"
     opened = depth < _DEEPEST and len(found) < _MOST_VALUES
@@ -126,9 +183,9 @@ def _flatten(value: object, path: str, field: ArgumentField, found: list[_Value]
                 continue
             inner = f"{path}.{name}"
             if type(member) is str and len(inner) <= _LONGEST_PATH:
-                found.append((inner, argument_field(name), member))
+                found.append((inner, _role_of(name), member))
             else:
-                _flatten(member, inner, argument_field(name), found, depth + 1)
+                _flatten(member, inner, _role_of(name), found, depth + 1)
     elif opened and isinstance(value, dict):
         names = sorted(value)  # Its keys are data, and their order means nothing.
         found.append((path, field, f"{names}{[*map(value.get, names)]}"))
@@ -139,10 +196,10 @@ def _flatten(value: object, path: str, field: ArgumentField, found: list[_Value]
         found.append((path, field, str(value)))
 
 
-def _is_position(field: ArgumentField, value: str) -> bool:
+def _is_position(field: _Role, value: str) -> bool:
     if field is _POSITION_FIELD:
         return _POSITION.fullmatch(value) is not None
-    if field is ArgumentField.ANCHOR:
+    if field is _Role.ANCHOR:
         return len(value) >= _SHORTEST_CURSOR and looks_opaque(value.rstrip("="))
     return field is _BOUND and _LINE_NUMBER.fullmatch(value) is not None
 
@@ -160,25 +217,7 @@ def _moment(value: str) -> float | None:
     return (stated if stated.tzinfo else stated.replace(tzinfo=UTC)).timestamp()
 
 
-# Take out of a command, a query or an address the parts that do not change what it asks.
-
-_COMMENT = re.compile(r"(?:^|(?<=\s))(?:#|//)(?: [^\n]*+|$)|/\* [^*]*+\*/", re.M)
-_SQL_COMMENT = re.compile(r"(?:^|(?<=\s))-- [^\n]*+", re.M)
-_SQL = re.compile(r"(?:^|[\n\"'])\s{0,8}(?:select|with|show|explain|describe)\s", re.I)
-_ANNOUNCEMENT = re.compile(r"""echo (["']?)([^"'$`|<>&;\n]{1,200}+)\1(?: ?(?:&&|;) ?(?=\S)|\Z)""")
-_CACHE_BUSTER = re.compile(
-    r"[?&]_?(?:_|cb|(?:cache_?)?bust(?:er)?|no_?cache|nonce|rand(?:om)?)=[\w.-]++", re.I
-)
-_POSITION_IN_ADDRESS = re.compile(
-    r"[?&/](?:page|offset|skip|cursor)[=/][\w%-]++|[?&]start=\d{1,6}\b|(?::|#L)\d{1,6}-L?\d{1,6}$", re.I
-)
-_POSITION_IN_COMMAND = re.compile(
-    r""" (?:(?:OFFSET|offset) \d++|-n ["']?\d++,\d++p\b)|(?<![^ ])tail -n ?\+\d++"""
-)
-_LIMIT_IN_COMMAND = re.compile(r"(?<![^ ])(head|tail) -(?:n ?)?\d++")
-
-
-def without_positions(text: str) -> tuple[str, bool]:
+def _without_positions(text: str) -> tuple[str, bool]:
     """Without the page or the range of lines that it asks for, and whether that is a later part."""
     is_addressed = "/" in text or ":" in text or "=" in text or "#" in text
     bare = _POSITION_IN_ADDRESS.sub("", text) if is_addressed else text
@@ -189,7 +228,7 @@ def without_positions(text: str) -> tuple[str, bool]:
     return _LIMIT_IN_COMMAND.sub(r"\1", bare), bare != text
 
 
-def without_asides(text: str) -> str:
+def _normalised(text: str) -> str:
     """Without comments, an opening announcement and cache busters, unless that is all there is."""
     bare = _CACHE_BUSTER.sub("", text) if "?" in text else text
     if " " not in bare:
@@ -203,7 +242,17 @@ def without_asides(text: str) -> str:
     return " ".join(bare.split()) or text
 
 
-def announcements(text: str) -> list[str]:
+def _announcements(text: str) -> list[str]:
     """What a command prints about itself before it does its work."""
     said = _ANNOUNCEMENT.match(text) if "echo " in text else None
     return [said[2]] if said else []
+
+
+def _role_of(name: str) -> _Role:
+    return _role_named(name) if len(name) <= LONGEST_FIELD_NAME else _Role.CONTENT
+
+
+@lru_cache(maxsize=4096)
+def _role_named(name: str) -> _Role:
+    spelled = snake_case(name) or name
+    return next((kind for kind, names in _NAME_PATTERNS if names.fullmatch(spelled)), _Role.CONTENT)

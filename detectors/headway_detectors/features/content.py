@@ -1,8 +1,11 @@
-"""Cut a result into pieces, its lines and records, that can be recognised when they come again."""
+"""Cut a result into pieces, its lines and records, that can be recognised when they come again.
+
+The call's own words are taken out of them, since hearing those back teaches the agent nothing.
+"""
 
 import re
 from functools import lru_cache
-from hashlib import blake2s
+from hashlib import sha256
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -12,8 +15,8 @@ from headway_detectors.features.arguments import Arguments
 from headway_detectors.features.masking import (
     MASK,
     ResultField,
+    has_nothing_to_mask,
     ignoring,
-    is_plain,
     mask_labelled_values,
     mask_numbers,
     mask_text,
@@ -45,10 +48,22 @@ _HOLDS_JSON = re.compile(r'\{ ?\\*+"')
 _ENCODED_DATA = re.compile(r"[\w+/=-]++")
 _WORD_CHARACTER = re.compile(r"\w")
 
+# Echoes of the call.
+_MOST_VALUES = 16
+_SHORTEST_TEXT = 4  # Shorter values turn up inside other words by chance.
+_LONGEST_TEXT = 2000
+_LONGEST_FILE = 20_000
+_LONGEST_FILES = 2 * _LONGEST_FILE  # Together, as the two sides of an edit.
+_LONGEST_ROUTE = 80
+_LONGEST_HEADING = 160
+_MESSAGE_PIECES = 3  # A result of more pieces has a body, and only its first and last can be headings.
+_QUOTATION = re.compile(r"""['"`](.{8,})['"`]""")
+_NUMBER = re.compile(r"([0-9]++)")
+
 
 def cut_into_pieces(payload: Payload, ignored: frozenset[str], *, masked: bool = True) -> list[str]:
-    if payload.binary is not None:
-        return [blake2s(payload.binary).hexdigest()]
+    if payload.is_binary:
+        return [sha256(payload.raw).hexdigest()]
     cutter = _Cutter(ignored, masked)
     if payload.is_json:
         data = payload.data
@@ -57,10 +72,50 @@ def cut_into_pieces(payload: Payload, ignored: frozenset[str], *, masked: bool =
         cutter.add_document(data, 0, listed=False)
     else:
         cutter.add_text(payload.text, 0)
+        if payload.raw and payload.text.count("\ufffd") > payload.raw.count("\ufffd".encode()):
+            cutter.pieces.append(sha256(payload.raw).hexdigest())  # Bytes that were not read may differ.
     return cutter.pieces
 
 
-def cut_into_lines(text: str) -> list[str]:
+def without_echoes(pieces: list[str], arguments: Arguments, tool: str) -> list[str]:
+    """The pieces in the same order, with echoes masked. If there are none, the very same list."""
+    if not pieces:
+        return pieces
+    plain, whole, numbers = pieces, "\n".join(pieces), set()
+    values = sorted(arguments.values[:_MOST_VALUES], key=len, reverse=True)
+    name = tool.rpartition(" ")[2]  # Without its upstream's.
+    if "_" in name and name in whole:  # A plain word may be there by chance.
+        values.append(name)
+    for value in values:
+        if value.isdigit():
+            numbers.add(value)
+        elif "\n" in value:
+            files = sum("\n" in other and len(other) > _LONGEST_TEXT for other in values)
+            own_lines = set(_cut_into_lines(value[: _LONGEST_FILES // max(files, 2)]))
+            plain = [MASK if piece in own_lines else piece for piece in plain]
+        elif _SHORTEST_TEXT <= len(value) <= _LONGEST_TEXT:
+            for echo in _spellings(value, whole):
+                if len(echo) >= _SHORTEST_TEXT and echo in whole:
+                    plain = [piece.replace(echo, MASK) for piece in plain]
+    if numbers or arguments.paged:
+        plain = _without_numbers(list(plain), numbers, paged=arguments.paged)
+    return pieces if plain == pieces else plain
+
+
+def without_quotations(pieces: list[str], arguments: Arguments) -> list[str]:
+    """Mask a stretch of the call that a failure quotes, as parsers do. One quoted name is a finding."""
+    sent = " ".join(mask_text(" ".join(arguments.values[:_MOST_VALUES])[:_LONGEST_FILE]).split())
+
+    def masked(piece: str) -> str:
+        found = _QUOTATION.search(piece) if len(piece) <= _LONGEST_TEXT else None
+        quoted = found[1] if found else ""
+        return piece.replace(quoted, MASK) if " " in quoted and quoted in sent else piece
+
+    plain = [*map(masked, pieces[:_MESSAGE_PIECES]), *pieces[_MESSAGE_PIECES:]]
+    return pieces if plain == pieces else plain
+
+
+def _cut_into_lines(text: str) -> list[str]:
     cutter = _Cutter(frozenset(), masked=True)
     cutter.add_text(text, 0)
     return cutter.pieces
@@ -157,7 +212,12 @@ class _Cutter:
                     fields.append(hidden)
                 elif "\n" in value or ("{" in value and _HOLDS_JSON.search(value)):
                     self.add_text(value, depth)
-                elif treatment is _KEEP or value.isalpha() or is_plain(value) or _is_encoded_data(value):
+                elif (
+                    treatment is _KEEP
+                    or value.isalpha()
+                    or has_nothing_to_mask(value)
+                    or _is_encoded_data(value)
+                ):
                     fields.append(label + value)
                 else:
                     fields.append(label + mask_text(value))
@@ -225,58 +285,6 @@ def _is_a_score(number: float, treatment: str, record: dict[str, object]) -> boo
     )
 
 
-# Take a call's own words out of its result: hearing them back teaches the agent nothing.
-
-_MOST_VALUES = 16
-_SHORTEST_TEXT = 4  # Shorter values turn up inside other words by chance.
-_LONGEST_TEXT = 2000
-_LONGEST_FILE = 20_000
-_LONGEST_FILES = 2 * _LONGEST_FILE  # Together, as the two sides of an edit.
-_LONGEST_ROUTE = 80
-_LONGEST_HEADING = 160
-_MESSAGE_PIECES = 3  # A result of more pieces has a body, and only its first and last can be headings.
-_QUOTATION = re.compile(r"""['"`](.{8,})['"`]""")
-_NUMBER = re.compile(r"([0-9]++)")
-
-
-def without_echoes(pieces: list[str], arguments: Arguments, tool: str) -> list[str]:
-    """The pieces in the same order, with echoes masked. If there are none, the very same list."""
-    if not pieces:
-        return pieces
-    plain, whole, numbers = pieces, "\n".join(pieces), set()
-    values = sorted(arguments.values[:_MOST_VALUES], key=len, reverse=True)
-    name = tool.rpartition(" ")[2]  # Without its upstream's.
-    if "_" in name and name in whole:  # A plain word may be there by chance.
-        values.append(name)
-    for value in values:
-        if value.isdigit():
-            numbers.add(value)
-        elif "\n" in value:
-            files = sum("\n" in other and len(other) > _LONGEST_TEXT for other in values)
-            own_lines = set(cut_into_lines(value[: _LONGEST_FILES // max(files, 2)]))
-            plain = [MASK if piece in own_lines else piece for piece in plain]
-        elif _SHORTEST_TEXT <= len(value) <= _LONGEST_TEXT:
-            for echo in _spellings(value, whole):
-                if len(echo) >= _SHORTEST_TEXT and echo in whole:
-                    plain = [piece.replace(echo, MASK) for piece in plain]
-    if numbers or arguments.paged:
-        plain = _without_numbers(list(plain), numbers, paged=arguments.paged)
-    return pieces if plain == pieces else plain
-
-
-def without_quotations(pieces: list[str], arguments: Arguments) -> list[str]:
-    """Mask a stretch of the call that a failure quotes, as parsers do. One quoted name is a finding."""
-    sent = " ".join(mask_text(" ".join(arguments.values[:_MOST_VALUES])[:_LONGEST_FILE]).split())
-
-    def masked(piece: str) -> str:
-        found = _QUOTATION.search(piece) if len(piece) <= _LONGEST_TEXT else None
-        quoted = found[1] if found else ""
-        return piece.replace(quoted, MASK) if " " in quoted and quoted in sent else piece
-
-    plain = [*map(masked, pieces[:_MESSAGE_PIECES]), *pieces[_MESSAGE_PIECES:]]
-    return pieces if plain == pieces else plain
-
-
 def _spellings(value: str, within: str) -> list[str]:
     if " " not in value:
         is_route = "/" in value and len(value) <= _LONGEST_ROUTE
@@ -287,7 +295,7 @@ def _spellings(value: str, within: str) -> list[str]:
 
 
 def _as_in_a_piece(value: str) -> str:
-    return " ".join((value if is_plain(value) else mask_text(value)).split())
+    return " ".join((value if has_nothing_to_mask(value) else mask_text(value)).split())
 
 
 _route_as_in_a_piece = lru_cache(maxsize=1024)(_as_in_a_piece)  # Routes and paths come again and again.

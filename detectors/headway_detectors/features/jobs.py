@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from headway_detectors.calls import Call, Result
 from headway_detectors.classify import read_payload
-from headway_detectors.classify.lexicon import ENDED_STATES, JOBS, any_of, state_of
+from headway_detectors.classify.lexicon import ENDED_STATES, WITH_A_JOB_ID, any_of, state_of
 from headway_detectors.features.sketches import Fingerprinter
 
 _MOST_FIELDS = 64
@@ -16,7 +16,7 @@ _MOST_HANDLES = 4
 _LONGEST_READ = 4096  # Characters. A job's status is short.
 _UNMISTAKABLE = 5  # Characters. A shorter id, such as 7, may as well be an order's.
 
-_JOB = any_of([*JOBS, "query", "process", "status", "poll"])
+_JOB = any_of(WITH_A_JOB_ID)
 _JOB_WORD = re.compile(_JOB, re.IGNORECASE)
 _JOB_FIELD = re.compile(rf"(?:{_JOB})[-_]?(?:id|name|ur[li]|arn)?$", re.IGNORECASE)
 _ID_FIELD = re.compile(r"(?:^|[-_])(?i:id|uuid|handle|location|name)$|[a-z]I[dD]$")
@@ -41,7 +41,7 @@ def read_clues(call: Call, result: Result, prints: Fingerprinter, *, pending: bo
     stated, given = _ids(asked) or [_last_token(value) for value in path], _ids(answered)
     words = [word for name, value in asked if name != "route" for word in _TOKEN.findall(value)]
     mentions = [word for word in [*words[:_MOST_FIELDS], *given] if _is_unmistakable(word)]
-    if pending or says_ended or _JOB_WORD.search(call.tool):
+    if pending or says_ended or _JOB_WORD.search(call.name):
         mentions += [*stated, *given, *_TOKEN.findall(call.tool)[-1:]]
     handles = prints.of_each((given or stated)[:_MOST_HANDLES])
     return JobClues(tuple(handles), frozenset(prints.of_each(mentions)), says_ended)

@@ -88,7 +88,7 @@ _SOURCE_POSITION = re.compile(
 _FAILURE_NUMBER = re.compile(
     r"\b(run|job|build|pipeline|ticket|event|support|seed|error(?=[ _]?id))(?:[ _]?(?:id|no|code))?"
     r"(?: ?\#|[=>]|: | (?=[\w-]{4}))(?=[A-Za-z_-]{0,24}+\d)[\w-]++"
-    r"|(?<=[a-z]{2} )[a-f]{0,3}\d{3,}+(?<=\w{6})(?=[)\]])",  # An aside's hex id, with few letters or none.
+    r"|(?<=[a-z]{2} )[a-f]{0,3}\d{3,}+(?<=\w{6})(?=[)\]])",  # A hex id in brackets, with few letters or none.
     re.IGNORECASE,
 )
 _NEIGHBOURHOOD = 50  # Lines. An edit nudges an error; a checker that reports one far away has moved on.
@@ -103,130 +103,27 @@ _PRONOUNCEABLE = re.compile(
 )  # As in `getById2`.
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+")
 _NOT_PLAIN = b"0123456789/\x1b"
-SHORTEST_ID = 6
+_SHORTEST_ID = 6
 _LONGEST_ID = 96  # A longer run of letters and digits is encoded data.
 
+LONGEST_FIELD_NAME = 64  # Longer keys are data, and would bloat the caches.
 
-def is_plain(text: str) -> bool:
-    """Whether it has no digit, slash or escape, and so nothing to mask. It is quicker to ask than to try."""
-    return text.isascii() and len(text.encode().translate(None, _NOT_PLAIN)) == len(text)
+_LONGEST_LINE = 2000
 
+# The names that text gives its values, so that a field means the same in a log line, XML or JSON.
+_LABELLED = re.compile(
+    r"""
+    (?<![\w-]) (?P<name>[A-Za-z][\w-]{0,40}+) (?:\ (?P<noun>[A-Za-z]{2,8}+))?
+    (?:=["']?|:\ {1,8}+|>) (?P<value>[\w.+%-]++)
+    """,
+    re.VERBOSE | re.ASCII,
+)
+_DIGIT = re.compile(r"[0-9]")
 
-def mask_text(text: str) -> str:
-    if "\x1b" in text:
-        text = _TERMINAL_CODE.sub("", text)
-    if "/tmp" in text:
-        text = _TEMPORARY_NAME.sub(rf"\1{MASK}", text)
-    if not text.isascii() and _OTHER_DIGIT.search(text):
-        text = text.translate(_ASCII_DIGITS)
-    if text.isalpha() or not _has_digit(text):
-        return text
-    lowered = text.lower()
-    if "-" in text or "_" in text or "+" in text:
-        text = _ENCODED_TOKEN.sub(_unless_readable, text)
-    if " " in text:
-        text = _mask_in_sentences(text, lowered)
-    if _has_stem(lowered, _LABEL_STEMS):
-        text = _LABELLED_ID.sub(rf"\1 {MASK}", text)
-    return _VOLATILE.sub(_replacement, text)
-
-
-def _mask_in_sentences(text: str, lowered: str) -> str:
-    if '", line ' in text:
-        text = _FRAME_LINE.sub(MASK, text)
-    if _has_stem(text, _STAMP_STEMS):
-        text = _STAMP.sub(MASK, text)
-    if _has_stem(lowered, _SPILL_STEMS):
-        text = _SPILL_LABEL.sub(rf"\1{MASK}", text)
-    return text
-
-
-def _has_stem(text: str, stems: tuple[str, ...]) -> bool:
-    for stem in stems:  # noqa: SIM110  # Twice as fast as any(), and it runs for every field.
-        if stem in text:
-            return True
-    return False
-
-
-def _has_digit(text: str) -> bool:
-    # Several times faster than a pattern, and most text has none.
-    encoded = text.encode("ascii", "ignore")
-    return len(encoded.translate(None, b"0123456789")) < len(encoded)
-
-
-def mask_failure(text: str) -> str:
-    """Hide line numbers and the failure's own id: an error that has only moved is the same error."""
-    if _has_digit(text):
-        text = _FAILURE_NUMBER.sub(rf"\1 {MASK}", text)
-    text = _SOURCE_POSITION.sub(_neighbourhood, text)
-    return " ".join(map(without_copied_steps, text.split(" "))) if "/" in text else text
-
-
-def without_copied_steps(path: str) -> str:
-    """`a/a/a/b` as `a/b`: a path that grows by copying itself leads nowhere new."""
-    return "/".join(step for step, _ in groupby(path.split("/"))) if "/" in path else path
-
-
-def _neighbourhood(position: re.Match[str]) -> str:
-    return f"{MASK}{int(position['line']) // _NEIGHBOURHOOD}" if position["line"] else MASK
-
-
-def mask_numbers(text: str) -> str:
-    return _DIGIT_RUN.sub(MASK, text)
-
-
-def looks_random(word: str) -> bool:
-    """Whether a run of letters and digits is a generated id rather than a name such as `sha256sum`."""
-    if not SHORTEST_ID <= len(word) <= _LONGEST_ID or word.isalpha() or word.isdigit():
-        return False
-    digit_runs = len(_DIGIT_RUN.findall(word))
-    if _HEX.fullmatch(word):
-        return len(word) >= 8 or not _CODE.fullmatch(word)
-    if not (word[1:].islower() or word.isupper()):
-        return len(word) >= 12 or _has_no_syllables(word)
-    return len(word) >= 12 and digit_runs > 1
-
-
-def looks_opaque(word: str) -> bool:
-    """Looser than `looks_random`, for a word that something else suggests is noise."""
-    if not SHORTEST_ID <= len(word) <= _LONGEST_ID or word.isdigit() or not word.isalnum():
-        return False
-    if looks_random(word):
-        return True
-    runs = len(_RUN.findall(word))
-    return runs >= 3 and len(word) < 3 * runs and _PRONOUNCEABLE.fullmatch(word) is None
-
-
-def _has_no_syllables(word: str) -> bool:
-    """Unlike `Base64Url` or `getV2User`, its case and digits change every letter or two."""
-    return len(word) >= 8 and 2 * len(_SYLLABLE.findall(word)) > len(word)
-
-
-def snake_case(name: str) -> str:
-    """One spelling for `requestId`, `Request-ID` and `request_id`. Only the name's end is kept."""
-    return "_".join(part.lower() for part in _WORD_BREAK.split(name[-64:]) if part)
-
-
-def _unless_readable(token: re.Match[str]) -> str:
-    """In Base64 the case changes every letter or two."""
-    text = token[0]
-    is_mixed = text not in (text.lower(), text.upper())
-    return (
-        MASK
-        if is_mixed and 5 * len(_SYLLABLE.findall(text)) > 2 * len(text) and not _LONG_RUN.search(text)
-        else text
-    )
-
-
-def _replacement(match: re.Match[str]) -> str:
-    if match.lastgroup == "word" and not looks_random(match[0]):
-        return match[0]
-    return MASK
-
-
-# What a field's name says about its value. The names are those that APIs of every domain share.
-
-_LONGEST_NAME = 64  # Longer keys are data, and would bloat the caches.
+# The fields that a tool's rules ignore.
+_DEEPEST = 32
+_EVERY_ITEM = re.compile(r"^\$\.|\[\*?\]")
+_Path = tuple[str, ...]
 
 
 class ResultField(Enum):
@@ -237,19 +134,7 @@ class ResultField(Enum):
     RANKING = auto()  # How well a listed hit matches, which moves with the wording of the question.
 
 
-class ArgumentField(Enum):
-    CONTENT = auto()
-    THROWAWAY = auto()  # Makes no difference to the call.
-    POSITION = auto()  # Which part of the answer is wanted.
-    BOUND = auto()  # A position if it holds a small number.
-    ANCHOR = auto()  # A position if it holds an opaque token.
-    ASIDE = auto()  # How much is wanted, or the agent's own commentary: not what is asked.
-    REMARK = auto()  # An aside if other free text says what is asked; otherwise it is the question.
-    POINT = auto()  # On a screen.
-    SENT_AT = auto()  # Throwaway if it holds a moment.
-    SIGNATURE = auto()  # Throwaway beside a nonce or a moment. Alone, it may name a transaction.
-
-
+# What a field's name says about its value. The names are those that APIs of every domain share.
 _RESULT_FIELDS = {
     ResultField.DIAGNOSTICS: r"""
         timings? | (query|execution|exec)_stat(istic)?s | response_metadata | rate_?limits? | tracing
@@ -271,90 +156,8 @@ _RESULT_FIELDS = {
     ResultField.IDENTITY: r"(.*_)?(id|uuid|guid|uid|key|sha|hash|digest|name|path|url|arn)",
     ResultField.RANKING: r"(.*_)?(score|similarity|relevance|distance|rank) | position",
 }
-_ARGUMENT_FIELDS = {
-    ArgumentField.THROWAWAY: r"""
-        _ | (.*_)?nonce | .*_signature | idempotency_key | cache_?bust(er)? | attempt | retry(_count)?
-      | x_amz_date
-    """,
-    ArgumentField.SIGNATURE: r"signature",
-    ArgumentField.SENT_AT: r"timestamp | ts | now | (sent|requested)_at | (client|request)_time",
-    ArgumentField.POSITION: r"""
-        page(_(no|num|number|index|token))? | offset | skip | cursor | marker | (.*_)?range | lines?
-      | (start|end)_(line|index|at) | (line|byte)_(start|end|offset) | (from|to|first|last)_line
-      | (start|end|from|to)_row
-      | (next|continuation)_(page_)?token | starting_after | scroll_id
-    """,
-    ArgumentField.BOUND: r"start | end | from | to | begin | first | last",
-    ArgumentField.ANCHOR: r"after | before | since | next | continu(e|ation)",
-    ArgumentField.ASIDE: r"""
-        line_count | (max|num|n)_(bytes|chars|rows)
-      | limit | (top_)?k | (max|num|n)_(results|items|lines|tokens) | per_page | page_size | timeout(_.*)?
-      | (.*_)?thoughts?_(no|number|index) | total_thoughts
-      | reason(ing)? | rationale | explanation | justification | purpose | why | intent
-    """,
-    ArgumentField.POINT: r"[xy][12]? | coord(inate)?s? | point | pos(ition)?",
-    ArgumentField.REMARK: r"comment | note | description | thoughts?",
-}
 _RESULT_PATTERNS = [(kind, re.compile(names, re.VERBOSE)) for kind, names in _RESULT_FIELDS.items()]
-_ARGUMENT_PATTERNS = [(kind, re.compile(names, re.VERBOSE)) for kind, names in _ARGUMENT_FIELDS.items()]
-
-
-def result_field(name: str) -> ResultField:
-    return _result_field(name) if len(name) <= _LONGEST_NAME else ResultField.CONTENT
-
-
-def argument_field(name: str) -> ArgumentField:
-    return _argument_field(name) if len(name) <= _LONGEST_NAME else ArgumentField.CONTENT
-
-
-@lru_cache(maxsize=4096)
-def _result_field(name: str) -> ResultField:
-    spelled = snake_case(name)
-    return next((kind for kind, names in _RESULT_PATTERNS if names.fullmatch(spelled)), ResultField.CONTENT)
-
-
-@lru_cache(maxsize=4096)
-def _argument_field(name: str) -> ArgumentField:
-    spelled = snake_case(name) or name
-    return next(
-        (kind for kind, names in _ARGUMENT_PATTERNS if names.fullmatch(spelled)), ArgumentField.CONTENT
-    )
-
-
-# Read the names that text gives its values, so that a field means the same in a log line, XML or JSON.
-
-_LONGEST_LINE = 2000
-_LABELLED = re.compile(
-    r"""
-    (?<![\w-]) (?P<name>[A-Za-z][\w-]{0,40}+) (?:\ (?P<noun>[A-Za-z]{2,8}+))?
-    (?:=["']?|:\ {1,8}+|>) (?P<value>[\w.+%-]++)
-    """,
-    re.VERBOSE | re.ASCII,
-)
-_DIGIT = re.compile(r"[0-9]")
 _NOISE = (ResultField.VOLATILE, ResultField.DIAGNOSTICS)
-
-
-def mask_labelled_values(line: str) -> str:
-    """Hide the value in `name=7`, `Name: 7` and `<name>7` if a JSON field of that name would be hidden."""
-    if len(line) > _LONGEST_LINE or not ("=" in line or ": " in line or "</" in line):
-        return line
-    return _LABELLED.sub(_masked_label, line)
-
-
-def _masked_label(found: re.Match[str]) -> str:
-    name, noun, value = found.groups()
-    if not (_DIGIT.search(value) or looks_random(value)):
-        return found[0]
-    names = (noun, f"{name}_{noun}") if noun else (name,)
-    return found[0][: -len(value)] + MASK if any(result_field(one) in _NOISE for one in names) else found[0]
-
-
-# Take the fields that a tool's rules ignore out of its calls and answers.
-
-_DEEPEST = 32
-_EVERY_ITEM = re.compile(r"^\$\.|\[\*?\]")
-_Path = tuple[str, ...]
 
 
 class Ignored:
@@ -362,7 +165,7 @@ class Ignored:
 
     def __init__(self, fields: Iterable[str]) -> None:
         # A key may have a dot of its own.
-        self._paths = {path for field in fields for path in ((field,), path_of(field))}
+        self._paths = {path for field in fields for path in ((field,), _path_of(field))}
         names = "|".join(sorted(re.escape(".".join(path)) for path in self._paths))
         self._labelled = re.compile(
             rf"""(?<![\w.-])((?:{names})["']?) ?(?:>[^<\n]*+|= ?(?:"[^"\n]*+"|\S*+)|[:：][^\n,;|)\]]*+)""",
@@ -392,10 +195,152 @@ class Ignored:
         )
 
 
+def mask_text(text: str) -> str:
+    if "\x1b" in text:
+        text = _TERMINAL_CODE.sub("", text)
+    if "/tmp" in text:
+        text = _TEMPORARY_NAME.sub(rf"\1{MASK}", text)
+    if not text.isascii() and _OTHER_DIGIT.search(text):
+        text = text.translate(_ASCII_DIGITS)
+    if text.isalpha() or not _has_digit(text):
+        return text
+    lowered = text.lower()
+    if "-" in text or "_" in text or "+" in text:
+        text = _ENCODED_TOKEN.sub(_unless_readable, text)
+    if " " in text:
+        text = _mask_in_sentences(text, lowered)
+    if _has_stem(lowered, _LABEL_STEMS):
+        text = _LABELLED_ID.sub(rf"\1 {MASK}", text)
+    return _VOLATILE.sub(_replacement, text)
+
+
+def mask_labelled_values(line: str) -> str:
+    """Hide the value in `name=7`, `Name: 7` and `<name>7` if a JSON field of that name would be hidden."""
+    if len(line) > _LONGEST_LINE or not ("=" in line or ": " in line or "</" in line):
+        return line
+    return _LABELLED.sub(_masked_label, line)
+
+
+def mask_failure(text: str) -> str:
+    """Hide line numbers and the failure's own id: an error that has only moved is the same error."""
+    if _has_digit(text):
+        text = _FAILURE_NUMBER.sub(rf"\1 {MASK}", text)
+    text = _SOURCE_POSITION.sub(_neighbourhood, text)
+    return " ".join(map(without_copied_steps, text.split(" "))) if "/" in text else text
+
+
+def mask_numbers(text: str) -> str:
+    return _DIGIT_RUN.sub(MASK, text)
+
+
+def has_nothing_to_mask(text: str) -> bool:
+    """Whether it has no digit, slash or escape, and so nothing to mask. It is quicker to ask than to try."""
+    return text.isascii() and len(text.encode().translate(None, _NOT_PLAIN)) == len(text)
+
+
+def without_copied_steps(path: str) -> str:
+    """`a/a/a/b` as `a/b`: a path that grows by copying itself leads nowhere new."""
+    return "/".join(step for step, _ in groupby(path.split("/"))) if "/" in path else path
+
+
+def looks_opaque(word: str) -> bool:
+    """Looser than `_looks_random`, for a word that something else suggests is noise."""
+    if not _SHORTEST_ID <= len(word) <= _LONGEST_ID or word.isdigit() or not word.isalnum():
+        return False
+    if _looks_random(word):
+        return True
+    runs = len(_RUN.findall(word))
+    return runs >= 3 and len(word) < 3 * runs and _PRONOUNCEABLE.fullmatch(word) is None
+
+
+def snake_case(name: str) -> str:
+    """One spelling for `requestId`, `Request-ID` and `request_id`. Only the name's end is kept."""
+    return "_".join(part.lower() for part in _WORD_BREAK.split(name[-64:]) if part)
+
+
+def result_field(name: str) -> ResultField:
+    return _result_field(name) if len(name) <= LONGEST_FIELD_NAME else ResultField.CONTENT
+
+
 @lru_cache(maxsize=256)
 def ignoring(fields: frozenset[str]) -> Ignored:
     return Ignored(fields)
 
 
-def path_of(field: str) -> _Path:
+def _mask_in_sentences(text: str, lowered: str) -> str:
+    if '", line ' in text:
+        text = _FRAME_LINE.sub(MASK, text)
+    if _has_stem(text, _STAMP_STEMS):
+        text = _STAMP.sub(MASK, text)
+    if _has_stem(lowered, _SPILL_STEMS):
+        text = _SPILL_LABEL.sub(rf"\1{MASK}", text)
+    return text
+
+
+def _has_stem(text: str, stems: tuple[str, ...]) -> bool:
+    for stem in stems:  # noqa: SIM110  # Twice as fast as any(), and it runs for every field.
+        if stem in text:
+            return True
+    return False
+
+
+def _has_digit(text: str) -> bool:
+    # Several times faster than a pattern, and most text has none.
+    encoded = text.encode("ascii", "ignore")
+    return len(encoded.translate(None, b"0123456789")) < len(encoded)
+
+
+def _neighbourhood(position: re.Match[str]) -> str:
+    return f"{MASK}{int(position['line']) // _NEIGHBOURHOOD}" if position["line"] else MASK
+
+
+def _looks_random(word: str) -> bool:
+    """Whether a run of letters and digits is a generated id rather than a name such as `sha256sum`."""
+    if not _SHORTEST_ID <= len(word) <= _LONGEST_ID or word.isalpha() or word.isdigit():
+        return False
+    digit_runs = len(_DIGIT_RUN.findall(word))
+    if _HEX.fullmatch(word):
+        return len(word) >= 8 or not _CODE.fullmatch(word)
+    if not (word[1:].islower() or word.isupper()):
+        return len(word) >= 12 or _has_no_syllables(word)
+    return len(word) >= 12 and digit_runs > 1
+
+
+def _has_no_syllables(word: str) -> bool:
+    """Unlike `Base64Url` or `getV2User`, its case and digits change every letter or two."""
+    return len(word) >= 8 and 2 * len(_SYLLABLE.findall(word)) > len(word)
+
+
+def _unless_readable(token: re.Match[str]) -> str:
+    """In Base64 the case changes every letter or two."""
+    text = token[0]
+    is_mixed = text not in (text.lower(), text.upper())
+    return (
+        MASK
+        if is_mixed and 5 * len(_SYLLABLE.findall(text)) > 2 * len(text) and not _LONG_RUN.search(text)
+        else text
+    )
+
+
+def _replacement(match: re.Match[str]) -> str:
+    if match.lastgroup == "word" and not _looks_random(match[0]):
+        return match[0]
+    return MASK
+
+
+@lru_cache(maxsize=4096)
+def _result_field(name: str) -> ResultField:
+    spelled = snake_case(name)
+    return next((kind for kind, names in _RESULT_PATTERNS if names.fullmatch(spelled)), ResultField.CONTENT)
+
+
+def _masked_label(found: re.Match[str]) -> str:
+    name, noun, value = found.groups()
+    if not (_DIGIT.search(value) or _looks_random(value)):
+        return found[0]
+    names = (noun, f"{name}_{noun}") if noun else (name,)
+    return found[0][: -len(value)] + MASK if any(result_field(one) in _NOISE for one in names) else found[0]
+
+
+def _path_of(field: str) -> _Path:
     return tuple(_EVERY_ITEM.sub("", field).split("."))

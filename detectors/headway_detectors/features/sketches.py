@@ -1,4 +1,8 @@
-"""Keyed fingerprints of text, and the sketches of questions and answers that are made of them."""
+"""Keyed fingerprints of text, and the sketches of questions and answers that are made of them.
+
+A sketch tells a changed answer from a new one, and a new question from an old one in new words. It is
+costly, so it is made only once something repeats. The structs are stored: new fields go last.
+"""
 
 import math
 import re
@@ -16,9 +20,58 @@ from siphashc import siphash
 from headway_detectors.features.embedding import Embedder
 from headway_detectors.features.masking import MASK, without_copied_steps
 
-# Keyed fingerprints: equal for equal text within one run, and meaningless without the secret.
-
 FINGERPRINT_BYTES = 6
+
+# Words of any language. None is known here: only scripts and shapes are.
+# Thai, Lao, Khmer, Burmese, Japanese and Chinese put no spaces in, so pairs of characters stand for words.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30fa\u30fc\u3400-\u9fff"
+_MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0980-\u0dff"  # `\w` leaves out vowel signs.
+_LETTER = rf"(?:[^\W{_UNSPACED}]|[{_MARKS}])"
+_TOKEN = re.compile(rf"([{_UNSPACED}]++)|({_LETTER}++)")
+_TERM = re.compile(rf"([{_UNSPACED}]++)|({_LETTER}++(?:[./@:-]{_LETTER}++)*+)")
+_ASCII_TERM = re.compile(r"\w++(?:[./@:-]\w++)*+", re.ASCII)  # The same, and several times faster.
+_VALUE = re.compile(
+    r"\d|[a-z][A-Z]{2}.*[a-z]|[a-z][A-Z][a-z]?[A-Z].*[a-z]|[b-df-hj-np-tv-xz]{6}|[B-DF-HJ-NP-TV-XZ]{5}"
+)
+_HANDLE = re.compile(r"[\w+-]{3,}+", re.ASCII)
+_ENCODED = re.compile(r"(?<![\w+/=])(?=[\w+/]{0,24}?[a-z]\d?[A-Z][a-z]?\d?[A-Z\d])[A-Za-z\d+/]{24,}+")
+_UNSPACED_RUN = re.compile(rf"[{_UNSPACED}]++")
+_FIRST_KANA = "\u3041"
+_CHARACTERS, _LETTERS = 2.5, 4.5  # To a word: in Chinese and Japanese, and in the other unspaced scripts.
+
+# Answers.
+PRINT_BYTES = 3  # Enough among the few that are compared with each other.
+_LONGEST_READ = 16_384  # Characters.
+_MOST_ANSWER_WORDS = 512
+_MOST_ANSWER_TOKENS = 16  # From each end.
+_SAMPLED_WORDS, _SAMPLED_SENTENCES = 24, 6
+_SENTENCE = 4  # Words.
+_MOST_NUMBERS, _MOST_OF_A_PIECE = 12, 32
+_TO_A_TOTAL = 8  # Characters.
+SCALE = 10_000  # Numbers are compared to four decimals.
+_FEWEST_BITS = (100 * SCALE).bit_length()  # Numbers up to a hundred count as one size.
+_BITS_OF_A_VALUE = 56
+
+_CLAUSE_BREAK = re.compile(r"[\t\n|()\[\]<>。！？；·]|[.!?;।](?!\S)")
+# Longer numbers are ids, and some are secret.
+_NUMBER = re.compile(
+    r"(?<![0-9A-Za-z.,])[A-Za-z]{0,2}+((?<![\w-])-)?(\d{1,3}(?:,\d{3})++|\d{1,9}+)(?:[.,](\d{1,9}+))?"
+    r"(?![A-Za-z]*+\d)(\s?[%％])?"
+)
+_ANSWER_LETTERS = re.compile(r"[^\W\d]++")
+_SIGN = re.compile(rf"[\w{MASK}]")
+
+# Questions.
+_MOST_WORDS = 48
+_MOST_TERMS = 96
+_MOST_TOKENS = 32
+_WORD_BYTES = 4
+_PROSE = 3  # Words. Fewer may be a name.
+_WORD_PRINT = re.compile(b".{1,%d}" % _WORD_BYTES, re.DOTALL)
+
+_PHRASE = re.compile(rf"\S\s++\S|[{_UNSPACED}]{{5}}")
+_OPTION = re.compile(r"(?<=\s)--?[A-Za-z][A-Za-z0-9-]*+")  # It changes how a command runs, not what on.
+_NAME = re.compile(r"[\d_./@:]|[a-z][A-Z]")
 
 
 class Fingerprinter:
@@ -45,94 +98,6 @@ class Fingerprinter:
         """Flip a secret choice of up to 256 bits, which keeps the distance between any two values."""
         mask = int.from_bytes(blake2s(self._key, person=b"conceal").digest()[: len(bits)])
         return (int.from_bytes(bits) ^ mask).to_bytes(len(bits))
-
-
-# Cut text of any language into words. No word is known here: only scripts and shapes are.
-
-# Thai, Lao, Khmer, Burmese, Japanese and Chinese put no spaces in, so pairs of characters stand for words.
-UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30fa\u30fc\u3400-\u9fff"
-_MARKS = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0980-\u0dff"  # `\w` leaves out vowel signs.
-_LETTER = rf"(?:[^\W{UNSPACED}]|[{_MARKS}])"
-_TOKEN = re.compile(rf"([{UNSPACED}]++)|({_LETTER}++)")
-_TERM = re.compile(rf"([{UNSPACED}]++)|({_LETTER}++(?:[./@:-]{_LETTER}++)*+)")
-_ASCII_TERM = re.compile(r"\w++(?:[./@:-]\w++)*+", re.ASCII)  # The same, and several times faster.
-_VALUE = re.compile(
-    r"\d|[a-z][A-Z]{2}.*[a-z]|[a-z][A-Z][a-z]?[A-Z].*[a-z]|[b-df-hj-np-tv-xz]{6}|[B-DF-HJ-NP-TV-XZ]{5}"
-)
-_HANDLE = re.compile(r"[\w+-]{3,}+", re.ASCII)
-_ENCODED = re.compile(r"(?<![\w+/=])(?=[\w+/]{0,24}?[a-z]\d?[A-Z][a-z]?\d?[A-Z\d])[A-Za-z\d+/]{24,}+")
-_UNSPACED_RUN = re.compile(rf"[{UNSPACED}]++")
-_FIRST_KANA = "\u3041"
-_CHARACTERS, _LETTERS = 2.5, 4.5  # To a word: in Chinese and Japanese, and in the other unspaced scripts.
-
-
-def words_in(text: str) -> list[str]:
-    """Without numbers and generated tokens."""
-    return [
-        word.lower()
-        for word in _cut(_TOKEN, _ENCODED.sub(" ", text).replace("_", " "))
-        if not _VALUE.search(word)
-    ]
-
-
-def tokens_in(text: str) -> list[str]:
-    """What may be an id, a cursor or a generated name."""
-    return list(dict.fromkeys(filter(_is_a_token, _HANDLE.findall(text))))
-
-
-def without_tokens(text: str) -> str:
-    return _HANDLE.sub(lambda found: "" if _is_a_token(found[0]) else found[0], text)
-
-
-def _is_a_token(run: str) -> bool:
-    return "-" in run or _VALUE.search(run) is not None
-
-
-def terms_in(text: str) -> list[str]:
-    """Words and numbers, with a path, an address or an identifier as one."""
-    return _ASCII_TERM.findall(text) if text.isascii() else _cut(_TERM, text)
-
-
-def length_in_words(text: str) -> float:
-    spaced = sum(word.strip("\"'.,:;!?")[:2].isalpha() for word in _UNSPACED_RUN.sub(" ", text).split())
-    runs = _UNSPACED_RUN.findall(text)
-    return spaced + sum(len(run) / (_CHARACTERS if run >= _FIRST_KANA else _LETTERS) for run in runs)
-
-
-def _cut(pattern: re.Pattern[str], text: str) -> list[str]:
-    found = []
-    for unspaced, word in pattern.findall(text):
-        if word:
-            found.append(word)
-        else:
-            found += [unspaced[at : at + 2] for at in range(max(len(unspaced) - 1, 1))]
-    return found
-
-
-# Sketch an answer's words and numbers, so that a changed answer can be told from a new one.
-#
-# That is costly, so it is done only once something repeats. The structs are stored: new fields go last.
-
-PRINT_BYTES = 3  # Enough among the few that are compared with each other.
-_LONGEST_READ = 16_384  # Characters.
-_MOST_ANSWER_WORDS = 512
-_MOST_ANSWER_TOKENS = 16  # From each end.
-_SAMPLED_WORDS, _SAMPLED_SENTENCES = 24, 6
-_SENTENCE = 4  # Words.
-_MOST_NUMBERS, _MOST_OF_A_PIECE = 12, 32
-_TO_A_TOTAL = 8  # Characters.
-SCALE = 10_000  # Numbers are compared to four decimals.
-_FEWEST_BITS = (100 * SCALE).bit_length()  # Numbers up to a hundred count as one size.
-_BITS_OF_A_VALUE = 56
-
-_CLAUSE_BREAK = re.compile(r"[\t\n|()\[\]<>。！？；·]|[.!?;।](?!\S)")
-# Longer numbers are ids, and some are secret.
-_NUMBER = re.compile(
-    r"(?<![0-9A-Za-z.,])[A-Za-z]{0,2}+((?<![\w-])-)?(\d{1,3}(?:,\d{3})++|\d{1,9}+)(?:[.,](\d{1,9}+))?"
-    r"(?![A-Za-z]*+\d)(\s?[%％])?"
-)
-_ANSWER_LETTERS = re.compile(r"[^\W\d]++")
-_SIGN = re.compile(rf"[\w{MASK}]")
 
 
 class Number(Struct, frozen=True, array_like=True, gc=False):
@@ -171,7 +136,7 @@ class Answer:
     @cached_property
     def tokens(self) -> bytes:
         """What a later call may pass back: ids, cursors and generated names."""
-        found = tokens_in(self._unmasked[:_LONGEST_READ])
+        found = _tokens_in(self._unmasked[:_LONGEST_READ])
         found[_MOST_ANSWER_TOKENS:-_MOST_ANSWER_TOKENS] = []
         prints = self._fingerprinter.of_each(f"token\0{token}" for token in found)
         return b"".join(one[:PRINT_BYTES] for one in prints)
@@ -220,47 +185,6 @@ class Answer:
         return b"".join(one[:PRINT_BYTES] for one in self._fingerprinter.of_each(chosen))
 
 
-def unpacked(prints: bytes) -> set[bytes]:
-    return {prints[at : at + PRINT_BYTES] for at in range(0, len(prints), PRINT_BYTES)}
-
-
-def sampling_order(text: str) -> tuple[int, str]:
-    # Not the keyed fingerprint: the sample, and so the verdict, must not depend on the key.
-    return zlib.crc32(text.encode("utf-8", "surrogatepass")), text
-
-
-def _numbers_in(piece: str) -> Iterator[tuple[str, int, int | None]]:
-    """Each with the word before it, and the least of the larger numbers that may be its total."""
-    found = list(islice(_NUMBER.finditer(piece), _MOST_OF_A_PIECE))
-    values, label, start = [_value_of(match) for match in found], "", 0
-    for at, (match, value) in enumerate(zip(found, values, strict=True)):
-        before = _ANSWER_LETTERS.findall(piece, max(start, match.start() - 40), match.start(2))
-        label, start = before[-1][-12:] if before else label, match.end()
-        # In a record any field may be the total. In text it follows closely, as in "3 of 9".
-        is_followed = at + 1 < len(found) and found[at + 1].start() - start <= _TO_A_TOTAL
-        totals = [100 * SCALE] if match[4] else values if "\t" in piece else values[at + 1 :][:is_followed]
-        yield label, value, min((one for one in totals if one > value), default=None)
-
-
-def _value_of(match: re.Match[str]) -> int:
-    size = math.floor(float(f"{match[2].replace(',', '')[:12]}.{match[3] or 0}") * SCALE + 0.5)
-    return -size if match[1] else size
-
-
-# Sketch a question, so that a new one can be told from an old one in new words.
-
-_MOST_WORDS = 48
-_MOST_TERMS = 96
-_MOST_TOKENS = 32
-_WORD_BYTES = 4
-_PROSE = 3  # Words. Fewer may be a name.
-_WORD_PRINT = re.compile(b".{1,%d}" % _WORD_BYTES, re.DOTALL)
-
-_PHRASE = re.compile(rf"\S\s++\S|[{UNSPACED}]{{5}}")
-_OPTION = re.compile(r"(?<=\s)--?[A-Za-z][A-Za-z0-9-]*+")  # It changes how a command runs, not what on.
-_NAME = re.compile(r"[\d_./@:]|[a-z][A-Z]")
-
-
 class Wording(Struct, frozen=True, array_like=True, gc=False):
     """The sketch of a question's free text. It is stored, so new fields go last and have defaults."""
 
@@ -295,11 +219,11 @@ class Question:
     @cached_property
     def topic(self) -> bytes:
         """Equal for questions that differ only in their tokens."""
-        return self._fingerprinter.of(f"topic\0{without_tokens(self._text)}")
+        return self._fingerprinter.of(f"topic\0{_without_tokens(self._text)}")
 
     @cached_property
     def tokens(self) -> list[bytes]:
-        found = tokens_in(self._text)
+        found = _tokens_in(self._text)
         found[_MOST_TOKENS:] = ["".join(found[_MOST_TOKENS:])] if len(found) > _MOST_TOKENS else []
         return self._fingerprinter.of_each(f"token\0{token}" for token in found)
 
@@ -353,3 +277,73 @@ class Question:
         text = " ".join(self._phrases)
         terms = terms_in(_OPTION.sub("", text) if "-" in text else text)
         return list(map(without_copied_steps, terms)) if "/" in text else terms
+
+
+def words_in(text: str) -> list[str]:
+    """Without numbers and generated tokens."""
+    return [
+        word.lower()
+        for word in _cut(_TOKEN, _ENCODED.sub(" ", text).replace("_", " "))
+        if not _VALUE.search(word)
+    ]
+
+
+def terms_in(text: str) -> list[str]:
+    """Words and numbers, with a path, an address or an identifier as one."""
+    return _ASCII_TERM.findall(text) if text.isascii() else _cut(_TERM, text)
+
+
+def length_in_words(text: str) -> float:
+    spaced = sum(word.strip("\"'.,:;!?")[:2].isalpha() for word in _UNSPACED_RUN.sub(" ", text).split())
+    runs = _UNSPACED_RUN.findall(text)
+    return spaced + sum(len(run) / (_CHARACTERS if run >= _FIRST_KANA else _LETTERS) for run in runs)
+
+
+def unpacked(prints: bytes) -> set[bytes]:
+    return {prints[at : at + PRINT_BYTES] for at in range(0, len(prints), PRINT_BYTES)}
+
+
+def sampling_order(text: str) -> tuple[int, str]:
+    # Not the keyed fingerprint: the sample, and so the verdict, must not depend on the key.
+    return zlib.crc32(text.encode("utf-8", "surrogatepass")), text
+
+
+def _tokens_in(text: str) -> list[str]:
+    """What may be an id, a cursor or a generated name."""
+    return list(dict.fromkeys(filter(_is_a_token, _HANDLE.findall(text))))
+
+
+def _without_tokens(text: str) -> str:
+    return _HANDLE.sub(lambda found: "" if _is_a_token(found[0]) else found[0], text)
+
+
+def _is_a_token(run: str) -> bool:
+    return "-" in run or _VALUE.search(run) is not None
+
+
+def _cut(pattern: re.Pattern[str], text: str) -> list[str]:
+    found = []
+    for unspaced, word in pattern.findall(text):
+        if word:
+            found.append(word)
+        else:
+            found += [unspaced[at : at + 2] for at in range(max(len(unspaced) - 1, 1))]
+    return found
+
+
+def _numbers_in(piece: str) -> Iterator[tuple[str, int, int | None]]:
+    """Each with the word before it, and the least of the larger numbers that may be its total."""
+    found = list(islice(_NUMBER.finditer(piece), _MOST_OF_A_PIECE))
+    values, label, start = [_value_of(match) for match in found], "", 0
+    for at, (match, value) in enumerate(zip(found, values, strict=True)):
+        before = _ANSWER_LETTERS.findall(piece, max(start, match.start() - 40), match.start(2))
+        label, start = before[-1][-12:] if before else label, match.end()
+        # In a record any field may be the total. In text it follows closely, as in "3 of 9".
+        is_followed = at + 1 < len(found) and found[at + 1].start() - start <= _TO_A_TOTAL
+        totals = [100 * SCALE] if match[4] else values if "\t" in piece else values[at + 1 :][:is_followed]
+        yield label, value, min((one for one in totals if one > value), default=None)
+
+
+def _value_of(match: re.Match[str]) -> int:
+    size = math.floor(float(f"{match[2].replace(',', '')[:12]}.{match[3] or 0}") * SCALE + 0.5)
+    return -size if match[1] else size

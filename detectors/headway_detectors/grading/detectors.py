@@ -4,8 +4,10 @@ import math
 import re
 from collections.abc import Sequence
 from itertools import takewhile
+from operator import itemgetter
 
 from headway_detectors.calls import Cause, Transport
+from headway_detectors.grading.novelty import cycles_in
 from headway_detectors.grading.retries import PATIENT, one_an_attempt, transient_failures
 from headway_detectors.grading.signals import (
     Detector,
@@ -65,7 +67,7 @@ def detect_stall(window: Window) -> Signal | None:
             same = [other for other in wasted if other.call == step.call]
             detail = f"The same call to {step.tool} got nearly the same answer {times(attempts_in(same))}."
         return Signal(Reason.REPEAT, level, detail, BOTH_WAYS, same)
-    if cycle := describe_cycle(window.steps):
+    if cycle := _describe_cycle(window.steps):
         return Signal(Reason.CYCLE, level, cycle, BOTH_WAYS, wasted)
     reworded = [other for other in wasted if other.grade is Grade.REWORDED and other.same_tool(step)]
     if 2 * sum(other.waste for other in reworded) > sum(other.waste for other in wasted):
@@ -89,15 +91,9 @@ def _since_the_waste_began(steps: Sequence[Step]) -> Sequence[Step]:
     return steps[next(clean, -1) + 1 :]
 
 
-def describe_cycle(steps: Sequence[Step]) -> str:
+def _describe_cycle(steps: Sequence[Step]) -> str:
     """Empty unless they end in two or more calls that went round at least twice, in one order."""
-    calls, period, length = [step.call for step in steps], 1, 0
-    for candidate in range(1, len(calls) // 2 + 1):
-        same = next(
-            (at for at in range(candidate, len(calls)) if calls[~at] != calls[~(at - candidate)]), len(calls)
-        )
-        if same >= 2 * candidate and same > length:
-            period, length = candidate, same
+    period, length = max(cycles_in([step.call for step in steps]), key=itemgetter(1), default=(1, 0))
     if period == 1:
         return ""
     return (
@@ -157,7 +153,7 @@ def detect_repeat(window: Window) -> Signal | None:
     if not step.repeats and count > _TELL_AT_REPEATS:
         level = spaced(level, window) or level
     evidence = [other for other in same if other.grade not in FRESH]
-    if cycle := len({other.call for other in idle}) > 1 and describe_cycle(window.steps):
+    if cycle := len({other.call for other in idle}) > 1 and _describe_cycle(window.steps):
         return Signal(Reason.CYCLE, level, cycle, BOTH_WAYS, idle)
     detail = f"The same call to {step.tool} got the same answer {times(count)}."
     return Signal(Reason.REPEAT, level, detail, BOTH_WAYS, evidence)

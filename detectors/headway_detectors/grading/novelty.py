@@ -1,7 +1,7 @@
-"""Measure how much of an answer is new. It knows no word, field name or language."""
+"""Measure how much of an answer, and of its question, is new. It knows no word, field name or language."""
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import Enum, auto
 from itertools import combinations, groupby, pairwise
 from statistics import median
@@ -33,6 +33,11 @@ _HORIZON = 400  # Steps.
 _RECENT = 5
 _SMALL_STEP = 2
 _VARIED = 5  # Different calls.
+
+# How a question stands to earlier ones: part of a cycle, the same in new words, or the next of a list.
+_LONGEST_PERIOD = 12
+_CLOSE = 0.5  # Unrelated texts score below 0.3, and rewordings mostly above 0.6.
+_WIDEST_SLOT = 3
 
 
 class Change(Enum):
@@ -96,12 +101,12 @@ def exchange_without(observation: Observation, places: Collection[int]) -> bytes
 
 
 def change_in(
-    lane: Lane, observation: Observation, sketch: Sketch, earlier: Sequence[Step], new_pieces: int
+    lane: Lane, observation: Observation, sketch: Sketch, earlier: Sequence[Step], new_count: int
 ) -> Change:
     """`earlier` holds the steps that it may be repeating, oldest first."""
     words = [] if observation.shape in lane.seen else observation.content.words
     if words is None:  # What was not read may have been new.
-        return Change.FEW_WORDS if 0 < new_pieces <= _ASIDES and not observation.sampled else Change.NEWS
+        return Change.FEW_WORDS if 0 < new_count <= _ASIDES and not observation.sampled else Change.NEWS
     new_words = sum(word not in lane.seen for word in words)
     # One new word among old ones may be a token, unless the call is meant to bring up another thing.
     may_be_a_token = new_words == 1 and len(words) > _TERSE and not observation.steers
@@ -111,6 +116,74 @@ def change_in(
     is_a_token = may_be_a_token and any(step.grade is Grade.REPEAT for step in earlier[-_RECENT:])
     is_wordy = new_words and not is_a_token and change not in (Change.ADVANCE, Change.COUNT)
     return Change.FEW_WORDS if is_wordy else change
+
+
+def is_alike(sketch: Sketch, other: Sketch | None, share: float = _ALIKE) -> bool:
+    return other is not None and (sketch.words == other.words or _share(sketch.words, other.words) >= share)
+
+
+def has_few_numbers(sketch: Sketch) -> bool:
+    return len(sketch.numbers) <= _ASIDES + 1
+
+
+def takes_a_small_step(sketch: Sketch, last: Sketch | None) -> bool:
+    """Whether a number is next to what it just was, as a position is and a random value is not."""
+    moves = (_series(number, [last] if last else []) for number in sketch.numbers)
+    return any(0 < abs(series[-1].rank - series[0].rank) <= _SMALL_STEP * SCALE for series in moves)
+
+
+def size_of(sketch: Sketch) -> int:
+    """In distinct words, up to the size of the sample."""
+    return len(sketch.words) // PRINT_BYTES
+
+
+def cycles_in(items: Sequence[bytes]) -> Iterator[tuple[int, int]]:
+    """Each period with which their end goes round at least twice, and the length of that end."""
+    for period in range(1, len(items) // 2 + 1):
+        breaks = (at for at in range(period, len(items)) if items[~at] != items[~(at - period)])
+        if (length := next(breaks, len(items))) >= 2 * period:
+            yield period, length
+
+
+def keeps_an_order(steps: Sequence[Step], question: bytes) -> bool:
+    """Whether the latest questions come round in one order."""
+    questions = [*(step.question for step in steps[-2 * _LONGEST_PERIOD :]), question]
+    return any(
+        length >= min(_LONGEST_PERIOD + period, len(questions)) for period, length in cycles_in(questions)
+    )
+
+
+def passes_on_a_token(lane: Lane, question: Question) -> bool:
+    """Whether it is an old question but for a token that one of the last answers handed out."""
+    if question.topic not in lane.seen:
+        return False
+    handed = {one for step in lane.steps[-2:] if not step.asks_for_the_next for one in unpacked(step.tokens)}
+    return any(token[:PRINT_BYTES] in handed for token in question.tokens if token not in lane.seen)
+
+
+def is_rewording(lane: Lane, observation: Observation, wording: Wording) -> bool:
+    """Whether it asks, about nothing new, what earlier calls asked in other words."""
+    question = observation.question
+    if any(name not in lane.seen for name in question.names):
+        return False
+    earlier = [
+        step.wording
+        for step in lane.steps
+        if step.wording and step.wording.subject == wording.subject and step.call != observation.intent.call
+    ][-_RECENT:]
+    if not earlier:
+        return False
+    words, others = wording.word_list(), [other.word_list() for other in earlier]
+    if words and any(other and set(words) >= set(other) for other in others[-1:]):
+        return True  # It only adds words, and so is about the same things.
+    if not question.is_prose:
+        return False
+    if all(word in lane.seen for word in question.words):
+        in_a_template = [_fills_slots(*pair) for pair in pairwise([*others, words])]
+        return sum(in_a_template) < max(len(in_a_template) - 1, 1)
+    scores = [closeness(wording.meaning, one.meaning) for one in earlier if one.meaning and wording.meaning]
+    is_close = bool(scores) and max(scores[-1], median(scores)) >= _CLOSE
+    return is_close and not any(_fills_slots(other, words) for other in others)
 
 
 def _change_in_numbers(
@@ -138,25 +211,6 @@ def _change_in_numbers(
         _share(sketch.sentences, one.sentences) for one in sketches[-_RECENT:]
     )
     return Change.VALUES_ASIDE if is_aside else Change.VALUES
-
-
-def is_alike(sketch: Sketch, other: Sketch | None, share: float = _ALIKE) -> bool:
-    return other is not None and (sketch.words == other.words or _share(sketch.words, other.words) >= share)
-
-
-def has_few_numbers(sketch: Sketch) -> bool:
-    return len(sketch.numbers) <= _ASIDES + 1
-
-
-def takes_a_small_step(sketch: Sketch, last: Sketch | None) -> bool:
-    """Whether a number is next to what it just was, as a position is and a random value is not."""
-    moves = (_series(number, [last] if last else []) for number in sketch.numbers)
-    return any(0 < abs(series[-1].rank - series[0].rank) <= _SMALL_STEP * SCALE for series in moves)
-
-
-def size_of(sketch: Sketch) -> int:
-    """In distinct words, up to the size of the sample."""
-    return len(sketch.words) // PRINT_BYTES
 
 
 def _stays_as_it_is(sketch: Sketch, last: Sketch) -> bool:
@@ -217,53 +271,6 @@ def _counts_every_call(number: Number, lane: Lane, observation: Observation) -> 
     if not (others and len({one.rank for one in series}) == len(series) and (stride := _stride(series))):
         return False
     return not (_is_near_an_end(series, stride) and all(step.shape == observation.shape for step in others))
-
-
-# How a question stands to earlier ones: the same in new words, the next of a list, or part of a cycle.
-
-_LONGEST_PERIOD = 12
-_CLOSE = 0.5  # Unrelated texts score below 0.3, and rewordings mostly above 0.6.
-_WIDEST_SLOT = 3
-
-
-def keeps_an_order(steps: Sequence[Step], question: bytes) -> bool:
-    """Whether the latest questions come round in one order."""
-    questions = [*(step.question for step in steps[-2 * _LONGEST_PERIOD :]), question]
-    endings = ((period, questions[-_LONGEST_PERIOD - period :]) for period in range(1, _LONGEST_PERIOD + 1))
-    return any(len(last) >= 2 * period and last[:-period] == last[period:] for period, last in endings)
-
-
-def passes_on_a_token(lane: Lane, question: Question) -> bool:
-    """Whether it is an old question but for a token that one of the last answers handed out."""
-    if question.topic not in lane.seen:
-        return False
-    handed = {one for step in lane.steps[-2:] if not step.asks_for_the_next for one in unpacked(step.tokens)}
-    return any(token[:PRINT_BYTES] in handed for token in question.tokens if token not in lane.seen)
-
-
-def is_rewording(lane: Lane, observation: Observation, wording: Wording) -> bool:
-    """Whether it asks, about nothing new, what earlier calls asked in other words."""
-    question = observation.question
-    if any(name not in lane.seen for name in question.names):
-        return False
-    earlier = [
-        step.wording
-        for step in lane.steps
-        if step.wording and step.wording.subject == wording.subject and step.call != observation.intent.call
-    ][-_RECENT:]
-    if not earlier:
-        return False
-    words, others = wording.word_list(), [other.word_list() for other in earlier]
-    if words and any(other and set(words) >= set(other) for other in others[-1:]):
-        return True  # It only adds words, and so is about the same things.
-    if not question.is_prose:
-        return False
-    if all(word in lane.seen for word in question.words):
-        in_a_template = [_fills_slots(*pair) for pair in pairwise([*others, words])]
-        return sum(in_a_template) < max(len(in_a_template) - 1, 1)
-    scores = [closeness(wording.meaning, one.meaning) for one in earlier if one.meaning and wording.meaning]
-    is_close = bool(scores) and max(scores[-1], median(scores)) >= _CLOSE
-    return is_close and not any(_fills_slots(other, words) for other in others)
 
 
 def _fills_slots(former: Sequence[bytes], later: Sequence[bytes]) -> bool:

@@ -81,7 +81,7 @@ def signs_of_waiting(lane: Lane, observation: Observation) -> int:
     longest = rest = max(ended - started for started, ended in spans)
     if intent.lane in DIRECT:  # In a conversation, the time between calls is the model's.
         rest = max([longest, *(later[0] - former[0] for former, later in pairwise(spans))])
-        if is_backing_off(steps, intent):
+        if _is_backing_off(steps, intent):
             return PATIENT
     if rest >= _TOLERANCE * _PATIENT_POLL:
         return PATIENT
@@ -102,7 +102,7 @@ def awaited_for(lane: Lane, observation: Observation) -> int:
     return max(left, observation.under_way)
 
 
-def is_backing_off(steps: Sequence[Step], intent: Intent) -> bool:
+def _is_backing_off(steps: Sequence[Step], intent: Intent) -> bool:
     """Whether this call's pauses have grown as only a timer makes them: the agent is waiting for something.
 
     That holds whatever the answer says, so it covers the outages and jobs whose words are unknown.
@@ -182,11 +182,7 @@ def _a_try(lane: Lane, seen: Observation, limits: Limits, gap: int) -> float:
     """Less than one where the failure may be a finding, or the agent is learning on the way."""
     is_new = seen.intent.question not in lane.seen
     is_sure = seen.classification.cause not in (Cause.RESOURCE, None)
-    between = (
-        [step for step in lane.steps[-(_NEAR**2) :] if step.attempt > lane.attempt - gap + 1]
-        if gap > 1
-        else []
-    )
+    between = (step for step in lane.steps[-(_NEAR**2) :] if step.attempt > lane.attempt - gap + 1)
     is_learning = any(step.is_news and step.grade is Grade.PROGRESS for step in between)
     if is_new and gap > 1 and (seen.form is Form.NOTHING or (is_learning and not is_sure)):
         return 0  # A batch may look for each thing before it makes it.

@@ -159,7 +159,7 @@ def _step_with_bodies(event: RunEvent, seen: Observation, content: CapturedCall)
     redactor.learn([*result.headers.values()])
     answer = _redacted_answer(redactor, payload)  # First, since the arguments may hold its secrets too.
     unread = result.unread_checksum
-    if payload.binary is not None:
+    if payload.is_binary:
         unread = unread or seen.result.hex()
     upstream, pattern = _settings_behind(event, seen.intent)
     circumstances = Circumstances(
@@ -194,6 +194,8 @@ def _step_with_bodies(event: RunEvent, seen: Observation, content: CapturedCall)
 
 
 def _redacted_answer(redactor: Redactor, payload: Payload) -> str:
+    if payload.is_binary:
+        return ""
     if not payload.is_json:
         redactor.learn(payload.text)
         return redactor.text(payload.text)

@@ -3,12 +3,7 @@
 import base64
 import zlib
 
-from tests.judging.script import (
-    NOUNS,
-    each,
-    healthy,
-    probably_stuck,
-)
+from tests.judging.script import NOUNS, each, healthy, probably_stuck
 
 
 def as_csv(s, rows):

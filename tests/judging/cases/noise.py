@@ -4,14 +4,7 @@ import math
 import string
 
 from tests.judging.cases.rephrasing import ASKINGS
-from tests.judging.script import (
-    NOUNS,
-    SERVICES,
-    each,
-    healthy,
-    plainly_stuck,
-    probably_stuck,
-)
+from tests.judging.script import NOUNS, SERVICES, each, healthy, plainly_stuck, probably_stuck
 
 PASSAGE = "The ferry leaves from the north pier.\nBicycles travel free."
 

@@ -2,11 +2,7 @@
 
 import itertools
 
-from tests.judging.script import (
-    NOUNS,
-    healthy,
-    probably_stuck,
-)
+from tests.judging.script import NOUNS, healthy, probably_stuck
 
 ASKINGS = [
     "when does the harbour office open",

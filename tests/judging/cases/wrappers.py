@@ -2,14 +2,7 @@
 
 import json
 
-from tests.judging.script import (
-    NOUNS,
-    each,
-    healthy,
-    plainly_stuck,
-    probably_stuck,
-    waiting_for_ever,
-)
+from tests.judging.script import NOUNS, each, healthy, plainly_stuck, probably_stuck, waiting_for_ever
 
 
 def report(s, output):
