@@ -2,7 +2,7 @@
 
 import json
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from headway_detectors.calls import FAILURES, Call, Cause, Outcome, Result
@@ -107,6 +107,7 @@ def test_every_reading_is_consistent(result, rules):
 @given(documents, st.none() | st.booleans())
 def test_a_replayed_step_reads_as_it_would_over_http(text, is_error):
     over_http = Result(text.encode(), 200, {"content-type": "text/plain; charset=utf-8"}, is_error)
+    assume(not read_payload(over_http).is_binary)  # A recording marks such a body as unread.
     assert read(Result(text, is_error=is_error)) == read(over_http)
 
 

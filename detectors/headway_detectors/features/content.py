@@ -83,7 +83,7 @@ def without_echoes(pieces: list[str], arguments: Arguments, tool: str) -> list[s
         return pieces
     plain, whole, numbers = pieces, "\n".join(pieces), set()
     values = sorted(arguments.values[:_MOST_VALUES], key=len, reverse=True)
-    name = tool.rpartition(" ")[2]  # Without its upstream's.
+    name = tool.rpartition(" ")[2]  # Of a route, the path.
     if "_" in name and name in whole:  # A plain word may be there by chance.
         values.append(name)
     for value in values:

@@ -161,7 +161,7 @@ def counts_work_done(acknowledgement: str) -> bool:
     return bool(is_counted) and length_in_words(acknowledgement.replace("=", " ")) <= _LONGEST_KEY
 
 
-def is_a_nod_to_little(sent: list[str], acknowledgement: str, status: int | None, *, echoed: bool) -> bool:
+def is_bare_exchange(sent: list[str], acknowledgement: str, status: int | None, *, echoed: bool) -> bool:
     """Whether a call that carries next to nothing got next to nothing back, as a pressed key does."""
     if status == _CREATED or len(acknowledgement) > _LONGEST_SHORT_REPLY or _NUMBER.search(acknowledgement):
         return False

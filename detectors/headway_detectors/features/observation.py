@@ -7,7 +7,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from headway_detectors.calls import Call, Classification, Outcome, Result
+from headway_detectors.calls import Call, Classification, Outcome, Result, bare_name
 from headway_detectors.classify import NO_RULES, Payload, ToolRules, classify, read_payload
 from headway_detectors.classify.effects import Effect, effect_of
 from headway_detectors.features.arguments import read_arguments
@@ -17,8 +17,8 @@ from headway_detectors.features.hints import (
     AFTER_A_MENTION,
     asks_for_the_next,
     counts_work_done,
-    is_a_nod_to_little,
     is_acknowledgement,
+    is_bare_exchange,
     presses_something,
     sounds_refused,
     under_way_for,
@@ -36,7 +36,7 @@ _EMPTY, _PENDING = Outcome.EMPTY, Outcome.PENDING  # Bound once, since looking u
 _MOST_PIECES = 256
 _BRIEF = 120  # Characters.
 _SHORT = 400
-_COMPLAINT = 6  # Words.
+_EXPLANATION = 6  # Words.
 _EDGE = 5  # Pieces at the end of an answer, where a harness says how the call went.
 _FEWEST_ROWS = 3
 _DIGIT = re.compile("[0-9]")
@@ -106,7 +106,8 @@ class Observation(Struct, frozen=True):
 
     @property
     def steers(self) -> bool:
-        return self.asks_for_the_next or presses_something(self.intent.tool, "")
+        intent = self.intent
+        return self.asks_for_the_next or presses_something(bare_name(intent.tool, intent.upstream), "")
 
 
 class Observer:
@@ -145,7 +146,7 @@ class Observer:
             classification = self._hooks.classify(self.call, result, payload, classification, ended)
         failed = classification.failed
         pieces = self._pieces(result, payload, classification, failed)
-        echo_free = without_echoes(pieces, arguments, self.call.tool)
+        echo_free = without_echoes(pieces, arguments, self.call.name)
         echoed = echo_free is not pieces
         if failed:
             echo_free = without_quotations(echo_free, arguments)
@@ -153,7 +154,7 @@ class Observer:
         if arguments.paged and not failed and _has_masked_rows(pieces):
             # On a later page, rows that differ only in their times and ids are different rows.
             pieces = cut_into_pieces(payload, rules.ignore_fields, masked=False)
-            echo_free = without_echoes(pieces, arguments, self.call.tool)
+            echo_free = without_echoes(pieces, arguments, self.call.name)
         sampled = len(pieces) > _MOST_PIECES
         if sampled:
             pieces = echo_free = heapq.nsmallest(_MOST_PIECES, set(echo_free), key=sampling_order)
@@ -172,7 +173,7 @@ class Observer:
         )
         # Unlike a search that matches nothing, a command that needed what it names says so, and fails.
         is_unfound = form is Form.NOTHING and result.is_error is True and result.status in (None, 200)
-        is_unfound = is_unfound and len(words_in(payload.text[:_SHORT])) >= _COMPLAINT
+        is_unfound = is_unfound and len(words_in(payload.text[:_SHORT])) >= _EXPLANATION
         under_way = max(
             under_way_for(arguments.sent, gist), AFTER_A_MENTION * (classification.outcome is _PENDING)
         )
@@ -197,17 +198,17 @@ class Observer:
             is_bare and self._is_a_keystroke(gist, result.status, echoed=echoed),
             under_way,
             failed or is_unfound or sounds_refused(gist),
-            asks_for_the_next(self.call.tool, arguments.values),
+            asks_for_the_next(self.call.name, arguments.values),
         )
 
     def _is_a_keystroke(self, answer: str, status: int | None, *, echoed: bool) -> bool:
         if counts_work_done(answer):
             return True
-        if not is_a_nod_to_little(self._arguments.values, answer, status, echoed=echoed):
+        if not is_bare_exchange(self._arguments.values, answer, status, echoed=echoed):
             return False
         # Neither does more when it is sent again.
         is_known = effect_of(self.call) in (Effect.READ, Effect.WRITE)
-        return not is_known or presses_something(self.call.tool, self._arguments.sent)
+        return not is_known or presses_something(self.call.name, self._arguments.sent)
 
     def _edges(self, pieces: list[str]) -> dict[int, bytes]:
         places = (0, *range(max(len(pieces) - _EDGE, 1), len(pieces))) if len(pieces) > 1 else ()

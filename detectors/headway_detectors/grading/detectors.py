@@ -1,4 +1,4 @@
-"""The detectors. Each reads a window of steps, and may give a signal."""
+"""The detectors. Each reads a window of steps and may give a signal. `DETECTORS`, at the end, lists them."""
 
 import math
 import re
@@ -27,7 +27,7 @@ from headway_detectors.verdict import Reason
 # The slow detector: whatever the calls and the noise, waste has outweighed news for a long time.
 
 # A note must be true even if the run turns out to be honest.
-BOTH_WAYS = (
+_BOTH_WAYS = (
     "If you are waiting for something, wait longer between calls. If not, use what you have or change course."
 )
 _IF_A_BATCH = "If each of them is needed, go on. If not, use what you have or change course."
@@ -66,15 +66,15 @@ def detect_stall(window: Window) -> Signal | None:
         else:
             same = [other for other in wasted if other.call == step.call]
             detail = f"The same call to {step.tool} got nearly the same answer {times(attempts_in(same))}."
-        return Signal(Reason.REPEAT, level, detail, BOTH_WAYS, same)
+        return Signal(Reason.REPEAT, level, detail, _BOTH_WAYS, same)
     if cycle := _describe_cycle(window.steps):
-        return Signal(Reason.CYCLE, level, cycle, BOTH_WAYS, wasted)
+        return Signal(Reason.CYCLE, level, cycle, _BOTH_WAYS, wasted)
     reworded = [other for other in wasted if other.grade is Grade.REWORDED and other.same_tool(step)]
     if 2 * sum(other.waste for other in reworded) > sum(other.waste for other in wasted):
         detail = f"A call to {step.tool} was reworded {times(len(reworded))} and brought nothing new."
         return Signal(Reason.REWORDING, level, detail, _IF_A_BATCH, reworded)
     detail = f"{len(wasted)} of the last {len(steps)} calls brought little or nothing new."
-    return Signal(Reason.STALL, level, detail, BOTH_WAYS, wasted)
+    return Signal(Reason.STALL, level, detail, _BOTH_WAYS, wasted)
 
 
 def _with_earlier(same: Sequence[Step], window: Window) -> int:
@@ -154,9 +154,9 @@ def detect_repeat(window: Window) -> Signal | None:
         level = spaced(level, window) or level
     evidence = [other for other in same if other.grade not in FRESH]
     if cycle := len({other.call for other in idle}) > 1 and _describe_cycle(window.steps):
-        return Signal(Reason.CYCLE, level, cycle, BOTH_WAYS, idle)
+        return Signal(Reason.CYCLE, level, cycle, _BOTH_WAYS, idle)
     detail = f"The same call to {step.tool} got the same answer {times(count)}."
-    return Signal(Reason.REPEAT, level, detail, BOTH_WAYS, evidence)
+    return Signal(Reason.REPEAT, level, detail, _BOTH_WAYS, evidence)
 
 
 # The upstream refuses the run's credential, or says that its credit is spent.
@@ -276,8 +276,8 @@ def detect_failure_cap(window: Window) -> Signal | None:
 
 _TELL_AT_RETRIES = 3  # Hasty retries.
 _STEADY = 1.0  # Seconds between tries, on average.
-DEFAULT_PAUSE = 30.0
-LONGEST_PAUSE = 3600.0  # However long a server asks for, the agent may try it again after this.
+_DEFAULT_PAUSE = 30.0
+_LONGEST_PAUSE = 3600.0  # However long a server asks for, the agent may try it again after this.
 
 
 def detect_hammering(window: Window) -> Signal | None:
@@ -313,7 +313,7 @@ def detect_hammering(window: Window) -> Signal | None:
         f"Wait {asked:.0f} s before the next try." if asked else "Wait longer before each new try.",
         failures,
         Reach.TOOL if one_tool else Reach.UPSTREAM,
-        pause=min(asked or DEFAULT_PAUSE, LONGEST_PAUSE),
+        pause=min(asked or _DEFAULT_PAUSE, _LONGEST_PAUSE),
     )
 
 
@@ -351,7 +351,7 @@ def detect_impatient_polling(window: Window) -> Signal | None:
         f"Wait {asked:.0f} s between polls." if asked else "Wait a few seconds between polls.",
         polls[::-1],
         Reach.CALL,
-        pause=min(asked or _BUSY_PAUSE, LONGEST_PAUSE),
+        pause=min(asked or _BUSY_PAUSE, _LONGEST_PAUSE),
     )
 
 

@@ -16,7 +16,7 @@ from headway_detectors.grading.novelty import (
     Change,
     change_in,
     exchange_without,
-    exchange_without_wrapping,
+    exchange_without_boilerplate,
     has_few_numbers,
     is_alike,
     is_rewording,
@@ -29,6 +29,7 @@ from headway_detectors.grading.novelty import (
 from headway_detectors.grading.retries import (
     PATIENT,
     Attribution,
+    awaited_for,
     count_failures,
     is_fair_poll,
     is_fair_retry,
@@ -42,26 +43,27 @@ from headway_detectors.limits import Limits
 from headway_detectors.state.steps import Lane, Step
 
 _LATELY = 4  # Steps for which news excuses a second look.
-_NOD, _PAGE = 7, 12  # Words.
+_SHORT_REPLY, _PAGE = 7, 12  # Words.
 _AS_IT_WAS = 0.75  # Of its words.
 _SAMPLED = 4  # Pieces.
 _TRIES = 40  # Steps.
-_WANDERING = (Change.VALUES, Change.VALUES_ASIDE)
-_STATES = (Change.VALUES, Change.VALUES_ASIDE, Change.COUNT_ASIDE)
+_WANDERING = (Change.VALUES, Change.INCIDENTAL_VALUES)
+_STATES = (Change.VALUES, Change.INCIDENTAL_VALUES, Change.INCIDENTAL_COUNT)
 _OF_A_FORM = {Form.FULL: weights.LIKE_ITEM, Form.BRIEF: weights.NEW_FINDING}
 _OF_A_CHANGE = {
     Change.COUNT: weights.CHANGE,
     Change.FEW_WORDS: weights.FEW_NEW_WORDS,
     Change.TOO_EARLY: weights.TOO_EARLY,
-    Change.COUNT_ASIDE: weights.DOUBTFUL,
+    Change.INCIDENTAL_COUNT: weights.DOUBTFUL,
     Change.VALUES: weights.DOUBTFUL,
-    Change.VALUES_ASIDE: weights.NEAR_REPEAT,
+    Change.INCIDENTAL_VALUES: weights.NEAR_REPEAT,
 }
 
 
 class Weighing(Struct):
     """A weight, and what was worked out on the way that the step must keep."""
 
+    awaited_for: int
     weight: Weight = weights.NEWS
     waiting: int = 0
     repeats: int = 0
@@ -76,16 +78,15 @@ class Weighing(Struct):
 
 def weigh(lane: Lane, observation: Observation, limits: Limits, attribution: Attribution | None) -> Weighing:
     """`attribution` is set for a failure."""
+    found = Weighing(awaited_for(lane, observation))
     if observation.progress_hint or (attribution is None and _is_plainly_new(lane, observation)):
-        return Weighing()
+        return found
     if attribution is Attribution.NONE:
-        return Weighing(weights.WAIT, PATIENT)
-    grader = _Grader(lane, observation, limits)
+        return replace(found, weight=weights.WAIT, waiting=PATIENT)
+    grader = _Grader(lane, observation, limits, found)
     is_transient = attribution and observation.classification.transient
-    grader.found.weight = (
-        grader.retry(in_a_pool=attribution is Attribution.OWN) if is_transient else grader.answer()
-    )
-    return grader.found
+    found.weight = grader.retry(in_a_pool=attribution is Attribution.OWN) if is_transient else grader.answer()
+    return found
 
 
 def _is_plainly_new(lane: Lane, seen: Observation) -> bool:
@@ -103,8 +104,8 @@ def _is_plainly_new(lane: Lane, seen: Observation) -> bool:
 
 
 class _Grader:
-    def __init__(self, lane: Lane, observation: Observation, limits: Limits) -> None:
-        self.found = Weighing()
+    def __init__(self, lane: Lane, observation: Observation, limits: Limits, found: Weighing) -> None:
+        self._found = found
         self._lane, self._seen, self._limits = lane, observation, limits
         self._attempt = lane.attempt_of(observation.intent.started)
         self._new_pieces, self._question = new_pieces(lane, observation), observation.intent.question
@@ -119,7 +120,7 @@ class _Grader:
             if step.attempt < self._attempt and (step.call == intent.call or not in_a_pool)
         )
         is_fair = not failures or is_fair_retry(failures, self._seen, in_a_pool=in_a_pool)
-        self.found.waiting = PATIENT if is_fair or in_a_pool else 1
+        self._found.waiting = PATIENT if is_fair or in_a_pool else 1
         return weights.WAIT if is_fair else weights.HASTY if in_a_pool else weights.BRISK_RETRY
 
     def answer(self) -> Weight:
@@ -152,7 +153,7 @@ class _Grader:
 
     def _is_the_same_topic(self) -> bool:
         """A page may hand out a fresh token, that leads to the same page, without end."""
-        seen, found = self._seen, self.found
+        seen, found = self._seen, self._found
         if seen.form is not Form.FULL or not self._is_familiar() or not seen.question.tokens:
             return False
         found.learned += [seen.question.topic, *seen.question.tokens]
@@ -176,7 +177,7 @@ class _Grader:
             return weights.NEWS
         if change is Change.FEW_WORDS:
             return weights.FEW_NEW_WORDS
-        is_noise = change in NOISE and (change is not Change.VALUES_ASIDE or has_few_numbers(sketch))
+        is_noise = change in NOISE and (change is not Change.INCIDENTAL_VALUES or has_few_numbers(sketch))
         return weights.NEAR_REWORDING if is_noise or is_receipt or not sketch.numbers else weights.CHANGE
 
     def _like_page(self) -> Weight:
@@ -193,15 +194,15 @@ class _Grader:
         seen, lane = self._seen, self._lane
         earlier = [step for step in lane.steps if step.question == self._question]
         change, sketch = self._change(earlier)
-        self.found.tokens = seen.content.tokens
+        self._found.tokens = seen.content.tokens
         if seen.form is Form.RECEIPT and change is not Change.NEWS:
-            change = Change.VALUES_ASIDE  # Whatever comes with a receipt, the same thing was done again.
-        self.found.is_advancing = change is Change.ADVANCE
+            change = Change.INCIDENTAL_VALUES  # Whatever comes with a receipt, the same thing was done again.
+        self._found.is_advancing = change is Change.ADVANCE
         if change in MOVING or self._is_another_page(change, sketch):
             return weights.NEW_FINDING if change is Change.ADVANCE else weights.NEWS
         if self._follows_news(self._previous(of_question=True)):
-            return weights.CHECK if change is Change.WRAPPING else weights.CHANGE
-        if change is Change.WRAPPING:
+            return weights.CHECK if change is Change.BOILERPLATE else weights.CHANGE
+        if change is Change.BOILERPLATE:
             return self._wait() or weights.REPEAT
         # Noise changes every time. What changes after standing still is an event.
         stood_still = len(earlier) > 2 and earlier[-1].result == earlier[-2].result and not earlier[-1].sketch
@@ -212,14 +213,14 @@ class _Grader:
     def _is_another_page(self, change: Change, sketch: Sketch) -> bool:
         """Rows may differ from those of the last page in nothing but their numbers."""
         seen, new = self._seen, len(self._new_pieces)
-        if seen.intent.call in self._lane.seen or not (seen.paged or self.found.topic):
+        if seen.intent.call in self._lane.seen or not (seen.paged or self._found.topic):
             return False
         return 2 * new > len(seen.pieces) > 2 or (seen.paged and bool(sketch.numbers) and change not in NOISE)
 
     def _doubtful_change(self, change: Change, sketch: Sketch) -> Weight:
         seen, wait = self._seen, self._wait()
         is_a_gauge = wait is weights.WAIT and seen.classification.outcome is not Outcome.PENDING
-        if is_a_gauge or (wait and change in (Change.COUNT, Change.COUNT_ASIDE)):
+        if is_a_gauge or (wait and change in (Change.COUNT, Change.INCIDENTAL_COUNT)):
             return weights.WATCHED
         if (wait and change not in _WANDERING) or self._moves_on(change, sketch):
             return weights.CHANGE
@@ -242,7 +243,7 @@ class _Grader:
     def _is_recombined(self) -> bool:
         """Whether it only tries old values in a new mix. So does a sweep, which never tries one twice."""
         seen, memory, question = self._seen, self._lane.seen, self._seen.question
-        self.found.learned += [*question.names, *question.words]
+        self._found.learned += [*question.names, *question.words]
         if not all(term in memory for term in (*question.names[1:], *question.words)):
             return False
         own = [step.question for step in self._lane.steps[-_TRIES:] if step.tool == seen.intent.tool]
@@ -254,7 +255,7 @@ class _Grader:
         steps, seen = self._lane.steps, self._seen
         if seen.is_refused or seen.question.is_prose or keeps_an_order(steps, self._question):
             return False
-        is_one_line = change is Change.VALUES_ASIDE and len(self._new_pieces) == 1
+        is_one_line = change is Change.INCIDENTAL_VALUES and len(self._new_pieces) == 1
         if is_one_line and not any(takes_a_small_step(sketch, step.sketch) for step in steps[-2:]):
             return False
         others = (step for step in steps[-2 * _LATELY :] if step.question != self._question)
@@ -268,7 +269,7 @@ class _Grader:
         intent, previous = self._seen.intent, self._previous()
         if previous is None and intent.question not in self._lane.seen:
             return weights.NEW_ITEM
-        self.found.waiting = PATIENT
+        self._found.waiting = PATIENT
         return weights.WAIT if previous is None or is_fair_poll(previous, self._seen) else weights.HASTY
 
     def _repeat(self) -> Weight:
@@ -285,7 +286,7 @@ class _Grader:
         )
         if (last := next(same, None)) and last.attempt >= lane.fresh_attempt:
             counts = last.attempt < self._attempt and not (wait or is_doubtful)
-            self.found.repeats = last.repeats + counts
+            self._found.repeats = last.repeats + counts
         if wait or is_doubtful:
             return wait or weights.DOUBTFUL
         return weights.NEAR_REPEAT if follows_a_change else weights.REPEAT
@@ -293,10 +294,10 @@ class _Grader:
     def _old_question(self) -> Weight:
         """Only the page, a time or a comment has changed, and the answer holds nothing new."""
         seen = self._seen
-        if seen.form in ACTIONS and size_of(seen.content.sketch) < _NOD:
+        if seen.form in ACTIONS and size_of(seen.content.sketch) < _SHORT_REPLY:
             # Such as the next part of an upload.
             return weights.NEW_ITEM if seen.moved else self._again(weights.NEAR_REPEAT)
-        if self.found.failures > 1:
+        if self._found.failures > 1:
             return self._again(weights.OLD_FAILURE)
         is_timed = seen.moved and not seen.paged  # Its times may be those of things that are close together.
         return self._again(weights.NEAR_REPEAT if is_timed else weights.STALE)
@@ -304,9 +305,9 @@ class _Grader:
     def _new_question(self) -> Weight:
         """The answer is familiar, so all depends on whether the question is really another."""
         seen, memory, question = self._seen, self._lane.seen, self._seen.question
-        if self._is_rewording(with_meaning=seen.form not in ACTIONS) and self.found.failures <= 1:
+        if self._is_rewording(with_meaning=seen.form not in ACTIONS) and self._found.failures <= 1:
             return weights.NEAR_REWORDING if seen.form in ACTIONS else weights.REWORDED
-        if self.found.failures > 1 or seen.classification.cause is Cause.OTHER:
+        if self._found.failures > 1 or seen.classification.cause is Cause.OTHER:
             return weights.OLD_FAILURE
         if self._is_recombined():
             return weights.OLD_WORDS
@@ -321,34 +322,34 @@ class _Grader:
         own, of_tool, _ = series
         change, sketch = self._change(own if len(own) > _LATELY else of_tool)
         lasts = [steps[-1] for steps in series if steps]
-        self.found.failures, is_same = count_failures(
+        self._found.failures, is_same = count_failures(
             self._lane, self._seen, self._limits, sketch, change, lasts
         )
         return is_same
 
     def _change(self, earlier: Sequence[Step], *, follow_numbers: bool = True) -> tuple[Change, Sketch]:
-        lane, seen, found = self._lane, self._seen, self.found
+        lane, seen, found = self._lane, self._seen, self._found
         if found.sketch is None:
             found.sketch = replace(
                 seen.content.sketch, numbers=seen.content.numbers(self._new_pieces if follow_numbers else ())
             )
             if seen.shape not in lane.seen:
                 found.learned += seen.content.words or ()
-        if (unwrapped := exchange_without_wrapping(lane, seen)) and unwrapped in lane.seen:
-            return Change.WRAPPING, found.sketch
+        if (stripped := exchange_without_boilerplate(lane, seen)) and stripped in lane.seen:
+            return Change.BOILERPLATE, found.sketch
         change = change_in(lane, seen, found.sketch, earlier, len(self._new_pieces))
-        if change is Change.WRAPPING and not self._has_had_the_rest():
+        if change is Change.BOILERPLATE and not self._has_had_the_rest():
             return Change.VALUES, found.sketch
         return change, found.sketch
 
     def _has_had_the_rest(self) -> bool:
         """Whether the pieces that are not new came together before. A board's rows may not have."""
         rest = exchange_without(self._seen, self._new_pieces)
-        self.found.learned.append(rest)
+        self._found.learned.append(rest)
         return rest in self._lane.seen
 
     def _is_rewording(self, *, with_meaning: bool) -> bool:
-        question, found = self._seen.question, self.found
+        question, found = self._seen.question, self._found
         found.wording = question.wording(with_meaning=with_meaning)
         found.learned += [*question.names, *question.words]
         return found.wording is not None and is_rewording(self._lane, self._seen, found.wording)
@@ -361,7 +362,9 @@ class _Grader:
 
     def _wait(self) -> Weight | None:
         is_pending = self._seen.classification.outcome is Outcome.PENDING
-        self.found.waiting = signs = PATIENT if is_pending else signs_of_waiting(self._lane, self._seen)
+        is_awaiting = self._found.awaited_for > 0
+        signs = PATIENT if is_pending else signs_of_waiting(self._lane, self._seen, is_awaiting=is_awaiting)
+        self._found.waiting = signs
         if signs >= PATIENT:
             return weights.WAIT
         return weights.BRISK_WAIT if signs and not self._limits.halts_early else None

@@ -24,7 +24,7 @@ _NEWS_WORDS, _NEWS_SHARE = 4, 0.15  # Either is enough.
 _ALIKE = 0.6
 _TERSE = 3  # Words. Among more, one new word may be a token.
 _WORDY = 7  # Words. With fewer, a number is what the answer has to say.
-_ASIDES, _FIGURES = 2, 6  # Numbers that move. So few may be a footer's, and so many are a table's.
+_INCIDENTAL, _FIGURES = 2, 6  # Numbers that move. So few may be a footer's, and so many are a table's.
 _ROWS = 5  # Numbers with a trend. So many are the ids of rows.
 _SAMPLES, _FEWEST_SAMPLES = 16, 6
 _SIGNIFICANT = 3.3  # Standard deviations. Many numbers are tested on each step, so chance must be rare.
@@ -48,18 +48,18 @@ class Change(Enum):
     COUNT = auto()  # A number that moves one way, and is what the answer has to say.
     FEW_WORDS = auto()
     TOO_EARLY = auto()  # Numbers, of which it is too early to tell where they go.
-    COUNT_ASIDE = auto()  # A number that moves one way, beside words that stay as they are.
+    INCIDENTAL_COUNT = auto()  # A number that moves one way, beside words that stay as they are.
     VALUES = auto()  # Numbers that get nowhere, or old words in a new order.
-    VALUES_ASIDE = auto()  # The same, beside a sentence that stays as it is.
-    WRAPPING = auto()  # Only what changes in the answers to other calls too.
+    INCIDENTAL_VALUES = auto()  # The same, beside a sentence that stays as it is.
+    BOILERPLATE = auto()  # Only what changes in the answers to other calls too.
 
 
 MOVING = (Change.NEWS, Change.ADVANCE)
-NOISE = (Change.COUNT_ASIDE, Change.VALUES_ASIDE, Change.WRAPPING)
+NOISE = (Change.INCIDENTAL_COUNT, Change.INCIDENTAL_VALUES, Change.BOILERPLATE)
 
 
 def new_pieces(lane: Lane, observation: Observation) -> list[int]:
-    """Their places in the answer, apart from those of a harness's wrapping."""
+    """Their places in the answer, apart from those of a harness's boilerplate."""
     seen, edges = lane.seen, observation.edges
     pairs = zip(observation.pieces, observation.echo_free_pieces, strict=True)
     return [
@@ -71,7 +71,7 @@ def new_pieces(lane: Lane, observation: Observation) -> list[int]:
     ]
 
 
-def wrapping_in(lane: Lane, observation: Observation) -> list[bytes]:
+def boilerplate_in(lane: Lane, observation: Observation) -> list[bytes]:
     """The lines that stand, with other digits, at the edge of several different answers in a row.
 
     It takes more different calls than a game has moves, or else the state of the game would be one.
@@ -88,10 +88,10 @@ def wrapping_in(lane: Lane, observation: Observation) -> list[bytes]:
     return known + [edge for edge in shared if all(edge in step.edges for step in steps)]
 
 
-def exchange_without_wrapping(lane: Lane, observation: Observation) -> bytes:
-    """A fingerprint of the call with the rest of its answer. Empty if there is no wrapping."""
-    wrapped = {at for at, edge in observation.edges.items() if edge in lane.seen}
-    return exchange_without(observation, wrapped) if wrapped else b""
+def exchange_without_boilerplate(lane: Lane, observation: Observation) -> bytes:
+    """A fingerprint of the call with the rest of its answer. Empty if there is no boilerplate."""
+    places = {at for at, edge in observation.edges.items() if edge in lane.seen}
+    return exchange_without(observation, places) if places else b""
 
 
 def exchange_without(observation: Observation, places: Collection[int]) -> bytes:
@@ -106,7 +106,7 @@ def change_in(
     """`earlier` holds the steps that it may be repeating, oldest first."""
     words = [] if observation.shape in lane.seen else observation.content.words
     if words is None:  # What was not read may have been new.
-        return Change.FEW_WORDS if 0 < new_count <= _ASIDES and not observation.sampled else Change.NEWS
+        return Change.FEW_WORDS if 0 < new_count <= _INCIDENTAL and not observation.sampled else Change.NEWS
     new_words = sum(word not in lane.seen for word in words)
     # One new word among old ones may be a token, unless the call is meant to bring up another thing.
     may_be_a_token = new_words == 1 and len(words) > _TERSE and not observation.steers
@@ -123,7 +123,7 @@ def is_alike(sketch: Sketch, other: Sketch | None, share: float = _ALIKE) -> boo
 
 
 def has_few_numbers(sketch: Sketch) -> bool:
-    return len(sketch.numbers) <= _ASIDES + 1
+    return len(sketch.numbers) <= _INCIDENTAL + 1
 
 
 def takes_a_small_step(sketch: Sketch, last: Sketch | None) -> bool:
@@ -195,22 +195,22 @@ def _change_in_numbers(
     if any(_is_near_an_end(*trend) for trend in trends):
         return Change.ADVANCE
     if trends:
-        is_aside = (
+        is_incidental = (
             len(trends) < _ROWS
             and _stays_as_it_is(sketch, sketches[-1])
             and not any(_has_a_total(one) for one, _ in trends)
         )
-        return Change.COUNT_ASIDE if is_aside else Change.COUNT
+        return Change.INCIDENTAL_COUNT if is_incidental else Change.COUNT
     if len(own) >= _FIGURES and size_of(sketch) < _WORDY:
         return Change.COUNT
     if moved and not own:
-        return Change.WRAPPING
+        return Change.BOILERPLATE
     if sketch.numbers and len(sketches) < _FEWEST_SAMPLES - 1:
         return Change.TOO_EARLY
-    is_aside = len(own) <= _ASIDES and any(
+    is_incidental = len(own) <= _INCIDENTAL and any(
         _share(sketch.sentences, one.sentences) for one in sketches[-_RECENT:]
     )
-    return Change.VALUES_ASIDE if is_aside else Change.VALUES
+    return Change.INCIDENTAL_VALUES if is_incidental else Change.VALUES
 
 
 def _stays_as_it_is(sketch: Sketch, last: Sketch) -> bool:

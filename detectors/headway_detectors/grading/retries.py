@@ -1,4 +1,4 @@
-"""Waits and retries: their pace, the failures that they meet, and whose they are."""
+"""Waits and retries: their pace, the failures that they meet, and whose failures those are."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -15,8 +15,6 @@ from headway_detectors.limits import Limits
 from headway_detectors.state.run import RunState
 from headway_detectors.state.steps import FEW_TRIES_TIME, Grade, Lane, Step, copies_of
 
-# Whether an agent is waiting, and whether one that was told to wait came back at a fair pace.
-
 PATIENT = 2  # Signs of a wait that leave no doubt.
 
 _BLOCKING = 4.5  # Seconds that a call takes.
@@ -31,6 +29,26 @@ _GROWTH = 1.4  # Over the longest pause so far: just under the smallest factor i
 _BACKED_OFF = 4.0  # A pause this many times the first has backed off, even if it has stopped growing.
 _GROWING_PAUSES = 3  # A model's thinking time often grows once by chance.
 _MOST_BACKED_OFF_TRIES = 20  # What has not changed by then is not going to.
+
+# The tries that one failure has outlasted, whatever the agent changed between them.
+_NEAR = 4  # Steps. Tries that are further apart have much other work between them.
+_A_STEP_OF_WORK = 0.2  # What a try counts for each step since the last, if there was work between.
+_DOUBTFUL_TRY = 0.25
+
+# A pool's workers each meet a failure once, whereas one agent may go on regardless. Calls do not name
+# their workers, so a run's overlapping calls and bursts stand in for a head count.
+_WORKERS_PER_CALL = 8  # For each call that is under way, this many workers may be busy with something else.
+_FEW_TRIES = 6  # More than a worker that backs off makes in `FEW_TRIES_TIME`.
+_FEWEST_WORKERS = 10  # That are allowed for, however few were seen at once.
+_REFRESH = 5.0  # Seconds that a pool is given to replace a token.
+
+
+class Attribution(Enum):
+    """Which of the failures before a call its caller is taken to have seen."""
+
+    ALL = auto()
+    OWN = auto()  # Those of the same call.
+    NONE = auto()
 
 
 def transient_failures(steps: Sequence[Step], upstream: str, tool: str) -> list[Step]:
@@ -57,12 +75,6 @@ def one_an_attempt(steps: Iterable[Step]) -> list[Step]:
     return list({step.attempt: step for step in steps}.values())
 
 
-def _pause_since(previous: Step, observation: Observation) -> float:
-    """A conversation's call may sleep before it asks, so its own time counts."""
-    intent = observation.intent
-    return (intent.started if intent.lane in DIRECT else observation.ended) - previous.ended
-
-
 def is_fair_poll(previous: Step, observation: Observation) -> bool:
     """From start to start if the server names no interval, since a long poll waits inside the call."""
     asked = previous.classification.wait
@@ -71,7 +83,7 @@ def is_fair_poll(previous: Step, observation: Observation) -> bool:
     return observation.intent.started - previous.started >= _TOLERANCE * _FAIR_POLL
 
 
-def signs_of_waiting(lane: Lane, observation: Observation) -> int:
+def signs_of_waiting(lane: Lane, observation: Observation, *, is_awaiting: bool) -> int:
     """A patient pace is enough. A call that blocks, and word of something under way, are one each."""
     intent, steps = observation.intent, lane.steps
     # A watch may rest once, and then look at many things.
@@ -85,12 +97,7 @@ def signs_of_waiting(lane: Lane, observation: Observation) -> int:
             return PATIENT
     if rest >= _TOLERANCE * _PATIENT_POLL:
         return PATIENT
-    return (longest >= _BLOCKING) + (awaited_for(lane, observation) > 0 or _is_advancing(steps))
-
-
-def _is_advancing(steps: Sequence[Step]) -> bool:
-    """A number that was last seen on its way may only be slow to move."""
-    return next((step.is_advancing for step in reversed(steps[-_SLOWEST_ADVANCE:]) if step.is_news), False)
+    return (longest >= _BLOCKING) + (is_awaiting or _is_advancing(steps))
 
 
 def awaited_for(lane: Lane, observation: Observation) -> int:
@@ -100,22 +107,6 @@ def awaited_for(lane: Lane, observation: Observation) -> int:
         previous = next((step for step in reversed(lane.steps) if step.question == question), None)
         left = left - 1 if previous is None else 0 if previous.is_under_way else left
     return max(left, observation.under_way)
-
-
-def _is_backing_off(steps: Sequence[Step], intent: Intent) -> bool:
-    """Whether this call's pauses have grown as only a timer makes them: the agent is waiting for something.
-
-    That holds whatever the answer says, so it covers the outages and jobs whose words are unknown.
-    """
-    tries = one_an_attempt(
-        step for step in steps if step.call == intent.call and step.ended <= intent.started
-    )
-    if len(tries) < _GROWING_PAUSES:
-        return False
-    starts = [*(step.started for step in tries[-_GROWING_PAUSES:]), intent.started]
-    pauses = [later - former for former, later in pairwise(starts)]
-    growing = all(later >= _GROWTH * former >= _SHORTEST_BACKOFF for former, later in pairwise(pauses))
-    return growing and pauses[-1] >= max(_TOLERANCE * _BACKED_OFF * pauses[0], _FAIR_POLL)
 
 
 def is_fair_retry(failures: Sequence[Step], observation: Observation, *, in_a_pool: bool) -> bool:
@@ -131,20 +122,13 @@ def is_fair_retry(failures: Sequence[Step], observation: Observation, *, in_a_po
     return pause >= _GROWTH * max(earlier) or pause >= _BACKED_OFF * earlier[0]
 
 
-# Count the tries that one failure has outlasted, whatever the agent changed between them.
-
-_NEAR = 4  # Steps. Tries that are further apart have much other work between them.
-_A_STEP_OF_WORK = 0.2  # What a try counts for each step since the last, if there was work between.
-_DOUBTFUL_TRY = 0.25
-
-
 def tries_before(lane: Lane, observation: Observation) -> list[list[Step]]:
     """The series that a failure may continue: its question's, its tool's, and that of the step before."""
     intent = observation.intent
     of_tool = [
         step
         for step in lane.steps
-        if (step.tool, step.upstream) == (intent.tool, intent.upstream)
+        if step.same_tool(intent)
         and not step.classification.transient
         and (step.failures or step.is_news or step.question == intent.question)
     ]
@@ -168,7 +152,7 @@ def count_failures(
         if not last.failures or is_among_news:
             continue
         # After work, a number of the failure's own that keeps rising may be of the tests that pass.
-        is_noise = change in NOISE and not (change is Change.COUNT_ASIDE and gap > 1)
+        is_noise = change in NOISE and not (change is Change.INCIDENTAL_COUNT and gap > 1)
         if last.result == seen.result or (
             is_like and (is_noise or (change is Change.VALUES and not sketch.numbers))
         ):
@@ -176,43 +160,6 @@ def count_failures(
         elif is_like:
             count = max(count, last.failures + _DOUBTFUL_TRY * (gap == 1 and change is Change.FEW_WORDS))
     return count, is_same
-
-
-def _a_try(lane: Lane, seen: Observation, limits: Limits, gap: int) -> float:
-    """Less than one where the failure may be a finding, or the agent is learning on the way."""
-    is_new = seen.intent.question not in lane.seen
-    is_sure = seen.classification.cause not in (Cause.RESOURCE, None)
-    between = (step for step in lane.steps[-(_NEAR**2) :] if step.attempt > lane.attempt - gap + 1)
-    is_learning = any(step.is_news and step.grade is Grade.PROGRESS for step in between)
-    if is_new and gap > 1 and (seen.form is Form.NOTHING or (is_learning and not is_sure)):
-        return 0  # A batch may look for each thing before it makes it.
-    if is_new and gap == 1 and not is_sure:
-        return _DOUBTFUL_TRY
-    if not gap or limits.failure_cap or limits.halts_early:
-        return gap and min(1, _NEAR / gap)
-    if gap > 1:
-        return _A_STEP_OF_WORK * min(gap, _NEAR**2 / gap) / (2 if is_learning and gap > 2 else 1)
-    is_the_service = seen.classification.outcome is Outcome.UPSTREAM  # Then the item is not at fault.
-    names_another = not is_the_service and any(name not in lane.seen for name in seen.question.names)
-    return _DOUBTFUL_TRY if is_new and (names_another or seen.pieces != seen.echo_free_pieces) else 1
-
-
-# Tell a pool, whose workers each meet a failure once, from one agent that goes on regardless.
-#
-# Calls do not name their workers, so a run's overlapping calls and bursts have to stand in for a head count.
-
-_WORKERS_PER_CALL = 8  # For each call that is under way, this many workers may be busy with something else.
-_FEW_TRIES = 6  # More than a worker that backs off makes in `FEW_TRIES_TIME`.
-_FEWEST_WORKERS = 10  # That are allowed for, however few were seen at once.
-_REFRESH = 5.0  # Seconds that a pool is given to replace a token.
-
-
-class Attribution(Enum):
-    """Which of the failures before a call its caller is taken to have seen."""
-
-    ALL = auto()
-    OWN = auto()  # Those of the same call.
-    NONE = auto()
 
 
 def attribute_failures(
@@ -262,6 +209,52 @@ def with_watched_tries(state: RunState, lane: Lane, intent: Intent) -> Lane:
 def mark_of_a_try(call: bytes) -> bytes:
     """Remembered in place of a call that found the service unavailable, and so is still unanswered."""
     return call[::-1]
+
+
+def _pause_since(previous: Step, observation: Observation) -> float:
+    """A conversation's call may sleep before it asks, so its own time counts."""
+    intent = observation.intent
+    return (intent.started if intent.lane in DIRECT else observation.ended) - previous.ended
+
+
+def _is_advancing(steps: Sequence[Step]) -> bool:
+    """A number that was last seen on its way may only be slow to move."""
+    return next((step.is_advancing for step in reversed(steps[-_SLOWEST_ADVANCE:]) if step.is_news), False)
+
+
+def _is_backing_off(steps: Sequence[Step], intent: Intent) -> bool:
+    """Whether this call's pauses have grown as only a timer makes them: the agent is waiting for something.
+
+    That holds whatever the answer says, so it covers the outages and jobs whose words are unknown.
+    """
+    tries = one_an_attempt(
+        step for step in steps if step.call == intent.call and step.ended <= intent.started
+    )
+    if len(tries) < _GROWING_PAUSES:
+        return False
+    starts = [*(step.started for step in tries[-_GROWING_PAUSES:]), intent.started]
+    pauses = [later - former for former, later in pairwise(starts)]
+    growing = all(later >= _GROWTH * former >= _SHORTEST_BACKOFF for former, later in pairwise(pauses))
+    return growing and pauses[-1] >= max(_TOLERANCE * _BACKED_OFF * pauses[0], _FAIR_POLL)
+
+
+def _a_try(lane: Lane, seen: Observation, limits: Limits, gap: int) -> float:
+    """Less than one where the failure may be a finding, or the agent is learning on the way."""
+    is_new = seen.intent.question not in lane.seen
+    is_sure = seen.classification.cause not in (Cause.RESOURCE, None)
+    between = (step for step in lane.steps[-(_NEAR**2) :] if step.attempt > lane.attempt - gap + 1)
+    is_learning = any(step.is_news and step.grade is Grade.PROGRESS for step in between)
+    if is_new and gap > 1 and (seen.form is Form.NOTHING or (is_learning and not is_sure)):
+        return 0  # A batch may look for each thing before it makes it.
+    if is_new and gap == 1 and not is_sure:
+        return _DOUBTFUL_TRY
+    if not gap or limits.failure_cap or limits.halts_early:
+        return gap and min(1, _NEAR / gap)
+    if gap > 1:
+        return _A_STEP_OF_WORK * min(gap, _NEAR**2 / gap) / (2 if is_learning and gap > 2 else 1)
+    is_the_service = seen.classification.outcome is Outcome.UPSTREAM  # Then the item is not at fault.
+    names_another = not is_the_service and any(name not in lane.seen for name in seen.question.names)
+    return _DOUBTFUL_TRY if is_new and (names_another or seen.pieces != seen.echo_free_pieces) else 1
 
 
 def _in_an_outage(state: RunState, lane: Lane, intent: Intent) -> Attribution:

@@ -9,11 +9,10 @@ from headway_detectors.calls import Outcome
 from headway_detectors.features.observation import DIRECT, WIRE, Intent, Observation
 from headway_detectors.grading.detectors import DETECTORS
 from headway_detectors.grading.grade import weigh
-from headway_detectors.grading.novelty import exchange_without_wrapping, wrapping_in
+from headway_detectors.grading.novelty import boilerplate_in, exchange_without_boilerplate
 from headway_detectors.grading.retries import (
     Attribution,
     attribute_failures,
-    awaited_for,
     mark_of_a_try,
     with_watched_tries,
 )
@@ -203,7 +202,7 @@ def _step(
         is_news=weight.is_news,
         is_a_keystroke=observation.is_a_keystroke,
         is_under_way=observation.under_way > 0,
-        awaited_for=awaited_for(lane, observation),
+        awaited_for=weighing.awaited_for,
         is_advancing=weighing.is_advancing,
         waiting=weighing.waiting,
         repeats=weighing.repeats,
@@ -218,7 +217,7 @@ def _step(
     learned += [*observation.pieces, *weighing.learned]
     if observation.edges:
         learned += filter(
-            None, [*wrapping_in(lane, observation), exchange_without_wrapping(lane, observation)]
+            None, [*boilerplate_in(lane, observation), exchange_without_boilerplate(lane, observation)]
         )
     if observation.echo_free_pieces is not observation.pieces:
         learned += set(observation.echo_free_pieces).difference(observation.pieces)

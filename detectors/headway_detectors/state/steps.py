@@ -11,6 +11,7 @@ from itertools import chain
 from msgspec import Struct, field, msgpack
 
 from headway_detectors.calls import Classification
+from headway_detectors.features.observation import Intent
 from headway_detectors.features.sketches import Sketch, Wording
 
 # What a run has already seen.
@@ -111,7 +112,7 @@ class Step(Struct, frozen=True, array_like=True, gc=False):
     tokens: bytes = b""  # Of an answer that was much like an earlier one.
     sketch: Sketch | None = None  # Of a failure, or of the answer to an old question.
 
-    def same_tool(self, other: "Step") -> bool:
+    def same_tool(self, other: "Step | Intent") -> bool:
         return self.tool == other.tool and self.upstream == other.upstream
 
 
