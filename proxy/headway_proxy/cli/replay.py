@@ -112,7 +112,7 @@ def _compare(
 
     for run in compare(config, lines):
         totals.update(comparing.tally(run))
-        progress.echo(json.dumps(run.as_json()) if as_json else comparing.timeline(run))
+        progress.echo(json.dumps(run.as_json()) if as_json else comparing.timeline(run, run.rows))
         progress.advance(totals["runs"])
     if caveat := comparing.needs_bodies(config):
         progress.echo(caveat, err=True)

@@ -136,11 +136,12 @@ def _brief(ruled: RecordedVerdict) -> dict[str, object]:
 _FACTS = {"refusal": "refused", "provider": "failed", "answer": "answered"}
 
 
-def timeline(run: Comparison) -> str:
+def timeline(run: Comparison, rows: Iterable[Row]) -> str:
+    """`rows` are those of the run that are to be shown."""
     lines = [click.style(plain(run.id), bold=True)]
     if run.is_partial:
         lines.append("  It began before the recording did, so its verdicts may differ for that alone.")
-    lines += [_line(row) for row in run.rows if row.kind != "answer" or row.is_changed or row.now.reason]
+    lines += [_line(row) for row in rows if row.kind != "answer" or row.is_changed or row.now.reason]
     now, then = _ending(run.now), _ending(run.recorded)
     if now != then:
         lines.append(f"  Changed: now {now}; when recorded, {then}.")

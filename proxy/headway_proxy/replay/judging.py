@@ -60,7 +60,7 @@ class Replayer:
                     progress_hint=known.progress_hint,
                 )
             else:
-                policy = self._policy(profile, step.tool)
+                policy = self.policy(profile, step.tool)
             call = replace(call, tool=policy.tool_name or step.tool)
             observer, policy = policy.observer(call, fingerprinter, started), replace(policy, enforce=True)
             judged = local.play(observer, result, ended, policy, user_turn=bool(step.user_turn))
@@ -68,7 +68,7 @@ class Replayer:
             if judged.verdict.halts:
                 return
 
-    def _policy(self, profile: str | None, tool: str) -> CallPolicy:
+    def policy(self, profile: str | None, tool: str) -> CallPolicy:
         """A step names no upstream: it is the first with a pattern for its tool, or else the only one."""
         upstreams = list(self._config.upstreams)
         for upstream in upstreams:

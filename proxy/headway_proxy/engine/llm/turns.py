@@ -226,6 +226,9 @@ class Period(Struct, frozen=True):
     started: float
     ended: float
 
+    def start_of(self, step: ToldStep) -> float:
+        return self.started if step.is_first else min(self.started, self.ended - _JUST_BEFORE)
+
 
 class ToldStep(Struct, frozen=True):
     name: str  # Tells it from every other step of the run.
@@ -286,10 +289,13 @@ def _written_step(name: str, calls: list[ToolCall], heard: str) -> ToldStep:
 
 def observer_of(call: ToolCall, context: RequestContext, started: float) -> tuple[Observer, CallPolicy]:
     policy = context.run.policy(context.upstream, [call.name])
+    return policy.observer(as_judged(call, policy), context.run.prints, started, context.match.lane), policy
+
+
+def as_judged(call: ToolCall, policy: CallPolicy) -> Call:
     written = canonical(call.arguments)
     arguments = call.arguments if len(written) <= READ_IN_PLACE else abridged(written)
-    told = Call(policy.tool_name or readable_name(call.name) or "tool", arguments)
-    return policy.observer(told, context.run.prints, started, context.match.lane), policy
+    return Call(policy.tool_name or readable_name(call.name) or "tool", arguments)
 
 
 async def observe(
@@ -301,27 +307,28 @@ async def observe(
 
 
 def _observe(step: ToldStep, context: RequestContext, lane: Lane, period: Period, limit: int) -> SeenStep:
-    at = period.ended
-    started = period.started if step.is_first else min(period.started, at - _JUST_BEFORE)
-    observer, policy = observer_of(step.call, context, started)
+    observer, policy = observer_of(step.call, context, period.start_of(step))
     if step.known:
         observer.intent = replace(observer.intent, call=step.known.call, question=step.known.question)
-    result = _bounded(step.result, limit)
-    if not (step.is_progress and observer.intent.call in lane.seen):
-        result = replace(result, progress_hint=step.is_progress)
+    result = result_of(step, limit, is_old=observer.intent.call in lane.seen)
     content = CapturedCall(observer.call, result, context.run)
+    observation = context.run.observe(observer, result, period.ended)
     if step.is_reply:
-        seen = _observe_reply(context.run, observer, result, at)
-        # Talk presses no key: a short answer to it hides no change.
-        return SeenStep(replace(seen, is_a_keystroke=False) if step.is_talk else seen, content, policy, "")
-    observation = context.run.observe(observer, result, at)
+        return SeenStep(as_a_reply(step, observation), content, policy, "")
     subject = f"A result of {observer.intent.tool} above"
     doubt = doubt_about(subject, observation.classification, policy.limits, flagged=result.is_error)
     return SeenStep(observation, content, policy, doubt)
 
 
-def _observe_reply(run: RunContext, observer: Observer, result: Result, at: float) -> Observation:
-    observation = run.observe(observer, result, at)
+def result_of(step: ToldStep, limit: int, *, is_old: bool) -> Result:
+    """`is_old`: the conversation has made this call before."""
+    result = _bounded(step.result, limit)
+    return result if step.is_progress and is_old else replace(result, progress_hint=step.is_progress)
+
+
+def as_a_reply(step: ToldStep, observation: Observation) -> Observation:
+    if step.is_talk:  # Talk presses no key: a short answer to it hides no change.
+        observation = replace(observation, is_a_keystroke=False)
     reading = observation.classification
     if not reading.failed:
         return observation
