@@ -28,6 +28,7 @@ from headway_proxy.protocols.identity import InvalidRunIdError, inferred_run_id,
 from headway_proxy.protocols.llm.base import Edits, Role, UnreadableError
 from headway_proxy.protocols.llm.history import History
 from headway_proxy.protocols.mcp import Mcp, jsonrpc
+from headway_proxy.protocols.mcp.abridging import Abridger
 from headway_proxy.protocols.messages import Body, Request, Response
 from headway_proxy.protocols.rest import Rest
 from headway_proxy.relay.addresses import has_dot_segment, parse_address
@@ -141,7 +142,8 @@ def streams(option: int, data: bytes) -> None:
 
 def mcp(option: int, data: bytes) -> None:
     protocol, headers = Mcp(LIMIT), CIMultiDict(mcp_wire.HEADERS)
-    jsonrpc.asked_and_cancelled(data)
+    jsonrpc.ids_in(jsonrpc.parse(data))
+    Abridger(1000).feed(data)
     jsonrpc.answered(Body(data, "cut" if option & 2 else None), data[-jsonrpc.EDGE :])
     for sent in (data, _json(mcp_wire.call())):
         reading = protocol.read_request(Request("m", "POST", "", "", headers, Body(sent)), declared=True)

@@ -7,9 +7,11 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+import psutil
 import pytest
 from click.testing import CliRunner
 from mcp import StdioServerParameters
@@ -17,6 +19,7 @@ from mcp import StdioServerParameters
 from headway_proxy.cli.main import main
 from headway_proxy.protocols.mcp.jsonrpc import answered
 from headway_proxy.protocols.messages import Body
+from headway_proxy.relay.pipes import Spool
 from tests.harness import ADMIN_TOKEN, Proxy, rigged
 from tests.protocols.mcp.sessions import browse, connect, get_stuck
 from tests.protocols.mcp.wire import call, message, text
@@ -182,12 +185,14 @@ async def test_a_held_call_lets_others_by_and_is_dropped_if_cancelled(rig, tmp_p
         assert await guard.process.stdout.read() == b""
 
 
-async def test_a_held_batch_loses_only_its_cancelled_call(rig, tmp_path):
+@pytest.mark.parametrize("arguments", [{}, {"text": "a" * 1_000_000}], ids=["short", "long"])
+async def test_a_held_batch_loses_only_its_cancelled_call(rig, tmp_path, arguments):
+    batch = [call(number=number, arguments=arguments) for number in (2, 3, 4)]
     async with halted(rig, tmp_path, "pause") as guard:
-        guard.process.stdin.writelines(map(line, [[call(number=2), call(number=3)], cancellation(2)]))
-        assert await guard.hear() == cancellation(2)
+        guard.process.stdin.writelines(map(line, [batch, cancellation(3)]))
+        assert await guard.hear() == cancellation(3)
         await guard.proxy.order("resume")
-        assert await guard.hear() == [call(number=3)]
+        assert await guard.hear() == batch[::2]
 
 
 async def test_the_end_of_input_refuses_a_held_call(rig, tmp_path):
@@ -205,6 +210,49 @@ async def test_a_stop_refuses_a_call_in_any_form(rig, tmp_path):
         guard.process.stdin.writelines(map(line, sent))
         heard = [*await guard.hear(), *[await guard.hear() for _ in range(3)]]
         assert [(each["id"], each["result"]["isError"]) for each in heard] == [(n, True) for n in range(2, 7)]
+
+
+async def test_a_huge_call_waits_on_disk_and_meets_the_halt_of_the_run_that_it_names_last(rig):
+    meta = {"headway-run": "job"}
+    start, _, end = line(call(number=2, arguments={"text": "<>"}, _meta=meta)).partition(b"<>")
+    async with guarding(rig) as guard:
+        await guard.search(_meta=meta)
+        await guard.proxy.order("stop")
+        memory = psutil.Process(guard.process.pid).memory_info
+        before = memory().rss
+        guard.process.stdin.writelines([start, b"a" * 100_000_000])
+        await guard.process.stdin.drain()
+        assert memory().rss - before < 30_000_000
+        guard.process.stdin.write(end)
+        refusal = await guard.hear()
+        assert (refusal["id"], refusal["result"]["_meta"]["headway"]["reason"]) == (2, "operator")
+
+
+async def test_long_calls_with_different_arguments_are_no_repeat(rig):
+    async with guarding(rig) as guard:
+        for letter in "abcdefgh":
+            assert await guard.search(arguments={"text": letter * 1_500_000}) == text("No results found.")
+
+
+async def test_a_line_that_cannot_be_abridged_is_refused_unless_it_is_no_json(rig):
+    fields = {f"field {number}": number for number in range(100_000)}
+    async with guarding(rig) as guard:
+        for sent, number in (({"id": 2} | call(number=2, **fields), 2), (call(number=3, **fields), None)):
+            guard.process.stdin.write(line(sent))
+            refusal = await guard.hear()
+            assert (refusal["id"], refusal["error"]["code"]) == (number, 413)
+        guard.process.stdin.write(words := b"no JSON " * 300_000 + b"\n")
+        assert await guard.process.stdout.readline() == words
+
+
+@pytest.mark.parametrize("folder", [".", "missing"])
+def test_a_long_line_is_kept_whole_with_or_without_a_temporary_folder(tmp_path, monkeypatch, folder):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / folder))
+    spool, data = Spool(), os.urandom(600_000)
+    spool.add(data[:1000])
+    spool.add(data[1000:])
+    assert b"".join(spool.read(7, 599_000)) == data[7:599_000]
+    assert list(tmp_path.iterdir()) == []
 
 
 async def test_a_call_that_loops_in_batches_is_told_and_its_batch_is_refused(rig):

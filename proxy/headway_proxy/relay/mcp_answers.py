@@ -157,7 +157,7 @@ class Session(AnswerStream):
 
     async def take(self, posted: bytes, ruling: Forward | Reply) -> Forward | Reply:
         """What is to become of a post. A refusal goes on the stream, since only that is read."""
-        ids = jsonrpc.asked_and_cancelled(posted)
+        ids = jsonrpc.ids_in(jsonrpc.parse(posted))
         if isinstance(ruling, Forward):
             self.calls.add(ruling, ids.asked)
             for request_id in ids.cancelled:

@@ -3,9 +3,13 @@
 import asyncio
 import os
 import select
+import tempfile
 import threading
-from collections.abc import AsyncIterator, Callable
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import suppress
+from io import FileIO
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -62,6 +66,10 @@ class Pipe:
         """False if nobody reads any more."""
         return await self._worker.do(lambda: self._write(data))
 
+    async def write_all(self, pieces: Iterable[bytes]) -> bool:
+        """No other write comes between them."""
+        return await self._worker.do(lambda: all(map(self._write, pieces)))
+
     async def close(self) -> None:
         await self._worker.do(self._close)
 
@@ -95,6 +103,35 @@ class Pipe:
         descriptor, self._descriptor = self._descriptor, -1
         if descriptor >= 0:
             os.close(descriptor)
+
+
+class Spool:
+    """A long line, in a private file with no name. What a full or read-only disk refuses stays in memory."""
+
+    def __init__(self) -> None:
+        self.length = 0
+        self._file: FileIO | None = None
+        self._unwritten = bytearray()
+
+    def add(self, piece: bytes) -> None:
+        self.length += len(piece)
+        if not self._unwritten:
+            with suppress(OSError):
+                if self._file is None:
+                    self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                    weakref.finalize(self, self._file.close)
+                piece = piece[self._file.write(piece) :]
+        self._unwritten += piece
+
+    def read(self, start: int, end: int) -> Iterator[bytes]:
+        """Once all of it has been added."""
+        written = self.length - len(self._unwritten)
+        for at in range(start, min(end, written), _READ_SIZE):
+            assert self._file is not None
+            self._file.seek(at)
+            yield self._file.read(min(end - at, _READ_SIZE))
+        for at in range(max(start, written) - written, end - written, _READ_SIZE):
+            yield bytes(self._unwritten[at : min(at + _READ_SIZE, end - written)])
 
 
 def take_standard_streams() -> tuple[Pipe, Pipe]:

@@ -1,16 +1,16 @@
 """Run a stdio MCP server as a child process, and stand in for it: its streams, signals and exit status."""
 
+from __future__ import annotations
+
 import asyncio
 import os
 import secrets
 import signal
 import subprocess
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 from multidict import CIMultiDict
 
@@ -18,23 +18,20 @@ from headway_detectors.calls import Transport
 from headway_proxy.engine.core import Engine
 from headway_proxy.engine.forwarding import Forward
 from headway_proxy.protocols.mcp import jsonrpc
+from headway_proxy.protocols.mcp.abridging import Abridger
 from headway_proxy.protocols.mcp.jsonrpc import RequestId
 from headway_proxy.protocols.messages import Body, Reply, Request, Response
+from headway_proxy.protocols.refusals import problem_reply
 from headway_proxy.relay.bodies import BodyCapture
 from headway_proxy.relay.capacity import file_limit_as_given
 from headway_proxy.relay.mcp_answers import JSON, Unanswered
-from headway_proxy.relay.pipes import Pipe, Worker
+from headway_proxy.relay.pipes import Pipe, Spool, Worker
 from headway_proxy.system.processes import PASSED_SIGNALS, shell_status, spawn
 
 _MOST_QUEUED = 1024
 _KEEP_ORDER_FOR = 0.5  # Seconds. Held calls each learn of a resume in their own time.
-
 _LINGER_SECONDS = 0.5
-
-
-class _Line(Struct, frozen=True):
-    data: bytes
-    ids: jsonrpc.Ids
+_MOST_ABRIDGED = 1_000_000  # Bytes, which is a batch of several thousand calls.
 
 
 class StdioRelay:
@@ -53,9 +50,7 @@ class StdioRelay:
 
     async def carry_requests(self, client: Pipe, server: Pipe) -> None:
         async with asyncio.TaskGroup() as tasks:
-            # Whole lines, since a call's id and its run may come last, and a held call has to be kept.
-            async for data, _ in client.lines(sys.maxsize):
-                line = _Line(data, jsonrpc.asked_and_cancelled(data))
+            async for line in self._lines_from(client):
                 for each in (*await self._cancel(line.ids.cancelled), line):
                     await self._pass_on(each, server, tasks)
                 if not self._server_reads:
@@ -85,13 +80,33 @@ class StdioRelay:
             await self._output.close()
         await self._unanswered.fail_all(Response(None, CIMultiDict(), fault=Transport.UNREACHABLE))
 
+    async def _lines_from(self, client: Pipe) -> AsyncIterator[_Line]:
+        """Each is read to its end first, since a call's id and its run may come last."""
+        pieces = client.lines(self._limit)
+        async for piece, ends_line in pieces:
+            if ends_line:
+                yield _Line(piece)
+                continue
+            long = _LongLine()
+            long.add(piece)
+            while not ends_line:
+                piece, ends_line = await anext(pieces)
+                long.add(piece)
+            if long.abridger.is_too_complex:
+                await self._queue(_too_complex(bytes(long.abridger.kept)))
+            else:
+                yield long.abridged()
+
     async def _pass_on(self, line: _Line, server: Pipe, tasks: asyncio.TaskGroup) -> None:
         """Returns once the line has been sent or refused, or is held apart so that later ones can pass."""
         if not (line.ids.asked or line.ids.has_call):
-            self._server_reads = await server.write(line.data)
+            self._server_reads = await line.send(server)
             return
         is_held: asyncio.Future[Any] = asyncio.Future()
-        request = replace(self._request, body=Body(line.data))
+        # An abridged call has no arguments left to compare, so it must still count as too large for that.
+        request = replace(
+            self._request, body=Body(line.data.ljust(self._limit + 1) if line.long else line.data)
+        )
         ruling = tasks.create_task(self._engine.before(request, lambda: is_held.set_result(None)))
         await asyncio.wait([ruling, is_held], return_when=asyncio.FIRST_COMPLETED)
         if ruling.done():
@@ -116,7 +131,7 @@ class StdioRelay:
                 await self._queue(jsonrpc.as_message(ruling, line.ids))
             return
         self._unanswered.add(ruling, line.ids.asked)
-        self._server_reads = await server.write(line.data)
+        self._server_reads = await line.send(server)
 
     async def _cancel(self, cancelled: Sequence[RequestId]) -> list[_Line]:
         """A held call is dropped. Returns what is left of held batches, which has to ask leave again."""
@@ -127,10 +142,10 @@ class StdioRelay:
             if any(request_id in line.ids.asked for request_id in cancelled):
                 holding.cancel()
                 del self._held[holding]
-                left.append(jsonrpc.without(line.data, cancelled))
+                left.append(line.without(cancelled))
         for request_id in cancelled:
             await self._unanswered.give_up(request_id, Transport.TIMEOUT)
-        return [_Line(data, jsonrpc.asked_and_cancelled(data)) for data in left if data]
+        return [line for line in left if line.data]
 
     async def _queue(self, refusal: bytes) -> None:
         """Later messages do not wait for it, since the server may need one of them to finish its line."""
@@ -177,6 +192,54 @@ async def serve_through(
     finally:
         child.terminate()  # It still runs only if the relay failed.
     return shell_status(status)
+
+
+class _Line:
+    """From the client. Of a long one, `data` is the abridged form that the engine reads."""
+
+    def __init__(self, data: bytes, long: _LongLine | None = None) -> None:
+        self.data, self.long, self.ids = data, long, jsonrpc.ids_in(jsonrpc.parse(data))
+
+    async def send(self, server: Pipe) -> bool:
+        if self.long is None:
+            return await server.write(self.data)
+        return await server.write_all(self.long.spool.read(0, self.long.spool.length))
+
+    def without(self, cancelled: Sequence[RequestId]) -> _Line:
+        """What is left of a batch once these requests are taken out. It has no data if nothing is."""
+        if self.long is None or not self.ids.is_batch:
+            return _Line(jsonrpc.without(self.data, cancelled))
+        left, messages = _LongLine(), jsonrpc.messages_in(jsonrpc.parse(self.data))
+        for message, span in zip(messages, self.long.abridger.members, strict=True):
+            if jsonrpc.asked_by(message) not in cancelled:
+                left.add(b"," if left.spool.length else b"[")
+                for piece in self.long.spool.read(*span):
+                    left.add(piece)
+        if left.spool.length:
+            left.add(b"]\n")
+        return left.abridged()
+
+
+class _LongLine:
+    def __init__(self) -> None:
+        self.spool, self.abridger = Spool(), Abridger(_MOST_ABRIDGED)
+
+    def add(self, piece: bytes) -> None:
+        self.spool.add(piece)
+        self.abridger.feed(piece)
+
+    def abridged(self) -> _Line:
+        return _Line(bytes(self.abridger.kept), self)
+
+
+def _too_complex(start: bytes) -> bytes:
+    """It is refused in any run, since nobody can tell whether it holds a call of a halted one."""
+    detail = (
+        f"The message is nested too deeply, or is over {_MOST_ABRIDGED} bytes even without its arguments."
+        " It was not sent. Send fewer calls at a time."
+    )
+    reply = problem_reply(413, "body-too-large", detail, proxy_error="http_request_denied")
+    return jsonrpc.as_message(reply, jsonrpc.ids_in(jsonrpc.parse_start(start)))
 
 
 def _start(

@@ -25,7 +25,7 @@ _ID_AT_THE_END = re.compile(rb"%b\s*+(?:,\s*+%b\s*+)?\}\s*+\Z" % (_ID, _VERSION)
 
 
 class Ids(NamedTuple):
-    """Those of one line from a client."""
+    """Those of one message or batch from a client."""
 
     asked: list[RequestId]  # It expects an answer under each,
     cancelled: list[RequestId]  # and gives up on these.
@@ -82,13 +82,12 @@ def batch_bytes(messages: Iterable[bytes]) -> bytes:
     return b"[%b]" % b",".join(messages)
 
 
-def asked_and_cancelled(line: bytes) -> Ids:
-    value = parse(line)
+def ids_in(value: object) -> Ids:
     messages = messages_in(value)
     ids = Ids([], [], isinstance(value, list), any(each.get("method") == "tools/call" for each in messages))
     for message in messages:
         if message.get("method") != "notifications/cancelled":
-            kept, request_id = ids.asked, _asked_by(message)
+            kept, request_id = ids.asked, asked_by(message)
         else:
             kept, request_id = ids.cancelled, as_id(object_at(message, "params").get("requestId"))
         if request_id is not None:
@@ -109,7 +108,7 @@ def without(line: bytes, cancelled: Collection[RequestId]) -> bytes:
     left = [
         member
         for member in members_of(line)
-        if not any(_asked_by(message) in cancelled for message in messages_in(parse(member)))
+        if not any(asked_by(message) in cancelled for message in messages_in(parse(member)))
     ]
     return batch_bytes(left) + b"\n" if left else b""
 
@@ -130,9 +129,10 @@ def as_message(reply: Reply, ids: Ids) -> bytes:
     if not isinstance(problem, dict) or "jsonrpc" in problem:
         return reply.body
     text = f"Headway: {problem.get('detail')}"
-    errors = [error_bytes(request_id, reply.status, text, problem.get("error")) for request_id in ids.asked]
+    asked: Iterable[RequestId | None] = ids.asked or [None]
+    errors = [error_bytes(request_id, reply.status, text, problem.get("error")) for request_id in asked]
     return batch_bytes(errors) if ids.is_batch else errors[0]
 
 
-def _asked_by(message: Message) -> RequestId | None:
+def asked_by(message: Message) -> RequestId | None:
     return as_id(message.get("id")) if "method" in message else None
