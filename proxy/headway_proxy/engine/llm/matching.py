@@ -4,8 +4,8 @@ Clients resend, trim, summarise and fork their histories, so a conversation is k
 A history that holds no known latest turn starts a lane of its own, so one lane never mixes two agents.
 """
 
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from headway_detectors.state.run import RunState
 from headway_proxy.engine.llm.speech import heard_print
 from headway_proxy.protocols.llm.base import Message, Role, ToolCall
 from headway_proxy.protocols.llm.history import History, Turn, abridged, identity_of
+from headway_proxy.stores.cache import Lru
 
 _RANDOM_ID = 12  # Characters. A shorter call id may be a counter, or the same in every turn.
 _RECENT_IDS = 8
@@ -229,20 +230,14 @@ class KeptReplies:
     """By the name under which a later request will go on from each."""
 
     def __init__(self) -> None:
-        self._replies: OrderedDict[tuple[str, str], tuple[KeptReply, int]] = OrderedDict()
-        self._size = 0
+        self._replies: Lru[tuple[str, str], tuple[KeptReply, int]] = Lru(_MOST_CHARACTERS, itemgetter(1))
 
     def get(self, upstream: str, name: str) -> KeptReply | None:
         kept = self._replies.get((upstream, name))
         return kept[0] if kept else None
 
     def keep(self, upstream: str, name: str, reply: KeptReply) -> None:
-        size = _OVERHEAD + len(repr(reply))
-        _, replaced = self._replies.pop((upstream, name), (reply, 0))
-        self._replies[upstream, name] = reply, size
-        self._size += size - replaced
-        while self._size > _MOST_CHARACTERS:
-            self._size -= self._replies.popitem(last=False)[1][1]
+        self._replies.put((upstream, name), (reply, _OVERHEAD + len(repr(reply))))
 
 
 def match_chain(state: RunState, history: History, kept: KeptReply | None, prints: Fingerprinter) -> Match:

@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-from collections import OrderedDict
 
 from headway_detectors.state.spend import Spend
 from headway_proxy.config import Config
 from headway_proxy.protocols.llm.base import Completion, Ending
 from headway_proxy.protocols.llm.calls import ModelCall, readable_name
 from headway_proxy.protocols.llm.pricing import Pricing, Server
+from headway_proxy.stores.cache import Lru
 
 
 class Meter:
@@ -51,16 +51,13 @@ class UsageAsks:
     """By upstream and model, since a gateway may have a different server behind each model."""
 
     def __init__(self) -> None:
-        self._accepts: OrderedDict[str, bool] = OrderedDict()
+        self._accepts: Lru[str, bool] = Lru(_MOST_KEPT)
 
     def may_ask(self, call: ModelCall) -> bool:
         return self._accepts.get(call.tool, True)
 
     def learn(self, call: ModelCall, *, accepted: bool) -> None:
         """The first lesson stands: a server that has given usage may reject a request for other reasons."""
-        if not accepted and call.tool not in self._accepts:
+        if not accepted and self._accepts.get(call.tool) is None:
             _log.warning("%s rejects stream_options, so budgets cannot count its streams.", call.tool)
-        self._accepts.setdefault(call.tool, accepted)
-        self._accepts.move_to_end(call.tool)
-        if len(self._accepts) > _MOST_KEPT:
-            self._accepts.popitem(last=False)
+        self._accepts.put(call.tool, self._accepts.get(call.tool, accepted))

@@ -8,7 +8,6 @@ message's index and anchor, and holds the note that follows the message, or noth
 """
 
 import time
-from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -20,6 +19,7 @@ from headway_proxy.engine.llm.notes import anchor_of
 from headway_proxy.protocols.llm.base import Message
 from headway_proxy.protocols.llm.history import History
 from headway_proxy.stores.base import Store, StoreError
+from headway_proxy.stores.cache import Lru
 
 _INDEX_BYTES = 4
 _MOST_SLOTS = 1024  # Of a conversation and all its forks.
@@ -39,8 +39,8 @@ class NoteStore:
     """It raises no `StoreError`: what this process has seen outlasts an outage, and is saved afterwards."""
 
     def __init__(self, store: Store, capacity: int) -> None:
-        self._store, self._capacity = store, capacity
-        self._pages: OrderedDict[bytes, _Page] = OrderedDict()
+        self._store = store
+        self._pages: Lru[bytes, _Page] = Lru(capacity)
 
     async def recall(self, history: History, prints: Fingerprinter) -> dict[int, str] | None:
         """By index, those that the model has answered in this history. None if it has never had a note."""
@@ -84,10 +84,7 @@ class NoteStore:
     async def _save(self, key: bytes, page: _Page) -> None:
         if not page.slots:
             return
-        self._pages[key] = page
-        self._pages.move_to_end(key)
-        if len(self._pages) > self._capacity:
-            self._pages.popitem(last=False)
+        self._pages.put(key, page)
         if unsaved := page.unsaved():
             with suppress(StoreError):
                 await self._store.keep_notes(key, unsaved)
