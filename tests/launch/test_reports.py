@@ -37,7 +37,8 @@ async def test_a_wrapped_up_loop_cannot_pass_for_success(stage):
     (halt,) = saved["halts"]
     assert (saved["run"], saved["exit"]["command_status"], halt["lifted"]) == ("night/1 é?", 0, False)
     assert f"Stopped a conversation (repeat): {halt['detail']}" in ended.err
-    assert "cost unknown (no price for home-made" in ended.err
+    assert "out), about $0." in ended.err
+    assert "at the fallback price, for home-made" in ended.err
 
 
 async def test_observing_says_what_would_have_been_halted_and_changes_nothing(stage):

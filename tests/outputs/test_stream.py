@@ -35,7 +35,13 @@ async def test_a_step_in_its_public_form(rig, watch):
         "state": "running",
         "final": False,
         "steps": 1,
-        "spend": {"input_tokens": 0, "output_tokens": 0, "cost": 0},
+        "spend": {
+            "input_tokens": 0,
+            "output_tokens": 0,
+            "cost": 0,
+            "estimated_tokens": 0,
+            "estimated_cost": 0,
+        },
         "decision": "allow",
         "reason": None,
         "detail": None,
@@ -73,6 +79,8 @@ async def test_a_runs_life_from_completion_to_verdict_to_resume(each_rig, watch)
         "input_tokens": 1000,
         "output_tokens": 200,
         "cost": 0.004,
+        "estimated_tokens": 0,
+        "estimated_cost": 0,
     }
     assert [event for event in events if event["final"]] == steps[-1:]
     assert (steps[-1]["state"], steps[-1]["decision"], steps[-1]["reason"]) == ("stopped", "stop", "repeat")

@@ -114,18 +114,23 @@ def check_spend(budget: Budget, spend: Spend) -> Verdict:
     who, tokens, cost = _SPENDER[budget.scope], budget.max_tokens, budget.max_cost
     verdicts = []
     if tokens is not None and spend.tokens >= _WARN_AT * tokens:
-        detail = f"{who} has used {spend.tokens} of its {tokens} tokens."
+        about = "an estimated " if spend.estimated_tokens else ""
+        detail = f"{who} has used {about}{spend.tokens} of its {tokens} tokens."
         halt = Decision.STOP if spend.tokens >= tokens else None
         verdicts.append(_verdict(budget, Reason.TOKEN_BUDGET, detail, halt))
     if cost is not None and spend.cost >= _WARN_AT * cost:
-        detail = f"{who} has spent ${spend.cost:.4f} of its ${cost:g}."
+        about = "an estimated " if spend.estimated_cost else ""
+        detail = f"{who} has spent {about}${spend.cost:.4f} of its ${cost:g}."
         halt = Decision.STOP if spend.cost + _ROUNDING >= cost else None
         verdicts.append(_verdict(budget, Reason.COST_BUDGET, detail, halt))
+    if (tokens or cost) and spend.unread:
+        detail = f"The budget may not count all of what Headway could not read: {', '.join(spend.unread)}."
+        verdicts.append(Verdict(Decision.WARN, Reason.UNCOUNTED_SPEND, detail))
     if cost is not None and spend.unpriced:
-        detail = f"The cost budget leaves out {', '.join(spend.unpriced)}, which has no price."
+        detail = f"The cost budget counts {', '.join(spend.unpriced)} at the fallback price."
         verdicts.append(Verdict(Decision.WARN, Reason.UNCOUNTED_SPEND, detail))
     if (tokens or cost) and spend.unmetered:
-        detail = f"The budget leaves out answers that reported no usage: {spend.unmetered} so far."
+        detail = f"The budget counts estimates for calls that reported no usage: {spend.unmetered} so far."
         verdicts.append(Verdict(Decision.WARN, Reason.UNCOUNTED_SPEND, detail))
     return max(verdicts, key=lambda verdict: verdict.halts, default=ALLOW)
 

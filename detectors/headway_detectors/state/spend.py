@@ -27,6 +27,10 @@ class Spend(Struct, frozen=True, array_like=True, gc=False):
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
+    @property
+    def is_estimate(self) -> bool:
+        return bool(self.estimated_tokens or self.estimated_cost or self.unmetered or self.unread)
+
     def __add__(self, other: "Spend") -> "Spend":
         unpriced, unread = self.unpriced + other.unpriced, self.unread + other.unread
         pending = self.pending + other.pending

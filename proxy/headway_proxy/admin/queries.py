@@ -81,6 +81,8 @@ class RunSummary(Struct):
     steps: int
     tokens: int
     cost: float
+    estimated_tokens: int
+    estimated_cost: float
     started_at: float
     updated_at: float
     decision: Decision
@@ -103,6 +105,8 @@ class Usage(Struct):
     steps: int = 0
     tokens: int = 0
     cost: float = 0.0
+    estimated_tokens: int = 0
+    estimated_cost: float = 0.0
 
     def add(self, steps: int, tokens: int, cost: float) -> None:
         self.steps += steps
@@ -172,6 +176,8 @@ def overview_of(rows: Sequence[Listed], now: float, *, stale: bool) -> Overview:
         states[status] += 1
         flags[flag] += 1
         used.add(row.steps, row.tokens, row.cost)
+        used.estimated_tokens += row.estimated_tokens
+        used.estimated_cost += row.estimated_cost
         if flag is None or (mark := listed.last_halt) is None:
             continue
         if flag in (Flag.HALTED, Flag.WOULD_HALT):
@@ -250,6 +256,8 @@ def _summary(listed: Listed, status: Status, flag: Flag | None, verdict: Verdict
         steps=row.steps,
         tokens=row.tokens,
         cost=round(row.cost, 6),
+        estimated_tokens=row.estimated_tokens,
+        estimated_cost=round(row.estimated_cost, 6),
         started_at=row.started_at,
         updated_at=row.updated_at,
         decision=verdict.decision,

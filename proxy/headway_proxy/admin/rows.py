@@ -37,6 +37,8 @@ class Row(Struct, frozen=True, array_like=True, gc=False):
     findings: tuple[Finding, ...]
     is_signal: bool
     tools: tuple[str, ...] = ()  # Those that it has called, sorted.
+    estimated_tokens: int = 0
+    estimated_cost: float = 0.0
 
     @property
     def halts(self) -> list[Finding]:
@@ -95,6 +97,8 @@ def listed_from(event: RunEvent, tools: set[str], expiry: Expiry) -> Listed:
         findings,
         event.kind is Kind.SIGNAL,
         _kept_tools(tools),
+        spend.estimated_tokens,
+        spend.estimated_cost,
     )
     for finding in event.raised:
         if finding.verdict.halts:

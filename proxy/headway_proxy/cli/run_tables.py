@@ -33,8 +33,8 @@ def print_runs(listing: Json, *, with_address: bool) -> None:
             _state(run, run["flag"] in ("halted", "would-halt"), run["flag"] == "silent") for run in runs
         ],
         "STEPS": [str(run["steps"]) for run in runs],
-        "TOKENS": [f"{run['tokens']:,}" if run["tokens"] else "" for run in runs],
-        "COST": [dollars(run["cost"]) if run["cost"] else "" for run in runs],
+        "TOKENS": [_tokens(run) if run["tokens"] else "" for run in runs],
+        "COST": [_cost(run) if run["cost"] else "" for run in runs],
         "ACTIVE": [_ago(run["updated_at"]) for run in runs],
         "ADMIN": [run["admin"].partition("//")[2] if with_address else "" for run in runs],
         "WHY": [run["detail" if console.width >= _ROOMY else "reason"] or "" for run in runs],
@@ -50,7 +50,11 @@ def print_run(run: Json, admin_url: str, most_steps: int) -> None:
     halts = [finding for finding in run["findings"] if finding["scope"]]
     state = _state(run | (halts[-1] if halts else {}), bool(halts), bool(run["findings"]))
     console.print(Text.assemble((plain(run["run"]), "bold"), "  ", (state, _COLOURS.get(state, ""))))
-    used = f", {spend['tokens']:,} tokens, {_cost(spend)}" if spend["tokens"] else ""
+    used = f", {_tokens(spend)} tokens, {_cost(spend)}" if spend["tokens"] else ""
+    if unpriced := ", ".join(spend["unpriced_models"]):
+        used += f" (fallback price for {unpriced})"
+    if unread := ", ".join(spend.get("unread", ())):
+        used += f" (could not read {unread})"
     began = (
         f", began {_ago(run['started_at'])}, last progress {_ago(run['progress_at'])}"
         if run["started_at"]
@@ -137,11 +141,12 @@ def _cell(heading: str, text: str) -> Text:
     return Text(plain(text), _COLOURS.get(text, "") if heading in ("STATE", "BROUGHT", "DECISION") else "")
 
 
+def _tokens(spend: Json) -> str:
+    return f"{'~' if spend.get('estimated_tokens') else ''}{spend['tokens']:,}"
+
+
 def _cost(spend: Json) -> str:
-    if not (unpriced := ", ".join(spend["unpriced_models"])):
-        return dollars(spend["cost"])
-    known = f"{dollars(spend['cost'])} and " if spend["cost"] else ""
-    return f"{known}no price for {unpriced}"
+    return f"{'~' if spend.get('estimated_cost') else ''}{dollars(spend['cost'])}"
 
 
 def _ago(moment: float) -> str:

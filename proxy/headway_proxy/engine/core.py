@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 
 from aiohttp import web
 from multidict import MultiMapping
@@ -21,6 +22,7 @@ from headway_proxy.engine.context import RunFinder, UnknownKeyError
 from headway_proxy.engine.events import EventBus
 from headway_proxy.engine.forwarding import Forward, Tap
 from headway_proxy.engine.llm.note_store import NoteStore
+from headway_proxy.engine.llm.other_calls import admit_other_call
 from headway_proxy.engine.llm.requests import ModelCalls
 from headway_proxy.engine.runs import HeldCalls, Refused, RunService
 from headway_proxy.engine.tool_calls import ToolCalls, is_large
@@ -28,6 +30,7 @@ from headway_proxy.protocols.base import Protocol, Reading, Unjudged
 from headway_proxy.protocols.encodings import StreamDecoder
 from headway_proxy.protocols.identity import InvalidRunIdError, stated_run_id
 from headway_proxy.protocols.llm.calls import Llm, ModelCall, is_model_socket
+from headway_proxy.protocols.llm.other_calls import read_side_call, read_tool_call
 from headway_proxy.protocols.messages import Annotation, Headers, Reply, Request, Response, unjudged_headers
 from headway_proxy.protocols.refusals import problem_reply
 from headway_proxy.protocols.rest import Rest
@@ -48,6 +51,7 @@ class Engine:
         self._turns = ModelCalls(
             config, self.runs, self.run_service, clock, NoteStore(store, config.runs.max_in_memory)
         )
+        self._providers: set[str] = set()  # Upstreams that have had a request to a model.
         self.degradation = Degradation(fail_closed=config.on_error == "closed")
         # Told of each request that is sent on unjudged, since it leaves no event and no trace in its run.
         self.on_unjudged: list[Callable[[Request], None]] = []
@@ -156,9 +160,10 @@ class Engine:
         if declared in ("auto", "llm"):
             found = self._llm.read_request(request, declared=declared == "llm")
             if isinstance(found, ModelCall):
+                self._providers.add(request.upstream)
                 return await self._turns.admit(found)
             if found is not None:
-                return found if isinstance(found, Reply) else _untouched(request, found)
+                return found if isinstance(found, Reply) else await self._admit_side_call(request, found)
         for protocol in self._protocols:
             if declared in ("auto", protocol.name):
                 reading = protocol.read_request(request, declared=declared == protocol.name)
@@ -166,7 +171,27 @@ class Engine:
                     return await self._wire.admit(protocol, reading)
                 if reading is not None:
                     return _untouched(request, reading)
-        return await self._wire.admit(self._rest, self._rest.read_request(request))
+        reading = self._rest.read_request(request)
+        if declared in ("auto", "llm"):
+            is_provider = declared == "llm" or request.upstream in self._providers
+            if other := read_tool_call(request, is_to_a_provider=is_provider):
+                admit = partial(self._wire.admit, self._rest, reading)
+                return await admit_other_call(
+                    self._turns.services, other, reading.call.tool, reading.names, admit
+                )
+        return await self._wire.admit(self._rest, reading)
+
+    async def _admit_side_call(self, request: Request, why: Unjudged) -> Forward | Refused:
+        if (other := read_side_call(request)) is None:
+            return _untouched(request, why)
+
+        async def admit() -> Forward:
+            return self._announced(_untouched(request, why))
+
+        names = [other.name.partition(" ")[0], other.name, f"{request.method} {request.path}"]
+        return await admit_other_call(
+            self._turns.services, other, f"{request.upstream} {other.name}", names, admit
+        )
 
 
 def _untouched(request: Request, why: Unjudged) -> Forward:

@@ -12,6 +12,7 @@ from headway_detectors.limits import Limits
 from headway_detectors.verdict import Verdict
 from headway_proxy.protocols.base import Advice, StreamReader
 from headway_proxy.protocols.encodings import StreamDecoder
+from headway_proxy.protocols.llm.completions import CompletionStream
 from headway_proxy.protocols.messages import Annotation, Headers, Reply, Request, Response, verdict_headers
 
 
@@ -70,6 +71,10 @@ class Tap:
         self.ended = False  # The client has had the whole answer, and the upstream's rest is not wanted.
         self.decodes = decoder is not None and reader.rewrites
         self.may_change_bytes = decoder is None or reader.rewrites
+
+    @property
+    def awaits_usage(self) -> bool:
+        return self._reading and isinstance(self._reader, CompletionStream) and self._reader.awaits_usage
 
     async def pass_on(self, chunk: bytes) -> bytes:
         if not self._reading and not self.decodes:

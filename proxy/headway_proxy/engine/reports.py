@@ -36,7 +36,7 @@ class StepReport(Struct):
 
 
 class SpendReport(Struct):
-    """What the run's LLM calls have used. `cost` is in US dollars."""
+    """What the run's LLM calls have used. Costs are in US dollars. The totals include the estimates."""
 
     input_tokens: int
     output_tokens: int
@@ -44,6 +44,10 @@ class SpendReport(Struct):
     cost: float
     unpriced_models: tuple[str, ...]
     calls_without_usage: int
+    estimated_tokens: int
+    estimated_cost: float
+    unread: tuple[str, ...]
+    unfetched_responses: int
 
 
 class RunReport(VerdictReport):
@@ -78,6 +82,10 @@ def report_run(run_id: str, state: RunState) -> RunReport:
             round(spend.cost, 6),
             spend.unpriced,
             spend.unmetered,
+            spend.estimated_tokens,
+            round(spend.estimated_cost, 6),
+            spend.unread,
+            len(spend.pending),
         ),
         started_at=state.started_at,
         progress_at=state.progress_at,

@@ -43,6 +43,10 @@ class Usage(Struct, frozen=True):
     cost: float
     unpriced_models: list[str]
     calls_without_usage: int
+    estimated_tokens: int = 0
+    estimated_cost: float = 0.0
+    unread: list[str] = []
+    unfetched_responses: int = 0
 
 
 class ReportedHalt(Struct, frozen=True):
@@ -118,8 +122,7 @@ def summarise(report: Report) -> Iterator[str]:
     yield f"Run {report.run} ended after {took}; the command's status was {report.exit.command_status}."
     if report.calls:
         yield f"{_count(report.steps, 'step')} in {_count(report.calls, 'call')}, {_usage(report.spend)}."
-    if unmetered := report.spend.calls_without_usage:
-        yield f"{_count(unmetered, 'answer')} reported no usage, so the totals are too low."
+    yield from _caveats(report.spend)
     if len(report.halts) > _MOST_HALTS_SHOWN:
         yield f"The saved report has {_count(len(report.halts) - _MOST_HALTS_SHOWN, 'earlier halt')}."
     for halt in report.halts[-_MOST_HALTS_SHOWN:]:
@@ -156,10 +159,22 @@ def _usage(spend: Usage) -> str:
     tokens = f"{_count(spend.tokens, 'token')} ({spend.input_tokens:,} in, {spend.output_tokens:,} out)"
     cost = spend.cost
     dollars = f"${cost:,.{2 if cost >= 0.1 or not cost else 4 if cost >= 0.001 else 6}f}"
-    if not spend.unpriced_models:
-        return f"{tokens}, {dollars}"
-    unpriced = f"no price for {', '.join(spend.unpriced_models)}; add one under `prices`"
-    return f"{tokens}, {f'at least {dollars}' if cost else 'cost unknown'} ({unpriced})"
+    return (
+        f"{'about ' * bool(spend.estimated_tokens)}{tokens}, {'about ' * bool(spend.estimated_cost)}{dollars}"
+    )
+
+
+def _caveats(spend: Usage) -> Iterator[str]:
+    if spend.calls_without_usage:
+        yield f"Usage is estimated for {_count(spend.calls_without_usage, 'call')} that did not report it."
+    if spend.unpriced_models:
+        names = ", ".join(spend.unpriced_models)
+        yield f"The cost is estimated, at the fallback price, for {names}. Add a price under `prices`."
+    if spend.unread:
+        yield f"Warning: the totals may be too low, as Headway could not read {', '.join(spend.unread)}."
+    if spend.unfetched_responses:
+        left = _count(spend.unfetched_responses, "background response")
+        yield f"Warning: the totals leave out {left} that the command never fetched."
 
 
 def _halt(halt: ReportedHalt, mode: Mode) -> str:

@@ -199,6 +199,8 @@ class _ConsoleFormatter(logging.Formatter):
         return self.json.format(record) if self.json else _prefixed(super().format(record).splitlines())
 
     def should_emit(self, record: logging.LogRecord) -> bool:
+        if record.name == "headway.spend":  # After the command has ended, it would be too late to act on.
+            return True
         if self.held is not None and record.module != "logs":  # The report tells of halts.
             self.held.append(super().format(record))
         return self.held is None

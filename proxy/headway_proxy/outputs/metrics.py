@@ -71,7 +71,11 @@ class Metrics(Collector):
         self._signals = counter("signals", "signal", "Changes to runs that no call brought.")
         self._completions = counter("completions", "upstream", "Calls to models.")
         self._tokens = counter("tokens", "upstream direction", "Tokens of calls to models.")
-        self._cost = counter("cost_dollars", "upstream", "US dollars spent on models that have a price.")
+        self._cost = counter("cost_dollars", "upstream", "US dollars spent on models.")
+        self._estimated_tokens = counter("estimated_tokens", "upstream", "The estimated part of the tokens.")
+        self._estimated_cost = counter(
+            "estimated_cost_dollars", "upstream", "The estimated part of the cost."
+        )
         self._runs = histogram(
             "run_duration_seconds", "state", _RUN_BUCKETS, "The age of runs when they stopped or completed."
         )
@@ -126,6 +130,8 @@ class Metrics(Collector):
             self._tokens.labels(upstream, "input").inc(spend.input_tokens)
             self._tokens.labels(upstream, "output").inc(spend.output_tokens)
             self._cost.labels(upstream).inc(spend.cost)
+            self._estimated_tokens.labels(upstream).inc(spend.estimated_tokens)
+            self._estimated_cost.labels(upstream).inc(spend.estimated_cost)
         for finding in event.raised:
             self._findings.labels(_reason(finding.verdict.reason), mode).inc()
         if event.is_final:

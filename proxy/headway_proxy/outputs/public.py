@@ -92,6 +92,8 @@ def _spend(spend: Spend) -> Document:
         "input_tokens": spend.input_tokens,
         "output_tokens": spend.output_tokens,
         "cost": round(spend.cost, 6),
+        "estimated_tokens": spend.estimated_tokens,
+        "estimated_cost": round(spend.estimated_cost, 6),
     }
 
 

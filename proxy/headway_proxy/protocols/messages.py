@@ -50,6 +50,7 @@ class Response(Struct, frozen=True):
     headers: MultiMapping[str]
     body: Body = Body()
     fault: Transport | None = None  # TIMEOUT (a client that left, too) or UNREACHABLE.
+    was_sent: bool = True  # False if the fault came before the upstream could have the whole request.
 
 
 class Reply(Struct, frozen=True):
@@ -91,12 +92,12 @@ def unjudged_headers(run_id: str | None, why: str) -> Headers:
 
 
 def spend_headers(spend: Spend) -> Headers:
-    """A total that is unknown is left out, so that it cannot be read as zero."""
-    headers = []
-    if spend.tokens or not spend.unmetered:
-        headers.append(("Headway-Tokens", str(spend.tokens)))
-    if spend.cost or not (spend.unpriced or spend.unmetered):
-        headers.append(("Headway-Cost", f"{spend.cost:.6f}"))
+    headers = [("Headway-Tokens", str(spend.tokens)), ("Headway-Cost", f"{spend.cost:.6f}")]
+    if spend.is_estimate:
+        estimated = f"tokens={spend.estimated_tokens}, cost={spend.estimated_cost:.6f}"
+        headers.append(("Headway-Estimated", estimated))
+    if spend.unread:
+        headers.append(("Headway-Unread", header_text(", ".join(spend.unread))))
     if spend.unpriced:
         headers.append(("Headway-Unpriced", header_text(", ".join(spend.unpriced))))
     if spend.unmetered:

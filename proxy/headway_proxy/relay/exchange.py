@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import lru_cache
 
 from aiohttp import hdrs, web
@@ -29,6 +29,7 @@ _NO_HEADERS: CIMultiDictProxy[str] = CIMultiDictProxy(CIMultiDict())
 HOLD_SECONDS = 0.25
 # A body of known length is no live stream, so waiting for it delays nothing that the client could use.
 HOLD_SECONDS_FOR_KNOWN_LENGTH = 1.0
+_USAGE_SECONDS = 2.0
 _LONGEST_HOLD = 3600.0
 _LONGEST_TYPE = 255  # RFC 6838 4.2
 _STREAM_TYPE = re.compile(
@@ -63,11 +64,14 @@ class Exchange:
         self._limit = limit
         self._answer: UpstreamResponse | None = None
         self._capture: BodyCapture | None = None  # Only for a body that did not come with its headers.
+        self._has_connected = False
 
     async def run(self, target: str, headers: CIMultiDict[str], body: bytes | Upload) -> web.StreamResponse:
         try:
             method = self._forward.request.method
-            answer = self._answer = await self._upstream.send(method, target, headers, body)
+            answer = self._answer = await self._upstream.send(
+                method, target, headers, body, self._note_connection
+            )
             if self._forward.fallback is not None:
                 if isinstance(settled := await self._fall_back(answer, target, headers), Reply):
                     return to_response(settled, self._request)
@@ -93,6 +97,9 @@ class Exchange:
             if self._answers:
                 self._answers.close()
 
+    def _note_connection(self) -> None:
+        self._has_connected = True
+
     async def _fall_back(
         self, answer: UpstreamResponse, target: str, headers: CIMultiDict[str]
     ) -> UpstreamResponse | Reply:
@@ -107,7 +114,7 @@ class Exchange:
             with ExitStack() as rejection:
                 rejection.callback(answer.close)
                 body = data if len(data) <= ONE_WRITE else Upload(data, None, self._upstream.read_timeout)
-                latest = await self._upstream.send(sent.method, target, headers, body)
+                latest = await self._upstream.send(sent.method, target, headers, body, self._note_connection)
                 if instead.is_last_resort and latest.status == answer.status:
                     latest.close()
                     rejection.pop_all()
@@ -206,6 +213,8 @@ class Exchange:
             self._close_upstream()
             await response.write_eof(await tap.finish())
         except BaseException as error:
+            if not isinstance(error, FaultError | StreamCutError):
+                await _read_usage(tap, download)
             self._close_upstream()
             fault = error.fault.transport if isinstance(error, FaultError) else Transport.TIMEOUT
             try:
@@ -272,7 +281,8 @@ class Exchange:
     async def _report_fault(self, fault: Transport) -> Annotation:
         self._close_upstream()
         if self._answer is None:
-            return await self._report(Response(None, _NO_HEADERS, fault=fault))
+            was_sent = self._has_connected and self._request.content.is_eof()
+            return await self._report(Response(None, _NO_HEADERS, fault=fault, was_sent=was_sent))
         body = Body() if self._capture is None else self._capture.body()
         return await self._report(Response(self._answer.status, self._answer.headers, body, fault))
 
@@ -280,6 +290,14 @@ class Exchange:
         """Cancel the upstream's work. A connection whose answer was complete is already back in the pool."""
         if self._answer is not None:
             self._answer.close()
+
+
+async def _read_usage(tap: Tap, download: Download) -> None:
+    """Many clients leave at the finish reason, just before the usage. The model's work is over by then."""
+    with suppress(TimeoutError, FaultError, StreamCutError):
+        async with asyncio.timeout(_USAGE_SECONDS):
+            while tap.awaits_usage and not download.finished:
+                await tap.pass_on(await download.read())
 
 
 def _hold_seconds(headers: MultiMapping[str], limit: int, *, until_whole: bool = False) -> float:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import defaultdict, deque
+from collections.abc import Callable
 from functools import partial
 from time import monotonic
 
@@ -71,7 +72,12 @@ class UpstreamClient:
             self._route.update_proxy(proxy.url, None, dict(proxy.headers) if is_secure else None)
 
     async def send(
-        self, method: str, target: str, headers: CIMultiDict[str], body: bytes | Upload
+        self,
+        method: str,
+        target: str,
+        headers: CIMultiDict[str],
+        body: bytes | Upload,
+        on_connect: Callable[[], object],
     ) -> UpstreamResponse:
         """Send a request for a target below the base URL. `headers` are final, framing included."""
         if not self._is_proxy_usable:
@@ -82,6 +88,7 @@ class UpstreamClient:
                 connection = await self._pool.connect(self._route, self._connect_timeout)
         except WIRE_ERRORS as error:
             raise FaultError(fault_in_connecting(error, proxied=self._proxy is not None)) from error
+        on_connect()
         uploading = None
         try:
             connection.expect_answer(method, self.read_timeout)

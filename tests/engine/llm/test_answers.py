@@ -224,7 +224,7 @@ async def test_a_model_is_priced_from_the_bundled_prices(client):
 async def test_an_unpriced_model_is_reported_and_never_free(provider):
     client = await provider.start(limits={"max_cost": 1})
     seen = await client.send("chat", [TASK])
-    assert (seen["Unpriced"], seen["Cost"], seen["Reason"]) == (MODEL, None, "uncounted-spend")
+    assert (seen["Unpriced"], seen["Cost"], seen["Reason"]) == (MODEL, "0.000980", "uncounted-spend")
 
 
 @pytest.mark.parametrize("run", ["job", None])
@@ -240,16 +240,17 @@ async def test_an_answer_without_usage_is_counted_as_unmetered_and_never_free(pr
     client = await provider.start(prices=PRICES)
     await client.send("chat", [TASK], streamed=True)
     unknown = await client.send("chat", [TASK], streamed=True)
-    assert (unknown["Tokens"], unknown["Cost"], unknown["Unmetered"]) == (None, None, "1")
+    assert (int(unknown["Tokens"]) > 0, float(unknown["Cost"]) > 0, unknown["Unmetered"]) == (True, True, "1")
     partial = await client.send("chat", [TASK])
-    assert (partial["Tokens"], partial["Cost"], partial["Unmetered"]) == ("130", "0.003460", "2")
+    assert partial["Estimated"].startswith(f"tokens={int(partial['Tokens']) - 130},")
+    assert partial["Unmetered"] == "2"
 
 
-async def test_an_ended_stream_counts_as_a_floor_and_as_unmetered(client, provider):
+async def test_an_ended_stream_is_estimated_from_what_was_written(client, provider):
     provider.next = [Say(BABBLE)]
     pieces = (await client.send("chat", [TASK], streamed=True)).body.count(b"look")
     seen = await client.send("chat", [TASK])
-    assert 0 < int(seen["Tokens"]) - 130 <= pieces
+    assert 6 * pieces < int(seen["Tokens"]) - 130 < len(BABBLE) / 4
     assert seen["Unmetered"] == "1"
 
 

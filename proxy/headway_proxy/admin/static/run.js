@@ -110,11 +110,11 @@ function runNotices(run) {
 const stepTone = (step) => (step.progress ? "green" : step.looping ? "red" : "grey");
 
 function factsView(run) {
-  const { tokens, cost, unpriced_models: unpriced } = run.spend;
+  const { tokens, cost, estimated_tokens, estimated_cost } = run.spend;
   const facts = [
     ["Steps", numbers.format(run.steps)],
-    tokens && ["Tokens", numbers.format(tokens)],
-    tokens && [unpriced.length ? "Cost, without unpriced models" : "Cost", dollars(cost)],
+    tokens && [estimated_tokens ? "Tokens, estimated" : "Tokens", numbers.format(tokens)],
+    tokens && [estimated_cost ? "Cost, estimated" : "Cost", dollars(cost)],
     run.started_at && ["Lasted", duration(run.updated_at - run.started_at)],
     run.started_at && ["Last progress", ago(run.progress_at)],
   ].filter(Boolean);

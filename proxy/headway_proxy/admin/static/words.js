@@ -52,8 +52,12 @@ function dollars(amount) {
   return `$${amount.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: digits })}`;
 }
 
-const usage = ({ steps, tokens, cost }) =>
-  [counted(steps, "step"), tokens && `${compactNumbers.format(tokens)} tokens`, cost && dollars(cost)].filter(
+const usage = ({ steps, tokens, cost, estimated_tokens, estimated_cost }) =>
+  [
+    counted(steps, "step"),
+    tokens && `${estimated_tokens ? "~" : ""}${compactNumbers.format(tokens)} tokens`,
+    cost && `${estimated_cost ? "~" : ""}${dollars(cost)}`,
+  ].filter(
     Boolean,
   );
 

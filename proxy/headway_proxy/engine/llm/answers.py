@@ -23,7 +23,7 @@ from headway_proxy.engine.llm.matching import (
     match_history,
     reply_key,
 )
-from headway_proxy.engine.llm.metering import Meter, UsageAsks
+from headway_proxy.engine.llm.metering import BilledCall, Meter, UsageAsks
 from headway_proxy.engine.llm.news import asks_to_act, read_exchange
 from headway_proxy.engine.llm.note_store import NoteStore
 from headway_proxy.engine.llm.turns import MOST_CALLS, observer_of
@@ -33,6 +33,7 @@ from headway_proxy.protocols.base import StreamReader
 from headway_proxy.protocols.encodings import decoded
 from headway_proxy.protocols.identity import within
 from headway_proxy.protocols.llm.base import Completion, Edits, Ending, UnreadableError
+from headway_proxy.protocols.llm.other_calls import model_of, read_answer
 from headway_proxy.protocols.messages import (
     Annotation,
     Headers,
@@ -71,9 +72,10 @@ class PendingAnswer:
         """`wanted` are the edits of the first try, which the provider may have rejected."""
         self._services, self._context, self._edits, self._wanted = services, context, edits, wanted
         self._verdict, self._labels = verdict, labels
+        self._response: Response  # Of a stream, the head.
 
     async def judge(self, response: Response) -> Annotation:
-        config, dialect = self._services.config, self._context.call.dialect
+        config, dialect, self._response = self._services.config, self._context.call.dialect, response
         if not _is_accepted(response):
             return Annotation(await self._conclude(None, plain_result(response, config.inspect_limit)))
         plain = decoded(
@@ -82,13 +84,14 @@ class PendingAnswer:
         try:
             completion = dialect.read_completion(plain.data)
         except UnreadableError:
-            return Annotation(await self._conclude(None, None))
+            return Annotation(await self._conclude(None, None, read_answer(plain.data)))
         headers = await self._conclude(completion, None)
         is_wrapped = self._edits.wrap_up and _is_an_answer(completion)
         return Annotation(headers, dialect.wrapped_up(plain.data) if is_wrapped else None)
 
     def read_stream(self, head: Response) -> StreamReader[Completion] | None:
         call, content_type = self._context.call, head.headers.get("Content-Type", "")
+        self._response = head
         if not (_is_accepted(head) and call.is_streamed_as(content_type)):
             return None
         return call.dialect.read_stream(content_type, self._edits, self._services.config.conversation_limit)
@@ -96,8 +99,10 @@ class PendingAnswer:
     async def judge_stream(self, answer: Completion) -> None:
         await self._conclude(answer, None)
 
-    async def _conclude(self, completion: Completion | None, failure: Result | None) -> Headers:
-        """`failure` is set unless the status was 2xx. With neither, the answer could not be read."""
+    async def _conclude(
+        self, completion: Completion | None, failure: Result | None, billed: Completion | None = None
+    ) -> Headers:
+        """`failure` is set unless the status was 2xx. With neither, only what is `billed` could be read."""
         services, now = self._services, self._services.clock()
         answer = self._as_the_client_gets(completion)
         if failure is None:
@@ -111,7 +116,7 @@ class PendingAnswer:
             upstream = within(context.run.team, context.upstream)
             services.replies.keep(upstream, context.call.stored_conversation or answer.id, kept)
         classification = await awaiting_plugins(self._classify, completion, failure, now)
-        spend = services.meter.spend(context.call, completion, was_accepted=failure is None)
+        spend = self._spend(completion, billed, now)
         if not context.is_nameless:
             answered = _Answered(context, answer, spend, verdict, self._edits.wrap_up, afresh, now)
             done = await services.run_service.execute(context.run.name, answered.command_in, context.policy)
@@ -123,6 +128,18 @@ class PendingAnswer:
                 )
                 verdict = most_severe((verdict, on_provider))
         return self._headers(verdict, classification, spend)
+
+    def _spend(self, completion: Completion | None, billed: Completion | None, now: float) -> Spend:
+        context, call, meter = self._context, self._context.call, self._services.meter
+        model = call.model if call.history else model_of(call.request)
+        continues = call.history.prompt.continues if call.history else None
+        bill = BilledCall(call.request, context.run, context.policy, call.tool, model, context.at, continues)
+        spend = meter.spend(bill, self._response, completion or billed, now)
+        if call.unjudged and (completion or billed):
+            return spend + meter.unread(bill, f"a request to {call.tool} ({call.unjudged})")
+        if billed and not (billed.usage or billed.is_pending):
+            return spend + meter.unread(bill, f"an answer of {call.tool}")
+        return spend
 
     async def _record_notes(self, answer: Completion | None) -> None:
         context, services = self._context, self._services

@@ -33,7 +33,7 @@ from headway_proxy.engine.llm.matching import (
     match_chain,
     match_history,
 )
-from headway_proxy.engine.llm.metering import Meter
+from headway_proxy.engine.llm.metering import Meter, is_capped
 from headway_proxy.engine.llm.note_store import NoteStore
 from headway_proxy.engine.llm.notes import texts_by_index, wrap_up_claim
 from headway_proxy.engine.llm.turns import TurnReader
@@ -63,21 +63,21 @@ class ModelCalls:
         self, config: Config, runs: RunFinder, run_service: RunService, clock: Clock, note_store: NoteStore
     ) -> None:
         self._config, self._runs, self._run_service, self._clock = config, runs, run_service, clock
-        self._services = LlmServices(
+        self.services = LlmServices(
             config, runs, run_service, clock, Meter(config), KeptReplies(), note_store
         )
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def reconfigure(self, config: Config, runs: RunFinder) -> "ModelCalls":
         """The successor, for requests from now on. Those under way end with the settings that they had."""
-        turns = ModelCalls(config, runs, self._run_service, self._clock, self._services.note_store)
+        turns = ModelCalls(config, runs, self._run_service, self._clock, self.services.note_store)
         # What ties a request to the reply that it goes on from is in this process alone.
-        turns._services = replace(turns._services, replies=self._services.replies)
+        turns.services = replace(turns.services, replies=self.services.replies)
         turns._locks = self._locks
         return turns
 
     async def admit(self, call: ModelCall) -> Forward | Refused:
-        await self._services.meter.prepare()
+        await self.services.meter.prepare()
         kept, conversation = self._what_came_before(call)
         session = call.history.prompt.session if call.history else None
         run = await self._runs.find(call.request, session=session, conversation=conversation)
@@ -120,7 +120,7 @@ class ModelCalls:
             return None, None
         if continues := history.prompt.continues:
             team = self._runs.teams.team_of(call.request.headers)
-            kept = self._services.replies.get(within(team, call.request.upstream), continues)
+            kept = self.services.replies.get(within(team, call.request.upstream), continues)
             return kept, (kept and kept.run_key) or continues
         if history.prompt.session or stated_run_id(call.request):
             return None, None
@@ -152,7 +152,7 @@ class ModelCalls:
         if not context.may_edit or (history := context.call.history) is None:
             return None
         prints = await self._runs.prints_across_runs(context.run.team)
-        return await self._services.note_store.recall(history, prints)
+        return await self.services.note_store.recall(history, prints)
 
     async def _admit(self, context: RequestContext) -> tuple[Verdict, RunState]:
         run = context.run
@@ -190,7 +190,7 @@ class ModelCalls:
             context.call.edited(edits),
             verdict,
             labels,
-            PendingAnswer(self._services, context, edits, wanted or edits, verdict, labels),
+            PendingAnswer(self.services, context, edits, wanted or edits, verdict, labels),
             self._config.conversation_limit,
             rewrites_answer=edits.wrap_up,
             fallback=fallback if modified else None,
@@ -206,8 +206,8 @@ class ModelCalls:
             policy = run.policies.for_call(run.profile, context.upstream, context.call.names)
         ask_usage = (
             history.prompt.hides_usage
-            and any(budget.max_tokens or budget.max_cost for budget in policy.limits.budgets)
-            and self._services.meter.asks.may_ask(context.call)
+            and is_capped(policy)
+            and self.services.meter.asks.may_ask(context.call)
         )
         texts = texts_by_index(notes) if notes else {}
         return Edits(texts, ask_usage=ask_usage, end_degenerate=not granted(state, policy).exempt)

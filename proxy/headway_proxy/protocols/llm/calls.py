@@ -86,7 +86,8 @@ class Llm:
         self._limit = limit
 
     def serves(self, path: str) -> bool:
-        return _dialect_at(path) is not None
+        """Whether a request is read whole. A compaction's answer does not name its model."""
+        return _dialect_at(path) is not None or path.endswith("/responses/compact")
 
     def read_request(self, request: Request, *, declared: bool) -> ModelCall | Unjudged | Reply | None:
         """None if it is not for an LLM API. `declared`: its upstream is set to be one."""

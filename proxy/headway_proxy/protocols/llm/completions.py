@@ -111,6 +111,11 @@ class CompletionStream(ABC):
         self._reasoning_watch = RepetitionWatch()
         self._arguments_watch = RepetitionWatch(is_data=True)
 
+    @property
+    def awaits_usage(self) -> bool:
+        """The model has finished, and only the provider's count is still to come."""
+        return self._stated is not None and not self.answered and self._reported_usage() is None
+
     def feed(self, chunk: bytes) -> bytes:
         if self._expects_token and self._takes_as_token(chunk):
             return chunk
