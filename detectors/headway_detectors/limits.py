@@ -12,6 +12,17 @@ class Sensitivity(StrEnum):
     STRICT = "strict"
 
 
+# The least that each count in `Limits` and `Budget` may be, in the proxy's file and in the library alike.
+MINIMUMS = {
+    "window": 10,
+    "repeat_threshold": 2,
+    "failure_cap": 2,
+    "credential_failures": 1,
+    "max_quiet_steps": 1,
+    "max_steps": 1,
+    "max_tokens": 1,
+}
+
 _PATIENCE = {Sensitivity.PATIENT: 19, Sensitivity.BALANCED: 9, Sensitivity.STRICT: 3}
 _LIKE_FAILURES = {Sensitivity.PATIENT: 40, Sensitivity.BALANCED: 20, Sensitivity.STRICT: 7}
 _REFUSALS = {Sensitivity.PATIENT: 13, Sensitivity.BALANCED: 7, Sensitivity.STRICT: 7}
@@ -49,6 +60,16 @@ class Limits:
     @property
     def tool_budgets(self) -> list[Budget]:
         return [budget for budget in self.budgets if budget.scope is Scope.CALLS]
+
+    @property
+    def beyond_window(self) -> dict[str, int]:
+        """The thresholds that could never be reached, since they are counted in a smaller window."""
+        thresholds = {
+            "repeat_threshold": self.patience + 1,
+            "failure_cap": self.most_failures,
+            "credential_failures": self.credential_failures,
+        }
+        return {name: steps for name, steps in thresholds.items() if steps > self.window}
 
     @property
     def patience(self) -> int:

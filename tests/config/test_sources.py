@@ -70,7 +70,7 @@ def test_an_upstream_flag_replaces_only_that_url(load):
 
 def test_the_observe_flag_reaches_profiles(load):
     policies = Policies(load("profiles: {firm: {mode: enforce}}", observe=True))
-    assert {policies.for_call(profile, "any", []).mode for profile in (None, "firm")} == {Mode.OBSERVE}
+    assert {policies.for_call(profile, "any", []).enforce for profile in (None, "firm")} == {False}
 
 
 @pytest.mark.parametrize(

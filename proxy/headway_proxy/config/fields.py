@@ -2,8 +2,6 @@
 
 import math
 import re
-from collections.abc import Sequence
-from decimal import Decimal
 from typing import Annotated, Any
 
 from pydantic import (
@@ -19,166 +17,17 @@ from pydantic import (
     model_validator,
 )
 
+from headway_detectors.classify import ToolRules
 from headway_proxy.config.addresses import Address
+from headway_proxy.config.document import CURLY_QUOTES
+from headway_proxy.config.patterns import check_tool_pattern
+from headway_proxy.config.units import parse_duration, parse_size
 
-# Durations and sizes as people write them. Errors never quote the text, which may come from a secret.
-
-_SECONDS_IN = {
-    name: Decimal(seconds)
-    for names, seconds in {
-        "ms msec msecs millisecond milliseconds": "0.001",
-        "s sec secs second seconds": "1",
-        "m min mins minute minutes": "60",
-        "h hr hrs hour hours": "3600",
-        "d day days": "86400",
-        "w wk wks week weeks": "604800",
-    }.items()
-    for name in names.split()
-}
-_CALENDAR_UNITS = frozenset({"mo", "mon", "month", "months", "y", "yr", "yrs", "year", "years"})
-_BYTES_IN = {
-    name: size
-    for names, size in {
-        "b byte bytes": 1,
-        "kb kilobyte kilobytes": 10**3,
-        "mb megabyte megabytes": 10**6,
-        "gb gigabyte gigabytes": 10**9,
-        "kib ki": 2**10,
-        "mib mi": 2**20,
-        "gib gi": 2**30,
-    }.items()
-    for name in names.split()
-}
-_NUMBER = r"[0-9]{1,18}(?:\.[0-9]{1,18})?|\.[0-9]{1,18}"
-_DURATION_TERM = re.compile(rf"({_NUMBER}) ?([A-Za-z]+)(?:,? and |, | )?")
-_SIZE = re.compile(rf"({_NUMBER}) ?([A-Za-z]*)")
-_NOT_A_DURATION = "expected a duration such as 30s, 2 min or 1h30m (units: ms, s, m, h, d, w)"
-_NOT_A_SIZE = "expected a size such as 10MB or 512 KiB (units: B, KB, MB, GB, KiB, MiB, GiB)"
-
-
-def parse_duration(text: str) -> float:
-    """Return seconds. A bare number is seconds already."""
-    text = _tidy(text)
-    if re.fullmatch(_NUMBER, text):
-        return float(text)
-    if re.fullmatch(r"[0-9]+(:[0-9]+)+", text):
-        raise ValueError("a clock time may mean hours or minutes; write units, as in 1h30m or 1m30s")
-    terms: dict[Decimal, Decimal] = {}
-    position = 0
-    while term := _DURATION_TERM.match(text, position):
-        unit = _seconds_in(term[2])
-        if unit in terms:
-            raise ValueError("a unit appears twice; write each once, as in 1h30m")
-        terms[unit] = Decimal(term[1])
-        position = term.end()
-    if terms and re.fullmatch(_NUMBER, text[position:]):
-        raise ValueError("the last number has no unit; write one after each, as in 1h30m")
-    if not terms or position < len(text):
-        raise ValueError(_NOT_A_DURATION)
-    return float(sum(unit * amount for unit, amount in terms.items()))
-
-
-def parse_size(text: str) -> int:
-    """Return bytes. KB, MB and GB are powers of 1000; KiB, MiB and GiB are powers of 1024."""
-    match = _SIZE.fullmatch(_tidy(text))
-    if not match:
-        raise ValueError(_NOT_A_SIZE)
-    amount, unit = Decimal(match[1]), match[2] or "B"
-    prefix = unit[0].upper()
-    if unit.upper() in ("K", "M", "G"):
-        raise ValueError(f"the unit is ambiguous; write {prefix}B (powers of 1000) or {prefix}iB (of 1024)")
-    if unit in ("Kb", "Mb", "Gb"):
-        raise ValueError(f"a small b may mean bits; write {prefix}B for bytes")
-    if unit.lower() not in _BYTES_IN:
-        raise ValueError(_NOT_A_SIZE)
-    if _BYTES_IN[unit.lower()] == 1 and "." in match[1]:
-        raise ValueError("bytes are whole; write the number without a point, or add a unit as in 1.5MB")
-    return int(amount * _BYTES_IN[unit.lower()])
-
-
-def format_duration(seconds: float) -> str:
-    remaining = round(seconds * 1000)
-    text = ""
-    for unit in ("d", "h", "m", "s", "ms"):
-        amount, remaining = divmod(remaining, int(_SECONDS_IN[unit] * 1000))
-        if amount:
-            text += f"{amount}{unit}"
-    return text or "0s"
-
-
-def format_size(size: int) -> str:
-    for unit in ("GB", "GiB", "MB", "MiB", "KB", "KiB"):
-        amount, remainder = divmod(size, _BYTES_IN[unit.lower()])
-        if amount and not remainder:
-            return f"{amount}{unit}"
-    return f"{size}B"
-
-
-def _tidy(text: str) -> str:
-    text = re.sub(r"(?<=[0-9])_(?=[0-9])", "", " ".join(text.split()))
-    if re.search(r"[0-9],[0-9]", text):
-        raise ValueError("a comma may mark decimals or thousands; write 1.5 or 1500")
-    if re.match(r"-[0-9.]", text):
-        raise ValueError("must be more than zero")
-    return text
-
-
-def _seconds_in(unit: str) -> Decimal:
-    if unit == "M":
-        raise ValueError("M may mean minutes or months; write min, or days as in 30d")
-    if unit.lower() in _CALENDAR_UNITS:
-        raise ValueError("months and years vary in length; write days, as in 30d")
-    if unit.lower() not in _SECONDS_IN:
-        raise ValueError(_NOT_A_DURATION)
-    return _SECONDS_IN[unit.lower()]
-
-
-# Globs over run ids and tool names, in which only `*` is special.
-
-
-class Glob:
-    """Matches without backtracking, because clients choose the text."""
-
-    __slots__ = ("_first", "_last", "_middle")
-
-    def __init__(self, pattern: str) -> None:
-        self._first, *self._middle = pattern.split("*")
-        self._last = self._middle.pop() if self._middle else None
-
-    def matches(self, text: str) -> bool:
-        if self._last is None:
-            return text == self._first
-        start, end = len(self._first), len(text) - len(self._last)
-        if start > end or not text.startswith(self._first) or not text.endswith(self._last):
-            return False
-        for piece in self._middle:
-            found = text.find(piece, start, end)
-            if found < 0:
-                return False
-            start = found + len(piece)
-        return True
-
-
-class ToolPattern:
-    """A glob over a call's names. One that starts with `/` matches that path under any method."""
-
-    __slots__ = ("_any_method", "_glob")
-
-    def __init__(self, pattern: str) -> None:
-        self._glob = Glob(pattern)
-        self._any_method = pattern.startswith("/")
-
-    def matches(self, names: Sequence[str]) -> bool:
-        for name in names:
-            has_method = self._any_method and not name.startswith("/")
-            if self._glob.matches(name.partition(" ")[2] if has_method else name):
-                return True
-        return False
-
-
-# The kinds of value that a setting can hold. Each reads text, which is all that a file or a flag gives.
+NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 
 _LONGEST_DAYS = 3650  # Far beyond any use, and well within what timers and Redis expiries accept.
+_ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^\s/?#@*]+")
+_JMESPATH_LITERAL = re.compile(r"'(?:\\.|[^'\\])*'|`(?:\\.|[^`\\])*`")
 
 
 class Section(BaseModel):
@@ -269,6 +118,71 @@ def _as_list(value: object) -> object:
     return [] if value is None else value
 
 
+def _plain_name(name: str) -> str:
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise ValueError(
+            "a name starts with a letter or digit, and has up to 64 ASCII letters, digits, '.', '-' and '_'"
+        )
+    return name
+
+
+def _upstream_name(name: str) -> str:
+    if name == "r" or name.startswith("_"):
+        raise ValueError("'r' and names that start with '_' are reserved for Headway's own paths")
+    return _plain_name(name)
+
+
+def _tool_name(name: str) -> str:
+    if not re.fullmatch(r"[!-~][ -~]{0,199}", name):
+        raise ValueError("a tool's name goes in a header, so it has 1 to 200 printable ASCII characters")
+    return name
+
+
+def _field_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    if not all(re.fullmatch(r"[\w-]{0,39}[^\W_]", name) for name in names):
+        raise ValueError(
+            "expected the name of a field alone, such as ssn or date_of_birth, not a path or glob"
+        )
+    return names
+
+
+def _origins(origins: tuple[str, ...]) -> tuple[str, ...]:
+    """Return each as a browser writes it."""
+    written = [origin.lower().removesuffix("/") for origin in origins]
+    if not all(map(_ORIGIN.fullmatch, written)):
+        raise ValueError("an origin is a scheme and a host, with no path or *, as in https://app.example.com")
+    return tuple(re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", origin) for origin in written)
+
+
+def _field_paths(fields: tuple[str, ...]) -> tuple[str, ...]:
+    try:
+        ToolRules(ignore_fields=frozenset(fields))
+    except ValueError as error:
+        raise ValueError(str(error).removeprefix("ignore_fields: ")) from None
+    return fields
+
+
+def _expression(expression: str) -> str:
+    """It also refuses slips that are valid JMESPath and mean something else."""
+    code = _JMESPATH_LITERAL.sub("''", expression)
+    if any(quote in code for quote in CURLY_QUOTES):
+        raise ValueError("the expression has curly (smart) quotes; retype them as straight ones")
+    try:
+        ToolRules(failed_when=expression)
+    except ValueError as error:
+        raise ValueError(str(error).removeprefix("failed_when: ")) from None
+    if bare := re.search(r"[=!]=\s*(true|false|null)\b", code, re.IGNORECASE):
+        raise ValueError(
+            f"JMESPath reads {bare[1]} as a field's name; write `{bare[1].lower()}` in backticks"
+        )
+    if quoted := re.search(r'[=!]=\s*"([^"]*)"(?![.\[])', code):
+        raise ValueError(
+            f"JMESPath reads \"{quoted[1]}\" as a field's name; write '{quoted[1]}' for text, "
+            f'or @."{quoted[1]}" for the field'
+        )
+    return expression
+
+
 def _accepts(*, number: str, pattern: str) -> WithJsonSchema:
     forms = [{"type": number, "minimum": 0}, {"type": "string", "pattern": pattern}]
     return WithJsonSchema({"anyOf": forms})
@@ -308,55 +222,12 @@ Texts = Annotated[
     BeforeValidator(_as_list),
     WithJsonSchema({"type": ["array", "string", "null"], "items": {"type": ["string", "number"]}}),
 ]
-
-
-# What an upstream, a profile, a team, a tool and a tool pattern may be called.
-
-NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
-_HTTP_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
-
-
-def _plain_name(name: str) -> str:
-    if not re.fullmatch(NAME_PATTERN, name):
-        raise ValueError(
-            "a name starts with a letter or digit, and has up to 64 ASCII letters, digits, '.', '-' and '_'"
-        )
-    return name
-
-
-def _upstream_name(name: str) -> str:
-    if name == "r" or name.startswith("_"):
-        raise ValueError("'r' and names that start with '_' are reserved for Headway's own paths")
-    return _plain_name(name)
-
-
-def _tool_name(name: str) -> str:
-    if not re.fullmatch(r"[!-~][ -~]{0,199}", name):
-        raise ValueError("a tool's name goes in a header, so it has 1 to 200 printable ASCII characters")
-    return name
-
-
-def _tool_pattern(pattern: str) -> str:
-    """Refuse the patterns that look right and would never match."""
-    if not pattern.strip():
-        raise ValueError('a pattern cannot be empty; "*" matches every call')
-    if pattern.startswith(("http://", "https://")):
-        raise ValueError("a pattern holds the path without the upstream's URL, as in GET /orders/*")
-    if not (route := re.match(r"\s*(?:([A-Za-z]+|\*)\s+)?(/.*)", pattern)):
-        return pattern
-    method, path = route[1] or "", route[2].rstrip()
-    if "?" in path:
-        raise ValueError("a pattern is matched against the path without its query; remove the ? part")
-    if method.upper() in _HTTP_METHODS:
-        method = method.upper()
-    usual = f"{method} {re.sub(r'[{][^/{}]+[}]', '{}', path)}".lstrip()
-    if usual != pattern:
-        raise ValueError(f"this would never match; write {usual!r}")
-    return pattern
-
-
 ProfileName = Annotated[str, AfterValidator(_plain_name)]
 TeamName = Annotated[str, AfterValidator(_plain_name)]
 UpstreamName = Annotated[str, AfterValidator(_upstream_name)]
 ToolName = Annotated[str, AfterValidator(_tool_name)]
-ToolPatternText = Annotated[str, AfterValidator(_tool_pattern)]
+ToolPatternText = Annotated[str, AfterValidator(check_tool_pattern)]
+Expression = Annotated[Text, AfterValidator(_expression)]
+FieldPaths = Annotated[Texts, AfterValidator(_field_paths)]
+FieldNames = Annotated[Texts, AfterValidator(_field_names)]
+Origins = Annotated[Texts, AfterValidator(_origins)]

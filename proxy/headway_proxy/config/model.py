@@ -3,7 +3,6 @@
 The docstrings become the descriptions in the JSON Schema.
 """
 
-import re
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from enum import StrEnum
@@ -22,8 +21,11 @@ from headway_proxy.config.fields import (
     Dollars,
     Duration,
     EmptyMapping,
-    Glob,
+    Expression,
+    FieldNames,
+    FieldPaths,
     ListenAddress,
+    Origins,
     OrOff,
     ProfileName,
     RequiredSecret,
@@ -38,35 +40,28 @@ from headway_proxy.config.fields import (
     UpstreamName,
     WholeNumber,
 )
+from headway_proxy.config.patterns import Glob
 from headway_proxy.config.sections import (
     Alerts,
-    AtLeastOne,
     Evidence,
     Forward,
     LimitSettings,
     Outbound,
     Tls,
-    check_expression,
-    check_fields,
-    check_origins,
     merge_limits,
 )
 
-Expression = Annotated[Text, AfterValidator(check_expression)]
-
 STDIO_KEYS = ("protocol", "exempt", "limits", "tools")  # All that an upstream without a URL can use.
-_COUNTED_IN_WINDOW = ("repeat_threshold", "failure_cap", "credential_failures")
-CONFLICTING_KEYS = ("listen", "window", "sensitivity", *_COUNTED_IN_WINDOW)
+CONFLICTING_KEYS = (
+    "listen",
+    "window",
+    "sensitivity",
+    "repeat_threshold",
+    "failure_cap",
+    "credential_failures",
+)
 
 _Layer = tuple[KeyPath, LimitSettings]  # A `limits` section, and the path of the section that holds it.
-
-
-def _check_field_names(names: tuple[str, ...]) -> tuple[str, ...]:
-    if not all(re.fullmatch(r"[\w-]{0,39}[^\W_]", name) for name in names):
-        raise ValueError(
-            "expected the name of a field alone, such as ssn or date_of_birth, not a path or glob"
-        )
-    return names
 
 
 def _check_distinct(keys: Mapping[str, SecretStr]) -> Mapping[str, SecretStr]:
@@ -112,7 +107,7 @@ class Runs(Section):
     """The same for a halted run. Each refusal renews it."""
     notes_expiry: Duration = 90 * 86400.0
     """The notes that were added to a conversation are kept for this long after its last request."""
-    max_in_memory: AtLeastOne = 10_000
+    max_in_memory: Annotated[int, Field(ge=1), WholeNumber] = 10_000
     """Runs that a process keeps in memory. The memory store forgets any more."""
 
 
@@ -130,7 +125,7 @@ class Tool(Section):
     """JMESPath over the response body: true while the job is not done."""
     empty_when: Expression | None = None
     """JMESPath over the response body: true when nothing was found."""
-    ignore_fields: Annotated[Texts, AfterValidator(check_fields)] = ()
+    ignore_fields: FieldPaths = ()
     """Names or paths of fields, and labels in text, whose changes are not progress."""
 
     def rules(self) -> ToolRules:
@@ -217,7 +212,7 @@ class Config(Section):
     forward: Forward = Forward()
     tls: Tls = Tls()
     outbound: Outbound = Outbound()
-    allowed_origins: Annotated[Texts, AfterValidator(check_origins)] = ()
+    allowed_origins: Origins = ()
     """Web pages that may call the agents' port from a browser."""
     client_keys: Annotated[
         Mapping[TeamName, RequiredSecret], EmptyMapping, AfterValidator(_check_distinct)
@@ -238,7 +233,7 @@ class Config(Section):
     """Whether calls flow (open) or are refused (closed) when the store or the judge fails."""
     summaries: Annotated[Literal["brief", "full", "off"], AnyCase] = "brief"
     """How much is stored of each result: one line, more for debugging, or nothing."""
-    redact_fields: Annotated[Texts, AfterValidator(_check_field_names)] = ()
+    redact_fields: FieldNames = ()
     """Further fields, parameters and headers whose values are removed from recorded bodies and excerpts."""
     inspect_limit: Size = 1_000_000
     """How much of a body is read. All of it is relayed."""
@@ -346,14 +341,7 @@ def _window_conflicts(stacks: Iterable[list[_Layer]]) -> dict[KeyPath, str]:
     conflicts: dict[KeyPath, str] = {}
     for stack in stacks:
         limits = merge_limits([settings for _, settings in stack])
-        thresholds = {
-            "repeat_threshold": limits.patience + 1,
-            "failure_cap": limits.most_failures,
-            "credential_failures": limits.credential_failures,
-        }
-        for key, threshold in sorted(thresholds.items(), key=lambda item: -item[1]):
-            if threshold <= limits.window:
-                break
+        for key, threshold in sorted(limits.beyond_window.items(), key=lambda item: -item[1]):
             involved = ("window", key) if _setters(stack, key) else ("sensitivity", "window")
             causes = _setters(stack, *involved)
             others = ", ".join(format_path(path) for path in causes[:-1])

@@ -10,8 +10,8 @@ from headway_detectors.limits import Budget, Limits
 from headway_detectors.plugins.hooks import Hooks, Runner, UnknownPluginError, load_hooks
 from headway_detectors.verdict import Scope
 from headway_proxy.config.errors import ConfigError, KeyPath, format_path
-from headway_proxy.config.fields import ToolPattern
 from headway_proxy.config.model import Config, Mode, Profile, Upstream
+from headway_proxy.config.patterns import ToolPattern
 from headway_proxy.config.sections import LimitSettings, merge_budget, merge_limits
 
 _ANY = ""  # Stands for every upstream that is not configured.

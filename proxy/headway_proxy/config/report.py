@@ -8,9 +8,10 @@ from pydantic import SecretStr
 from headway_detectors.limits import Limits
 from headway_detectors.verdict import Scope
 from headway_proxy.config.addresses import hide_password, hide_path
-from headway_proxy.config.fields import Section, format_duration, format_size
+from headway_proxy.config.fields import Section
 from headway_proxy.config.model import STDIO_KEYS, Config, Mode, Profile, Tool, Upstream
 from headway_proxy.config.sections import BUDGET_KEYS, Evidence, LimitSettings, merge_budget, merge_limits
+from headway_proxy.config.units import format_duration, format_size
 
 _LIMIT_KEYS = [field.name for field in fields(Limits) if field.name != "budgets"]
 _VALUE_COLUMN = 31

@@ -1,4 +1,4 @@
-"""The sections of the configuration that stand by themselves."""
+"""The sections with logic of their own: limits, alerts, evidence, forward mode, egress and TLS."""
 
 import base64
 import re
@@ -19,12 +19,10 @@ from pydantic import (
 )
 
 from headway_detectors.calls import Outcome
-from headway_detectors.classify import ToolRules
-from headway_detectors.limits import Budget, Limits, Sensitivity
+from headway_detectors.limits import MINIMUMS, Budget, Limits, Sensitivity
 from headway_detectors.state.ledger import Requirement, check_outcomes
 from headway_detectors.verdict import Decision, Scope
 from headway_proxy.config.addresses import check_upstream_url, split_url
-from headway_proxy.config.document import CURLY_QUOTES
 from headway_proxy.config.fields import (
     AnyCase,
     Dollars,
@@ -39,13 +37,16 @@ from headway_proxy.config.fields import (
     WholeNumber,
 )
 
-# A `limits` section, and how several of them combine into what the judge reads.
-
 BUDGET_KEYS = ("max_steps", "max_run_time", "max_time_without_progress", "max_tokens", "max_cost")
 KEYS_WITH_OFF = (*BUDGET_KEYS, "hold")
+NO_OUTBOUND_PROXY = "off"
 
-AtLeastOne = Annotated[int, Field(ge=1), WholeNumber]
-AtLeastTwo = Annotated[int, Field(ge=2), WholeNumber]
+_KEY_PREFIX = "whsec_"
+_LARGEST_WINDOW = 1000  # A window is stored with its run. The library, which stores none, has no such bound.
+
+
+def _at_least(name: str) -> Any:
+    return Field(ge=MINIMUMS[name])
 
 
 class LimitSettings(Section):
@@ -53,15 +54,15 @@ class LimitSettings(Section):
 
     sensitivity: Annotated[Sensitivity, AnyCase] | None = None
     """How soon a loop or a repeated failure halts, unless the two keys below say."""
-    window: Annotated[int, Field(ge=10, le=1000), WholeNumber] | None = None
+    window: Annotated[int, _at_least("window"), Field(le=_LARGEST_WINDOW), WholeNumber] | None = None
     """Steps that the detectors look back over."""
-    repeat_threshold: AtLeastTwo | None = None
+    repeat_threshold: Annotated[int, _at_least("repeat_threshold"), WholeNumber] | None = None
     """Identical calls that halt, whatever their answer. The other loop limits scale with it."""
-    failure_cap: AtLeastTwo | None = None
+    failure_cap: Annotated[int, _at_least("failure_cap"), WholeNumber] | None = None
     """Times the same failure may come back before its tool is halted."""
-    credential_failures: AtLeastOne | None = None
+    credential_failures: Annotated[int, _at_least("credential_failures"), WholeNumber] | None = None
     """Credential or credit failures in a row that stop an upstream."""
-    max_quiet_steps: AtLeastOne | None = None
+    max_quiet_steps: Annotated[int, _at_least("max_quiet_steps"), WholeNumber] | None = None
     """New actions in a row that may get only a familiar acknowledgement in a conversation."""
     max_wait: Duration | None = None
     """How long a wait of 100 polls or more may find no change."""
@@ -75,13 +76,13 @@ class LimitSettings(Section):
     """Whether a stopped conversation gets one last turn, without tools, to say what it has."""
     mark_failures: bool | None = None
     """Tell the model that a result which failed inside a success, or was cut short, is not evidence."""
-    max_steps: Annotated[AtLeastOne | None, OrOff] = None
+    max_steps: Annotated[Annotated[int, _at_least("max_steps"), WholeNumber] | None, OrOff] = None
     """Budget of calls."""
     max_run_time: Annotated[Duration | None, OrOff] = None
     """Budget of time."""
     max_time_without_progress: Annotated[Duration | None, OrOff] = None
     """Budget of time since the last progress."""
-    max_tokens: Annotated[AtLeastOne | None, OrOff] = None
+    max_tokens: Annotated[Annotated[int, _at_least("max_tokens"), WholeNumber] | None, OrOff] = None
     """Budget of LLM tokens, in and out, cached ones too."""
     max_cost: Annotated[Annotated[Dollars, Field(gt=0)] | None, OrOff] = None
     """Budget of US dollars spent on LLM calls."""
@@ -110,11 +111,6 @@ def merge_budget(scope: Scope, counter: str, *layers: LimitSettings) -> tuple[Bu
     for layer in layers:
         caps |= layer.model_dump(exclude_unset=True, include=set(BUDGET_KEYS))
     return (Budget(scope=scope, counter=counter, **caps),) if any(caps.values()) else ()
-
-
-# Where findings are announced.
-
-_KEY_PREFIX = "whsec_"
 
 
 def signing_key(secret: SecretStr) -> bytes:
@@ -182,9 +178,6 @@ class Alerts(Section):
     """Where people reach the admin port, for the link in each alert."""
 
 
-# What a run must have seen before it may complete.
-
-
 class Evidence(Section):
     """One required result."""
 
@@ -201,9 +194,6 @@ class Evidence(Section):
         return Requirement(self.tool, tuple(sorted(self.arguments.items())), self.outcomes)
 
 
-# The forward proxy, for clients whose base URL cannot be changed.
-
-
 class Forward(Section):
     """The port for HTTPS_PROXY. It intercepts the hosts of the upstreams."""
 
@@ -213,13 +203,6 @@ class Forward(Section):
     """What happens to a request for any other host."""
     ca_folder: Text | None = None
     """Where the local certificate authority is kept. By default, in the user's state directory."""
-
-
-# How Headway reaches upstreams, and how clients reach it.
-
-NO_OUTBOUND_PROXY = "off"
-
-_ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^\s/?#@*]+")
 
 
 def check_proxy_url(url: str) -> str:
@@ -261,15 +244,7 @@ def _holds_certificates(path: str) -> str:
     return path
 
 
-def check_origins(origins: tuple[str, ...]) -> tuple[str, ...]:
-    """Return each as a browser writes it."""
-    written = [origin.lower().removesuffix("/") for origin in origins]
-    if not all(map(_ORIGIN.fullmatch, written)):
-        raise ValueError("an origin is a scheme and a host, with no path or *, as in https://app.example.com")
-    return tuple(re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", origin) for origin in written)
-
-
-File = Annotated[Text, AfterValidator(_readable)]
+_File = Annotated[Text, AfterValidator(_readable)]
 
 
 class Outbound(Section):
@@ -279,16 +254,16 @@ class Outbound(Section):
     """An HTTP proxy's URL, or off. Unless it is set, HTTPS_PROXY and HTTP_PROXY apply."""
     no_proxy: Texts = ()
     """Domains, addresses and networks that are reached directly, besides those in NO_PROXY."""
-    ca_file: Annotated[File, AfterValidator(_holds_certificates)] | None = None
+    ca_file: Annotated[_File, AfterValidator(_holds_certificates)] | None = None
     """Certificate authorities in PEM form, trusted besides the system's."""
 
 
 class Tls(Section):
     """TLS on the agents' port and the admin port."""
 
-    cert_file: File | None = None
+    cert_file: _File | None = None
     """The certificate and its chain, in PEM form. TLS is off unless this is set."""
-    key_file: File | None = None
+    key_file: _File | None = None
     """The private key, unless it is in the same file."""
 
     def server_context(self) -> ssl.SSLContext | None:
@@ -314,36 +289,3 @@ class Tls(Section):
                 raise ValueError("the key is not that of the certificate") from None
             raise ValueError("expected a certificate and a key with no passphrase, in PEM form") from None
         return self
-
-
-# Checks a tool rule, including for slips that are valid JMESPath and mean something else.
-
-_LITERAL = re.compile(r"'(?:\\.|[^'\\])*'|`(?:\\.|[^`\\])*`")
-
-
-def check_fields(fields: tuple[str, ...]) -> tuple[str, ...]:
-    try:
-        ToolRules(ignore_fields=frozenset(fields))
-    except ValueError as error:
-        raise ValueError(str(error).removeprefix("ignore_fields: ")) from None
-    return fields
-
-
-def check_expression(expression: str) -> str:
-    code = _LITERAL.sub("''", expression)
-    if any(quote in code for quote in CURLY_QUOTES):
-        raise ValueError("the expression has curly (smart) quotes; retype them as straight ones")
-    try:
-        ToolRules(failed_when=expression)
-    except ValueError as error:
-        raise ValueError(str(error).removeprefix("failed_when: ")) from None
-    if bare := re.search(r"[=!]=\s*(true|false|null)\b", code, re.IGNORECASE):
-        raise ValueError(
-            f"JMESPath reads {bare[1]} as a field's name; write `{bare[1].lower()}` in backticks"
-        )
-    if quoted := re.search(r'[=!]=\s*"([^"]*)"(?![.\[])', code):
-        raise ValueError(
-            f"JMESPath reads \"{quoted[1]}\" as a field's name; write '{quoted[1]}' for text, "
-            f'or @."{quoted[1]}" for the field'
-        )
-    return expression

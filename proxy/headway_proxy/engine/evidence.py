@@ -7,7 +7,7 @@ import msgspec
 
 from headway_detectors.calls import Call
 from headway_detectors.state.ledger import Requirement
-from headway_proxy.config.fields import Glob, ToolPattern
+from headway_proxy.config.patterns import Glob, ToolPattern
 
 _REST_PLACES = ("", "query.", "body.", "body.params.", "body.variables.")
 

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 from yarl import URL
 
-from headway_proxy.config.fields import Glob
 from headway_proxy.config.model import Price
+from headway_proxy.config.patterns import Glob
 from headway_proxy.protocols.llm.base import Usage
 
 if TYPE_CHECKING:
