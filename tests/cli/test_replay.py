@@ -1,13 +1,13 @@
 """`headway replay`: its two outputs, the files that it reads, and lines that it cannot."""
 
 import gzip
+import itertools
 import json
 import random
 
 import pytest
 from click.testing import CliRunner
 
-from headway_proxy.cli import replay as progress
 from headway_proxy.cli.main import main
 
 SEARCH = {"tool": "search", "args": {"q": "cr\u00e8me"}, "result": "[]"}
@@ -204,8 +204,7 @@ def test_any_values_in_a_step_give_a_verdict_or_a_named_line(replay):
 
 
 def test_a_long_job_shows_progress_apart_from_its_output(replay, monkeypatch):
-    monkeypatch.setattr(progress, "_FIRST_AFTER", 0)
-    monkeypatch.setattr(progress, "_EVERY_IN_A_LOG", 0)
+    monkeypatch.setattr("time.monotonic", itertools.count(step=60).__next__)
     result = replay(lines(LOOP), lines(LOOP))
     assert result.stderr.splitlines() == ["Runs judged: 1, 50% read", "Runs judged: 2, 100% read"]
     assert len(verdicts(result)) == 2
