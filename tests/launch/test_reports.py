@@ -1,13 +1,15 @@
 """What `headway run` says, saves and exits with."""
 
+import asyncio
 import json
+import os
 import shlex
 from subprocess import PIPE
 
 import pytest
 from aiohttp import ClientSession
 
-from tests.launch.stage import AGENT, HEADWAY, STOPPED, next_line, python
+from tests.launch.stage import AGENT, HEADWAY, PATIENCE, STOPPED, next_line, python
 from tests.redis_server import RedisServer
 
 PRICES = {"gpt-4o": {"input": 100, "output": 500}}
@@ -124,6 +126,26 @@ for variable, path in ("OPENAI_BASE_URL", "/responses"), ("GOOGLE_GEMINI_BASE_UR
     (warning,) = ended.report["warnings"]
     assert warning.startswith("A WebSocket to gemini was not read")
     assert warning in ended.err
+
+
+async def test_a_terminal_hears_of_unread_traffic_while_the_command_runs(stage):
+    code = """
+import os, urllib.request
+urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/batches", b'{"input_file_id": "f"}')
+input()
+"""
+    screen, terminal = os.openpty()
+    process = await stage.start("--max-cost", "1", "--", *python(code), stdin=PIPE, stderr=terminal)
+    os.close(terminal)
+    shown = b""
+    with open(screen, "rb", 0) as lines:  # noqa: ASYNC230
+        while b"cannot read" not in shown:
+            shown = await asyncio.wait_for(asyncio.to_thread(lines.readline), PATIENCE)
+        assert b"/v1/batches, so the cap may not count" in shown
+        await stage.finish(process, b"\n")
+        while b"Warning" not in shown:
+            shown = lines.readline()
+    assert b"the totals may be too low" in shown
 
 
 async def test_a_store_that_dies_costs_neither_the_status_nor_the_report(stage):

@@ -273,6 +273,15 @@ async def test_a_background_response_is_charged_once_whichever_proxy_fetches_it(
     assert (await second.state())["spend"]["unfetched_responses"] == 0
 
 
+async def test_a_background_response_that_failed_is_settled_for_nothing(rig):
+    proxy, request = await rig.start(), {"model": "gpt-5.5", "input": "Hello.", "background": True}
+    await proxy.call("/v1/responses", Answer(response(usage=None, status="queued")), json=request)
+    failed = response(usage=None, status="failed", error={"code": "server_error"})
+    await proxy.call("/v1/responses/resp_1", Answer(failed), run="another")
+    spend = (await proxy.state())["spend"]
+    assert (spend["tokens"], spend["unfetched_responses"]) == (0, 0)
+
+
 @pytest.mark.parametrize(
     ("usage", "headers", "cost"),
     [

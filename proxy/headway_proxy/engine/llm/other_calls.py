@@ -120,11 +120,11 @@ class _PendingCharge(Struct, frozen=True):
                 decoded(response.body, encoding, services.config.conversation_limit).data, kind
             )
         has_usage = answer is not None and answer.usage is not None
-        if kind in (Kind.FETCH, Kind.POSSIBLE) and not has_usage:
+        if kind is Kind.FETCH:
+            return await self._settle(response, answer) if answer and not answer.is_pending else []
+        if kind is Kind.POSSIBLE and not has_usage:
             return []
         await services.meter.prepare()
-        if answer and kind is Kind.FETCH:
-            return [] if answer.is_pending else await self._settle(response, answer)
         # Only a conversation's answer is known to be fetched later.
         spend = services.meter.spend(
             call, response, answer and replace(answer, is_pending=False), services.clock()
@@ -139,12 +139,11 @@ class _PendingCharge(Struct, frozen=True):
         """Charge a background response to the run that asked for it, unless some fetch has done so."""
         services, call = self.services, self.call
         call = services.meter.in_background.get((call.run.team, call.request.upstream, answer.id)) or call
-        mark, state = (
-            call.run.prints.of(answer.id).hex(),
-            await services.run_service.read(call.run.name, services.clock()),
-        )
+        mark = call.run.prints.of(answer.id).hex()
+        state = await services.run_service.read(call.run.name, services.clock())
         if state is None or mark not in total(state.spend).pending:
             return []
+        await services.meter.prepare()
         spend = services.meter.spend(call, response, answer, services.clock())
         return await _record(services, call, replace(spend, calls=0, settles=mark))
 

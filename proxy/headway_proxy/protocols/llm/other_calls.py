@@ -126,7 +126,7 @@ def read_answer(body: bytes, kind: Kind = Kind.UNKNOWN) -> Completion:
         model=as_text(answer.get("model") or answer.get("modelVersion")),
         usage=usage,
         streamed_characters=0 if answer.get("error") else tokens * BYTES_PER_TOKEN,
-        is_pending=is_pending and not is_stream,
+        is_pending=is_pending and (kind is Kind.FETCH or not is_stream),
     )
 
 
