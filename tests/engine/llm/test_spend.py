@@ -438,7 +438,11 @@ async def test_model_traffic_that_cannot_be_read_is_announced_at_once(
 
 @pytest.mark.parametrize(
     ("protocol", "path", "body"),
-    [("auto", "/cars", {"model": "estate"}), ("llm", "/v1/vector_stores", {"files": [{"model": "gpt-4o"}]})],
+    [
+        ("auto", "/cars", {"model": "estate"}),
+        ("auto", "/v1/completions", {"task": 7}),
+        ("llm", "/v1/vector_stores", {"files": [{"model": "gpt-4o"}]}),
+    ],
 )
 async def test_an_ordinary_call_is_not_taken_for_a_models(rig, protocol, path, body):
     proxy = await rig.start({"protocol": protocol}, limits={"max_cost": 9})

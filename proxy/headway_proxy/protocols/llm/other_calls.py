@@ -88,7 +88,9 @@ def read_tool_call(request: Request, *, is_to_a_provider: bool) -> OtherCall | N
         is_socket = is_realtime and request.headers["Upgrade"].lower() == "websocket"
         return OtherCall(request, Kind.SOCKET) if is_socket and not is_model_socket(request) else None
     if route := _TOOL_CALL.search(path):
-        return OtherCall(request, Kind[route.lastgroup or ""], model_of(request))
+        kind, model = Kind[route.lastgroup or ""], model_of(request)
+        # A list of tasks has completions too. Only images and audio have a default model.
+        return OtherCall(request, kind, model) if model or kind is Kind.MEDIA else None
     if not (is_to_a_provider or b'"model"' in request.body.data) or _FREE.search(path):
         return None
     model = model_of(request)
