@@ -64,6 +64,31 @@ async def test_show_says_why_and_what_to_do(found):
     assert json.loads((await headway("show", "job", "--json")).stdout) == run
 
 
+async def test_show_prints_every_step_that_it_cites_with_its_excerpt(rig):
+    proxy = await rig.start(mode="observe", limits=QUICK, summaries="full")
+    await proxy.until_halted("/search?q=walrus")
+    await work(proxy, 5)
+    with findable(proxy):
+        shown = (await headway("show", "job", "-n", "2")).stdout
+    assert "Steps 2-4." in shown
+    assert re.findall(r"(?m)^ *(\d+|\.\.\.)(?:  api GET|$)", shown) == ["2", "3", "4", "...", "8", "9"]
+    assert (shown.count(" stop "), shown.count("would be refused")) == (1, 2)
+    assert re.search(r"2-4  .*walrus.* -> .*results", shown)
+
+
+async def test_a_grant_is_shown_as_a_limit_and_not_given_twice_by_running_the_command_again(found):
+    await found.call()
+    grant = ("resume", "job", "--extra-steps", "4", "--extra-cost", "0.015")
+    assert "Limits: 10 steps\n" in (await headway(*grant)).stdout
+    assert "another --id" in (await headway(*grant)).stderr
+    shown = (await headway("show", "job")).stdout
+    assert re.search(r"1 call refused.*\nLimits: 10 steps\n.*\+4 steps, \+\$0\.015\n", shown)
+    assert re.search("api GET /search +refused once", shown)
+    assert "Limits: 14 steps\n" in (await headway(*grant, "--id", "more")).stdout
+    await headway("stop", "job", "--why", "It is deleting files")
+    assert re.search("lifted the stop.*deleting files", (await headway(*grant)).stdout)
+
+
 async def test_a_run_is_steered(found):
     result = await headway(
         "resume", "job", "--note", "Use the cache.", "--why", "Looked fine", "--leave-alone"

@@ -1,6 +1,7 @@
 """Pausing, stopping and resuming, and calls that wait for a person."""
 
 import asyncio
+import re
 import resource
 
 import pytest
@@ -30,6 +31,67 @@ async def test_a_note_reaches_an_mcp_agent_beside_its_result(each_rig):
     await resume(proxy, note=NOTE)
     result, note = (await wire.post(proxy, wire.call(), wire.text("Shelf 9"))).json()["result"]["content"]
     assert (result["text"], note["text"].endswith(NOTE)) == ("Shelf 9", True)
+
+
+async def test_notes_queue_until_a_call_has_carried_them(each_rig):
+    proxy = await each_rig.start()
+    await work(proxy)
+    await resume(proxy, note="One.")
+    assert (await resume(proxy, note="Two."))["undelivered_note"] == "One. Two."
+    first = await proxy.call("/slow", Answer(before=lambda: resume(proxy, note="Three.")))
+    second, third = await work(proxy, 2)
+    assert (first["Advice"].endswith("One. Two."), second["Advice"].endswith("Three.")) == (True, True)
+    assert (third["Advice"], (await get(proxy, "runs/job"))["undelivered_note"]) == (None, None)
+
+
+async def test_a_model_gets_each_waiting_note_once(rig):
+    proxy = await rig.start()
+    choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": "Hello."}}
+
+    async def sent_for(question):
+        asked = {"model": "gpt-4o", "messages": [{"role": "user", "content": question}]}
+        await proxy.call("/v1/chat/completions", Answer({"id": "c", "choices": [choice]}), json=asked)
+        return re.findall(r"Note \d", rig.upstream.received[-1].body.decode())
+
+    await sent_for("Hi.")
+    for numbers in ((1, 2), (3, 4), (5,)):  # No call on the wire ever takes them, and they must not pile up.
+        for number in numbers:
+            await resume(proxy, note=f"Note {number}: {'n' * 900}")
+        assert await sent_for(f"And now {numbers}?") == [f"Note {number}" for number in numbers]
+
+
+async def test_a_note_that_would_push_out_others_is_refused(rig):
+    proxy = await rig.start()
+    await work(proxy)
+    answers = [await ask(proxy, "runs/job/resume", json={"note": letter * 900}) for letter in "abc"]
+    assert ([seen.status for seen in answers], answers[-1].json()["field"]) == ([200, 200, 409], "note")
+    assert (await proxy.call())["Advice"].endswith(f"{'a' * 900} {'b' * 900}")
+
+
+async def test_an_order_with_an_id_is_carried_out_once_through_any_proxy(each_rig):
+    one, order = await each_rig.start(), {"id": "ticket-7", "extra_steps": 5}
+    other = one if each_rig.store == "memory" else await each_rig.start()
+    await work(one)
+    await asyncio.gather(*(resume(proxy, **order) for proxy in (one, other, one, other)))
+    await one.order("stop")
+    run = await resume(other, **order)
+    assert (run["state"], run["grant"]["steps"], "already" in run["warnings"][0]) == ("stopped", 5, True)
+    assert (await resume(other, **order | {"extra_steps": 1}))["grant"]["steps"] == 6
+
+
+@pytest.mark.parametrize("change", ["stop", "resume", "loop"])
+async def test_a_resume_lifts_only_what_its_sender_has_seen(each_rig, change):
+    proxy = await each_rig.start(limits=QUICK)
+    await work(proxy)
+    seen = (await get(proxy, "runs/job"))["revision"]
+    await work(proxy)
+    assert (await get(proxy, "runs/job"))["revision"] == seen
+    await (proxy.until_halted() if change == "loop" else proxy.order(change))
+    before = await get(proxy, "runs/job")
+    refusal = await ask(proxy, "runs/job/resume", json={"if_revision": seen, "extra_steps": 1})
+    assert (refusal.status, refusal.json()["error"]["code"]) == (409, "run-changed")
+    assert await get(proxy, "runs/job") == before
+    assert (await resume(proxy, if_revision=before["revision"]))["state"] == "running"
 
 
 async def test_the_longest_note_stays_text_in_one_header(rig):
@@ -166,15 +228,19 @@ async def test_a_bad_order_is_named_and_not_given(rig):
     assert (await proxy.call()).refused
 
 
+async def fates(proxy):
+    run = await get(proxy, "runs/job")
+    return [one["fate"] for one in run["unsent"]], run["refused"]
+
+
 async def held(proxy, call):
     """A call to a paused run, once it is waiting."""
     await work(proxy)
     await proxy.order("pause")
-    paused_at = proxy.rig.clock.now
     waiting = asyncio.create_task(call)
 
     async def has_arrived():
-        return (await get(proxy, "runs/job"))["updated_at"] > paused_at
+        return await fates(proxy) == (["held"], 0)
 
     await eventually(has_arrived)
     assert (waiting.done(), len(proxy.rig.upstream.received)) == (False, 1)
@@ -188,6 +254,7 @@ async def test_a_held_call_goes_on_with_the_note_once_any_proxy_resumes_it(each_
     await resume(other, note=NOTE)
     seen = await waiting
     assert (seen.status, seen["Step"], seen["Advice"].endswith(NOTE)) == (200, "2", True)
+    assert await fates(other) == (["held-released"], 0)
 
 
 async def test_held_calls_leave_room_for_other_runs(rig, monkeypatch):
@@ -224,6 +291,11 @@ async def test_a_held_call_that_nobody_approves_is_refused(rig, ending, status):
     else:
         await (proxy.order("stop") if ending == "stop" else proxy.stop())
     assert ((await waiting).status, len(rig.upstream.received)) == (status, 1)
+    if ending != "shutdown":
+        assert await fates(proxy) == (
+            ["held-released", "refused"] if ending == "stop" else ["held-refused"],
+            1,
+        )
 
 
 async def test_a_held_call_whose_agent_has_left_is_never_sent(rig):
@@ -235,6 +307,7 @@ async def test_a_held_call_whose_agent_has_left_is_never_sent(rig):
     await asyncio.wait([staying], timeout=0.1)
     await resume(proxy)
     await staying
+    assert (await fates(proxy))[0][0] == "held-dropped"
     await proxy.stop()
     assert [call.target for call in rig.upstream.received[1:]] == ["/stay"]
 

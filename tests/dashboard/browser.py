@@ -12,6 +12,8 @@ from playwright.async_api import Browser, Playwright
 
 from tests.conda_forge import alone_installing
 
+FIREFOX = os.environ.get("FIREFOX")
+
 _NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "microsoft-edge")
 _ON_A_MAC = "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
 _FROM_DEBIAN = "apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y chromium"
@@ -40,10 +42,10 @@ _FIREFOX_SETTINGS = {
 
 
 async def launch(playwright: Playwright) -> Browser:
-    if firefox := os.environ.get("FIREFOX"):  # An unpatched one, driven over WebDriver BiDi.
+    if FIREFOX:  # An unpatched one, driven over WebDriver BiDi.
         return await playwright.firefox.launch(
             channel="moz-firefox",
-            executable_path=shutil.which(firefox) or firefox,
+            executable_path=shutil.which(FIREFOX) or FIREFOX,
             firefox_user_prefs=_FIREFOX_SETTINGS,
         )
     program = await find_chromium(playwright)

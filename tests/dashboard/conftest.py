@@ -3,7 +3,7 @@ import re
 import pytest_asyncio
 from playwright.async_api import async_playwright
 
-from tests.dashboard.browser import launch
+from tests.dashboard.browser import FIREFOX, launch
 from tests.harness import PATIENCE, rigged
 
 
@@ -24,7 +24,10 @@ async def rig():
 @pytest_asyncio.fixture(loop_scope="module")
 async def page(browser, rig):
     """Fails its test on a script's error, a breach of the policy, a cookie, or an outside request."""
-    context = await browser.new_context(viewport={"width": 1280, "height": 800}, color_scheme="light")
+    # A stock Firefox cannot emulate media features.
+    unemulated = dict.fromkeys(("color_scheme", "reduced_motion", "forced_colors", "contrast"), "null")
+    media = unemulated if FIREFOX else {"color_scheme": "light"}
+    context = await browser.new_context(viewport={"width": 1280, "height": 800}, **media)
     context.set_default_timeout(PATIENCE * 1000)
     faults, origins = [], set()
 

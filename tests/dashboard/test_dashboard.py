@@ -7,17 +7,33 @@ import pytest
 from aiohttp import web
 from playwright.async_api import expect
 
-from tests.admin.desk import QUICK, TRIALS, ask, encoded, go_round, with_routes, work
+from tests.admin.desk import QUICK, TRIALS, ask, encoded, get, go_round, with_routes, work
+from tests.dashboard.browser import FIREFOX
 from tests.harness import ADMIN_TOKEN, PATIENCE, Answer, Proxy
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 expect.set_options(timeout=PATIENCE * 1000)
 
 MARKUP = "<img src=x onerror=alert(1)></script><b>&amp;"
+LOSE_ONE_ANSWER = """() => {
+  const send = window.fetch;
+  window.fetch = async (url, options) => {
+    const answer = await send(url, options);
+    if (options.method !== "POST") return answer;
+    window.fetch = send;
+    throw new TypeError("The connection was reset.");
+  };
+}"""
+
+
+async def go(page, url):
+    """Playwright cannot tell that a stock Firefox has moved within a page."""
+    is_within = page.url.partition("#")[0] == url.partition("#")[0]
+    await (page.evaluate("url => location.assign(url)", url) if is_within else page.goto(url))
 
 
 async def visit(page, proxy, run=None):
-    await page.goto(f"{proxy.admin_url}/#{f'/runs/{encoded(run)}?' if run else ''}token={ADMIN_TOKEN}")
+    await go(page, f"{proxy.admin_url}/#{f'/runs/{encoded(run)}?' if run else ''}token={ADMIN_TOKEN}")
     await expect(page.locator("main h1")).to_have_text(run or "Overview")
 
 
@@ -32,7 +48,7 @@ def state(page):
 async def test_a_link_from_an_alert_leads_through_sign_in_to_its_run(page, rig):
     proxy = await rig.start()
     await work(proxy, run=encoded("a/b c?"))
-    await page.goto(f"{proxy.admin_url}/#/runs/{encoded('a/b c?')}")
+    await go(page, f"{proxy.admin_url}/#/runs/{encoded('a/b c?')}")
     await expect(page.get_by_label("Admin token")).to_be_focused()
     await page.keyboard.type("wr\u4e16ng\n")
     await expect(page.locator("#sign-in-error")).to_contain_text("refused that token")
@@ -77,6 +93,7 @@ async def test_a_held_agent_is_found_and_resumed_with_a_note_by_keyboard_alone(p
     for key in ("ArrowDown", "ArrowDown", "Enter"):
         await page.keyboard.press(key)
     await expect(state(page)).to_have_text("Paused")
+    await expect(page.locator("main .notice.amber")).to_contain_text("1 call is held")
     await page.keyboard.press("Tab")
     await expect(page.get_by_role("button", name="Stop", exact=True)).to_be_focused()
     await page.keyboard.type("rUse the cache, please.")
@@ -84,6 +101,7 @@ async def test_a_held_agent_is_found_and_resumed_with_a_note_by_keyboard_alone(p
     assert (await waiting)["Advice"].endswith("says: Use the cache, please.")
     await expect(state(page)).to_have_text("Running")
     await expect(page.locator(".intervention")).to_contain_text("Use the cache, please.")
+    await expect(page.locator(".unsent")).to_contain_text("until the pause ended")
     await page.keyboard.press("s")
     await page.keyboard.press("Escape")
     await page.keyboard.type("pLunch\n")
@@ -119,7 +137,55 @@ async def test_a_spent_budget_is_warned_of_and_a_mistake_loses_nothing(page, rig
         await field.fill("")
     await page.get_by_role("button", name="Resume run").click()
     await expect(state(page)).to_have_text("Running")
-    assert [seen.refused for seen in await work(proxy, 2)] == [False, True]
+    await expect(page.locator(".facts dd").first).to_have_text("2 of 3")
+    assert [seen.refused for seen in await work(proxy, 3)] == [False, True, True]
+    await expect(page.locator(".unsent")).to_contain_text("2 calls not sent")
+
+
+async def test_an_open_dialog_does_not_lift_a_later_stop_unseen(page, rig):
+    proxy = await rig.start()
+    await work(proxy)
+    await proxy.order("pause")
+    await visit(page, proxy, "job")
+    await page.get_by_role("button", name="Resume").click()
+    await page.get_by_label("Note for the model").fill("Go on.")
+    await ask(proxy, "runs/job/stop", json={"cause": "It is deleting files"})
+    await expect(state(page)).to_have_text("Stopped")
+    await page.get_by_role("button", name="Resume run").click()
+    await expect(page.locator("#order-error")).to_contain_text("It is deleting files")
+    assert (await proxy.call()).refused
+    await page.get_by_role("button", name="Resume anyway").click()
+    await expect(page.locator(".notice.blue")).to_contain_text("next call: “Go on.”")
+
+
+async def test_a_resume_whose_answer_was_lost_can_be_sent_again(page, rig):
+    proxy = await rig.start(limits={"max_cost": 0.01})
+    await work(proxy)
+    await visit(page, proxy, "job")
+    await page.evaluate(LOSE_ONE_ANSWER)
+    await page.get_by_role("button", name="Resume").click()
+    await page.get_by_label("Extra cost").fill("0.005")
+    await page.get_by_role("button", name="Resume run").click()
+    await expect(page.locator("#order-error")).to_contain_text("safe to send it again")
+    await page.get_by_role("button", name="Resume run").click()
+    await expect(page.locator("#toast")).to_contain_text("Its limits: $0.015. This order had already")
+    await expect(page.locator(".facts")).to_contain_text("$0.00 of $0.015")
+    assert (await get(proxy, "runs/job"))["grant"]["cost"] == 0.005
+
+
+async def test_the_morning_after_an_observed_loop_shows_where_and_why(page, rig):
+    proxy = await rig.start(mode="observe", limits=QUICK | {"window": 10}, summaries="full")
+    await proxy.until_halted("/search?q=walrus", Answer({"error": MARKUP}))
+    await work(proxy, 55)
+    await visit(page, proxy, "job")
+    await expect(page.locator(".timeline li", has_text="Would stop").locator(".number")).to_have_text(["4"])
+    await expect(page.locator(".timeline .gap")).to_have_text("Steps 5\u201349 are not kept")
+    await expect(page.locator(".timeline .looping .excerpt").first).to_contain_text(
+        re.compile("walrus.*<img")
+    )
+    await ask(proxy, "runs/job/resume", json={"leave_alone": True})
+    await proxy.call("/policy")
+    await expect(page.locator(".node").last).to_contain_text("1 call · not judged")
 
 
 async def test_markup_stays_text_and_long_names_fit_a_phone(page, rig):
@@ -138,7 +204,7 @@ async def test_markup_stays_text_and_long_names_fit_a_phone(page, rig):
         ("#/overview", [".bars code", "main .runs small"]),
         ("#/", ["#runs li:last-child"]),
     ]:
-        await page.goto(f"{proxy.admin_url}/{address}")
+        await go(page, f"{proxy.admin_url}/{address}")
         for selector in where:
             await expect(page.locator(selector).first).to_contain_text(MARKUP)
         await expect(page.locator("img, b")).to_have_count(0)
@@ -161,7 +227,7 @@ async def test_the_overview_leads_to_its_runs_and_the_list_is_paged(page, rig):
     await page.locator(".tile", has_text="Would halt").click()
     await expect(page.locator("#runs .badge")).to_have_text(["Would stop"])
     await expect(page.get_by_label("Demo scenario")).to_be_hidden()
-    await page.goto(f"{proxy.admin_url}/#/runs/nobody")
+    await go(page, f"{proxy.admin_url}/#/runs/nobody")
     await expect(page.locator("main")).to_contain_text("the run has expired")
 
 
@@ -185,7 +251,7 @@ async def test_the_search_and_the_filter_outlast_a_reload_and_go_with_every_link
     await expect(names(page)).to_have_text(["a&b-stuck", "a&b-fine"])
     await page.go_back()
     await expect(page.locator("#filters [aria-pressed=true]")).to_have_text("Halted 2")
-    await page.goto(f"{proxy.admin_url}/#/?flag=mistyped")
+    await go(page, f"{proxy.admin_url}/#/?flag=mistyped")
     await expect(page.locator("#no-runs")).to_have_text("No run matches.")
     await expect(page.locator("#pulse")).to_have_text("Live")
 
@@ -214,7 +280,7 @@ async def test_signing_out_reaches_every_tab(page, rig):
     awake, away = await page.context.new_page(), await page.context.new_page()
     for tab in (page, awake, away):
         await visit(tab, proxy)
-    await away.goto(f"{proxy.admin_url}/api/runs")
+    await away.goto("about:blank")
     await page.get_by_role("button", name="Sign out").click()
     await away.goto(proxy.admin_url)
     for tab in (page, awake, away):
@@ -226,9 +292,9 @@ async def test_a_link_never_costs_a_token_that_works(page, rig):
     proxy = await rig.start()
     await work(proxy)
     await visit(page, proxy)
-    await page.goto(f"{proxy.admin_url}/#/runs/job?token=old%0Aone&q=jo")
+    await go(page, f"{proxy.admin_url}/#/runs/job?token=old%0Aone&q=jo")
     await expect(page.locator("main h1")).to_have_text("job")
-    assert page.url.endswith("#/runs/job?q=jo")
+    assert await page.evaluate("location.hash") == "#/runs/job?q=jo"
     await page.get_by_role("button", name="Sign out").click()
     await page.get_by_label("Stay signed in").check()
     await page.get_by_label("Admin token").fill(ADMIN_TOKEN)
@@ -240,6 +306,7 @@ async def test_a_link_never_costs_a_token_that_works(page, rig):
         await expect(tab.locator("main h1")).to_have_text("Overview")
 
 
+@pytest.mark.skipif(bool(FIREFOX), reason="it cannot emulate a colour scheme")
 async def test_it_follows_the_systems_colours_until_told_otherwise(page, rig):
     await visit(page, await rig.start())
     light, dark = re.compile(r"rgb\(2\d\d, "), re.compile(r"rgb\(\d\d?, ")

@@ -93,4 +93,4 @@ def test_sketches_leave_a_long_runs_state_small(failing):
         seen = Observer(Call("look", {"at": "the shelves"}), prints, 5.0 * n).observe(result, 5.0 * n + 1)
         run.apply(decide(run, RelayedStep(seen, n.to_bytes(6), Reservation(n))))
         assert n < 3 or run.lane(WIRE).latest[-1].sketch
-        assert n % 10 or len(msgspec.msgpack.encode(run)) < 80_000
+        assert n % 10 or len(msgspec.msgpack.encode(run)) < 82_000  # With the evidence of its halt.

@@ -15,7 +15,7 @@ from headway_detectors.limits import Limits
 from headway_detectors.plugins.hooks import Hooks
 from headway_detectors.state.conversations import Conversation, Exchange, Note, Trail
 from headway_detectors.state.halts import Halt
-from headway_detectors.state.interventions import Intervention
+from headway_detectors.state.interventions import HeldCall, Intervention
 from headway_detectors.state.ledger import Requirement
 from headway_detectors.state.spend import Spend
 from headway_detectors.verdict import ALLOW, Verdict
@@ -101,6 +101,12 @@ class Admit(Command, frozen=True):
     intent: Intent
     used: Sequence[int] = ()  # Steps counted against each budget before it, unless it holds a reservation.
     reserved: Sequence[str] = ()  # The store's counters that it has been counted against already.
+
+
+class Hold(Command, frozen=True):
+    """A refused call begins or ends a wait for its pause to be lifted."""
+
+    call: HeldCall
 
 
 class Refund(Command, frozen=True):

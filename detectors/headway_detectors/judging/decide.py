@@ -71,7 +71,8 @@ def _admit(state: RunState, call: commands.Admit, policy: CallPolicy) -> Entry |
         )
         halts = (*halts, replace(cause, verdict=verdict) if cause else Halt(verdict))
     status = status_under(state.status, halts)
-    return Entry(now, verdict, status=status, halts=halts, refusals=refusals, refunded=call.reserved)
+    entry = Entry(now, verdict, status=status, halts=halts, refusals=refusals, refunded=call.reserved)
+    return replace(entry, refused=call.intent.tool)
 
 
 def _counted(refusals: Refusals, verdict: Verdict, now: float) -> Refusals:
@@ -79,6 +80,10 @@ def _counted(refusals: Refusals, verdict: Verdict, now: float) -> Refusals:
     if refusals.count and pause < _BURST:
         return Refusals(refusals.count + _BURST_WEIGHT, refusals.last)
     return Refusals(1 if verdict.until and pause >= _FAIR_RETRY else refusals.count + 1, now)
+
+
+def _hold(state: RunState, hold: commands.Hold, _: CallPolicy) -> Entry | None:
+    return None if state.started_at is None else Entry(state.updated_at, state.verdict, held=hold.call)
 
 
 def _refund(state: RunState, refund: commands.Refund, _: CallPolicy) -> Entry:
@@ -195,6 +200,7 @@ def _set_halts(state: RunState, known: commands.SetHalts, _: CallPolicy) -> Entr
 
 _HANDLERS: dict[type[Command], Callable[[RunState, Any, CallPolicy], Entry | None]] = {
     commands.Admit: _admit,
+    commands.Hold: _hold,
     commands.Refund: _refund,
     commands.RelayedStep: steps.relayed_step,
     commands.ReportedStep: steps.reported_step,

@@ -56,7 +56,9 @@ def relayed_step(state: RunState, call: RelayedStep, policy: CallPolicy) -> Entr
     graded = grade(state, call.observation, policy, call.id, reservation.number)
     entry = entry_for(state, graded, judge(graded, policy), policy, reservation.used)
     entry = with_ledger_update(state, entry, graded, call.content, reservation.number)
-    return replace(entry, advised=True) if reservation.note else entry
+    # If another note has come while the call was under way, the next call carries both.
+    is_delivered = reservation.note and reservation.note == state.operator.note_for_wire
+    return replace(entry, advised=True) if is_delivered else entry
 
 
 def reported_step(state: RunState, call: ReportedStep, policy: CallPolicy) -> Entry | None:

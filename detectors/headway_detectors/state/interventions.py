@@ -10,9 +10,10 @@ from headway_detectors.calls import Classification
 from headway_detectors.limits import Budget
 from headway_detectors.state.halts import Event
 from headway_detectors.state.steps import Step
-from headway_detectors.verdict import Decision, Reason, Verdict
+from headway_detectors.verdict import ALLOW, Decision, Reason, Verdict
 
 MOST_KEPT = 50
+MOST_WAITING_NOTES = 2000  # Bytes. Percent-encoded, they must still fit a response header.
 
 # The budgets that stay spent after a resume, and what a person must give more of.
 EXTRA_NEEDED: dict[str, str] = {
@@ -21,6 +22,8 @@ EXTRA_NEEDED: dict[str, str] = {
     Reason.COST_BUDGET: "extra_cost",
     Reason.TIME_BUDGET: "extra_time",
 }
+_MOST_HALT_RECORDS = 10
+_MOST_EXCERPTS = 100
 _ORDERS = frozenset({Event.PAUSE, Event.RESUME, Event.STOP})
 
 
@@ -61,10 +64,17 @@ class Intervention(Struct, frozen=True, array_like=True, gc=False):
     cause: str = ""  # Who or what brought it about, and why if they said.
     note: str = ""  # For the model.
     grant: Grant | None = None
+    id: bytes = b""  # By which an order that is sent again is known.
 
 
 def persons_note(note: str) -> Verdict:
     return Verdict(Decision.REPLAN, Reason.OPERATOR, "The person who oversees this run says:", advice=note)
+
+
+def queued_note(waiting: str, note: str) -> str:
+    """A note joins those that wait. Too many can wait only for a kind of call that the run does not make."""
+    both = f"{waiting} {note}".strip()
+    return both if len(both.encode()) <= MOST_WAITING_NOTES else note
 
 
 class Finding(Struct, frozen=True, array_like=True, gc=False):
@@ -94,6 +104,40 @@ class UnjudgedStep(Struct, frozen=True, array_like=True, gc=False):
     classification: Classification
 
 
+class CitedStep(Struct, frozen=True, array_like=True, gc=False):
+    step: Step
+    verdict: Verdict
+    excerpt: str
+
+
+class HaltRecord(Struct, frozen=True, array_like=True, gc=False):
+    """The step that brought a halt and those that it cites, kept however far the run goes on."""
+
+    verdict: Verdict
+    lane: str
+    number: int
+    steps: tuple[CitedStep, ...]
+
+
+class RefusedCalls(Struct, frozen=True, array_like=True, gc=False):
+    """Calls to one tool that were refused with no step, halt or order between them."""
+
+    tool: str
+    reason: str
+    position: int  # The run's steps, findings and orders before them.
+    at: float
+    last: float
+    count: int = 1
+
+
+class HeldCall(Struct, frozen=True, array_like=True, gc=False):
+    id: bytes
+    tool: str
+    at: float
+    until: float  # When its wait ended, or at the latest will.
+    ending: str = ""  # `released`, `refused` or `dropped`, once it has.
+
+
 class OperatorState(Struct, array_like=True):
     findings: tuple[Finding, ...] = ()
     finding_count: int = 0
@@ -105,6 +149,17 @@ class OperatorState(Struct, array_like=True):
     rulings: tuple[Ruling, ...] = ()
     cleared_steps: tuple[tuple[str, Step], ...] = ()  # With their lanes. The judge no longer reads them.
     unjudged: tuple[UnjudgedStep, ...] = ()
+    order_count: int = 0
+    halt_records: tuple[HaltRecord, ...] = ()
+    excerpts: tuple[tuple[str, int, str], ...] = ()  # Each after its step's lane and number.
+    refused: tuple[RefusedCalls, ...] = ()
+    refused_count: int = 0
+    held: tuple[HeldCall, ...] = ()
+
+    @property
+    def revision(self) -> int:
+        """Grows with all that someone who is about to give an order should have seen."""
+        return self.order_count + self.finding_count
 
     def record(self, intervention: Intervention) -> None:
         kept = [*self.interventions, intervention]
@@ -115,7 +170,9 @@ class OperatorState(Struct, array_like=True):
         self.interventions = tuple(kept)
         if intervention.grant is not None:
             self.grant += intervention.grant
-        self.note_for_wire = intervention.note or self.note_for_wire
+        self.order_count += intervention.event in _ORDERS
+        if intervention.note:
+            self.note_for_wire = queued_note(self.note_for_wire, intervention.note)
 
     def keep_ruling(self, ruling: Ruling) -> None:
         self.rulings = (*self.rulings, ruling)[-MOST_KEPT:]
@@ -125,8 +182,54 @@ class OperatorState(Struct, array_like=True):
             self.unjudged = (*self.unjudged, step)[-MOST_KEPT:]
 
     def keep_cleared(self, lane: str, steps: Sequence[Step]) -> None:
-        cleared = ((lane, replace(step, wording=None)) for step in steps[-MOST_KEPT:])
+        cleared = ((lane, _bare(step)) for step in steps[-MOST_KEPT:])
         self.cleared_steps = (*self.cleared_steps, *cleared)[-MOST_KEPT:]
+
+    def keep_excerpt(self, lane: str, number: int, excerpt: str) -> None:
+        self.excerpts = (*self.excerpts, (lane, number, excerpt))[-_MOST_EXCERPTS:]
+
+    def keep_evidence(self, halt: Verdict, lane: str, step: Step, window: Sequence[Step]) -> None:
+        """`step` has just brought the halt."""
+        verdicts = {
+            one.number: replace(one.verdict, evidence=(), advice="") for one in self.rulings if one.lane == lane
+        }
+        excerpts = {number: text for name, number, text in self.excerpts if name == lane}
+        steps = {one.number: one for one in window if one.number in halt.evidence} | {step.number: step}
+        cited = tuple(
+            CitedStep(_bare(one), verdicts.get(number, ALLOW), excerpts.get(number, ""))
+            for number, one in steps.items()
+        )
+        kept, standing = list(self.halt_records), [finding.verdict for finding in self.findings]
+        if len(kept) >= _MOST_HALT_RECORDS:  # Those that have ended go first, and then those that will.
+            kept.remove(min(kept, key=lambda one: (one.verdict in standing, one.verdict.until is None)))
+        self.halt_records = (*kept, HaltRecord(halt, lane, step.number, cited))
+
+    def keep_refusal(self, tool: str, reason: str, at: float, steps: int) -> None:
+        self.refused_count += 1
+        new, kept = RefusedCalls(tool, reason, steps + self.revision, at, at), list(self.refused)
+        for index, one in enumerate(kept):
+            if (one.tool, one.reason, one.position) == (tool, reason, new.position):
+                kept[index] = replace(one, last=at, count=one.count + 1)
+                break
+        else:
+            kept.append(new)
+        self.refused = tuple(kept[-MOST_KEPT:])
+
+    def keep_held(self, call: HeldCall) -> None:
+        if not call.ending:
+            self._take_back_refusal(call.tool)
+        self.refused_count += call.ending == "refused"
+        calls = [*(one for one in self.held if one.id != call.id), call]
+        # One whose proxy was killed has no ending.
+        waiting = [one for one in calls if not one.ending and one.until > call.at]
+        self.held = (*[one for one in calls if one.ending or one.until <= call.at][-MOST_KEPT:], *waiting)
+
+    def _take_back_refusal(self, tool: str) -> None:
+        """A call is recorded as refused before it is known that it may wait."""
+        if latest := next((one for one in reversed(self.refused) if one.tool == tool), None):
+            fewer = (replace(one, count=one.count - 1) if one is latest else one for one in self.refused)
+            self.refused = tuple(one for one in fewer if one.count)
+            self.refused_count -= 1
 
     def update_findings(self, halts: Sequence[Verdict], at: float) -> None:
         standing = dict.fromkeys([*halts, self.silence] if self.silence else halts)
@@ -142,3 +245,8 @@ class OperatorState(Struct, array_like=True):
             replace(finding, alerted=True) if finding.number == number else finding
             for finding in self.findings
         )
+
+
+def _bare(step: Step) -> Step:
+    """Without what only the detectors read."""
+    return replace(step, result=b"", wording=None, shape=b"", edges=(), tokens=b"", sketch=None)

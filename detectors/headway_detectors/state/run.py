@@ -12,13 +12,15 @@ from msgspec.structs import replace
 
 from headway_detectors.features.observation import DIRECT, WIRE
 from headway_detectors.state.conversations import Conversation, Note, Rounds
-from headway_detectors.state.halts import Halt, Status
+from headway_detectors.state.halts import Event, Halt, Status
 from headway_detectors.state.interventions import (
+    HeldCall,
     Intervention,
     OperatorState,
     Ruling,
     UnjudgedStep,
     persons_note,
+    queued_note,
 )
 from headway_detectors.state.ledger import (
     Ledger,
@@ -76,6 +78,8 @@ class Entry(Struct, frozen=True, array_like=True):
     declared: tuple[Requirement, ...] = ()
     detached: Sequence[bytes] = ()  # Jobs that nobody waits for.
     rounds: Rounds | None = None  # With a model's answer, what is `learned` is the whole run's.
+    refused: str | None = None  # The tool of a call that was not sent.
+    held: HeldCall | None = None
 
 
 class RunState(Struct, array_like=True):
@@ -84,7 +88,7 @@ class RunState(Struct, array_like=True):
     verdict: Verdict = ALLOW  # The latest.
     wire_steps: int = 0
     started_at: float | None = None
-    progress_at: float = 0.0
+    progress_at: float = 0.0  # From which its budget counts, which a resume resets too.
     updated_at: float = 0.0
     refusals: Refusals = Refusals()
     lanes: dict[str, Lane] = {}
@@ -107,6 +111,7 @@ class RunState(Struct, array_like=True):
     )
     rounds: Rounds = Rounds()
     seen: FingerprintSet | None = None  # What all its conversations have said and heard.
+    progress_before_reset: tuple[float, float] | None = None  # The reset's time, and the real progress's.
 
     @property
     def steps(self) -> int:
@@ -117,6 +122,21 @@ class RunState(Struct, array_like=True):
     def last_heard(self) -> float:
         """From its agent, or from a person."""
         return max([self.updated_at, *(order.at for order in self.operator.interventions[-1:])])
+
+    @property
+    def last_progress(self) -> float:
+        reset_at, before = self.progress_before_reset or (None, 0.0)
+        return before if reset_at == self.progress_at else self.progress_at
+
+    @property
+    def note_for_model(self) -> str:
+        """A person's, waiting for the run's next LLM request."""
+        return self.advice.advice if self.advice and self._has_a_persons_note() else ""
+
+    @property
+    def undelivered_note(self) -> str:
+        """What neither a call on the wire nor a request to a model has carried."""
+        return min(self.operator.note_for_wire, self.note_for_model, key=len)
 
     @property
     def may_have_forgotten(self) -> bool:
@@ -146,6 +166,8 @@ class RunState(Struct, array_like=True):
         for name in entry.cleared_lanes:
             self._clear_window(name)
         if entry.progressed:
+            is_a_reset = entry.intervention and entry.intervention.event is not Event.PROGRESS
+            self.progress_before_reset = (entry.at, self.last_progress) if is_a_reset else None
             self.progress_at = entry.at
         if entry.step_id:
             self.wire_steps += entry.lane == WIRE
@@ -203,6 +225,10 @@ class RunState(Struct, array_like=True):
 
     def _enter_signal(self, entry: Entry) -> None:
         ledger = self.ledger
+        if entry.refused is not None:
+            self.operator.keep_refusal(entry.refused, entry.verdict.reason, entry.at, self.steps)
+        if entry.held:
+            self.operator.keep_held(entry.held)
         _count(self.refunds, entry.refunded)
         ledger.declare(entry.declared)
         for job in entry.detached:
@@ -211,7 +237,7 @@ class RunState(Struct, array_like=True):
             passed_on = not (self.operator.note_for_wire and self._has_a_persons_note())
             ledger.add_milestone(entry.milestone, note_was_passed_on=passed_on)
         elif entry.intervention and entry.intervention.note:
-            ledger.note = ReplanRequest(entry.at, entry.intervention.note)
+            ledger.note = ReplanRequest(entry.at, self.undelivered_note)
         elif entry.progressed and not entry.intervention:
             ledger.replan = None  # The user has spoken, or a new task has begun.
 
@@ -224,19 +250,29 @@ class RunState(Struct, array_like=True):
             operator.observed = entry.observed
         if verdict is not ALLOW and entry.step and verdict.decision is not Decision.ALLOW:
             operator.keep_ruling(Ruling(entry.lane, entry.step.number, verdict))
+        if entry.marks and entry.marks.excerpt:
+            operator.keep_excerpt(entry.lane, entry.marks.number, entry.marks.excerpt)
         if entry.advised and entry.lane in DIRECT:
             operator.note_for_wire = ""
         if entry.intervention:
             operator.record(entry.intervention)
             if note := entry.intervention.note:
-                self.advice = persons_note(note)
+                self.advice = persons_note(queued_note(self.note_for_model, note))
         if entry.alerted:
             operator.mark_alerted(entry.alerted)
         was_silent = operator.silence is not None
         if entry.silence or entry.step_id or entry.spend or entry.intervention:
             operator.silence = entry.silence
         if entry.halts is not None or entry.silence or was_silent:
-            operator.update_findings([halt.verdict for halt in self.halts], entry.at)
+            self._update_findings(entry)
+
+    def _update_findings(self, entry: Entry) -> None:
+        operator, known = self.operator, self.operator.finding_count
+        operator.update_findings([halt.verdict for halt in self.halts], entry.at)
+        for finding in operator.findings:
+            if entry.step and finding.number > known:
+                window = [*self.concurrency.watched * (entry.lane in DIRECT), *self.lane(entry.lane).steps]
+                operator.keep_evidence(finding.verdict, entry.lane, entry.step, window)
 
     def _forget_all(self) -> None:
         blank = RunState()

@@ -9,8 +9,9 @@ import msgspec
 from aiohttp import web
 from msgspec import inspect
 
+from headway_detectors.judging.commands import OperatorAction
 from headway_detectors.state.halts import Event, Status
-from headway_detectors.state.interventions import EXTRA_NEEDED, Grant
+from headway_detectors.state.interventions import EXTRA_NEEDED, MOST_WAITING_NOTES, Grant, Intervention
 from headway_detectors.state.run import RunState
 from headway_detectors.verdict import Verdict
 from headway_proxy.admin.details import RunDetail, detail_of
@@ -23,6 +24,9 @@ from headway_proxy.engine.core import Services
 _RUN = "/api/runs/{run:[^/]+}"  # The default pattern would refuse an id with braces.
 _OBSERVED = "The run is only observed, so its calls still go through."
 _NOTE_UNSENT = "The run is only observed, so the model will not be given the note."
+_REPEATED = "This order had already been carried out, so nothing changed. To give it twice, use another id."
+_CHANGED = "The run has been halted or given an order since you looked. Look again, and then decide."
+_NOTES_WAITING = "too many earlier notes are still waiting for the model; leave this one out, or shorten it"
 
 _T = TypeVar("_T", bound=msgspec.Struct)
 
@@ -68,7 +72,7 @@ class Api:
         """Show one run with its timeline, graph, findings and interventions."""
         run_id = request.match_info["run"]
         state = self._known(run_id, await self._engine.read(run_id))
-        return detail_of(run_id, state, self._budgets.spent(run_id, state, self._clock()))
+        return self._detail(run_id, state)
 
     async def pause_run(self, request: web.Request) -> RunDetail:
         """Refuse or hold the run's calls until it is resumed."""
@@ -85,32 +89,53 @@ class Api:
         grant = order.grant(state.operator.grant, self._budgets.deadline(run_id, state, now))
         spent = self._budgets.spent(run_id, state, now)
         unmet = [verdict for verdict in spent if not getattr(order, EXTRA_NEEDED[verdict.reason])]
-        state = await self._signal(request, Event.RESUME, order, order.note.strip(), grant)
-        spent = self._budgets.spent(run_id, state, now, unmet)
-        warnings = [_NOTE_UNSENT] if state.operator.observed and order.note else []
-        return detail_of(run_id, state, spent, [*warnings, *_halts_again(spent, state)])
+        state, warnings = await self._give(request, Event.RESUME, order, order.note.strip(), grant)
+        warnings += [_NOTE_UNSENT] if state.operator.observed and order.note else []
+        warnings += _halts_again(self._budgets.spent(run_id, state, now, unmet), state)
+        return self._detail(run_id, state, warnings, unmet)
 
     async def _halt(self, request: web.Request, event: Event) -> RunDetail:
-        run_id = request.match_info["run"]
-        state = await self._signal(request, event, await _body(request, Order))
-        warnings = [_OBSERVED] if state.operator.observed else []
+        run_id, order = request.match_info["run"], await _body(request, Order)
+        self._known(run_id, await self._engine.read(run_id))
+        state, warnings = await self._give(request, event, order)
+        warnings += [_OBSERVED] if state.operator.observed else []
         if event is Event.PAUSE and state.status is Status.STOPPED:
             warnings.append("The run was already stopped, and stays so until it is resumed.")
-        return detail_of(run_id, state, self._budgets.spent(run_id, state, self._clock()), warnings)
+        return self._detail(run_id, state, warnings)
 
-    async def _signal(
+    async def _give(
         self, request: web.Request, event: Event, order: Order, note: str = "", grant: Grant | None = None
-    ) -> RunState:
-        run_id = request.match_info["run"]
+    ) -> tuple[RunState, list[str]]:
+        """For a run that has just been read. Returns it as it now stands, and any warning."""
         cause = order.cause.strip() or f"Admin API, from {request.remote}"
+        given = Intervention(self._clock(), event, cause, note, grant, order.fingerprint())
 
-        async def give() -> RunState | None:
-            state = await self._engine.signal(run_id, event, cause, note, grant)
+        # Asked of the very state that the order is committed to, so no other proxy can come between.
+        def checked(state: RunState) -> OperatorAction | None:
+            operator = state.operator
+            if given.id and any((one.id, one.event) == (given.id, event) for one in operator.interventions):
+                return None
+            if order.if_revision not in (None, operator.revision):
+                raise ApiError(409, "run-changed", _CHANGED)
+            if note and len(f"{state.undelivered_note} {note}".strip().encode()) > MOST_WAITING_NOTES:
+                detail = f"The run was not resumed: {_NOTES_WAITING}."
+                raise ApiError(409, "notes-waiting", detail, field="note", hint=_NOTES_WAITING)
+            return OperatorAction(given)
+
+        async def give() -> tuple[RunState, list[str]]:
+            done = await self._engine.run_service.execute(request.match_info["run"], checked)
             await self._list.share()
-            return state
+            return done.state, [] if done.command else [_REPEATED]
 
         # An order that reached the store must be announced, even if whoever gave it has gone.
-        return self._known(run_id, await asyncio.shield(give()))
+        return await asyncio.shield(give())
+
+    def _detail(
+        self, run_id: str, state: RunState, warnings: Sequence[str] = (), unmet: Sequence[Verdict] = ()
+    ) -> RunDetail:
+        now, budgets = self._clock(), self._budgets
+        spent = budgets.spent(run_id, state, now, unmet)
+        return detail_of(run_id, state, now, budgets.in_force(run_id, state), spent, warnings)
 
     def _known(self, run_id: str, state: RunState | None) -> RunState:
         if state is None:

@@ -31,6 +31,7 @@ _SCRIPTS = (
     "list.js",
     "overview.js",
     "graph.js",
+    "timeline.js",
     "run.js",
     "orders.js",
     "main.js",

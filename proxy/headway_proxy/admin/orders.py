@@ -1,18 +1,22 @@
 """What an operator may send with an order, and the budgets that a resume can add to."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from typing import Annotated
 
+import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from headway_detectors.judging.budgets import check_run_time, check_steps, granted, spend_verdict
 from headway_detectors.judging.commands import DEFAULT_POLICY, CallPolicy
-from headway_detectors.state.interventions import EXTRA_NEEDED, Grant
+from headway_detectors.limits import Budget
+from headway_detectors.state.interventions import EXTRA_NEEDED, MOST_WAITING_NOTES, Grant
 from headway_detectors.state.run import RunState
 from headway_detectors.verdict import Verdict
 from headway_proxy.config import Config, Policies, parse_duration
 
-_LONGEST_NOTE = 1000  # Bytes. Percent-encoded, it must still fit a response header.
+_LONGEST_NOTE = MOST_WAITING_NOTES // 2  # Bytes.
 _MOST = 10**12  # Sums of these must stay within the stored integers.
 _Count = Annotated[int, Meta(ge=0, le=_MOST)]
 _Amount = Annotated[float, Meta(ge=0, le=_MOST)]
@@ -22,6 +26,18 @@ class Order(Struct, forbid_unknown_fields=True):
     cause: Annotated[
         str, Meta(max_length=500, description="Who gave the order and why. The agent is not told.")
     ] = ""
+    id: Annotated[
+        str, Meta(max_length=200, description="Any unique text. The same order with it is carried out once.")
+    ] = ""
+    if_revision: Annotated[
+        int | None,
+        Meta(description="The `revision` that was seen. After a later halt or order the answer is 409."),
+    ] = None
+
+    def fingerprint(self) -> bytes:
+        """Empty without an id. The same id with other terms is another order."""
+        terms = msgspec.json.encode(replace(self, if_revision=None))
+        return hashlib.blake2s(terms, digest_size=12).digest() if self.id else b""
 
 
 class Resume(Order):
@@ -56,7 +72,7 @@ class Resume(Order):
 
 
 class Budgets:
-    """Tells which of a run's budgets are spent, so that nobody resumes it in vain."""
+    """Tells what a run's budgets are and which are spent, so that nobody resumes it in vain."""
 
     def __init__(self, config: Config) -> None:
         self.configure(config)
@@ -70,6 +86,14 @@ class Budgets:
         return list(
             {one.reason: one for one in verdicts if one.halts and one.reason in EXTRA_NEEDED}.values()
         )
+
+    def in_force(self, run_id: str, state: RunState) -> list[Budget]:
+        """Those of the run, and of the upstreams and tools that it has called lately, with what was added."""
+        calls = {(step.upstream, step.tool) for lane in state.lanes.values() for step in lane.steps}
+        calls |= {(step.upstream, step.tool) for _, step in state.operator.cleared_steps}
+        calls |= {(upstream, "") for upstream in ("", *state.spend)}
+        policies = (self._policy(run_id, state, *call) for call in sorted(calls))
+        return list({one.counter: one for policy in policies for one in policy.limits.budgets}.values())
 
     def deadline(self, run_id: str, state: RunState, now: float) -> float:
         """The age from which extra time counts: the run's limit, or its present age if that is more."""
@@ -85,13 +109,14 @@ class Budgets:
         for upstream in state.spend:
             yield spend_verdict(state, upstream, self._policy(run_id, state, upstream))
 
-    def _policy(self, run_id: str, state: RunState, upstream: str) -> CallPolicy:
+    def _policy(self, run_id: str, state: RunState, upstream: str, tool: str = "") -> CallPolicy:
         """With no budgets if the run has none, or if its client may have picked a profile by header."""
         profile = self._config.profile_for(run_id, None)
         may_have_picked = profile is None and any(not one.runs for one in self._config.profiles.values())
         if may_have_picked or run_id.startswith("caller-"):
             return DEFAULT_POLICY
-        return granted(state, self._policies.for_call(profile, upstream, ()))
+        names = [tool.removeprefix(f"{upstream} ")] if tool else []
+        return granted(state, self._policies.for_call(profile, upstream, names))
 
 
 def _age(state: RunState, now: float) -> float:

@@ -15,6 +15,8 @@ from headway_proxy.system.terminal import plain
 
 Json = dict[str, Any]
 
+NO_ANSWER = "no-answer"  # The code of an error after which a request may or may not have arrived.
+
 _DEFAULT_ADDRESS = "127.0.0.1:8788"
 _TIMEOUT = 15.0
 _HOW_TO_GIVE_A_TOKEN = "Give it with --token or HEADWAY_ADMIN_TOKEN, or name the proxy's file with -c."
@@ -53,7 +55,8 @@ def find_proxies(address: str | None, token: str | None, config_path: Path | Non
     return [LocalProxy(url, token)]
 
 
-def find_run(proxies: Sequence[LocalProxy], run_id: str) -> tuple[LocalProxy, Json]:
+def find_run(proxies: Sequence[LocalProxy], run_id: str, *, needs: str = "run") -> tuple[LocalProxy, Json]:
+    """`needs` is a field that the command cannot do without."""
     holders, faults = [], []
     for proxy in proxies:
         try:
@@ -67,7 +70,10 @@ def find_run(proxies: Sequence[LocalProxy], run_id: str) -> tuple[LocalProxy, Js
     if len({run["started_at"] for _, run in holders}) > 1:  # Otherwise they share one store.
         choices = " or ".join(f"--admin {urlsplit(proxy.admin_url).netloc}" for proxy, _ in holders)
         raise AdminError(f"Several proxies have a run {run_id!r}. Choose one with {choices}.")
-    return holders[0]
+    proxy, run = holders[0]
+    if needs not in run:
+        raise AdminError(f"The proxy at {proxy.admin_url} is older than this command. Use its dashboard.")
+    return proxy, run
 
 
 def run_path(run_id: str) -> str:
@@ -113,7 +119,8 @@ def _exchange(proxy: LocalProxy, path: str, body: Json | None) -> tuple[int, byt
     except (OSError, HTTPException, UnicodeError) as error:
         raise AdminError(
             f"Cannot reach the admin API at {proxy.admin_url}: {getattr(error, 'strerror', None) or error}."
-            " Check that the proxy is running, or give its admin address with --admin."
+            " Check that the proxy is running, or give its admin address with --admin.",
+            NO_ANSWER,
         ) from error
 
 

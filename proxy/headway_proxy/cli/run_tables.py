@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import groupby
 from urllib.parse import quote
 
 from rich.console import Console
@@ -19,6 +20,14 @@ _COLOURS = {
     **dict.fromkeys(("paused", "pause", "warn", "silent", "partly halted", "would pause"), "yellow"),
     **dict.fromkeys(("stopped", "stop"), "red"),
     **dict.fromkeys(("replan", "would stop"), "magenta"),
+}
+_HALTS = ("pause", "stop")
+_FATES = {
+    "refused": "refused {count}, the last at {until}",
+    "held": "held, waiting for a resume until {until}",
+    "held-released": "held for {seconds:.0f} s, until the pause ended",
+    "held-refused": "held for {seconds:.0f} s, and then refused",
+    "held-dropped": "held for {seconds:.0f} s, until the agent hung up",
 }
 _NUMBERS = ("STEP", "STEPS", "TOKENS", "COST")
 _UNWRAPPED = 10_000  # Columns. In a pipe, each run stays on one line.
@@ -55,18 +64,18 @@ def print_run(run: Json, admin_url: str, most_steps: int) -> None:
         used += f" (fallback price for {unpriced})"
     if unread := ", ".join(spend.get("unread", ())):
         used += f" (could not read {unread})"
-    began = (
-        f", began {_ago(run['started_at'])}, last progress {_ago(run['progress_at'])}"
-        if run["started_at"]
-        else ""
-    )
-    for line in (f"{run['steps']} step{'s' * (run['steps'] != 1)}{used}{began}", *_explanation(run)):
+    used += f", {_counted(run['refused'], 'call')} refused" if run["refused"] else ""
+    if run["started_at"]:
+        used += f", began {_ago(run['started_at'])}"
+        used += "" if run["grant"]["left_alone"] else f", last progress {_ago(run['progress_at'])}"
+    for line in (f"{_counted(run['steps'], 'step')}{used}", *_limits(run), *_explanation(run)):
         console.print(plain(line), soft_wrap=True)
-    if steps := run["timeline"][-most_steps:]:
+    if run["timeline"]:
         console.print()
-        has_lanes = len({step["lane"] for step in steps}) > 1
-        headings = ["STEP", *["LANE"] * has_lanes, "TOOL", "OUTCOME", "BROUGHT", "DECISION", "SUMMARY"]
-        _print_table(console, headings, [_step_cells(step, has_lanes) for step in steps])
+        _print_steps(console, run["timeline"], most_steps)
+    if unsent := run["unsent"][-most_steps:]:
+        console.print()
+        _print_table(console, ["WHEN", "TOOL", "NOT SENT"], list(map(_unsent_cells, unsent)))
     if run["interventions"]:
         console.print()
         _print_table(console, ["WHEN", "EVENT", "CAUSE"], list(map(_order_cells, run["interventions"])))
@@ -79,10 +88,32 @@ def print_run(run: Json, admin_url: str, most_steps: int) -> None:
     console.print(f"Dashboard: {admin_url}/#/runs/{quote(run['run'], safe='')}", soft_wrap=True)
 
 
+def after_an_order(before: Json, after: Json) -> Iterator[str]:
+    if before["state"] != after["state"]:
+        change = f" (it was {before['state']})"
+    else:
+        change = " with its halts lifted" if before["halts"] and not after["halts"] else ", as it was"
+    yield f"{after['run']} is {after['state']}{change}."
+    if not after["halts"] and any(halt["reason"] == "operator" for halt in before["halts"]):
+        order = next((one for one in reversed(before["interventions"]) if one["event"] in _HALTS), None)
+        if order:
+            yield f"That lifted the {order['event']} of {_moment(order['at'])} ({order['cause']})."
+    if _grant_terms(before["grant"]) != _grant_terms(after["grant"]):
+        yield from _limits(after)
+
+
+def _limits(run: Json) -> Iterator[str]:
+    for budget in run["budgets"]:
+        if terms := [*_amounts(budget), *[f"{budget['run_time'] or 0:,.0f} s"] * bool(budget["run_time"])]:
+            yield f"Limits{' of ' * bool(budget['name'])}{budget['name']}: {', '.join(terms)}"
+    if terms := _grant_terms(run["grant"]):
+        yield f"Allowed beyond its configured limits: {', '.join(terms)}"
+
+
 def _explanation(run: Json) -> Iterator[str]:
     for verdict in run["findings"] or [run] * bool(run["detail"]):
         scope = f" of the {verdict['scope']}" if verdict["scope"] else ""
-        evidence = f" Steps {', '.join(map(str, verdict['evidence']))}." if verdict["evidence"] else ""
+        evidence = f" Steps {_ranges(verdict['evidence'])}." if verdict["evidence"] else ""
         ends = f" It ends at {_moment(verdict['until'])}." if verdict["until"] else ""
         heading = f"{verdict['decision'].capitalize()}{scope} ({verdict['reason']})"
         yield f"{heading}: {verdict['detail']}{evidence}{ends}"
@@ -93,18 +124,74 @@ def _explanation(run: Json) -> Iterator[str]:
         yield "It is only observed: none of its calls is refused."
     if run["grant"]["left_alone"]:
         yield "It is left alone: its calls are not judged for loops."
+    if held := sum(one["fate"] == "held" for one in run["unsent"]):
+        yield f"Held, waiting for a resume: {_counted(held, 'call')}."
+    if run["undelivered_note"]:
+        yield f"Waiting for the agent's next call: {run['undelivered_note']}"
 
 
-def _step_cells(step: Json, has_lanes: bool) -> list[str]:
-    facts = [step["tool"], step["outcome"], step["grade"] or "", step["decision"] or "", step["summary"]]
-    return [str(step["step"]), *[step["lane"]] * has_lanes, *facts]
+def _print_steps(console: Console, timeline: Sequence[Json], most: int) -> None:
+    """The latest, and however old, those that a verdict cites and those that brought a halt."""
+    first = len(timeline) - (most or len(timeline))
+    steps = [
+        step
+        for place, step in enumerate(timeline)
+        if place >= first or step["cited"] or (step["decision"] in _HALTS and not step["past_halt"])
+    ]
+    has_lanes, latest = len({step["lane"] for step in steps}) > 1, dict[str, int]()
+    rows: list[list[str]] = []
+    for step in steps:
+        number, decision = step["step"], "would be refused" if step["past_halt"] else step["decision"]
+        facts = [step["tool"], step["outcome"], step["grade"] or "", decision or "", step["summary"]]
+        row = [str(number), *[step["lane"]] * has_lanes, *facts]
+        if step["lane"] in latest and number > latest[step["lane"]] + 1:
+            rows.append(["...", *[""] * (len(row) - 1)])
+        latest[step["lane"]] = max(number, latest.get(step["lane"], 0))
+        rows.append(row)
+    headings = ["STEP", *["LANE"] * has_lanes, "TOOL", "OUTCOME", "BROUGHT", "DECISION", "SUMMARY"]
+    _print_table(console, headings, rows)
+    if excerpts := _excerpt_rows(steps):
+        console.print()
+        _print_table(console, ["STEP", "EXCERPT"], excerpts)
+
+
+def _excerpt_rows(steps: Sequence[Json]) -> list[list[str]]:
+    """A loop's steps mostly have the same one, which is printed once."""
+    numbers: dict[str, list[int]] = {}
+    for step in steps:
+        if step["excerpt"]:
+            numbers.setdefault(step["excerpt"], []).append(step["step"])
+    return [[_ranges(some), excerpt] for excerpt, some in numbers.items()]
+
+
+def _ranges(numbers: Sequence[int]) -> str:
+    """As in `2-4, 7`."""
+    spans = [[one for _, one in span] for _, span in groupby(enumerate(numbers), lambda at: at[1] - at[0])]
+    return ", ".join(f"{span[0]}-{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans)
+
+
+def _unsent_cells(calls: Json) -> list[str]:
+    count = "once" if calls["count"] == 1 else f"{calls['count']:,} times"
+    words = _FATES.get(calls["fate"], "{fate}").format(
+        count=count, until=_moment(calls["until"]), seconds=calls["until"] - calls["at"], fate=calls["fate"]
+    )
+    return [_moment(calls["at"]), calls["tool"], words]
+
+
+def _amounts(limits: Json) -> list[str]:
+    """Of a grant or a budget."""
+    counts = [_counted(limits[f"{noun}s"], noun) for noun in ("step", "token") if limits[f"{noun}s"]]
+    return [*counts, dollars(limits["cost"])] if limits["cost"] else counts
+
+
+def _grant_terms(grant: Json) -> list[str]:
+    added = [f"+{amount}" for amount in _amounts(grant)]
+    return [*added, f"may last {grant['run_time']:,.0f} s"] if grant["run_time"] else added
 
 
 def _order_cells(order: Json) -> list[str]:
     grant = order["grant"] or {}
-    terms = [f"+{grant[name]:,} {name}" for name in ("steps", "tokens") if grant.get(name)]
-    terms += [f"+{dollars(grant['cost'])}"] if grant.get("cost") else []
-    terms += [f"may last {grant['run_time']:.0f} s"] if grant.get("run_time") else []
+    terms = _grant_terms(grant) if grant else []
     terms += ["left alone"] if grant.get("left_alone") else []
     terms += [f"note: {order['note']}"] if order["note"] else []
     return [_moment(order["at"]), order["event"], "; ".join(filter(None, [order["cause"], *terms]))]
@@ -126,7 +213,7 @@ def _console() -> Console:
 def _print_table(console: Console, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     table = Table(box=None, pad_edge=False, header_style="dim")
     for heading in headings:
-        is_prose = heading in ("RUN", "TOOL", "WHY", "SUMMARY", "CAUSE")
+        is_prose = heading in ("RUN", "TOOL", "WHY", "SUMMARY", "CAUSE", "NOT SENT", "EXCERPT")
         table.add_column(
             heading, justify="right" if heading in _NUMBERS else "left", no_wrap=not is_prose, overflow="fold"
         )
@@ -147,6 +234,10 @@ def _tokens(spend: Json) -> str:
 
 def _cost(spend: Json) -> str:
     return f"{'~' if spend.get('estimated_cost') else ''}{dollars(spend['cost'])}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _ago(moment: float) -> str:

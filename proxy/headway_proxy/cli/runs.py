@@ -1,6 +1,8 @@
 """The commands that call the admin API. Their imports are late, so that help comes at once."""
 
 import json
+import secrets
+import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
@@ -84,14 +86,18 @@ def runs(
 @click.command()
 @_run_argument
 @click.option(
-    "-n", "--steps", type=click.IntRange(0), default=20, help="The latest to list: 20, or 0 for all kept."
+    "-n",
+    "--steps",
+    type=click.IntRange(0),
+    default=20,
+    help="The latest to list, besides the evidence: 20, or 0 for all kept.",
 )
 @admin_options
 def show(proxies: Sequence["LocalProxy"], as_json: bool, run: str, steps: int) -> None:
     """Show a run: why it was halted, its latest steps, and what was done to it."""
     from headway_proxy.cli.admin_client import find_run
 
-    proxy, detail = find_run(proxies, run)
+    proxy, detail = find_run(proxies, run, needs="run" if as_json else "unsent")
     if as_json:
         click.echo(json.dumps(detail))
     else:
@@ -131,6 +137,7 @@ def stop(proxies: Sequence["LocalProxy"], as_json: bool, run: str, why: str) -> 
     help="Stop judging it for loops, or start again. Budgets count.",
 )
 @_why_option
+@click.option("--id", metavar="TEXT", help="The same command with the same id is carried out only once.")
 @admin_options
 def resume(proxies: Sequence["LocalProxy"], as_json: bool, run: str, why: str, **terms: Any) -> None:
     """Lift a run's halts and start its count afresh.
@@ -179,25 +186,33 @@ def _merged(pages: Sequence[dict[str, Any]], field: str, limit: int) -> dict[str
 def _give(
     order: str, proxies: Sequence["LocalProxy"], as_json: bool, run: str, why: str, terms: dict[str, Any]
 ) -> None:
-    from headway_proxy.cli.admin_client import call, find_run, run_path
+    from headway_proxy.cli.admin_client import NO_ANSWER, AdminError, call, find_run, run_path
+    from headway_proxy.cli.run_tables import after_an_order
 
-    proxy, before = find_run(proxies, run)
+    proxy, before = find_run(proxies, run, needs="revision" if order == "resume" else "run")
     cause = f"{_user()}, by command" + (f": {why}" if why else "")
-    after = call(proxy, f"{run_path(run)}/{order}", {"cause": cause, **terms})
+    body = {"cause": cause, **terms}
+    if order == "resume":  # A halt is safe to repeat, whatever has happened meanwhile.
+        # The same grant for the same halt is one order, so a command whose answer was lost can be run again.
+        grants = any(name.startswith("extra_") for name in terms)
+        same = f"halt-{before['finding_count']}" if grants else secrets.token_hex(6)
+        body = {"id": same, "if_revision": before["revision"], **body}
+    try:
+        after = call(proxy, f"{run_path(run)}/{order}", body)
+    except AdminError as error:
+        if "id" not in body or error.code not in (NO_ANSWER, "store-unavailable"):
+            raise
+        advice = f"The order may have arrived. To repeat it safely, add --id {shlex.quote(body['id'])}"
+        raise AdminError(f"{error.message} {advice}") from error
     if as_json:
         click.echo(json.dumps(after))
     else:
-        click.echo(plain(f"{run} is {after['state']}{_what_changed(before, after)}."))
+        click.echo("\n".join(map(plain, after_an_order(before, after))))
     for warning in after["warnings"]:
+        warning = warning.replace("another id", "another --id")
         for budget in after["spent_budgets"]:
             warning = warning.replace(budget["needs"], f"--{budget['needs'].replace('_', '-')}")
         click.secho(plain(f"Warning: {warning}"), fg="yellow", err=True)
-
-
-def _what_changed(before: dict[str, Any], after: dict[str, Any]) -> str:
-    if before["state"] != after["state"]:
-        return f" (it was {before['state']})"
-    return " with its halts lifted" if before["halts"] and not after["halts"] else ", as it was"
 
 
 def _user() -> str:

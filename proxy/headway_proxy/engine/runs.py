@@ -1,6 +1,7 @@
 """`decide` applied to stored runs. Every change to a run is committed here, and published as an event."""
 
 import asyncio
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Generic, TypeVar
@@ -15,13 +16,14 @@ from headway_detectors.judging.commands import (
     Admit,
     CallPolicy,
     Command,
+    Hold,
     OperatorAction,
     Refund,
     Reservation,
     Tick,
 )
 from headway_detectors.judging.decide import admission_verdict, decide
-from headway_detectors.state.interventions import Intervention
+from headway_detectors.state.interventions import HeldCall, Intervention
 from headway_detectors.state.run import Entry, RunState
 from headway_detectors.verdict import Decision, Scope, Verdict
 from headway_proxy.engine.events import EventBus, event_of
@@ -167,6 +169,7 @@ def _reservation(intent: Intent, counts: Sequence[int], state: RunState) -> Rese
 class Refused(Struct, frozen=True):
     reply: Reply
     run_id: str
+    tool: str
     verdict: Verdict
     hold: float | None  # Seconds that the call may wait for a pause to end.
 
@@ -194,10 +197,18 @@ class HeldCalls:
         if on_hold:
             on_hold()
         self.free_seats -= 1
+        call, ending = HeldCall(secrets.token_bytes(6), refused.tool, self._clock(), deadline), "dropped"
         try:
-            return await self._wait_until(deadline, refused)
+            await self._record(refused.run_id, call)
+            ending = "released" if await self._wait_until(deadline, refused) else "refused"
+            return ending == "released"
         finally:
             self.free_seats += 1
+            await self._record(refused.run_id, replace(call, until=self._clock(), ending=ending))
+
+    async def _record(self, run_id: str, call: HeldCall) -> None:
+        with suppress(StoreError):  # It is only for people to see.
+            await self._run_service.execute(run_id, Hold(call))
 
     async def _wait_until(self, deadline: float, refused: Refused) -> bool:
         while (now := self._clock()) < deadline and not self._closed.is_set():

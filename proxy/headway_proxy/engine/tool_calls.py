@@ -66,7 +66,7 @@ class ToolCalls:
         labels = call_headers(run.own_id, call.tool, reservation.number, observing=not policy.enforce)
         if policy.enforce and verdict.halts:
             reply = protocol.refuse(whole, Refusal.of(run.own_id, verdict, labels, now, run.team))
-            return Refused(reply, run.name, verdict, policy.limits.hold)
+            return Refused(reply, run.name, call.tool, verdict, policy.limits.hold)
         step_id = self._chance.randbytes(FINGERPRINT_BYTES)
         pending = _PendingCall(self, run, protocol, reading, policy, observer, step_id, reservation, labels)
         return Forward(request, verdict, labels, pending)

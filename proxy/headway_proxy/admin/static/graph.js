@@ -53,7 +53,7 @@ function graphNode(node, row) {
     letters.length > longestName
       ? [...letters.slice(0, 12), "…", ...letters.slice(13 - longestName)]
       : letters;
-  const facts = `${counted(node.calls, "call")} · ${node.progress || "none"} with progress`;
+  const facts = `${counted(node.calls, "call")} · ${node.judged ? `${node.progress || "none"} with progress` : "not judged"}`;
   return svg(
     "g",
     { class: `node ${node.looping ? "looping" : ""}` },

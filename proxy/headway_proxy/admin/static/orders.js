@@ -7,10 +7,10 @@ const ORDERS = {
 };
 
 const orderForm = byId("order-form");
-let asked = null; // The order, and the run as it stood when the dialog opened.
+let asked = null; // The order, its id, and the run as the operator last saw it.
 
 function askOrder(order, run) {
-  asked = { order, run };
+  asked = { order, run, id: crypto.getRandomValues(new Uint32Array(4)).join("-") };
   orderForm.reset();
   orderForm.elements.leave_alone.checked = run.grant.left_alone;
   Object.assign(byId("resume-fields"), { hidden: order !== "resume", disabled: order !== "resume" });
@@ -44,12 +44,46 @@ function showOrderError(text, field) {
 
 function orderBody() {
   const { why, note, leave_alone: leaveAlone, ...extras } = Object.fromEntries(new FormData(orderForm));
-  const body = { cause: why.trim() ? `Dashboard: ${why.trim()}` : "Dashboard" };
-  if (asked.order !== "resume") return body;
+  const body = { cause: why.trim() ? `Dashboard: ${why.trim()}` : "Dashboard", id: asked.id };
+  if (asked.order !== "resume") return body; // A halt is safe whatever has happened meanwhile.
   for (const [name, value] of Object.entries(extras)) {
     if (value.trim()) body[name] = name === "extra_time" ? value : Number(value);
   }
-  return { ...body, note, leave_alone: Boolean(leaveAlone) };
+  return { ...body, note, leave_alone: Boolean(leaveAlone), if_revision: asked.run.revision };
+}
+
+// Says what has happened since the dialog opened. Once the operator has seen that, the order may go.
+async function showChanges() {
+  const [seen, run] = [asked.run, await api(runPath(asked.run.run))];
+  const since = (field) => {
+    const known = new Set(seen[field].map((one) => JSON.stringify(one)));
+    return run[field].filter((one) => !known.has(JSON.stringify(one)));
+  };
+  const changes = [
+    ...since("interventions")
+      .filter(({ event }) => event in ORDERS)
+      .map((one) => `${EVENTS[one.event]} at ${clockTime(one.at)} (${interventionTerms(one).join(", ")}).`),
+    ...since("findings").flatMap(({ reason, detail }) => (reason === "operator" ? [] : detail)),
+  ];
+  asked.run = run;
+  if (run.grant.left_alone !== seen.grant.left_alone) orderForm.elements.leave_alone.checked = run.grant.left_alone;
+  warnOfSpentBudgets();
+  showOrderError(["Not resumed, because the run has changed since you opened this.", ...changes].join(" "));
+  byId("order-submit").textContent = "Resume anyway";
+  byId("order-cancel").focus(); // A second Enter must not be taken for consent.
+}
+
+async function showFailure({ status, message, problem }) {
+  if (problem?.error?.code === "run-changed") return showChanges().catch(showFailure);
+  const mayHaveArrived = !status || status > 500;
+  const advice = " The order may have arrived. It is safe to send it again from here.";
+  showOrderError(problem?.hint ?? (mayHaveArrived ? message + advice : message), problem?.field);
+}
+
+function outcomeOf(run) {
+  const limits = asked.order === "resume" ? run.budgets.map(budgetTerms).filter(Boolean) : [];
+  const warnings = run.warnings.map((warning) => warning.replaceAll("extra_", "extra ").replace(/ To give it twice.*/, ""));
+  return [`${run.run} is ${run.state}.`, limits.length ? `Its limits: ${limits.join("; ")}.` : [], warnings].flat();
 }
 
 orderForm.addEventListener("submit", async (event) => {
@@ -62,10 +96,10 @@ orderForm.addEventListener("submit", async (event) => {
     const run = await api(`${runPath(asked.run.run)}/${asked.order}`, orderBody());
     byId("order").close();
     byId("main").focus({ preventScroll: true }); // The button that opened the dialog may now be disabled.
-    toast(run.warnings.join(" ").replaceAll("extra_", "extra ") || `${run.run} is ${run.state}.`);
+    toast(outcomeOf(run).join(" "));
     refresh();
   } catch (error) {
-    showOrderError(error.problem?.hint ?? error.message, error.problem?.field);
+    await showFailure(error);
   } finally {
     orderForm.ariaBusy = null;
   }

@@ -91,7 +91,18 @@ function runNotices(run) {
   const unannounced = run.spent_budgets.filter(
     ({ reason }) => !run.findings.some((one) => one.reason === reason),
   );
+  const held = run.unsent.filter(({ fate }) => fate === "held");
+  const limits = run.budgets.filter(({ name }) => name).map(budgetTerms).filter(Boolean);
+  const granted = grantTerms(run.grant);
   return [
+    held.length && [
+      `${counted(held.length, "call")} ${held.length > 1 ? "are" : "is"} held, waiting for a resume.` +
+        ` The first is refused at ${clockTime(Math.min(...held.map((call) => call.until)))}.`,
+      "amber",
+    ],
+    run.undelivered_note && [`Waiting for the agent’s next call: “${run.undelivered_note}”`, "blue"],
+    granted.length && [`Allowed beyond its limits: ${granted.join(", ")}.`, "blue"],
+    limits.length && [`Limits of ${limits.join("; ")}.`, "grey"],
     ...unannounced.map(({ detail }) => [
       `${detail} That budget is spent, so resume it with more or it halts again.`,
       "amber",
@@ -111,12 +122,18 @@ const stepTone = (step) => (step.progress ? "green" : step.looping ? "red" : "gr
 
 function factsView(run) {
   const { tokens, cost, estimated_tokens, estimated_cost } = run.spend;
+  const limit = run.budgets.find(({ scope }) => scope === "run") ?? {};
+  const of = (value, most, write) => [write(value), most && html("small", { class: "muted" }, ` of ${write(most)}`)];
   const facts = [
-    ["Steps", numbers.format(run.steps)],
-    tokens && [estimated_tokens ? "Tokens, estimated" : "Tokens", numbers.format(tokens)],
-    tokens && [estimated_cost ? "Cost, estimated" : "Cost", dollars(cost)],
-    run.started_at && ["Lasted", duration(run.updated_at - run.started_at)],
-    run.started_at && ["Last progress", ago(run.progress_at)],
+    ["Steps", of(run.steps, limit.steps, numbers.format)],
+    (tokens || limit.tokens) && [estimated_tokens ? "Tokens, estimated" : "Tokens", of(tokens, limit.tokens, numbers.format)],
+    (tokens || limit.cost) && [estimated_cost ? "Cost, estimated" : "Cost", of(cost, limit.cost, dollars)],
+    run.refused && ["Refused", counted(run.refused, "call")],
+    run.started_at && [
+      "Lasted",
+      of(run.updated_at - run.started_at, limit.run_time, limit.run_time ? exactDuration : duration),
+    ],
+    run.started_at && ["Last progress", run.grant.left_alone ? "Not judged" : ago(run.progress_at)],
   ].filter(Boolean);
   const latest = run.timeline.slice(-100);
   const label = `${latest.filter((step) => step.progress).length} of the last ${counted(latest.length, "step")} brought progress`;
@@ -129,74 +146,5 @@ function factsView(run) {
       { class: "strip", role: "img", "aria-label": label, title: label },
       latest.map((step) => html("i", { class: stepTone(step) })),
     ),
-  );
-}
-
-function timelineExtent({ timeline, steps }) {
-  return timeline.length < steps
-    ? `${timeline.length} of ${counted(steps, "step")}, newest first`
-    : "Newest first";
-}
-
-function timelineView({ timeline, interventions, observed }) {
-  const lanes = [...new Set(timeline.map((step) => step.lane))];
-  const entries = [
-    ...timeline.map((step, at) => [step.at, stepEntry(step, timeline[at - 1], lanes, observed)]),
-    ...interventions.map((intervention) => [intervention.at, interventionEntry(intervention)]),
-  ];
-  const newestFirst = entries.sort((one, other) => one[0] - other[0]).reverse();
-  return entries.length
-    ? html(
-        "ol",
-        { class: "timeline" },
-        newestFirst.map((entry) => entry[1]),
-      )
-    : null;
-}
-
-function stepEntry(step, before, lanes, observed) {
-  const tone = DECISION_TONES[step.decision];
-  const outcome = step.transport === "ok" ? step.outcome : `${step.outcome} (${step.transport})`;
-  const took =
-    step.seconds >= 1
-      ? `${step.seconds.toFixed(1)} s`
-      : step.seconds && `${Math.round(step.seconds * 1000)} ms`;
-  const facts = [capital(outcome), step.summary, took, lanes.length > 1 && laneName(step.lane, lanes)];
-  return html(
-    "li",
-    { class: step.looping && "looping", "data-key": `${step.lane} ${step.step} ${step.at}` },
-    html("span", { class: "number", title: clockTime(step.at) }, step.step),
-    html("span", { class: `dot ${stepTone(step)}` }),
-    html("code", {}, step.tool),
-    html(
-      "span",
-      { class: "marks" },
-      tone &&
-        badge(observed && step.decision !== "warn" ? `Would ${step.decision}` : capital(step.decision), tone),
-      html("span", { class: `toned ${stepTone(step)}` }, step.grade ? wordsFor(GRADES, step.grade) : "Not judged"),
-    ),
-    html("p", {}, facts.filter(Boolean).join(" · ")),
-    tone && step.decision !== before?.decision && html("p", { class: `said ${tone}` }, step.detail),
-  );
-}
-
-function interventionEntry({ at, event, cause, note, grant }) {
-  const terms = [
-    cause,
-    grant?.steps && `+${counted(grant.steps, "step")}`,
-    grant?.tokens && `+${counted(grant.tokens, "token")}`,
-    grant?.cost && `+${dollars(grant.cost)}`,
-    grant?.run_time && `may last ${duration(grant.run_time)}`,
-    grant?.left_alone && "left alone",
-  ].filter(Boolean);
-  return html(
-    "li",
-    { class: "intervention" },
-    html("span"),
-    html("span", { class: "dot blue" }),
-    html("strong", {}, wordsFor(EVENTS, event)),
-    html("span", { class: "marks muted" }, clockTime(at)),
-    terms.length > 0 && html("p", {}, terms.join(" · ")),
-    note && html("p", { class: "said blue" }, note),
   );
 }

@@ -19,6 +19,11 @@ const EVENTS = {
   progress: "Progress reported",
   complete: "Completed",
 };
+const HOLD_ENDINGS = {
+  "held-released": "until the pause ended",
+  "held-refused": "and then refused",
+  "held-dropped": "until the agent hung up",
+};
 const SCOPES = {
   calls: "Some calls",
   upstream: "One upstream",
@@ -57,9 +62,7 @@ const usage = ({ steps, tokens, cost, estimated_tokens, estimated_cost }) =>
     counted(steps, "step"),
     tokens && `${estimated_tokens ? "~" : ""}${compactNumbers.format(tokens)} tokens`,
     cost && `${estimated_cost ? "~" : ""}${dollars(cost)}`,
-  ].filter(
-    Boolean,
-  );
+  ].filter(Boolean);
 
 function duration(seconds) {
   const [unit, length] = [
@@ -68,6 +71,28 @@ function duration(seconds) {
     ["min", 60],
   ].find((pair) => seconds >= 2 * pair[1]) ?? ["s", 1];
   return `${Math.round(seconds / length)} ${unit}`;
+}
+
+// A limit is never rounded: 150 is "2 min 30 s".
+function exactDuration(seconds) {
+  const whole = Math.round(seconds);
+  const parts = { h: Math.floor(whole / 3600), min: Math.floor(whole / 60) % 60, s: whole % 60 };
+  const written = Object.entries(parts).flatMap(([unit, count]) => (count ? `${count} ${unit}` : []));
+  return whole < 120 ? `${whole} s` : written.join(" ");
+}
+
+// A grant or a budget.
+const amounts = ({ steps, tokens, cost }) =>
+  [steps && counted(steps, "step"), tokens && counted(tokens, "token"), cost && dollars(cost)].filter(Boolean);
+
+const grantTerms = (grant) => [
+  ...amounts(grant).map((amount) => `+${amount}`),
+  ...(grant.run_time ? [`may last ${exactDuration(grant.run_time)}`] : []),
+];
+
+function budgetTerms(budget) {
+  const terms = [...amounts(budget), budget.run_time && exactDuration(budget.run_time)].filter(Boolean);
+  return terms.length ? `${budget.name ? `${budget.name}: ` : ""}${terms.join(", ")}` : "";
 }
 
 function ago(moment) {

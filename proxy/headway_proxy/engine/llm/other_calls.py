@@ -87,7 +87,7 @@ async def _refusal_if_spent(services: LlmServices, call: BilledCall) -> Refused 
         *spend_headers(total(state.spend)),
     ]
     reply = http_refusal(Refusal.of(run.own_id, verdict, labels, call.started, run.team))
-    return Refused(reply, run.name, verdict, policy.limits.hold)
+    return Refused(reply, run.name, call.tool, verdict, policy.limits.hold)
 
 
 class _PendingCharge(Struct, frozen=True):

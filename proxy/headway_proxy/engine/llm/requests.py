@@ -102,7 +102,7 @@ class ModelCalls:
         if claim and (granted_turn := (await self._run_service.execute(run.name, claim)).entry):
             edits = self._edits(context, state, granted_turn.notes or ())
             return self._forward(context, state, verdict, replace(edits, wrap_up=True))
-        return Refused(_refusal(context, state, verdict), run.name, verdict, policy.limits.hold)
+        return Refused(_refusal(context, state, verdict), run.name, call.tool, verdict, policy.limits.hold)
 
     async def unjudged(self, call: ModelCall, labels: Headers) -> Forward:
         """A request that cannot be judged still needs its earlier notes, or its provider may reject it."""
