@@ -10,9 +10,11 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import product
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import brotli
+import click
 from multidict import CIMultiDict
 
 from headway_detectors.calls import Call, Result
@@ -21,6 +23,7 @@ from headway_detectors.features.masking import mask_failure, mask_text
 from headway_detectors.features.observation import Observer
 from headway_detectors.features.sketches import Fingerprinter
 from headway_proxy.agent_api import bodies
+from headway_proxy.config import Config
 from headway_proxy.protocols.base import Advice, Reading
 from headway_proxy.protocols.encodings import StreamDecoder, decoded, zstd
 from headway_proxy.protocols.event_streams import EventSplitter
@@ -32,10 +35,15 @@ from headway_proxy.protocols.mcp.abridging import Abridger
 from headway_proxy.protocols.messages import Body, Request, Response
 from headway_proxy.protocols.rest import Rest
 from headway_proxy.relay.addresses import has_dot_segment, parse_address
-from headway_proxy.replay.reading import read_lines
+from headway_proxy.replay.reading import read_lines, text_lines
+from headway_proxy.scan.files import Log
+from headway_proxy.scan.findings import Problem, finding_of, judge_log
+from headway_proxy.scan.judging import SessionJudge
+from headway_proxy.scan.report import Report
 from tests.engine.llm import histories
 from tests.protocols.llm import wire
 from tests.protocols.mcp import wire as mcp_wire
+from tests.scan import logs
 
 LIMIT = 1 << 20
 
@@ -44,6 +52,7 @@ _TYPES = ("application/json", "text/plain", "text/html", "application/xml", "tex
 _STATUSES = (200, 202, 404, 429, 500, None)
 _CODINGS = ("gzip", "deflate", "br", "zstd", "gzip, br")
 _EDITS = (Edits(), Edits(wrap_up=True), Edits(ask_usage=True, end_degenerate=True))
+_SESSION_JUDGE = SessionJudge(Config.model_validate({"limits": {"repeat_threshold": 3}}), every_step=True)
 _ADVICE = Advice("Change course.")
 
 
@@ -158,6 +167,18 @@ def replay_files(option: int, data: bytes) -> None:
         pass
 
 
+def session_logs(option: int, data: bytes) -> None:
+    log = Log(Path("missing/log.jsonl"), text_lines(io.BytesIO(data)))
+    for judged in judge_log(_SESSION_JUDGE, log, lambda: None):
+        if not isinstance(judged, Problem):
+            found = finding_of(judged, log.path)
+            report = Report()
+            report.add(found)
+            if not "".join(click.unstyle(report.screen(80, 24)).split("\n")).isprintable():
+                raise AssertionError("the log's text could act on a terminal")
+            json.dumps(found.as_json(), allow_nan=False)
+
+
 def agent_bodies(option: int, data: bytes) -> None:
     with suppress(bodies.RequestError):
         value = bodies.as_object(data)
@@ -255,6 +276,10 @@ TARGETS = {
     ),
     "replay-files": Target(
         replay_files, _under(range(1), _RUN, gzip.compress(_RUN), _RUN.decode().encode("utf-16"))
+    ),
+    "session-logs": Target(
+        session_logs,
+        _under(range(1), *(logs.text_of(write(logs.loop(3))).encode() for write in logs.WRITERS)),
     ),
     "agent-bodies": Target(
         agent_bodies,

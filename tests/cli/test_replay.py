@@ -169,7 +169,7 @@ def test_a_cut_gzip_file_gives_up_every_whole_line_and_the_next_file_is_read(rep
     cut = gzip.compress(lines(LOOP, HONEST, LOOP).encode(), compresslevel=0)[:-40]
     result = replay(cut, lines(HONEST))
     assert (result.exit_code, halts(result)) == (1, [("loop", 5), ("honest", None), ("honest", None)])
-    assert result.stderr.startswith("runs-0.jsonl:3: the gzip data is cut short")
+    assert result.stderr.startswith("runs-0.jsonl:3: the compressed data is cut short")
 
 
 def test_a_missing_file_is_named_before_any_work(replay):

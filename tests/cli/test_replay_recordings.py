@@ -42,3 +42,13 @@ async def test_what_a_killed_proxy_recorded_can_be_replayed(rig, tmp_path):
         20,
         10,
     )
+
+    shown = CliRunner().invoke(
+        main, ["replay", "--changed", "-c", *map(str, [tmp_path / "new.yaml", *files])]
+    )
+    numbers = [int(number) for number in re.findall(r"^ +(\d+)  ", shown.stdout, re.MULTILINE)]
+    assert numbers == [change["step"] for change in observations["changes"]]
+    assert 0 < len(numbers) < 20
+    assert shown.stderr.endswith("which only --record keeps: 1.\n")
+    unchanged = CliRunner().invoke(main, ["replay", "--changed", "--json", str(files[0])])
+    assert (unchanged.exit_code, unchanged.output) == (0, "")

@@ -12,6 +12,7 @@ from headway_proxy.cli.mcp import mcp
 from headway_proxy.cli.replay import replay
 from headway_proxy.cli.run import run
 from headway_proxy.cli.runs import dashboard, pause, resume, runs, show, stop
+from headway_proxy.cli.scan import scan
 from headway_proxy.cli.serve import check, serve
 from headway_proxy.system.terminal import open_closed_streams
 
@@ -26,7 +27,7 @@ def _show_version(context: click.Context, _: click.Parameter, is_asked: bool) ->
 
 
 @click.group(
-    commands=[serve, run, mcp, demo, replay, check, dashboard, runs, show, pause, resume, stop],
+    commands=[serve, run, mcp, demo, scan, replay, check, dashboard, runs, show, pause, resume, stop],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.option(
@@ -41,7 +42,7 @@ def _show_version(context: click.Context, _: click.Parameter, is_asked: bool) ->
 def main(context: click.Context) -> None:
     """A proxy between an AI agent and its tools that halts a run once it has stopped making headway.
 
-    New here? Watch it work with `headway demo`.
+    New here? Find the loops in your past sessions with `headway scan`, or watch `headway demo`.
     """
     open_closed_streams()
     if sys.platform != "win32":

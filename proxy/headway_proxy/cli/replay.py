@@ -1,37 +1,39 @@
 """`headway replay`."""
 
-import io
 import json
 import sys
-import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING
 
 import click
 
 from headway_proxy.cli.options import config_file_option
-from headway_proxy.system.terminal import plain, step_line
+from headway_proxy.cli.progress import Progress
+from headway_proxy.system.terminal import escape_unencodable, plain, step_line
 
 if TYPE_CHECKING:
     from headway_proxy.config import Config
     from headway_proxy.recording.lines import RunLine
-    from headway_proxy.replay.judging import JudgedStep, Replayer, Summary
-    from headway_proxy.replay.reading import RecordedRun
+    from headway_proxy.replay.judging import JudgedStep, Summary
+    from headway_proxy.replay.reading import RecordedPart, RecordedRun
+    from headway_proxy.scan.files import Log
 
 
 @click.command()
 @config_file_option
 @click.option("--json", "as_json", is_flag=True, help="Print one line of JSON a run, instead of a timeline.")
+@click.option("--flagged", is_flag=True, help="Show only the steps that were warned, told or halted.")
+@click.option("--changed", is_flag=True, help="Show only the steps whose verdict differs from the recording.")
 @click.argument(
     "files", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False, allow_dash=True)
 )
-def replay(config: "Config", as_json: bool, files: Sequence[str]) -> None:
-    """Judge recorded runs.
+def replay(config: "Config", as_json: bool, flagged: bool, changed: bool, files: Sequence[str]) -> None:
+    """Judge recorded runs, step by step.
 
-    FILES are JSON Lines, plain or gzipped, one run a line; - is standard input:
+    FILES are any logs that `headway scan` reads, or JSON Lines with one run a line; - is standard input:
 
     \b
     {"id": "run-1", "steps": [{"tool": "search", "args": {"q": "x"}, "result": "[]"}]}
@@ -39,24 +41,18 @@ def replay(config: "Config", as_json: bool, files: Sequence[str]) -> None:
     They may also be what --record or --record-bodies wrote. For observations, it shows what changed
     from the recorded verdicts. A bad line is named and skipped, and the exit status is then 1.
     """
-    from headway_proxy.config import ConfigError
-    from headway_proxy.replay.judging import Replayer
-
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # Its encoding may lack a character of a run's id.
-    try:
-        replayer = Replayer(config)
-    except ConfigError as error:
-        click.echo(str(error), err=True)
-        raise click.exceptions.Exit(2) from None
-    totals, observations = Counter[str](), list["RunLine"]()
-    with Progress(files) as progress:
-        for run in _runs_in(files, observations, progress, totals):
-            progress.echo(_judge(replayer, run, totals, as_json))
-            progress.advance(totals["runs"])
-        changes = _compare(config, observations, progress, totals, as_json) if observations else ""
+    escape_unencodable()
+    sizes = [0 if name == "-" else Path(name).stat().st_size for name in files]
+    with Progress("Runs judged", sum(sizes)) as progress:
+        job = _Replay(config, progress, as_json=as_json, flagged=flagged, changed=changed)
+        for number, name in enumerate(files):
+            job.read(name, sum(sizes[:number]))
+        changes = job.finish()
+    totals = job.totals
     if not as_json:
         click.echo(f"Runs judged: {totals['runs']}. Halted: {totals['halted']}.{changes}")
+    if changed and (others := totals["runs"] - totals["compared"]):
+        click.echo(f"Runs with no verdicts to compare with, which only --record keeps: {others}.", err=True)
     if totals["lost"]:
         click.echo(
             f"Lines lost while recording: {totals['lost']}. Verdicts may differ for that alone.", err=True
@@ -65,124 +61,132 @@ def replay(config: "Config", as_json: bool, files: Sequence[str]) -> None:
         raise click.ClickException(f"Lines that could not be read: {totals['bad']}. The rest were judged.")
 
 
-def _runs_in(
-    files: Sequence[str], observations: list["RunLine"], progress: "Progress", totals: Counter[str]
-) -> Iterator["RecordedRun"]:
-    """A recorded run's lines may lie in any of the files, so those are set aside until all are read."""
-    from headway_proxy.recording.lines import GapLine
-    from headway_proxy.replay.reading import BadLine, RecordedPart, RecordedRun, joined, read_lines
+class _Replay:
+    """Prints each run as it is judged. With both filters, a step that passes either is shown."""
 
-    parts = []
-    for path in files:
-        for line in read_lines(progress.open(path)):
+    def __init__(
+        self, config: "Config", progress: Progress, *, as_json: bool, flagged: bool, changed: bool
+    ) -> None:
+        from headway_proxy.scan.judging import SessionJudge
+
+        self._config, self._progress, self._judge = config, progress, SessionJudge(config, every_step=True)
+        self._as_json, self._flagged, self._changed = as_json, flagged, changed
+        self.totals = Counter[str]()
+        # A recorded run's lines may lie in any of the files, so those are set aside until all are read.
+        self._parts: list[RecordedPart] = []
+        self._observations: list[RunLine] = []
+
+    def read(self, name: str, bytes_before: int) -> None:
+        from headway_proxy.replay.reading import text_lines
+        from headway_proxy.scan.files import Log
+        from headway_proxy.scan.findings import position_in
+
+        try:
+            opened = nullcontext(sys.stdin.buffer) if name == "-" else Path(name).open("rb")  # noqa: SIM115
+        except OSError as error:
+            raise click.FileError(name, error.strerror) from error
+        with opened as file:
+
+            def advance() -> None:
+                self._progress.advance(self.totals["runs"], bytes_before + position_in(file))
+
+            log = Log(Path(name), text_lines(file))
+            (self._read_sessions if log.holds_sessions else self._read_runs)(log, advance)
+
+    def finish(self) -> str:
+        """Judge what was set aside, and return the line that sums up the changes."""
+        from headway_proxy.replay import comparing
+        from headway_proxy.replay.reading import joined
+
+        for joined_run in joined(self._parts):
+            self._play(joined_run)
+            self._progress.advance(self.totals["runs"])
+        if not self._observations:
+            return ""
+        for run in comparing.compare(self._config, self._observations):
+            self.totals.update(comparing.tally(run))
+            rows = [row for row in run.rows if self._shows(row.now.decision, is_changed=row.is_changed)]
+            if rows:
+                self._progress.echo(
+                    json.dumps(run.as_json()) if self._as_json else comparing.timeline(run, rows)
+                )
+            self._progress.advance(self.totals["runs"])
+        if caveat := comparing.needs_bodies(self._config):
+            self._progress.echo(caveat, err=True)
+        return f"\n{comparing.changes(self.totals)}"
+
+    def _read_runs(self, log: "Log", advance: Callable[[], None]) -> None:
+        from headway_proxy.recording.lines import GapLine
+        from headway_proxy.replay.reading import BadLine, RecordedPart, RecordedRun, parse_lines
+
+        for line in parse_lines(log.lines()):
             match line:
                 case BadLine():
-                    progress.echo(f"{plain(path)}:{line.number}: {plain(line.cause)}", err=True)
-                    totals["bad"] += 1
+                    self._progress.echo(plain(f"{log.path}:{line.number}: {line.cause}"), err=True)
+                    self.totals["bad"] += 1
                 case GapLine():
-                    totals["lost"] += line.lost
+                    self.totals["lost"] += line.lost
                 case RecordedPart():
-                    parts.append(line)
+                    self._parts.append(line)
                 case RecordedRun():
-                    yield line
-                    continue
+                    self._play(line)
                 case _:
-                    observations.append(line)
-            progress.advance(totals["runs"])
-    yield from joined(parts)
+                    self._observations.append(line)
+            advance()
 
+    def _read_sessions(self, log: "Log", advance: Callable[[], None]) -> None:
+        from headway_proxy.scan.findings import Problem, finding_of, judge_log
+        from headway_proxy.scan.report import title_of
 
-def _judge(replayer: "Replayer", run: "RecordedRun", totals: Counter[str], as_json: bool) -> str:
-    import msgspec
+        for judged in judge_log(self._judge, log, advance):
+            if isinstance(judged, Problem):
+                self._progress.echo(plain(f"{log.path}: {judged.cause}"), err=True)
+                self.totals["bad"] += max(log.damaged, 1)
+                continue
+            found = finding_of(judged, log.path)
+            steps = [
+                (step.judged, f"{step.judged.tool} {step.arguments}")
+                for turn in judged.turns
+                for step in turn.steps
+            ]
+            self._print(found.summary, found.as_json(), steps, found.calls, title_of(found))
 
-    from headway_proxy.replay.judging import summarise
+    def _play(self, run: "RecordedRun") -> None:
+        import msgspec
 
-    steps = list(replayer.play(run))
-    summary = summarise(run.id, steps)
-    totals.update(runs=1, halted=int(summary.halt_after is not None))
-    return json.dumps(msgspec.to_builtins(summary)) if as_json else _timeline(run, steps, summary)
+        from headway_proxy.replay.judging import summarise
 
-
-def _compare(
-    config: "Config", lines: Sequence["RunLine"], progress: "Progress", totals: Counter[str], as_json: bool
-) -> str:
-    """Print each run, and return the line that sums up the changes."""
-    from headway_proxy.replay import comparing
-    from headway_proxy.replay.comparing import compare
-
-    for run in compare(config, lines):
-        totals.update(comparing.tally(run))
-        progress.echo(json.dumps(run.as_json()) if as_json else comparing.timeline(run, run.rows))
-        progress.advance(totals["runs"])
-    if caveat := comparing.needs_bodies(config):
-        progress.echo(caveat, err=True)
-    return f"\n{comparing.changes(totals)}"
-
-
-def _timeline(run: "RecordedRun", steps: Sequence["JudgedStep"], summary: "Summary") -> str:
-    lines = [click.style(plain(str(run.id)), bold=True)]
-    for step in steps:
-        outcome = step.classification.outcome if step.classification else "refused"
-        decision, detail = step.verdict.decision, step.verdict.detail
-        lines.append(
-            step_line(step.number, step.tool, f"{outcome:<10} {step.grade or '':<8}", decision, detail)
+        steps = list(self._judge.replayer.play(run))
+        summary = summarise(run.id, steps)
+        self._print(
+            summary, msgspec.to_builtins(summary), [(step, step.tool) for step in steps], len(run.steps)
         )
-    if summary.halt_after is None:
-        return "\n".join([*lines, "  Finished without a halt.\n"])
-    return "\n".join(
-        [*lines, f"  Halted after call {summary.halt_after} of {len(run.steps)}: {summary.reason}.\n"]
-    )
 
-
-# Show on standard error how far a long job has come through its files.
-
-_FIRST_AFTER = 1.0  # Seconds; a short job shows nothing.
-_EVERY_ON_A_TERMINAL = 0.2
-_EVERY_IN_A_LOG = 5.0
-_ERASE_LINE = "\r\x1b[K"
-
-
-class Progress(ExitStack):
-    def __init__(self, paths: Sequence[str]) -> None:
-        super().__init__()
-        self._total = sum(Path(path).stat().st_size for path in paths if path != "-")
-        self._opened = self._current = 0  # Bytes in the files opened so far, and in the last of them.
-        self._file: BinaryIO | None = None
-        self._on_terminal = sys.stderr.isatty()
-        self._due = time.monotonic() + _FIRST_AFTER
-        self._on_screen = False
-        self.callback(self._erase)
-
-    def open(self, path: str) -> BinaryIO:
-        if path == "-":
-            self._file = None
-            return sys.stdin.buffer
-        try:
-            self._file = self.enter_context(Path(path).open("rb"))  # noqa: SIM115
-        except OSError as error:
-            raise click.FileError(path, error.strerror) from error
-        self._current = Path(path).stat().st_size
-        self._opened += self._current
-        return self._file
-
-    def advance(self, runs: int) -> None:
-        if time.monotonic() < self._due:
+    def _print(
+        self,
+        summary: "Summary",
+        fields: dict[str, object],
+        labelled: Iterable[tuple["JudgedStep", str]],
+        calls: int,
+        title: str = "",
+    ) -> None:
+        self.totals.update(runs=1, halted=int(summary.halt_after is not None))
+        shown = [(step, label) for step, label in labelled if self._shows(step.verdict.decision)]
+        if not shown and (self._flagged or self._changed):
             return
-        self._due = time.monotonic() + (_EVERY_ON_A_TERMINAL if self._on_terminal else _EVERY_IN_A_LOG)
-        line = f"Runs judged: {runs}"
-        with suppress(OSError, ValueError):  # A pipe has no position.
-            if self._file and self._total:
-                line += f", {(self._opened - self._current + self._file.tell()) / self._total:.0%} read"
-        self._erase()
-        click.echo(line, err=True, nl=not self._on_terminal)
-        self._on_screen = self._on_terminal
+        if self._as_json:
+            self._progress.echo(json.dumps(fields))
+            return
+        lines = [click.style(plain(str(summary.id)), bold=True), *[f"  {title}"] * bool(title)]
+        for step, label in shown:
+            outcome = step.classification.outcome if step.classification else "refused"
+            facts = f"{outcome:<10} {step.grade or '':<8}"
+            lines.append(step_line(step.number, label, facts, step.verdict.decision, step.verdict.detail))
+        halt = f"Halted after call {summary.halt_after} of {calls}: {summary.reason}"
+        lines.append(f"  {'Finished without a halt' if summary.halt_after is None else halt}.\n")
+        self._progress.echo("\n".join(lines))
 
-    def echo(self, text: str, *, err: bool = False) -> None:
-        if err or sys.stdout.isatty():
-            self._erase()
-        click.echo(text, err=err)
-
-    def _erase(self) -> None:
-        if self._on_screen:
-            click.echo(_ERASE_LINE, err=True, nl=False)
-            self._on_screen = False
+    def _shows(self, decision: str, *, is_changed: bool = False) -> bool:
+        if not (self._flagged or self._changed):
+            return True
+        return (self._flagged and decision != "allow") or (self._changed and is_changed)

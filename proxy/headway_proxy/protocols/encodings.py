@@ -10,9 +10,9 @@ import brotli
 from headway_proxy.protocols.messages import Body
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 _ANY_HEADER = 32 + zlib.MAX_WBITS
 _MOST_LAYERS = 3

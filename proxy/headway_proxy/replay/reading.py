@@ -1,4 +1,4 @@
-"""Read replay files: JSON Lines, plain or gzipped, one run a line."""
+"""Read replay files: JSON Lines, plain or compressed, one run a line."""
 
 import gzip
 import io
@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headway_detectors.calls import ToolEvent
+from headway_proxy.protocols.encodings import zstd
 from headway_proxy.recording.lines import (
     KIND_FIELD,
     PARTS_VERSION,
@@ -28,7 +29,7 @@ from headway_proxy.recording.lines import (
 LONGEST_LINE = 128_000_000  # Characters. A run is parsed whole, which takes several times its size.
 
 _PIECE = 1 << 20
-_GZIP_MARK = b"\x1f\x8b"
+_GZIP_MARK, _ZSTD_MARK = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _LATEST = 1e11  # Seconds. It admits a Unix time, but not one in milliseconds.
 _ONE_A_LINE = {"[": "jq -c '.[]'", "{": "jq -c ."}  # By the first line of an indented value.
 
@@ -54,27 +55,41 @@ class BadLine(Struct, frozen=True):
 
 
 def read_lines(file: BinaryIO) -> Iterator[RecordedRun | RunLine | GapLine | BadLine]:
-    """What each line holds, or what is wrong with it. Gzip and the encoding are told from the bytes."""
-    number, is_empty, is_indented = 0, True, False
+    """What each line holds, or what is wrong with it."""
+    return parse_lines(text_lines(file))
+
+
+def parse_lines(lines: Iterable[str | BadLine]) -> Iterator[RecordedRun | RunLine | GapLine | BadLine]:
+    is_empty, is_indented = True, False
+    for number, line in enumerate(lines, start=1):
+        if isinstance(line, BadLine):
+            is_empty = False
+            yield line
+            continue
+        bare = line.strip()
+        # An indented value is one mistake, not one a line.
+        if not bare or (is_indented and (line[0].isspace() or bare in ("]", "}"))):
+            continue
+        is_empty, is_indented = False, bare in _ONE_A_LINE
+        if is_indented:
+            yield BadLine(number, f"indented JSON; put one run on each line, as {_ONE_A_LINE[bare]} does")
+        else:
+            yield _parse(line, number)
+    if is_empty:
+        yield BadLine(1, "the file is empty")
+
+
+def text_lines(file: BinaryIO) -> Iterator[str | BadLine]:
+    """One for each line. The compression and the encoding are told from the bytes."""
+    number = 0
     try:
         for number, line in enumerate(_lines(file), start=1):
             if line is None:
-                is_empty = False
                 yield BadLine(number, f"the line is longer than the limit of {LONGEST_LINE:,} characters")
-                continue
-            bare = line.lstrip("\ufeff").strip()
-            # An indented value is one mistake, not one a line.
-            if not bare or (is_indented and (line[0].isspace() or bare in ("]", "}"))):
-                continue
-            is_empty, is_indented = False, bare in _ONE_A_LINE
-            if is_indented:
-                yield BadLine(number, f"indented JSON; put one run on each line, as {_ONE_A_LINE[bare]} does")
             else:
-                yield _parse(line.lstrip("\ufeff"), number)
-        if is_empty:
-            yield BadLine(1, "the file is empty")
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        yield BadLine(number + 1, f"the gzip data is cut short or damaged from here on ({error})")
+                yield line.lstrip("\ufeff")
+    except (EOFError, zlib.error, gzip.BadGzipFile, zstd.ZstdError) as error:
+        yield BadLine(number + 1, f"the compressed data is cut short or damaged from here on ({error})")
     except UnicodeError as error:
         yield BadLine(number + 1, f"the text cannot be decoded from here on ({error})")
 
@@ -85,6 +100,8 @@ def _lines(file: BinaryIO) -> Iterator[str | None]:
     if stream.peek(2).startswith(_GZIP_MARK):
         # With no buffer around it, which would lose the whole lines before a cut.
         stream = cast("io.BufferedReader[io.RawIOBase]", gzip.GzipFile(fileobj=stream))
+    elif stream.peek(4).startswith(_ZSTD_MARK):
+        stream = cast("io.BufferedReader[io.RawIOBase]", zstd.ZstdFile(stream))
     text = io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4)[:4]), errors="surrogateescape")
     pieces: list[str] = []
     length = 0
@@ -135,9 +152,6 @@ def _run_in(value: dict[str, object]) -> RecordedRun:
         if not 0 <= (step.duration or 0) < _LATEST:
             raise ValueError(f"Expected the seconds that the call took - at `$.steps[{index}].duration`")
     return run
-
-
-# Join the parts that `--record-bodies` writes into runs.
 
 
 def joined(parts: Iterable[RecordedPart]) -> Iterator[RecordedRun]:

@@ -1,5 +1,6 @@
 """Writing to the terminal: text that is safe to show, on standard streams that may be closed or broken."""
 
+import io
 import math
 import os
 import sys
@@ -37,6 +38,12 @@ def open_closed_streams() -> None:
             stream = _open_devnull(mode)  # It gets the lowest free descriptor.
             os.set_inheritable(stream.fileno(), True)
             setattr(sys, name, stream)
+
+
+def escape_unencodable() -> None:
+    """Standard output's encoding may lack a character of a file's text."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def tell(text: str) -> None:

@@ -66,6 +66,7 @@ class Model:
 
     script: object
     url: str = ""
+    home: object = None  # The folder of the agent that it serves.
     steps: list = field(default_factory=list)  # In the replay format.
     paths: list = field(default_factory=list)
     strays: list = field(default_factory=list)  # Where a client that has us as its proxy tried to go.

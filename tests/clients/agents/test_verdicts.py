@@ -5,10 +5,13 @@ A wait takes 100 real seconds, so all the chosen cases are played at once, and e
 
 import asyncio
 import json
+import os
 from contextlib import nullcontext
 
 import pytest
+from click.testing import CliRunner
 
+from headway_proxy.cli.main import main
 from tests.clients.agents import jobs, programs, servers
 from tests.clients.agents.clients import (
     TASK,
@@ -24,6 +27,7 @@ from tests.clients.agents.model import FINISHED, Model, ModelWithHelpers, servin
 from tests.launch.stage import STOPPED
 
 AGENTS = (Codex, ClaudeCode, GeminiCli, Opencode, Smolagents, SmolagentsWithCode)
+CLIS = AGENTS[:4]
 WAITS = [
     (Codex, jobs.polling_a_session),
     (ClaudeCode, jobs.reading_a_log),
@@ -62,6 +66,7 @@ async def play(folder, kind, job):
     model = Model(job(client))
     if job is jobs.delegating:
         model = ModelWithHelpers(model.script, task=TASK, helper_move=client.shell("git status"))
+    model.home = client.home
     async with serving(model):
         return await client.run(model), model
 
@@ -102,12 +107,22 @@ def calls_in_history(case, model):
     )
 
 
+def scanned(model):
+    """What `headway scan` makes of the logs that the agent left in its home folder."""
+    environ = dict.fromkeys(os.environ) | {"HOME": str(model.home)}
+    result = CliRunner().invoke(main, ["scan", "--json"], env=environ, catch_exceptions=False)
+    assert "Skipped" not in result.stderr
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
 @cases(WAITS + BATCHES)
 def test_a_wait_or_a_long_batch_finishes(case, outcome):
     ended, model = outcome
     assert (ended.status, ended.report["halts"]) == (0, []), ended.err
     assert FINISHED in ended.out
     assert ended.report["steps"] == calls_in_history(case, model)
+    if case[0] in CLIS:
+        assert [(found["calls"], found["halt_after"]) for found in scanned(model)] == [(model.calls, None)]
 
 
 @cases(LOOPS)
@@ -116,6 +131,12 @@ def test_a_loop_is_told_and_stopped(case, outcome):
     assert ended.status == STOPPED, ended.err
     assert 0 < model.told_at < model.calls <= LATEST_HALT
     assert ended.report["steps"] == calls_in_history(case, model)
+    if case[0] in CLIS:
+        [found] = scanned(model)
+        assert (found["replan_at"], found["calls"]) == (model.told_at, model.calls)
+        # Claude Code's log has each result without the reminders that it adds on the way to the model.
+        assert found["halt_after"] == (10 if case[0] is ClaudeCode else model.calls)
+        assert 0 < found["loop_cost"] < found["cost"]
 
 
 @cases([(ClaudeCode, jobs.delegating)])
@@ -124,6 +145,9 @@ def test_a_parent_whose_sub_agents_keep_getting_stuck_halts_the_run(outcome):
     assert (ended.status, ended.report["state"]) == (STOPPED, "stopped"), ended.err
     assert 1 < model.calls <= 20
     assert model.helper_moves > model.calls
+    helpers = [found for found in scanned(model) if found["parent"]]
+    assert sum(found["calls"] for found in helpers) == model.helper_moves
+    assert sum(found["halt_after"] is not None for found in helpers) > 1
 
 
 @cases([(servers.etcd, "etcd_import"), REST_WAIT])

@@ -29,7 +29,7 @@ from headway_detectors.state.conversations import ROUNDS, Awaited, Conversation
 from headway_detectors.state.run import RunState
 from headway_detectors.state.steps import Lane
 from headway_detectors.verdict import ALLOW, Verdict, most_severe
-from headway_proxy.engine.context import CapturedCall, RunContext
+from headway_proxy.engine.context import CapturedCall
 from headway_proxy.engine.forwarding import doubt_about
 from headway_proxy.engine.llm.context import ReadStep, RequestContext
 from headway_proxy.engine.llm.matching import NewTurn
@@ -44,8 +44,8 @@ from headway_proxy.protocols.llm.calls import readable_name
 from headway_proxy.protocols.llm.history import History, Turn, abridged, canonical
 
 _UNKNOWN_PAUSE = 15.0  # Seconds between turns whose times are lost: a fair pace for any retry or poll.
-_MOST_HEARD = 16
-_LONG_TALK = 30  # Turns.
+MOST_HEARD = 16
+LONG_TALK = 30  # Turns.
 
 _C = TypeVar("_C", bound=Command)
 
@@ -128,8 +128,8 @@ class TurnReader:
 
     def _earlier_talk(self, moment: Moment) -> Iterable[Turn]:
         """Only a long talk can show that it has run out of things to say."""
-        is_long = moment is not Moment.PAST and self._state.lane(self._lane).count >= _LONG_TALK
-        return islice(self._history.turns(), 1, 1 + _LONG_TALK) if is_long else ()
+        is_long = moment is not Moment.PAST and self._state.lane(self._lane).count >= LONG_TALK
+        return islice(self._history.turns(), 1, 1 + LONG_TALK) if is_long else ()
 
     def _may_have_been_counted(self, new: NewTurn, moment: Moment) -> bool:
         """An unknown history may be a fork, or one whose record was dropped. Too few steps break no run."""
@@ -143,7 +143,7 @@ class TurnReader:
 
     def _remember(self, heard: bytes) -> Conversation:
         self._conversation = replace(
-            self._conversation, heard=(*self._conversation.heard[1 - _MOST_HEARD :], heard)
+            self._conversation, heard=(*self._conversation.heard[1 - MOST_HEARD :], heard)
         )
         return self._conversation
 
