@@ -146,6 +146,15 @@ def crowds() -> Iterator[tuple[str, Callable[[int], Callable[[], object]]]]:
                 f"many {name} deltas, edits {edits}",
                 _crowd(to(parse.streams, 195 + 5 * edits + number), stream),
             )
+    delta = b'contentBlockDelta {"delta": {"text": "%d"}}\n'
+    for option in (196, 197):
+        yield (
+            f"many Bedrock frames, edits {option & 1}",
+            _crowd(
+                to(parse.bedrock_streams, option),
+                lambda size: b"".join(delta % n for n in range(size // 150)),
+            ),
+        )
     for number, api in enumerate(histories.APIS):
 
         def turns(size: int, api: str = api) -> bytes:

@@ -7,6 +7,7 @@ import gzip
 import io
 import json
 import zlib
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import product
@@ -24,10 +25,12 @@ from headway_detectors.features.observation import Observer
 from headway_detectors.features.sketches import Fingerprinter
 from headway_proxy.agent_api import bodies
 from headway_proxy.config import Config
+from headway_proxy.protocols.aws_events import FrameSplitter, event_frame
 from headway_proxy.protocols.base import Advice, Reading
 from headway_proxy.protocols.encodings import StreamDecoder, decoded, zstd
 from headway_proxy.protocols.event_streams import EventSplitter
 from headway_proxy.protocols.identity import InvalidRunIdError, inferred_run_id, stated_run_id
+from headway_proxy.protocols.llm.apis.bedrock import BedrockConverse, BedrockInvoke, BedrockStream
 from headway_proxy.protocols.llm.base import Edits, Role, UnreadableError
 from headway_proxy.protocols.llm.history import History
 from headway_proxy.protocols.mcp import Mcp, jsonrpc
@@ -35,11 +38,14 @@ from headway_proxy.protocols.mcp.abridging import Abridger
 from headway_proxy.protocols.messages import Body, Request, Response
 from headway_proxy.protocols.rest import Rest
 from headway_proxy.relay.addresses import has_dot_segment, parse_address
+from headway_proxy.relay.sigv4 import Signature, Signer
 from headway_proxy.replay.reading import read_lines, text_lines
 from headway_proxy.scan.files import Log
 from headway_proxy.scan.findings import Problem, finding_of, judge_log
 from headway_proxy.scan.judging import SessionJudge
 from headway_proxy.scan.report import Report
+from tests.bedrock import server as bedrock
+from tests.clients.frameworks.wire_formats import Move
 from tests.engine.llm import histories
 from tests.protocols.llm import wire
 from tests.protocols.mcp import wire as mcp_wire
@@ -149,6 +155,45 @@ def streams(option: int, data: bytes) -> None:
     wire.relay(list(wire.FORMS)[option % 5], _chunks(option, data), _EDITS[option // 5 % 3], limit=LIMIT)
 
 
+def bedrock_bodies(option: int, data: bytes) -> None:
+    dialect, operation = ((BedrockConverse(), "converse"), (BedrockInvoke(), "invoke"))[option & 1]
+    with suppress(UnreadableError):
+        prompt = dialect.read_prompt(f"/model/{('meta', 'amazon')[option >> 1 & 1]}.m/{operation}", data)
+        History(prompt).first_reply()
+        prompt.rewritten(Edits(dict.fromkeys(range(len(prompt))[-3:], "A note."), wrap_up=option > 127))
+    with suppress(UnreadableError):
+        dialect.read_completion(data)
+        dialect.wrapped_up(data)
+
+
+def bedrock_streams(option: int, data: bytes) -> None:
+    """Few mutations keep a checksum right, so with some options each line is put in a frame of its own."""
+    if option & 4:
+        lines = [line.partition(b" ")[::2] for line in data.splitlines()]
+        data = b"".join(
+            event_frame("chunk", _json({"bytes": b64encode(body).decode()}))
+            if kind == b"chunk"
+            else event_frame(kind[:99].decode(errors="replace"), body)
+            for kind, body in lines
+        )
+    edits = _EDITS[option % 4 % 3]
+    reader = BedrockStream(edits, 200 if option & 8 else LIMIT)
+    sent = b"".join(map(reader.feed, _chunks(option, data)))
+    reader.answer(None)
+    if sent + reader.release(None) != data and not (edits.wrap_up or reader.ends_early):
+        raise AssertionError("the frames do not add up to the stream")
+
+
+def signatures(option: int, data: bytes) -> None:
+    target, _, rest = data.partition(b"\n")
+    headers, body = _with_headers(rest)
+    if signature := Signature.of(headers):
+        Signer(signature, "secret").sign("POST", _text(target), headers, body)
+        renewed = Signature.of(headers)
+        if renewed and not Signer(renewed, "secret").has_signed("POST", _text(target), headers, body):
+            raise AssertionError("a new signature does not hold")
+
+
 def mcp(option: int, data: bytes) -> None:
     protocol, headers = Mcp(LIMIT), CIMultiDict(mcp_wire.HEADERS)
     jsonrpc.ids_in(jsonrpc.parse(data))
@@ -252,6 +297,35 @@ _PLAIN = b"data: a\n\n" * 20
 PACKED = (gzip.compress(_PLAIN), zlib.compress(_PLAIN), brotli.compress(_PLAIN), zstd.compress(_PLAIN))
 _RUN = _json({"id": "a", "steps": [_STEP]}) + b"\n"
 _ANSWERS = [wire.rendered(form, wire.CALLING) for form in wire.FORMS]
+_MOVE = Move("Let me look.", "search", {"q": "a"})
+_BEDROCK_ANSWERS = [writer(_MOVE) for writer in bedrock.WRITERS]
+_CONVERSE = {
+    "messages": [
+        {"role": "user", "content": [{"guardContent": {"text": {"text": "a"}}}, {"image": {"source": {}}}]},
+        _BEDROCK_ANSWERS[0][0]["output"]["message"],
+        {
+            "role": "user",
+            "content": [{"toolResult": {"toolUseId": "a", "content": [{"json": 1}, {"text": "b"}]}}],
+        },
+    ],
+    "toolConfig": {"tools": [{}], "toolChoice": {"auto": {}}},
+}
+_SIGNED = (
+    b"/model/a%3A0/invoke?b=%41&a\nHost: a\nX-Amz-Date: 1\nAuthorization: AWS4-HMAC-SHA256"
+    b" Credential=A/20260101/b/bedrock/aws4_request, SignedHeaders=host;x-amz-date, Signature="
+    + b"0" * 64
+    + b"\n\n\n{}"
+)
+
+
+def _as_lines(frames: list[bytes]) -> bytes:
+    lines = []
+    for frame in FrameSplitter(LIMIT).feed(b"".join(frames)):
+        kind = (frame.headers or {})[b":event-type"]
+        body = b64decode(json.loads(frame.payload)["bytes"]) if kind == b"chunk" else frame.payload
+        lines.append(kind + b" " + body)
+    return b"\n".join(lines)
+
 
 TARGETS = {
     "events": Target(
@@ -270,6 +344,21 @@ TARGETS = {
     ),
     "completions": Target(completions, [bytes([n]) + _json(_ANSWERS[n][0]) for n in range(4)]),
     "streams": Target(streams, [bytes([n]) + b"".join(_ANSWERS[n % 5][1]) for n in range(195, 210)]),
+    "bedrock-bodies": Target(
+        bedrock_bodies,
+        _under(
+            range(4),
+            _json(_CONVERSE),
+            _json(histories.body_of("anthropic", _HISTORY) | {"anthropic_version": "1"}),
+            *(_json(whole) for whole, _ in _BEDROCK_ANSWERS),
+        ),
+    ),
+    "bedrock-streams": Target(
+        bedrock_streams,
+        _under(range(2), *(b"".join(frames) for _, frames in _BEDROCK_ANSWERS))
+        + _under(range(196, 199), *(_as_lines(frames) for _, frames in _BEDROCK_ANSWERS)),
+    ),
+    "signatures": Target(signatures, _under(range(1), _SIGNED)),
     "mcp": Target(
         mcp,
         [b"\0" + _json(each) for each in _MESSAGES] + [b"\1" + mcp_wire.event(each) for each in _MESSAGES],

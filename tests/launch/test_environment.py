@@ -1,6 +1,7 @@
 """Where the command's calls are sent. Plans that name a real provider are only read, never run."""
 
 import json
+import socket
 from base64 import b64encode
 
 import pytest
@@ -81,6 +82,16 @@ def test_with_no_gateway_each_variable_leads_to_its_provider():
         "OPENAI_API_BASE": "https://api.openai.com/v1",
         "ANTHROPIC_BASE_URL": "https://api.anthropic.com",
         "GOOGLE_GEMINI_BASE_URL": "https://generativelanguage.googleapis.com",
+        "OLLAMA_API_BASE": "http://127.0.0.1:11434",
+        "OPENROUTER_API_BASE": "https://openrouter.ai/api/v1",
+        "OPENROUTER_BASE_URL": "https://openrouter.ai/api/v1",
+        "GROQ_BASE_URL": "https://api.groq.com",
+        "GROQ_API_BASE": "https://api.groq.com/openai/v1",
+        "DEEPSEEK_API_BASE": "https://api.deepseek.com/beta",
+        "MISTRAL_BASE_URL": "https://api.mistral.ai/v1",
+        "MISTRAL_API_BASE": "https://api.mistral.ai/v1",
+        "MISTRAL_AZURE_API_BASE": "https://api.mistral.ai/v1",
+        "XAI_API_BASE": "https://api.x.ai/v1",
     }
     assert {upstream.protocol for upstream in plan.config.upstreams.values()} == {"llm"}
     assert (plan.config.listen.port, plan.config.admin.listen.port, plan.warnings) == (0, 0, [])
@@ -128,7 +139,7 @@ def test_any_text_gets_a_route_or_a_warning(start, rest):
 def test_a_gateway_in_a_dotenv_file_is_neither_hidden_nor_followed(tmp_path):
     write(tmp_path / "project/.env", 'export OPENAI_BASE_URL="https://a.test/v1"\n# ANTHROPIC_BASE_URL=x\n')
     plan, environ = planned({})
-    assert list(plan.config.upstreams) == ["anthropic", "gemini"]
+    assert "openai" not in plan.config.upstreams
     assert not {"OPENAI_BASE_URL", "OPENAI_API_BASE"} & environ.keys()
     assert ".env sets OPENAI_BASE_URL" in plan.warnings[0]
 
@@ -161,6 +172,68 @@ def test_a_path_without_a_version_gets_one_only_on_anthropics_own_host(base_url,
     upstream = planned({"ANTHROPIC_BASE_URL": base_url})[0].config.upstreams["anthropic"]
     paths = ["/messages", "/v1/messages?beta=true", "/api/hello"]
     assert [upstream.completed(path) for path in paths] == [sent, *paths[1:]]
+
+
+@pytest.mark.parametrize(
+    ("variable", "added", "sent"),
+    [
+        ("GROQ_API_BASE", "/chat/completions", "/openai/v1/chat/completions"),  # LiteLLM.
+        ("GROQ_API_BASE", "/openai/v1/chat/completions", "/openai/v1/chat/completions"),  # LangChain.
+        ("XAI_API_BASE", "/v1/models", "/v1/models"),
+        ("MISTRAL_API_BASE", "/v1/ocr", "/v1/ocr"),
+        ("OPENROUTER_API_BASE", "/alpha/decisions", "/api/alpha/decisions"),
+    ],
+)
+def test_clients_that_differ_on_a_variables_version_all_reach_the_right_path(variable, added, sent):
+    plan, environ = planned({})
+    name, slash, rest = environ[variable].removeprefix(f"{RUN}/").partition("/")
+    assert plan.config.upstreams[name].completed(slash + rest + added) == sent
+
+
+def test_a_configured_url_may_hold_the_version_that_a_client_adds():
+    plan, environ = planned(
+        {"OLLAMA_BASE_URL": "http://b.test/v1"},
+        upstreams={"groq": "https://a.test/openai/v1", "ollama": "http://a.test"},
+    )
+    assert plan.config.upstreams["groq"].completed("/openai/v1/chat/completions") == "/chat/completions"
+    assert (environ["OLLAMA_HOST"], environ["OLLAMA_BASE_URL"]) == (f"{RUN}/ollama", f"{RUN}/ollama/v1")
+
+
+@pytest.mark.parametrize(
+    ("given", "unset"),
+    [
+        ({"GROQ_BASE_URL": "https://a.test"}, "GROQ_API_BASE"),
+        ({"LANGSMITH_GATEWAY": "true"}, "DEEPSEEK_API_BASE"),
+        ({}, "OLLAMA_BASE_URL"),
+    ],
+)
+def test_no_variable_is_added_that_would_change_where_a_client_goes(given, unset):
+    assert unset not in planned(given)[1]
+
+
+def test_forward_mode_leaves_the_host_of_xais_grpc_to_a_tunnel():
+    assert "xai" not in Plan(Config(), ["agent"], {}, forward=True).config.upstreams
+
+
+@pytest.mark.parametrize(
+    ("host", "url"),
+    [
+        ("gpu.test", "http://gpu.test:11434"),
+        ("gpu.test:81/a", "http://gpu.test:81/a"),
+        ("https://gpu.test",) * 2,
+    ],
+)
+def test_ollamas_host_may_lack_a_scheme_and_a_port(host, url):
+    plan, environ = planned({"OLLAMA_HOST": host})
+    assert destination(plan, environ["OLLAMA_HOST"]) == url
+
+
+def test_a_command_that_may_start_ollama_itself_keeps_the_address_to_listen_on():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        plan, environ = planned({"OLLAMA_HOST": f"0.0.0.0:{port}"})
+        assert destination(plan, environ["OLLAMA_HOST"]) == f"http://127.0.0.1:{port}"
+    assert planned({"OLLAMA_HOST": f"0.0.0.0:{port}"})[1]["OLLAMA_HOST"] == f"0.0.0.0:{port}"
 
 
 def test_gemini_clis_own_choice_of_sign_in_stands(tmp_path):
@@ -276,7 +349,7 @@ def test_a_gateway_in_claude_codes_settings_is_outranked_and_kept(tmp_path):
     ("command", "environ", "words"),
     [
         (["claude"], {}, "If you trust that URL"),
-        (["claude"], {"CLAUDE_CODE_USE_BEDROCK": "1"}, "CLAUDE_CODE_USE_BEDROCK"),
+        (["claude"], {"CLAUDE_CODE_USE_VERTEX": "1"}, "CLAUDE_CODE_USE_VERTEX"),
         (["codex", "--oss"], {}, "Codex is not guarded"),
     ],
 )

@@ -168,6 +168,14 @@ class Upstream(Section):
         """The upstream and the path for a call that was addressed to this one, but is meant for another."""
         return None
 
+    def relocated(self, path: str, headers: Mapping[str, str]) -> str | None:
+        """The URL for a call, if that depends on the call. Raises `LookupError` if it cannot be told."""
+        return None
+
+    def other_variables(self) -> Mapping[str, str]:
+        """Its callers' environment, if it is known. Their AWS keys may be there."""
+        return {}
+
     @model_validator(mode="after")
     def _check_url_is_not_forgotten(self) -> Self:
         keys = self.model_fields_set

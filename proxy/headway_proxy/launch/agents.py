@@ -5,16 +5,18 @@ import re
 import shutil
 import subprocess
 import tomllib
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from headway_proxy.launch.bedrock import ANTHROPIC_VARIABLE, Bedrock
 from headway_proxy.launch.providers import ANTHROPIC_BASE_URL
 from headway_proxy.launch.routes import Mount, Route, Routes
 
 _CLAUDE_PROJECT_FILES = (Path(".claude/settings.local.json"), Path(".claude/settings.json"))
-_CLAUDE_CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
+_CLAUDE_CLOUDS = tuple(f"CLAUDE_CODE_USE_{name}" for name in ("BEDROCK", "MANTLE", "VERTEX", "FOUNDRY"))
 
 _CHATGPT_BACKEND = "https://chatgpt.com/backend-api/codex"
 _CODEX_SYSTEM_CONFIG = Path("/etc/codex/config.toml")
@@ -28,47 +30,43 @@ _GEMINI_OTHER_AUTH = ("GOOGLE_GENAI_USE_GCA", "GOOGLE_GENAI_USE_VERTEXAI")
 
 @dataclass(frozen=True)
 class ClaudeCode:
-    """It obeys ANTHROPIC_BASE_URL unless its settings have one, which `--settings` then outranks."""
+    """It obeys the base-URL variables unless its settings have one, which `--settings` then outranks."""
 
     settings: Mapping[str, Any]  # Those of the user's own `--settings`, since only the last flag counts.
+    variable: str
     route: Route
 
     @classmethod
-    def plan(cls, command: Sequence[str], environ: Mapping[str, str], routes: Routes) -> Self | None:
-        flags = _find_options(command, "--settings")
-        given = _read_json(flags[-1].value) if flags else {}
-        if given is None:
+    def plan(
+        cls, command: Sequence[str], environ: Mapping[str, str], routes: Routes, bedrock: Bedrock
+    ) -> Self | None:
+        layers = _claude_layers(command, environ)
+        if (given := layers["--settings"]) is None:
             return None  # Claude Code explains its own mistakes.
-        user_file = Path(environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude") / "settings.json"
-        layers = {"--settings": _env_of(given)} | {
-            str(path): _env_of(_read_json(str(path))) for path in _claude_files(command, user_file)
-        }
-        for name in _CLAUDE_CLOUDS:
-            value = next((each[name] for each in (*layers.values(), environ) if name in each), "")
-            if value.lower() in ("1", "true"):
+        variables = {**environ, **claude_settings(command, environ)["env"]}
+        upstream, variable = "anthropic", ANTHROPIC_BASE_URL
+        for name in (name for name in _CLAUDE_CLOUDS if variables.get(name, "").lower() in ("1", "true")):
+            if name != "CLAUDE_CODE_USE_BEDROCK":
                 routes.warnings.append(f"Claude Code is not guarded while {name} is set.")
                 return None
-        source = next((name for name, each in layers.items() if each.get(ANTHROPIC_BASE_URL)), None)
-        if source is None:
+            upstream, variable = "bedrock", ANTHROPIC_VARIABLE
+        source = next((name for name, each in layers.items() if _env_of(each).get(variable)), None)
+        if source is None or variable in bedrock.left_alone:
             return None
-        url = layers[source][ANTHROPIC_BASE_URL]
-        route = routes.configured("anthropic")
-        own = (
-            environ.get(ANTHROPIC_BASE_URL),
-            _env_of(_read_json(str(user_file))).get(ANTHROPIC_BASE_URL),
-        )
+        url, route = _env_of(layers[source])[variable], routes.configured(upstream)
+        own = (environ.get(variable), _env_of(_read_json(str(_claude_user_file(environ)))).get(variable))
         if route is None and source != "--settings" and url not in own:
             # Following it would send the user's key there before Claude Code asks to trust the folder.
             routes.warnings.append(
-                f"Claude Code is not guarded: the project's {source} sets {ANTHROPIC_BASE_URL}."
+                f"Claude Code is not guarded: the project's {source} sets {variable}."
                 " If you trust that URL, export it first."
             )
             return None
-        route = route or routes.through("anthropic", url, f"{ANTHROPIC_BASE_URL} in {source}")
-        return cls(given, route) if route else None
+        route = route or routes.through(upstream, url, f"{variable} in {source}")
+        return cls(given, variable, route) if route else None
 
     def command(self, command: Sequence[str], mount: Mount, scratch: Callable[[], Path]) -> list[str]:
-        variables = _env_of(self.settings) | {ANTHROPIC_BASE_URL: mount.url(self.route)}
+        variables = _env_of(self.settings) | {self.variable: mount.url(self.route)}
         path = scratch() / "claude-settings.json"  # Not inline, where others could read its secrets in `ps`.
         path.write_text(json.dumps({**self.settings, "env": variables}))
         flags = _find_options(command, "--settings")
@@ -108,6 +106,12 @@ class Codex:
         return [*command[:place], "-c", override, *command[place:]]
 
 
+def claude_settings(command: Sequence[str], environ: Mapping[str, str]) -> dict[str, Any]:
+    """Claude Code's settings, merged. Their `env` outranks its environment."""
+    layers = [layer for layer in _claude_layers(command, environ).values() if layer]
+    return {**ChainMap(*layers), "env": dict(ChainMap(*map(_env_of, layers)))}
+
+
 def gemini_auth_variables(environ: Mapping[str, str]) -> dict[str, str]:
     """Name the sign-in that Gemini CLI would have chosen.
 
@@ -125,11 +129,19 @@ def gemini_auth_variables(environ: Mapping[str, str]) -> dict[str, str]:
     return {"GEMINI_CLI_AUTH_OVERRIDE": "gemini-api-key"}
 
 
-def _claude_files(command: Sequence[str], user_file: Path) -> list[Path]:
-    """The settings files in use, strongest first."""
-    files = dict(zip(("local", "project", "user"), (*_CLAUDE_PROJECT_FILES, user_file), strict=True))
-    chosen = _find_options(command, "--setting-sources")
-    return [path for source, path in files.items() if not chosen or source in chosen[-1].value]
+def _claude_layers(command: Sequence[str], environ: Mapping[str, str]) -> dict[str, dict[str, Any] | None]:
+    """The settings in use by their source, strongest first. None for those that cannot be read."""
+    flags, chosen = _find_options(command, "--settings"), _find_options(command, "--setting-sources")
+    files = zip(
+        ("local", "project", "user"), (*_CLAUDE_PROJECT_FILES, _claude_user_file(environ)), strict=True
+    )
+    return {"--settings": _read_json(flags[-1].value) if flags else {}} | {
+        str(path): _read_json(str(path)) for source, path in files if not chosen or source in chosen[-1].value
+    }
+
+
+def _claude_user_file(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude") / "settings.json"
 
 
 def _read_json(json_or_path: str) -> dict[str, Any] | None:

@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 from headway_proxy.config import Address, Config
 from headway_proxy.config.addresses import LOOPBACK
 from headway_proxy.engine.context import without_keys
-from headway_proxy.launch.agents import ClaudeCode, Codex, gemini_auth_variables
+from headway_proxy.launch.agents import ClaudeCode, Codex, claude_settings, gemini_auth_variables
+from headway_proxy.launch.bedrock import Bedrock
 from headway_proxy.launch.environment import (
     bypass_proxies,
     forward_warnings,
@@ -31,14 +32,22 @@ class Plan:
         routes = Routes(config.upstreams)
         program = Path(command[0]).stem.lower()
         in_file = {} if program in ("codex", "claude") else dotenv_variables()
-        self._routed = route_providers(routes, environ, in_file, program)
+        claude = claude_settings(command, environ) if program == "claude" else {}
+        loaded = {**in_file, **environ, **claude.get("env", {})}
+        self.forward_listen = config.forward.listen or (Address(LOOPBACK, 0) if forward else None)
+        forward = self.forward_listen is not None
+        bedrock = Bedrock(
+            routes, command, loaded, exports_keys="awsCredentialExport" in claude, forward=forward
+        )
+        self._routed = route_providers(routes, environ, in_file, program, bedrock, forward=forward)
         if GEMINI_BASE_URL in self._routed:
             self._environ = gemini_auth_variables({**in_file, **environ}) | self._environ
         self._adapter: Codex | ClaudeCode | None = None
         if program == "codex":
             self._adapter = Codex.plan(command, environ, routes, self._routed.get(OPENAI_BASE_URL))
         elif program == "claude":
-            self._adapter = ClaudeCode.plan(command, environ, routes)
+            self._adapter = ClaudeCode.plan(command, environ, routes, bedrock)
+        bedrock.adopt(routes)
         self._routed |= _upstream_variables(routes)
         self._is_anthropic_direct = not any(name.startswith("anthropic") for name in routes.gateways)
         self.config = _for_one_command(config).model_copy(update={"upstreams": routes.upstreams})
@@ -49,7 +58,6 @@ class Plan:
             for name, upstream in routes.upstreams.items()
             if not upstream.url and upstream.protocol != "mcp"
         ]
-        self.forward_listen = config.forward.listen or (Address(LOOPBACK, 0) if forward else None)
         if self.forward_listen:
             self.warnings += forward_warnings(config.relayed, environ)
 

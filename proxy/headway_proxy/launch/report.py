@@ -139,6 +139,7 @@ def summarise(report: Report) -> Iterator[str]:
     elif not report.reached:
         yield "WARNING: NO CALL CAME THROUGH HEADWAY UNDER THIS RUN, SO NOTHING WAS GUARDED."
         yield "If the command sets its own base URL, have it read OPENAI_BASE_URL or the like instead."
+        yield "If it reads no such variable, or uses Bedrock with temporary keys, add --forward."
 
 
 def traffic(run_id: str, state: RunState | None) -> tuple[object, float]:

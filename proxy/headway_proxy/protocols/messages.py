@@ -41,6 +41,7 @@ class Request(Struct, frozen=True):
     body: Body = Body()
     run_id: str | None = None  # As stated in the address.
     caller: str = ""  # The client's network address, without the port.
+    is_signed_again: bool = False  # The relay will renew its signature, so it may be edited.
 
 
 class Response(Struct, frozen=True):

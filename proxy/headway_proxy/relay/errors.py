@@ -122,6 +122,10 @@ def unknown_upstream(name: str, known: Iterable[str]) -> Reply:
     return problem_reply(404, "unknown-upstream", detail, proxy_error="destination_not_found")
 
 
+def unknown_host(detail: str) -> Reply:
+    return problem_reply(400, "unknown-host", detail, proxy_error="destination_not_found")
+
+
 def proxy_loop() -> Reply:
     detail = "This request has already passed through this proxy: an upstream's URL leads back to it."
     return problem_reply(502, "proxy-loop", detail, proxy_error="proxy_loop_detected")

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from functools import lru_cache
 
@@ -21,6 +21,7 @@ from headway_proxy.relay.bodies import BodyCapture, unfinished_body
 from headway_proxy.relay.errors import Fault, FaultError, to_response
 from headway_proxy.relay.headers import declared_length, end_to_end, forget_body, may_have_body
 from headway_proxy.relay.mcp_answers import AnswerStream, BatchReply
+from headway_proxy.relay.sigv4 import Signer
 from headway_proxy.relay.upstream import ONE_WRITE, Download, Upload, UpstreamClient, UpstreamResponse
 from headway_proxy.relay.websocket import ModelSocket, relay_messages
 
@@ -54,7 +55,9 @@ class Exchange:
         rewriter: Callable[[], AddressRewriter] | None,
         answers: AnswerStream | None,
         model: ModelSocket | None,
+        signer: Signer | None,
     ) -> None:
+        self._signer = signer
         self._rewriter, self._answers, self._model = rewriter, answers, model
         self._request = request
         self._address = address
@@ -69,9 +72,7 @@ class Exchange:
     async def run(self, target: str, headers: CIMultiDict[str], body: bytes | Upload) -> web.StreamResponse:
         try:
             method = self._forward.request.method
-            answer = self._answer = await self._upstream.send(
-                method, target, headers, body, self._note_connection
-            )
+            answer = self._answer = await self._send(method, target, headers, body)
             if self._forward.fallback is not None:
                 if isinstance(settled := await self._fall_back(answer, target, headers), Reply):
                     return to_response(settled, self._request)
@@ -97,6 +98,14 @@ class Exchange:
             if self._answers:
                 self._answers.close()
 
+    def _send(
+        self, method: str, target: str, headers: CIMultiDict[str], body: bytes | Upload
+    ) -> Awaitable[UpstreamResponse]:
+        if self._signer:  # There is one only if the whole body is held.
+            data = body.start if isinstance(body, Upload) else body
+            self._signer.sign(method, self._upstream.target(target), headers, data)
+        return self._upstream.send(method, target, headers, body, self._note_connection)
+
     def _note_connection(self) -> None:
         self._has_connected = True
 
@@ -114,7 +123,7 @@ class Exchange:
             with ExitStack() as rejection:
                 rejection.callback(answer.close)
                 body = data if len(data) <= ONE_WRITE else Upload(data, None, self._upstream.read_timeout)
-                latest = await self._upstream.send(sent.method, target, headers, body, self._note_connection)
+                latest = await self._send(sent.method, target, headers, body)
                 if instead.is_last_resort and latest.status == answer.status:
                     latest.close()
                     rejection.pop_all()

@@ -29,6 +29,7 @@ from headway_proxy.relay.headers import declared_length, for_upstream, tokens
 from headway_proxy.relay.listening import BACKLOG, bind
 from headway_proxy.relay.mcp_answers import AnswerStream, BatchReply, Session, Sessions
 from headway_proxy.relay.outbound import Egress, as_address
+from headway_proxy.relay.sigv4 import Signature, Signer, cannot_sign
 from headway_proxy.relay.upstream import ONE_WRITE, Pool, Upload, UpstreamClient
 from headway_proxy.relay.websocket import ModelSocket
 
@@ -152,6 +153,15 @@ class ReverseProxy:
         if isinstance(address, Reply):
             return address
         upstream = self._upstreams[address.upstream]
+        try:
+            upstream = upstream if self._intercepted else upstream.for_call(address.path, request.headers)
+        except LookupError as error:
+            return errors.unknown_host(str(error))
+        return await self._relay_to(upstream, address, request)
+
+    async def _relay_to(
+        self, upstream: UpstreamClient, address: Address, request: web.BaseRequest
+    ) -> Reply | web.StreamResponse:
         content, limit = request.content, self._limit
         try:
             if content.is_eof() and content.exception() is None and content.total_bytes <= limit:
@@ -162,6 +172,9 @@ class ReverseProxy:
             return error.fault.reply(address.upstream)
 
         body = unfinished_body(start[:limit]) if len(start) > limit else Body(start)
+        signer = self._signer_for(request, address, upstream, body)
+        if isinstance(signer, Reply):
+            return signer
         call = Request(
             address.upstream,
             request.method,
@@ -171,6 +184,7 @@ class ReverseProxy:
             body,
             address.run_id,
             request.headers.get("Headway-Caller", "") if self._intercepted else request.remote or "",
+            signer is not None,
         )
         if hdrs.CONTENT_ENCODING in request.headers:
             most = self._engine.request_limit(
@@ -206,8 +220,24 @@ class ReverseProxy:
             rewriter=rewriter,
             answers=None if session else self._answers(request, address, upstream, forward, rewriter),
             model=model,
+            signer=signer,
         )
         return await exchange.run(_target(address, call, forward.request), headers, payload)
+
+    def _signer_for(
+        self, request: web.BaseRequest, address: Address, upstream: UpstreamClient, body: Body
+    ) -> Signer | Reply | None:
+        """None for a call that needs no new signature, and a refusal for one that cannot be given one."""
+        received = request.headers
+        if (signature := Signature.of(received)) is None:
+            return None
+        sent, is_whole = for_upstream(received, upstream.host, self._pseudonym), body.unread_checksum is None
+        if is_whole and (signer := upstream.keyring.signer_for(signature)):
+            # The caller signed for either address: Headway's or the upstream's.
+            views = ((request.raw_path, received), (upstream.target(address.path + address.query), sent))
+            if any(signer.has_signed(request.method, target, fields, body.data) for target, fields in views):
+                return signer
+        return None if signature.survives(received, sent) else cannot_sign(has_whole_body=is_whole)
 
     def _reader_of(self, handshake: Request) -> ModelSocket | None:
         if self._engine.reads_socket(handshake):
@@ -248,6 +278,8 @@ class ReverseProxy:
         wanted = self._engine.request_limit(
             address.upstream, address.path, address.query[1:], request.headers
         )
+        if not self._intercepted and Signature.of(request.headers):
+            wanted = self._config.conversation_limit  # Its signature covers all of it.
         limit = min(wanted, self._limit)
         start = await read_start(request, limit, read_timeout)
         if len(start) <= limit or wanted == limit:

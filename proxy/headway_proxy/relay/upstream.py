@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import asyncio
 from collections import defaultdict, deque
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
 from time import monotonic
 
 import aiohttp
@@ -32,7 +32,9 @@ from headway_proxy.relay.errors import (
 )
 from headway_proxy.relay.headers import LAST_CHUNK, as_chunk, head_bytes, signs_in_its_connection
 from headway_proxy.relay.outbound import Egress, UnusableProxyError
+from headway_proxy.relay.sigv4 import Keyring
 
+_MOST_REGIONS = 64
 _WORTH_COPYING = 32 * 1024  # A longer body is sent beside its head, not joined to it.
 
 # Below the five seconds after which Node, uvicorn and Apache close an idle connection.
@@ -51,7 +53,11 @@ class UpstreamClient:
         self.host = self.base.host_port_subcomponent or ""
         self.read_timeout, self.protocol = upstream.timeout, upstream.protocol
         self._prefix, self._completed = self.base.raw_path.rstrip("/"), upstream.completed
-        self.diverted = upstream.diverted
+        self.diverted, self._relocated = upstream.diverted, upstream.relocated
+        self._client_at = lru_cache(_MOST_REGIONS)(
+            lambda url: UpstreamClient(upstream.model_copy(update={"url": url}), pool, egress)
+        )
+        self.keyring = Keyring(upstream.other_variables())
         self._connect_timeout = aiohttp.ClientTimeout(connect=upstream.connect_timeout)
         self._pool = pool
         try:
@@ -109,6 +115,11 @@ class UpstreamClient:
                 raise
             client_failed = isinstance(body, Upload) and body.client_failed
             raise FaultError(Fault.UPLOAD_BROKEN if client_failed else fault_before_answer(error)) from error
+
+    def for_call(self, path: str, headers: Mapping[str, str]) -> UpstreamClient:
+        """Itself, unless its host depends on the call. Raises `LookupError` if that cannot be told."""
+        url = self._relocated(path, headers)
+        return self if url is None else self._client_at(url)
 
     def target(self, below_base: str) -> str:
         target = self._prefix + self._completed(below_base)
@@ -207,7 +218,7 @@ class Upload:
     """A large body. The wait for an answer is timed only once a body is sent, so this times the sending."""
 
     def __init__(self, start: bytes, rest: StreamReader | None, read_timeout: float) -> None:
-        self._start = start
+        self.start = start
         self._rest = rest
         self._read_timeout = read_timeout
         self.client_failed = False
@@ -218,7 +229,7 @@ class Upload:
         if chunked:
             writer.enable_chunking()
         try:
-            await self._write_in_pieces(connection, writer, self._start)
+            await self._write_in_pieces(connection, writer, self.start)
             while self._rest is not None and (chunk := await read_chunk(self._rest, self._read_timeout)):
                 await self._write_in_pieces(connection, writer, chunk)
             if chunked and connection.transport is not None:

@@ -10,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headway_proxy.protocols.event_streams import EventSplitter
-from headway_proxy.protocols.llm.apis import DIALECTS
 from headway_proxy.protocols.llm.base import Edits, UnreadableError
 from tests.protocols.llm.conversations import CONVERSATIONS, PATH
 from tests.protocols.llm.wire import CALLING, FORMS, dumps, pieces, relay, rendered, sse
@@ -49,7 +48,7 @@ def nested(data, depth):
     return data.replace(b': "NESTED"', b": " + b"[" * depth + b"]" * depth)
 
 
-@pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.name)
+@pytest.mark.parametrize("dialect", CONVERSATIONS, ids=lambda dialect: dialect.name)
 @seeded
 @given(CHANGES, DEPTHS)
 def test_requests(dialect, changes, depth):

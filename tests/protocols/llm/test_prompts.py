@@ -10,7 +10,7 @@ from headway_proxy.protocols.llm.calls import is_side_call
 from tests.protocols.llm.conversations import CONVERSATIONS, PATH, history_field
 from tests.protocols.llm.wire import ANTHROPIC, CALL, CHAT, GEMINI, RESPONSES, dumps
 
-each_dialect = pytest.mark.parametrize("dialect", DIALECTS, ids=lambda dialect: dialect.name)
+each_dialect = pytest.mark.parametrize("dialect", CONVERSATIONS, ids=lambda dialect: dialect.name)
 
 
 def prompt_of(dialect, **changes):

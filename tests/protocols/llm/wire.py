@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from headway_proxy.protocols.llm.apis import DIALECTS
 from headway_proxy.protocols.llm.base import Edits, ToolCall, Usage
 
-CHAT, RESPONSES, ANTHROPIC, GEMINI = DIALECTS
+CHAT, RESPONSES, ANTHROPIC, GEMINI = DIALECTS[:4]
 SSE = "text/event-stream; charset=utf-8"
 ARGUMENTS = {"city": "Zürich"}
 CALL = ToolCall("call_1", "weather", ARGUMENTS)

@@ -134,6 +134,7 @@ class PendingAnswer:
         model = call.model if call.history else model_of(call.request)
         continues = call.history.prompt.continues if call.history else None
         bill = BilledCall(call.request, context.run, context.policy, call.tool, model, context.at, continues)
+        bill = replace(bill, priced_as=call.dialect.model_at(call.request.path))
         spend = meter.spend(bill, self._response, completion or billed, now)
         if call.unjudged and (completion or billed):
             return spend + meter.unread(bill, f"a request to {call.tool} ({call.unjudged})")

@@ -14,6 +14,7 @@ from headway_detectors.state.spend import Spend
 from headway_proxy.config import Config
 from headway_proxy.engine.context import RunContext
 from headway_proxy.protocols.llm import estimates
+from headway_proxy.protocols.llm.apis.bedrock import usage_in_headers
 from headway_proxy.protocols.llm.base import Completion, Ending, Usage
 from headway_proxy.protocols.llm.calls import ModelCall, readable_name
 from headway_proxy.protocols.llm.parsing import as_dollars
@@ -42,6 +43,7 @@ class BilledCall(Struct, frozen=True):
     started: float
     continues: str | None = None  # The answer whose history the provider puts before the request's own.
     writes: bool = True  # Its answer is billed as output tokens.
+    priced_as: str = ""  # A name that tells the model's rate better than the answer's does.
 
 
 class Meter:
@@ -68,12 +70,15 @@ class Meter:
             bare = replace(call, request=replace(call.request, body=Body()))
             self.in_background.put((call.run.team, call.request.upstream, answer.id), bare)
             return Spend(1, pending=(call.run.prints.of(answer.id).hex(),))
+        if answer.usage is None and (stated := usage_in_headers(response.headers)):
+            answer = replace(answer, usage=stated, is_usage_partial=False)
         if answer.usage is None and not _may_be_billed(response, answer):
             return Spend(1)
         reported = answer.usage or _NO_USAGE
         if (cost := _cost_in_headers(response)) is not None:
             reported = replace(reported, cost=cost)
-        names, server = [name for name in (answer.model, call.model) if name], self._server(call, response)
+        names = [name for name in (call.priced_as, answer.model, call.model) if name]
+        server = self._server(call, response)
         if answer.usage and not answer.is_usage_partial:
             usage, spend = reported, self._priced(call, names, reported, server)
         else:

@@ -61,7 +61,8 @@ class ModelCall(Struct, frozen=True):
     def is_signed(self) -> bool:
         headers = self.request.headers
         scheme = headers.get("Authorization", "").lower()
-        return scheme.startswith(_SIGNING_SCHEMES) or any(map(headers.__contains__, _SIGNATURE_HEADERS))
+        is_bound = scheme.startswith(_SIGNING_SCHEMES) and not self.request.is_signed_again
+        return is_bound or any(map(headers.__contains__, _SIGNATURE_HEADERS))
 
     @property
     def is_editable(self) -> bool:

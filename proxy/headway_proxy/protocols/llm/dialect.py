@@ -39,6 +39,10 @@ class Dialect(ABC):
         """For a body that cannot be read. Where an ordinary API may have the same route, it takes more."""
         return True
 
+    def model_at(self, path: str) -> str:
+        """A name in the path that tells the price better than the answer's does."""
+        return ""
+
     def declined_socket(self, handshake: Request) -> Reply | None:
         """An answer that makes the client fall back to HTTP, if it is known to."""
         return None

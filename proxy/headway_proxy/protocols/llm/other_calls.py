@@ -7,6 +7,7 @@ from urllib.parse import unquote
 from msgspec import Struct
 from msgspec.structs import replace
 
+from headway_proxy.protocols.llm.apis import bedrock
 from headway_proxy.protocols.llm.apis.chat import chat_usage
 from headway_proxy.protocols.llm.apis.gemini import gemini_usage
 from headway_proxy.protocols.llm.apis.responses import responses_usage
@@ -30,7 +31,8 @@ class Kind(Enum):
 
 
 _SIDE_CALLS = {
-    Kind.EMBEDDINGS: r"/embed(?:dings)?|:embedContent|:batchEmbedContents|embedding[^/]*:predict",
+    Kind.EMBEDDINGS: r"/embed(?:dings)?|:embedContent|:batchEmbedContents|embedding[^/]*:predict"
+    f"|{bedrock.EMBEDDINGS}",
     Kind.COMPACTION: r"/responses/compact",
     Kind.FETCH: r"/(?:responses|interactions)/(?!input_tokens)[^/]+(?:/cancel)?",
 }

@@ -127,12 +127,12 @@ _decode_request = msgspec.json.Decoder(_Request).decode
 class AnthropicPrompt(Prompt):
     history_field = "messages"
 
-    def __init__(self, path: str, body: bytes) -> None:
+    def __init__(self, path: str, body: bytes, model: str = "") -> None:
         self._request = request = scanned(_decode_request, body)
         require_roles(request.messages)
         super().__init__(body, request.messages)
         vertex = _VERTEX.search(path)
-        self.model = request.model or (vertex[1] if vertex else "")
+        self.model = request.model or (vertex[1] if vertex else model)
         if not self.model:
             raise UnreadableError("the body names no model")
         self.has_tools = bool(request.tools or request.mcp_servers)

@@ -1,0 +1,168 @@
+"""Whether a command's Bedrock clients can be redirected without harm, and where each call then goes.
+
+A redirected client signs for the proxy's address, so its calls must be signed again, with the same key. A
+client that fetches temporary keys has ones that Headway cannot know. It is left to forward mode.
+"""
+
+import re
+import shutil
+from base64 import b64decode
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import unquote
+
+from pydantic import Field
+
+from headway_proxy.config import Upstream
+from headway_proxy.launch.routes import Routes
+from headway_proxy.system import aws
+
+ANTHROPIC_VARIABLE = "ANTHROPIC_BEDROCK_BASE_URL"
+AWS_VARIABLE = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"
+LITELLM_VARIABLE = "AWS_BEDROCK_RUNTIME_ENDPOINT"
+_VARIABLES = (ANTHROPIC_VARIABLE, AWS_VARIABLE, LITELLM_VARIABLE)
+
+_DEFAULT_REGIONS = ("us-east-1", "us-west-2")  # Claude Code's and Strands'.
+_REGION = r"[a-z]{2,4}(?:-[a-z]{1,12}){1,2}-\d{1,2}"
+_SCOPE = re.compile(rf"Credential=[^/]*/\d{{8}}/({_REGION})/")
+_SHORT_TERM_KEY = "Bearer bedrock-api-key-"
+# Claude Code and Anthropic's SDK send these to the control plane, unless they are given a base URL.
+_CONTROL_PLANE = {"/inference-profiles": "", "/foundation-models": "", "/v1/": "/anthropic"}
+
+# With any of these switched on, an SDK rejects or ignores an endpoint that it is given.
+_ENDPOINT_SWITCHES = ("use_fips_endpoint", "use_dualstack_endpoint", "ignore_configured_endpoint_urls")
+_FETCHES_KEYS = re.compile("role_arn|sso_|credential_process|login_session")
+_PYTHON = re.compile(r"\bpython|\.py\b|^(?:uvx?|poetry|pipenv|pipx|pdm|hatch|aws)$")
+
+
+class BedrockUpstream(Upstream):
+    environ: Mapping[str, str] = Field(repr=False, exclude=True)  # With those that the command loads itself.
+    is_regional: bool  # It stands for AWS's own hosts, one of which the client would have chosen.
+    region: str | None
+
+    def other_variables(self) -> Mapping[str, str]:
+        return self.environ
+
+    def relocated(self, path: str, headers: Mapping[str, str]) -> str | None:
+        if not self.is_regional:
+            return None
+        region = _region_in(headers.get("Authorization", "")) or self.region
+        if region is None:
+            raise LookupError("The call's credential names no region. Export AWS_REGION for `headway run`.")
+        prefix = next((prefix for start, prefix in _CONTROL_PLANE.items() if path.startswith(start)), None)
+        return _url(region) if prefix is None else _url(region, "bedrock") + prefix
+
+
+class Bedrock:
+    def __init__(
+        self,
+        routes: Routes,
+        command: Sequence[str],
+        environ: Mapping[str, str],
+        *,
+        exports_keys: bool,
+        forward: bool,
+    ) -> None:
+        """`environ` is as the command will have it. `exports_keys`: it runs a program for its credentials."""
+        self._command, self._environ, self._exports_keys = command, environ, exports_keys
+        self._profiles = aws.profiles(environ)
+        self._named_profile = environ.get("AWS_PROFILE") or environ.get("AWS_DEFAULT_PROFILE")
+        self._profile = self._profiles.get(self._named_profile or "default", {})
+        # The SDKs rank the two variables differently.
+        regions = {environ.get("AWS_REGION"), environ.get("AWS_DEFAULT_REGION")} - {None, ""}
+        stated = regions or {self._profile.get("region")}
+        region = stated.pop() if len(stated) == 1 else None
+        self._region = region if re.fullmatch(_REGION, region or "") else None
+        self.origin = _url(self._region or _DEFAULT_REGIONS[0])
+        self.left_alone = self._variables_to_leave(routes, forward=forward)
+
+    def adopt(self, routes: Routes) -> None:
+        """Give Bedrock's upstreams the command's keys, and let AWS's own follow each call's region."""
+        for name, upstream in routes.upstreams.items():
+            if re.fullmatch(r"bedrock(-\d+)?", name):
+                routes.upstreams[name] = BedrockUpstream.model_construct(
+                    **dict(upstream),
+                    environ=self._environ,
+                    is_regional=upstream.url == self.origin and name not in routes.gateways,
+                    region=self._region,
+                )
+
+    def _variables_to_leave(self, routes: Routes, *, forward: bool) -> set[str]:
+        environ, configured = self._environ, routes.upstreams.get("bedrock")
+        urls = {AWS_VARIABLE: environ.get("AWS_ENDPOINT_URL", ""), **environ}
+        given = {name: urls[name] for name in _VARIABLES if urls.get(name)}
+        if forward:  # It needs no new signature, so it serves every kind of credential.
+            defaults = map(_url, [self._region] if self._region else _DEFAULT_REGIONS)
+            for name, url in given.items() or ((None, url) for url in defaults):
+                if not routes.configured("bedrock"):
+                    routes.through("bedrock", url, name)
+            return set(_VARIABLES)
+        if obstacle := self._obstacle(has_gateway=bool(given or configured)):
+            if configured or any("BEDROCK" in name and environ[name] for name in environ):
+                routes.warnings.append(f"Calls to Bedrock are not guarded without --forward: {obstacle}.")
+            return set(_VARIABLES)
+        left, is_python = {}, _runs_python(self._command)
+        url = (configured and configured.url) or given.get(AWS_VARIABLE, "")
+        if is_python and environ.get("AWS_BEARER_TOKEN_BEDROCK"):
+            left[AWS_VARIABLE] = "boto3 sends an API key only over HTTPS"
+        elif not (is_python or url.startswith("http://")):  # Such a gateway has shown that it need not.
+            left[AWS_VARIABLE] = "AWS's JavaScript SDK would speak HTTP/2"
+        if "bedrock-runtime" in given.get(LITELLM_VARIABLE, ""):
+            left[LITELLM_VARIABLE] = "LiteLLM makes other services' hosts from it"
+        routes.warnings += [
+            f"{name} is left as it is, since {why}. Use --forward to guard its calls."
+            for name, why in left.items()
+            if name in given or is_python
+        ]
+        return set(left)
+
+    def _obstacle(self, *, has_gateway: bool) -> str | None:
+        environ, profile = self._environ, self._profile
+        for name in _ENDPOINT_SWITCHES:
+            if environ.get(f"AWS_{name.upper()}", profile.get(name, "")).lower() == "true":
+                return f"{name} is on"
+        if not has_gateway and profile.keys() & {"endpoint_url", "services"}:
+            return "the AWS profile has endpoints of its own"
+        api_key = environ.get("AWS_BEARER_TOKEN_BEDROCK")
+        if api_key or environ.get("CLAUDE_CODE_SKIP_BEDROCK_AUTH", "").lower() in ("1", "true"):
+            knows_host = has_gateway or self._region or _region_in(f"Bearer {api_key}")
+            return None if knows_host else "an API key names no region, and neither does AWS_REGION alone"
+        if self._exports_keys or not self._has_known_keys():
+            return "the command may fetch temporary AWS keys, with which Headway cannot sign"
+        return None
+
+    def _has_known_keys(self) -> bool:
+        environ = self._environ
+        if environ.get("AWS_ACCESS_KEY_ID") and not self._named_profile:
+            return bool(environ.get("AWS_SECRET_ACCESS_KEY"))
+        # Unless the user names a profile, the command's code may name any.
+        possible = [self._profile] if self._named_profile else self._profiles.values()
+        return (
+            bool(self._profile.get("aws_secret_access_key") or environ.get("AWS_SECRET_ACCESS_KEY"))
+            and not environ.get("AWS_WEB_IDENTITY_TOKEN_FILE")
+            and not any(_FETCHES_KEYS.match(setting) for profile in possible for setting in profile)
+        )
+
+
+def _url(region: str, service: str = "bedrock-runtime") -> str:
+    domains = {"cn": "amazonaws.com.cn", "eusc": "amazonaws.eu"}
+    return f"https://{service}.{region}.{domains.get(region.partition('-')[0], 'amazonaws.com')}"
+
+
+def _region_in(authorization: str) -> str | None:
+    """A signature states it, and so does a short-term API key, which is a signed URL in Base64."""
+    if authorization.startswith(_SHORT_TERM_KEY):
+        with suppress(ValueError):
+            authorization = unquote(b64decode(authorization.removeprefix(_SHORT_TERM_KEY) + "=="))
+    return scope[1] if (scope := _SCOPE.search(authorization)) else None
+
+
+def _runs_python(command: Sequence[str]) -> bool:
+    """Also under a wrapper such as `timeout` or `sh -c`, or as a script that pip installed."""
+    program, first_line = Path(command[0]).name, ""
+    with suppress(OSError), Path(shutil.which(command[0]) or "").open(errors="replace") as script:
+        first_line = script.readline(256)
+    if program in ("claude", "codex", "gemini", "opencode", "node", "npx"):  # A prompt may mention Python.
+        return False
+    return any(map(_PYTHON.search, (program, *command[1:], first_line if first_line[:2] == "#!" else "")))
