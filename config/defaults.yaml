@@ -7,6 +7,7 @@ listen: 127.0.0.1:8787 # Where agents connect. A port alone means loopback; port
 admin:
   listen: 127.0.0.1:8788 # Where operators connect.
   token: null # The bearer token that the admin port asks for. Unset, each start makes one.
+  read_token: null # A second token, for metrics and viewing. It can give no orders.
 
 forward:
   listen: null # The port for HTTPS_PROXY. Forward mode is off unless this is set.
@@ -23,7 +24,7 @@ outbound:
   ca_file: null # Certificate authorities in PEM form, trusted besides the system's.
 
 allowed_origins: [] # Web pages that may call the agents' port, such as https://app.example.com.
-client_keys: {} # Secret keys for the agents' port, by team.
+client_keys: {} # Secret keys for the agents' port, by team. A team may have a list of them, to rotate one.
 
 workers: 1 # Processes that `headway serve` runs. They cannot share the memory store.
 shutdown:
@@ -109,6 +110,7 @@ upstreams:
   #   protocol: auto # Recognised from the traffic. Or rest, mcp or llm.
   #   timeout: 10m # How long the upstream may stay silent.
   #   connect_timeout: 10s
+  #   mode: enforce # As the rest of the run. Or observe: judge its calls, but never refuse or change one.
   #   trusted: false # Whether its Headway-Hint-* headers are believed.
   #   exempt: false # Forward and label its calls, but never judge them for loops. Budgets still count.
   #   limits: {}

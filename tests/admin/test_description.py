@@ -72,6 +72,18 @@ async def test_nothing_is_served_without_the_token(proxy, headers):
     assert (await proxy.state("private-name"))["state"] == "stopped"
 
 
+async def test_the_read_only_token_sees_everything_and_changes_nothing(rig):
+    proxy = await rig.start(admin={"listen": "127.0.0.1:0", "token": ADMIN_TOKEN, "read_token": "viewer"})
+    await go_round(proxy)
+    before = await get(proxy, "runs/job")
+    for method, path, _ in operations(await get(proxy, "openapi.json")):
+        if path != "/api/events":  # It never ends.
+            address = proxy.admin_url + path.format(run="job")
+            seen = await rig.fetch(address, method=method, headers=bearer("viewer"))
+            assert seen.status == (200 if method == "get" else 403), path
+    assert await get(proxy, "runs/job") == before
+
+
 async def test_the_page_is_the_same_with_the_token_and_allows_nothing_from_outside(proxy):
     shell = await proxy.rig.fetch(f"{proxy.admin_url}/")
     page = await proxy.rig.fetch(f"{proxy.admin_url}/", headers=bearer(ADMIN_TOKEN))

@@ -55,6 +55,9 @@ def test_check_shows_lists_and_hides_every_secret(load):
     ("text", "expected"),
     [
         ("client_keys: {a: hunter2, b: hunter2}", "client_keys: 'a' and 'b' have the same key"),
+        ("client_keys: {a: [x, hunter2], b: hunter2}", "client_keys: 'a' and 'b' have the same key"),
+        ("client_keys: {a: []}", "client_keys.a: the value is empty"),
+        ("admin: {token: hunter2, read_token: hunter2}", "admin: read_token is the same as token"),
         ("client_keys: {a: ' '}", "client_keys.a: the value is empty"),
         ("client_keys: {a:hunter2}", "client_keys.a: "),
         ("client_keys: hunter2", "client_keys: expected 'key: value' lines"),

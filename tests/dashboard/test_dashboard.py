@@ -275,6 +275,18 @@ async def test_search_finds_what_a_row_shows_and_a_bar_opens_only_the_runs_that_
     await expect(names(page)).to_have_count(3)
 
 
+async def test_a_viewer_sees_an_observed_upstreams_loop_and_is_offered_no_order(page, rig):
+    admin = {"listen": "127.0.0.1:0", "token": ADMIN_TOKEN, "read_token": "viewer"}
+    proxy = await rig.start({"mode": "observe"}, admin=admin, limits=QUICK)
+    await proxy.until_halted()
+    await go(page, f"{proxy.admin_url}/#/runs/job?token=viewer")
+    await expect(state(page)).to_have_text("Would stop")
+    await expect(page.get_by_text("Read-only")).to_be_visible()
+    await expect(page.get_by_role("button", name="Resume")).to_be_hidden()
+    await page.keyboard.press("s")
+    await expect(page.locator("#order")).to_be_hidden()
+
+
 async def test_signing_out_reaches_every_tab(page, rig):
     proxy = await rig.start()
     awake, away = await page.context.new_page(), await page.context.new_page()

@@ -63,6 +63,19 @@ async def test_slack_gets_no_markup_from_an_agent_and_observing_says_would_have(
     assert message["blocks"][0]["text"] == {"type": "plain_text", "text": title, "emoji": False}
 
 
+async def test_alerts_and_metrics_name_the_team_and_tell_an_observed_upstream_apart(inbox, rig):
+    keys = {"red": "key-of-the-red-team", "blue": "key-of-the-blue-team"}
+    proxy = await start(rig, inbox.url, client_keys=keys, api={"mode": "observe"})
+    for count, (team, upstream, mode) in enumerate(
+        [("red", "other", "enforce"), ("blue", "api", "observe")], 1
+    ):
+        await proxy.until_halted(upstream=upstream, run="red:job", headers={"Headway-Key": keys[team]})
+        alert = (await inbox.has(count)).json()
+        assert (alert["team"], alert["event"]["team"], alert["mode"]) == (team, team, mode)
+        assert await metric(proxy, "findings_total", team=team, mode=mode) == 1
+        assert await metric(proxy, "steps_total", team=team) == 4
+
+
 async def test_each_finding_and_its_end_are_told_once_whichever_replica_acts(inbox, each_rig):
     first, second = await fleet(each_rig, inbox.url)
     for turn, (one, other) in enumerate([(first, second), (second, first)]):

@@ -35,6 +35,7 @@ SETTINGS = [
     {"limits": {"max_steps": 60, "max_run_time": 900, "max_time_without_progress": 120}},
     {"api": {"limits": {"max_steps": 40}, "tools": {"/jobs/7": {"exempt": True}, "/a": {"name": "aaa"}}}},
     {"api": {"tools": {"GET /search": {"limits": {"max_steps": 9, "repeat_threshold": 2}}}}},
+    {"api": {"mode": "observe"}},
 ]
 DENIED = {"result": "Error: 401 Unauthorized. Invalid API key.", "is_error": True}
 

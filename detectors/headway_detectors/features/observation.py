@@ -27,10 +27,12 @@ from headway_detectors.features.hints import (
 from headway_detectors.features.masking import MASK, mask_failure
 from headway_detectors.features.sketches import Answer, Fingerprinter, Question, sampling_order, words_in
 
-# A lane is a sequence of steps that are judged together. All but these two are conversations.
+# A lane is a sequence of steps that are judged together. All but these are conversations.
 WIRE = "wire"  # The calls that Headway relays itself.
 REPORTED = "reported"  # Those that an application makes in-process and tells of.
-DIRECT = (WIRE, REPORTED)
+OBSERVED = "observed"  # Relayed calls to upstreams that are only observed, in a run that is enforced.
+RELAYED = (WIRE, OBSERVED)
+DIRECT = (WIRE, REPORTED, OBSERVED)
 
 _EMPTY, _PENDING = Outcome.EMPTY, Outcome.PENDING  # Bound once, since looking up a member of an enum is slow.
 _MOST_PIECES = 256

@@ -36,6 +36,7 @@ class CallPolicy(Struct, frozen=True, kw_only=True):
     rules: ToolRules = NO_RULES
     hooks: Hooks | None = None
     enforce: bool = True  # Otherwise verdicts are only reported.
+    observes_upstream: bool = False  # They are for this upstream alone: the rest of the run is enforced.
     exempt: bool = False  # Never judged for loops. Budgets still count.
     trusted: bool = False  # Its upstream's hints are believed.
     tool_name: str | None = None  # Replaces the name that the protocol gave the call.

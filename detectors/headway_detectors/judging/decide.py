@@ -9,11 +9,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from headway_detectors.features.observation import WIRE
+from headway_detectors.features.observation import OBSERVED, WIRE
 from headway_detectors.judging import commands, conversations, steps
 from headway_detectors.judging.budgets import budget_at_admission, granted, with_budget_halt
 from headway_detectors.judging.commands import DEFAULT_POLICY, CallPolicy, Command
-from headway_detectors.judging.halts import standing_verdict
+from headway_detectors.judging.halts import standing_verdict, status_after_lifting
 from headway_detectors.state.conversations import Rounds, Stuck
 from headway_detectors.state.halts import Event, Halt, Status, latest_verdict, move, status_under
 from headway_detectors.state.interventions import Intervention
@@ -34,13 +34,49 @@ def decide(state: RunState, command: Command, policy: CallPolicy = DEFAULT_POLIC
     """The entry that records the command, or None if it changes nothing. The state is left as it is."""
     if type(command) is commands.ModelAnswer and command.afresh:
         state = RunState()
+    if policy.observes_upstream and type(command) is not commands.Tick:
+        return _on_an_observed_upstream(state, command, policy)
     entry = _HANDLERS[type(command)](state, command, granted(state, policy))
     return entry if policy.enforce or entry is None else replace(entry, observed=True)
 
 
 def admission_verdict(state: RunState, call: commands.Admit, policy: CallPolicy) -> Verdict:
     """Also the warnings, and the halts that are only observed, which `decide` has no entry for."""
+    state = _as_if_enforced(state) if policy.observes_upstream else state
     return _admission_verdict(state, call, granted(state, policy))
+
+
+def _on_an_observed_upstream(state: RunState, command: Command, policy: CallPolicy) -> Entry | None:
+    """Its calls are judged in a lane of their own, and its halts kept apart, so that they refuse nothing."""
+    if isinstance(command, commands.ReportedStep):  # The application would act on any verdict.
+        return decide(state, command, replace(policy, enforce=True, observes_upstream=False, exempt=True))
+    if isinstance(command, commands.RelayedStep):
+        seen = command.observation
+        command = replace(command, observation=replace(seen, intent=replace(seen.intent, lane=OBSERVED)))
+    whole = _as_if_enforced(state)
+    entry = decide(whole, command, replace(policy, observes_upstream=False))
+    if entry is None:
+        return None
+    halts = whole.halts_with(entry)
+    # The run's own budgets count its calls too.
+    real = tuple(
+        one for one in halts if one in state.halts or (one.is_budget and one.verdict.scope is Scope.RUN)
+    )
+    observed = tuple(one for one in halts if one not in real)
+    status = status_after_lifting(state, real)
+    status = status_under(move(status, Event.CALL) if entry.step_id else status, real)
+    return replace(
+        entry,
+        upstream_observed=True,
+        advised=False,
+        status=None if status is state.status else status,
+        halts=None if real == state.halts else real,
+        observed_halts=None if observed == state.observed_halts else observed,
+    )
+
+
+def _as_if_enforced(state: RunState) -> RunState:
+    return replace(state, halts=(*state.halts, *state.observed_halts))
 
 
 def _admission_verdict(state: RunState, call: commands.Admit, policy: CallPolicy) -> Verdict:
@@ -108,9 +144,8 @@ def _moved(state: RunState, event: Event, now: float) -> Entry:
             )
         case Event.RESUME:
             status = move(state.status, event)
-            return Entry(
-                now, cleared_lanes=lanes, progressed=True, status=status, halts=(), refusals=Refusals()
-            )
+            entry = Entry(now, cleared_lanes=lanes, progressed=True, status=status, refusals=Refusals())
+            return replace(entry, halts=(), observed_halts=())
         case Event.PAUSE | Event.STOP:
             decision, done = (
                 (Decision.PAUSE, "paused") if event is Event.PAUSE else (Decision.STOP, "stopped")
@@ -158,7 +193,7 @@ def _tick(state: RunState, tick: commands.Tick, policy: CallPolicy) -> Entry | N
     is_new_task = tick.may_start_a_task and policy.inferred and bool(state.lanes)
     is_new_task = is_new_task and now - state.updated_at >= policy.limits.cool_down
     if not lapsed and not is_new_task:
-        return None
+        return _observed_pauses_ended(state, now)
     halts = tuple(halt for halt in state.halts if not halt.has_lapsed(now))
     ended = max((halt.verdict.until or now for halt in lapsed), default=now)
     progressed = is_new_task or any(halt.verdict.reason == Reason.PROGRESS_BUDGET for halt in lapsed)
@@ -172,6 +207,13 @@ def _tick(state: RunState, tick: commands.Tick, policy: CallPolicy) -> Entry | N
         refusals=Refusals(),
         intervention=Intervention(ended, Event.LAPSE, "The pause ran out.") if lapsed else None,
     )
+
+
+def _observed_pauses_ended(state: RunState, now: float) -> Entry | None:
+    if not (lanes := [halt.lane for halt in state.observed_halts if halt.has_lapsed(now)]):
+        return None
+    left = tuple(halt for halt in state.observed_halts if not halt.has_lapsed(now))
+    return Entry(state.updated_at, cleared_lanes=lanes, upstream_observed=True, observed_halts=left)
 
 
 def _check_silence(state: RunState, check: commands.CheckSilence, _: CallPolicy) -> Entry | None:

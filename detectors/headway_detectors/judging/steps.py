@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headway_detectors.calls import Outcome
-from headway_detectors.features.observation import DIRECT, WIRE, Intent, Observation
+from headway_detectors.features.observation import DIRECT, OBSERVED, RELAYED, WIRE, Intent, Observation
 from headway_detectors.grading.detectors import DETECTORS
 from headway_detectors.grading.grade import weigh
 from headway_detectors.grading.novelty import boilerplate_in, exchange_without_boilerplate
@@ -56,6 +56,8 @@ def relayed_step(state: RunState, call: RelayedStep, policy: CallPolicy) -> Entr
     graded = grade(state, call.observation, policy, call.id, reservation.number)
     entry = entry_for(state, graded, judge(graded, policy), policy, reservation.used)
     entry = with_ledger_update(state, entry, graded, call.content, reservation.number)
+    if OBSERVED in state.lanes or policy.observes_upstream:
+        entry = replace(entry, copied=_copy_of_progress(state, graded, policy))
     # If another note has come while the call was under way, the next call carries both.
     is_delivered = reservation.note and reservation.note == state.operator.note_for_wire
     return replace(entry, advised=True) if is_delivered else entry
@@ -121,7 +123,7 @@ def entry_for(
         learned=graded.learned,
         window=policy.limits.window,
         # It changes nothing, but tells a recording of a window that was cleared with no event of its own.
-        cleared_lanes=(intent.lane,) if lane.count and not lane.latest and intent.lane != WIRE else (),
+        cleared_lanes=(intent.lane,) if lane.count and not lane.latest and intent.lane not in RELAYED else (),
         status=status if status is not state.status else None,
         halts=halts if halts != state.halts else None,
         refusals=Refusals() if ends_refusals else None,
@@ -140,6 +142,17 @@ def with_ledger_update(
     ):
         return entry
     return replace(entry, marks=_ledger_update(ledger, seen, content, number, is_pending=is_pending))
+
+
+def _copy_of_progress(state: RunState, graded: Graded, policy: CallPolicy) -> Step | None:
+    """Observed and enforced upstreams share their progress, so that neither looks stuck, but not waste."""
+    step, seen = graded.step, graded.observation
+    other = state.lanes.get(OBSERVED if seen.intent.lane == WIRE else WIRE)
+    if other is None or step is None or step.grade not in FRESH or seen.classification.failed:
+        return None
+    copy, _ = _step(other, seen, policy, step.number, None)
+    total = min(copy.total, other.waste)
+    return replace(copy, waste=0.0, total=total, is_copy=True) if copy.grade in FRESH else None
 
 
 def _ledger_update(

@@ -84,6 +84,7 @@ class Finding(Struct, frozen=True, array_like=True, gc=False):
     at: float
     verdict: Verdict
     alerted: bool = False
+    observed: bool = False  # It is that of an observed upstream, in a run that is enforced.
 
 
 class Ruling(Struct, frozen=True, array_like=True, gc=False):
@@ -92,6 +93,7 @@ class Ruling(Struct, frozen=True, array_like=True, gc=False):
     lane: str
     number: int
     verdict: Verdict
+    observed: bool = False  # As for a finding.
 
 
 class UnjudgedStep(Struct, frozen=True, array_like=True, gc=False):
@@ -182,7 +184,7 @@ class OperatorState(Struct, array_like=True):
             self.unjudged = (*self.unjudged, step)[-MOST_KEPT:]
 
     def keep_cleared(self, lane: str, steps: Sequence[Step]) -> None:
-        cleared = ((lane, _bare(step)) for step in steps[-MOST_KEPT:])
+        cleared = ((lane, _bare(step)) for step in steps[-MOST_KEPT:] if not step.is_copy)
         self.cleared_steps = (*self.cleared_steps, *cleared)[-MOST_KEPT:]
 
     def keep_excerpt(self, lane: str, number: int, excerpt: str) -> None:
@@ -191,7 +193,9 @@ class OperatorState(Struct, array_like=True):
     def keep_evidence(self, halt: Verdict, lane: str, step: Step, window: Sequence[Step]) -> None:
         """`step` has just brought the halt."""
         verdicts = {
-            one.number: replace(one.verdict, evidence=(), advice="") for one in self.rulings if one.lane == lane
+            one.number: replace(one.verdict, evidence=(), advice="")
+            for one in self.rulings
+            if one.lane == lane
         }
         excerpts = {number: text for name, number, text in self.excerpts if name == lane}
         steps = {one.number: one for one in window if one.number in halt.evidence} | {step.number: step}
@@ -231,13 +235,13 @@ class OperatorState(Struct, array_like=True):
             self.refused = tuple(one for one in fewer if one.count)
             self.refused_count -= 1
 
-    def update_findings(self, halts: Sequence[Verdict], at: float) -> None:
-        standing = dict.fromkeys([*halts, self.silence] if self.silence else halts)
+    def update_findings(self, halts: Sequence[Verdict], observed: Sequence[Verdict], at: float) -> None:
+        standing = dict.fromkeys(filter(None, [*halts, *observed, self.silence]))
         findings = {finding.verdict: finding for finding in self.findings if finding.verdict in standing}
         for verdict in standing:
             if verdict not in findings:
                 self.finding_count += 1
-                findings[verdict] = Finding(self.finding_count, at, verdict)
+                findings[verdict] = Finding(self.finding_count, at, verdict, observed=verdict in observed)
         self.findings = tuple(findings.values())
 
     def mark_alerted(self, number: int) -> None:

@@ -10,9 +10,9 @@ from itertools import islice
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from headway_detectors.features.observation import DIRECT, WIRE
+from headway_detectors.features.observation import DIRECT, OBSERVED, RELAYED, WIRE
 from headway_detectors.state.conversations import Conversation, Note, Rounds
-from headway_detectors.state.halts import Event, Halt, Status
+from headway_detectors.state.halts import Event, Halt, Status, latest_verdict
 from headway_detectors.state.interventions import (
     HeldCall,
     Intervention,
@@ -80,6 +80,9 @@ class Entry(Struct, frozen=True, array_like=True):
     rounds: Rounds | None = None  # With a model's answer, what is `learned` is the whole run's.
     refused: str | None = None  # The tool of a call that was not sent.
     held: HeldCall | None = None
+    upstream_observed: bool = False  # It is `observed` for one upstream alone: the run is enforced.
+    observed_halts: tuple[Halt, ...] | None = None
+    copied: Step | None = None  # For the other relayed lane.
 
 
 class RunState(Struct, array_like=True):
@@ -112,6 +115,7 @@ class RunState(Struct, array_like=True):
     rounds: Rounds = Rounds()
     seen: FingerprintSet | None = None  # What all its conversations have said and heard.
     progress_before_reset: tuple[float, float] | None = None  # The reset's time, and the real progress's.
+    observed_halts: tuple[Halt, ...] = ()  # Those of upstreams that are only observed. They refuse nothing.
 
     @property
     def steps(self) -> int:
@@ -162,7 +166,7 @@ class RunState(Struct, array_like=True):
         if self.started_at is None:
             self.started_at = self.progress_at = entry.step.started if entry.step else entry.at
         self.updated_at = entry.at if entry.at > self.updated_at else self.updated_at
-        self.verdict = entry.verdict
+        self.verdict = latest_verdict(self.halts_with(entry)) if entry.upstream_observed else entry.verdict
         for name in entry.cleared_lanes:
             self._clear_window(name)
         if entry.progressed:
@@ -170,7 +174,7 @@ class RunState(Struct, array_like=True):
             self.progress_before_reset = (entry.at, self.last_progress) if is_a_reset else None
             self.progress_at = entry.at
         if entry.step_id:
-            self.wire_steps += entry.lane == WIRE
+            self.wire_steps += entry.lane in RELAYED
             self.told_steps += entry.lane not in DIRECT
             self.step_ids.add((entry.step_id,))
         if entry.step:
@@ -180,7 +184,7 @@ class RunState(Struct, array_like=True):
         self.refusals = entry.refusals or self.refusals
         if entry.lane not in DIRECT:
             self._apply_to_conversation(entry)
-        elif (entry.step or entry.cleared_lanes) and not (self.advice and self._has_a_persons_note()):
+        elif (entry.step or entry.cleared_lanes) and self._may_replace_advice(entry):
             self.advice = entry.verdict if entry.step and entry.verdict.advice else None
         self._apply_to_rounds(entry)
         self._apply_to_oversight(entry)
@@ -196,7 +200,7 @@ class RunState(Struct, array_like=True):
         if entry.learned:
             self.seen = self.seen or FingerprintSet(_SEEN_GENERATION)
             self.seen.add(entry.learned)
-        if rounds.verdict.decision is Decision.REPLAN and not self._has_a_persons_note():
+        if rounds.verdict.decision is Decision.REPLAN and self._may_replace_advice(entry):
             self.advice = rounds.verdict
 
     def _clear_window(self, name: str) -> None:
@@ -208,7 +212,8 @@ class RunState(Struct, array_like=True):
     def _enter_step(self, entry: Entry) -> None:
         ledger, marks = self.ledger, entry.marks
         if entry.step:
-            ledger.add_step(entry.step, entry.verdict, marks.excerpt if marks else "")
+            verdict = ALLOW if entry.upstream_observed else entry.verdict  # The gate must not ask about it.
+            ledger.add_step(entry.step, verdict, marks.excerpt if marks else "")
         elif marks:
             ledger.add_unjudged_step(marks)
             self.operator.keep_unjudged(
@@ -241,15 +246,18 @@ class RunState(Struct, array_like=True):
         elif entry.progressed and not entry.intervention:
             ledger.replan = None  # The user has spoken, or a new task has begun.
 
+    def _may_replace_advice(self, entry: Entry) -> bool:
+        return not (entry.upstream_observed or (self.advice and self._has_a_persons_note()))
+
     def _has_a_persons_note(self) -> bool:
         return self.advice is not None and self.advice.reason == Reason.OPERATOR
 
     def _apply_to_oversight(self, entry: Entry) -> None:
         operator, verdict = self.operator, entry.verdict
         if entry.step_id or entry.spend:
-            operator.observed = entry.observed
+            operator.observed = entry.observed and not entry.upstream_observed
         if verdict is not ALLOW and entry.step and verdict.decision is not Decision.ALLOW:
-            operator.keep_ruling(Ruling(entry.lane, entry.step.number, verdict))
+            operator.keep_ruling(Ruling(entry.lane, entry.step.number, verdict, entry.upstream_observed))
         if entry.marks and entry.marks.excerpt:
             operator.keep_excerpt(entry.lane, entry.marks.number, entry.marks.excerpt)
         if entry.advised and entry.lane in DIRECT:
@@ -263,12 +271,15 @@ class RunState(Struct, array_like=True):
         was_silent = operator.silence is not None
         if entry.silence or entry.step_id or entry.spend or entry.intervention:
             operator.silence = entry.silence
-        if entry.halts is not None or entry.silence or was_silent:
+        if entry.halts is not None or entry.observed_halts is not None or entry.silence or was_silent:
             self._update_findings(entry)
 
     def _update_findings(self, entry: Entry) -> None:
         operator, known = self.operator, self.operator.finding_count
-        operator.update_findings([halt.verdict for halt in self.halts], entry.at)
+        if entry.observed_halts is not None:
+            self.observed_halts = entry.observed_halts
+        observed = [halt.verdict for halt in self.observed_halts]
+        operator.update_findings([halt.verdict for halt in self.halts], observed, entry.at)
         for finding in operator.findings:
             if entry.step and finding.number > known:
                 window = [*self.concurrency.watched * (entry.lane in DIRECT), *self.lane(entry.lane).steps]
@@ -320,6 +331,9 @@ class RunState(Struct, array_like=True):
         if is_telling and entry.lane in DIRECT:
             concurrency.note(lane, step, is_new=not all(known in lane.seen for known in entry.learned))
         lane.seen.add(entry.learned)
+        if entry.copied and (other := self.lanes.get(OBSERVED if entry.lane == WIRE else WIRE)):
+            other.append(entry.copied, entry.window)
+            other.seen.add(entry.learned)
         if step.grade is _PROGRESS and step.ended > self.progress_at:
             self.progress_at = step.ended
 

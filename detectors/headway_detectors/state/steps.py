@@ -111,6 +111,7 @@ class Step(Struct, frozen=True, array_like=True, gc=False):
     asks_for_the_next: bool = False
     tokens: bytes = b""  # Of an answer that was much like an earlier one.
     sketch: Sketch | None = None  # Of a failure, or of the answer to an old question.
+    is_copy: bool = False  # Of progress in the run's other relayed lane.
 
     def same_tool(self, other: "Step | Intent") -> bool:
         return self.tool == other.tool and self.upstream == other.upstream

@@ -21,6 +21,8 @@ from headway_proxy.admin.queries import BadCursorError, Overview, Query, RunPage
 from headway_proxy.admin.run_list import RunList
 from headway_proxy.engine.core import Services
 
+READ_ONLY = web.RequestKey("read_only", bool)  # Set on a request that came with the read-only token.
+
 _RUN = "/api/runs/{run:[^/]+}"  # The default pattern would refuse an id with braces.
 _OBSERVED = "The run is only observed, so its calls still go through."
 _NOTE_UNSENT = "The run is only observed, so the model will not be given the note."
@@ -66,7 +68,9 @@ class Api:
     async def get_overview(self, request: web.Request) -> Overview:
         """Count what was halted, or would have been."""
         rows, stale = await self._list.snapshot()
-        return await asyncio.to_thread(overview_of, rows, self._clock(), stale=stale)
+        overview = await asyncio.to_thread(overview_of, rows, self._clock(), stale=stale)
+        overview.read_only = READ_ONLY in request
+        return overview
 
     async def get_run(self, request: web.Request) -> RunDetail:
         """Show one run with its timeline, graph, findings and interventions."""

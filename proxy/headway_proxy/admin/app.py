@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 
-from aiohttp import web
+from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler, Middleware
 
-from headway_proxy.admin.api import Api, ApiError
+from headway_proxy.admin.api import READ_ONLY, Api, ApiError
 from headway_proxy.admin.openapi import Operation, describe_api
 from headway_proxy.admin.queries import REASON_TITLES
 from headway_proxy.engine.core import Services
@@ -39,7 +39,9 @@ _SCRIPTS = (
 
 
 async def build_admin_app(services: Services, token: str) -> web.Application:
-    app = web.Application(middlewares=[_guard(token), _as_problems], client_max_size=_LARGEST_BODY)
+    read_token = services.config.admin.read_token
+    guard = _guard(token, read_token.get_secret_value() if read_token else None)
+    app = web.Application(middlewares=[guard, _as_problems], client_max_size=_LARGEST_BODY)
     operations = Api(services).operations()
 
     @cache
@@ -69,13 +71,20 @@ async def _get_page(request: web.Request) -> web.Response:
     return web.Response(body=body, headers=headers)
 
 
-def _guard(token: str) -> Middleware:
-    expected = token.encode()
+def _guard(token: str, read_token: str | None) -> Middleware:
+    def is_given(request: web.Request, expected: str) -> bool:
+        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+        is_same = hmac.compare_digest(given.encode("utf-8", "replace"), expected.encode())
+        return scheme.lower() == "bearer" and is_same
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and hmac.compare_digest(given.encode("utf-8", "replace"), expected):
+        if is_given(request, token):
+            return await handler(request)
+        if read_token and is_given(request, read_token):
+            if request.method not in (hdrs.METH_GET, hdrs.METH_HEAD):
+                return _problem(403, "read-only", "This token may only read. An order needs the admin token.")
+            request[READ_ONLY] = True
             return await handler(request)
         if request.match_info.handler is _get_page:
             body, headers = _dashboard_page()

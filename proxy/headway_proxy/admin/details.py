@@ -15,11 +15,12 @@ from headway_proxy.engine.reports import RunReport, VerdictReport, report_run, r
 
 
 class FindingReport(VerdictReport):
-    """A halt or a silence that stands."""
+    """A halt or a silence that stands. An `observed` halt refuses nothing."""
 
     number: int
     at: float
     advice: str | None
+    observed: bool
 
 
 class GrantReport(Struct):
@@ -117,6 +118,7 @@ def detail_of(
                 number=one.number,
                 at=one.at,
                 advice=one.verdict.advice or None,
+                observed=operator.observed or one.observed,
             )
             for one in operator.findings
         ],

@@ -92,6 +92,7 @@ def _add_types(described: Schema, operation: Operation, schemas: Schema) -> None
     if operation.query or operation.body:
         responses["400"] = _problem("The request cannot be used.")
     if operation.body:
+        responses["403"] = _problem("The token may only read.")
         responses["409"] = _problem("The order does not fit the run as it now stands.")
         described["requestBody"] = {
             "required": False,

@@ -53,7 +53,7 @@ class Flag(StrEnum):
     """Why a run deserves a look."""
 
     HALTED = "halted"  # A halt of any scope stands.
-    WOULD_HALT = "would-halt"  # The same, but the run is only observed.
+    WOULD_HALT = "would-halt"  # The same, but the run or the halt's upstream is only observed.
     SILENT = "silent"
     WAS_HALTED = "was-halted"  # Its halt has been lifted or has run out.
 
@@ -126,6 +126,7 @@ class Overview(Struct):
     """Of the runs that have not expired.
 
     `avoidable` is what observed runs used after their halts; `latest` holds the newest halts that stand.
+    `read_only` says that the request's token can give no orders.
     """
 
     runs: int
@@ -137,6 +138,7 @@ class Overview(Struct):
     tools: list[HaltGroup]
     latest: list[RunSummary]
     stale: bool
+    read_only: bool = False
 
 
 class BadCursorError(ValueError):
@@ -186,8 +188,8 @@ def overview_of(rows: Sequence[Listed], now: float, *, stale: bool) -> Overview:
             avoidable.add(row.steps - mark.steps, row.tokens - mark.tokens, row.cost - mark.cost)
         for groups, name in ((reasons, mark.reason), (tools, mark.tool)):
             group = groups.setdefault(name, HaltGroup(name))
-            group.would_halt += row.observed
-            group.halted += not row.observed
+            group.would_halt += row.observed or mark.observed
+            group.halted += not (row.observed or mark.observed)
     used.cost, avoidable.cost = round(used.cost, 6), round(avoidable.cost, 6)
     return Overview(
         states.total(),
@@ -216,18 +218,19 @@ def _standings(rows: Sequence[Listed], now: float) -> Iterator[Standing]:
 def _standing(listed: Listed, now: float) -> Standing:
     """A timed pause ends with no event, so its end is worked out here."""
     row = listed.row
-    verdicts = (finding.verdict for finding in reversed(row.findings))
-    standing = [verdict for verdict in verdicts if verdict.until is None or verdict.until > now]
+    findings = [one for one in reversed(row.findings) if one.verdict.until is None or one.verdict.until > now]
+    standing = [one.verdict for one in findings if not one.observed]
     status = row.status
     if status is Status.PAUSED and all(verdict.scope is not Scope.RUN for verdict in standing):
         status = Status.RUNNING
-    if not standing:
+    is_observed = row.observed or not standing
+    if not (standing := standing or [one.verdict for one in findings]):
         flag = Flag.WAS_HALTED if listed.last_halt else None
         return listed, status, flag, ALLOW if row.verdict.halts else row.verdict
     verdict = most_severe(sorted(standing, key=lambda one: one.scope is not Scope.RUN))
     if not verdict.halts:
         return listed, status, Flag.SILENT, verdict
-    return listed, status, Flag.WOULD_HALT if row.observed else Flag.HALTED, verdict
+    return listed, status, Flag.WOULD_HALT if is_observed else Flag.HALTED, verdict
 
 
 def _was_halted_by(listed: Listed, query: Query) -> bool:

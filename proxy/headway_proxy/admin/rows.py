@@ -59,6 +59,7 @@ class HaltMark(Struct, frozen=True, array_like=True, gc=False):
     steps: int
     tokens: int
     cost: float
+    observed: bool = False  # It was that of an observed upstream.
 
 
 class Listed(Struct, frozen=True, array_like=True, gc=False):
@@ -103,7 +104,8 @@ def listed_from(event: RunEvent, tools: set[str], expiry: Expiry) -> Listed:
     for finding in event.raised:
         if finding.verdict.halts:
             tool = event.intent.tool if event.intent else ""
-            return Listed(row, HaltMark(at, finding.verdict.reason, tool, row.steps, row.tokens, row.cost))
+            used = row.steps, row.tokens, row.cost
+            return Listed(row, HaltMark(at, finding.verdict.reason, tool, *used, finding.observed))
     return Listed(row, None)
 
 
@@ -113,7 +115,7 @@ def _kept_tools(tools: set[str]) -> tuple[str, ...]:
 
 
 def _awaits_a_person(findings: Sequence[Finding]) -> bool:
-    return any(finding.verdict.halts and finding.verdict.until is None for finding in findings)
+    return any(one.verdict.halts and one.verdict.until is None and not one.observed for one in findings)
 
 
 class Rows(RunCache[Listed]):

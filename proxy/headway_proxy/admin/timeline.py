@@ -6,7 +6,8 @@ from itertools import groupby, product
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from headway_detectors.features.observation import Intent
+from headway_detectors.features.observation import OBSERVED, Intent
+from headway_detectors.state.halts import Halt
 from headway_detectors.state.interventions import MOST_KEPT
 from headway_detectors.state.run import RunState
 from headway_detectors.state.steps import FRUITLESS, Grade, Step
@@ -22,7 +23,7 @@ class TimelineStep(StepReport):
     """`decision` is null if forgotten or not judged. `excerpt` needs `summaries: full`.
 
     A current verdict has `cited` the step, or it is part of the same loop and only `looping`.
-    `past_halt` marks a call that went through only because its halt is observed.
+    `past_halt` marks a call that went through only because it was `observed`, not enforced.
     """
 
     at: float
@@ -32,6 +33,7 @@ class TimelineStep(StepReport):
     progress: bool = False
     looping: bool = False
     cited: bool = False
+    observed: bool = False
     past_halt: bool = False
     excerpt: str | None = None
 
@@ -75,7 +77,9 @@ def timeline_of(state: RunState) -> tuple[list[TimelineStep], Graph]:
 def _judged(state: RunState) -> Iterator[_Attempted]:
     operator = state.operator
     recorded = [(record.lane, cited) for record in operator.halt_records for cited in record.steps]
-    in_windows = ((name, step) for name, lane in state.lanes.items() for step in lane.steps)
+    in_windows = (
+        (name, step) for name, lane in state.lanes.items() for step in lane.steps if not step.is_copy
+    )
     steps = {
         (step.started, step.number, lane): step
         for lane, step in (
@@ -87,12 +91,15 @@ def _judged(state: RunState) -> Iterator[_Attempted]:
     rulings = {(one.lane, one.number): one.verdict for one in operator.rulings}
     verdicts = {(lane, one.step.number): one.verdict for lane, one in recorded} | rulings
     excerpts = {(lane, one.step.number): one.excerpt for lane, one in recorded} | _excerpts(state)
-    cited, loops = _cited(state, verdicts), {halt.verdict for halt in state.halts if halt.verdict.evidence}
+    halts = (*state.halts, *state.observed_halts)
+    cited, loops = _cited(state, halts, verdicts), {halt.verdict for halt in halts if halt.verdict.evidence}
+    observed_lanes = {OBSERVED, *(one.lane for one in operator.rulings if one.observed)}
     is_remembered = len(rulings) < MOST_KEPT  # Otherwise a step with no ruling may have lost it.
     for (_, number, lane), step in sorted(steps.items()):
         place = lane, number
         is_remembered = is_remembered or place in rulings
-        passed = _halt_passed(state, lane, step, verdicts.get(place, ALLOW))
+        is_observed = operator.observed or lane in observed_lanes
+        passed = _halt_passed(state, halts, lane, step, verdicts.get(place, ALLOW)) if is_observed else None
         verdict = verdicts.get(place) or passed or (ALLOW if is_remembered else None)
         shown = TimelineStep(
             **asdict(report_step(lane, step)),
@@ -103,6 +110,7 @@ def _judged(state: RunState) -> Iterator[_Attempted]:
             progress=step.grade is Grade.PROGRESS,
             looping=place in cited or (step.grade in FRUITLESS and verdict in loops),
             cited=place in cited,
+            observed=is_observed,
             past_halt=passed is not None,
             excerpt=excerpts.get(place) or None,
         )
@@ -121,28 +129,30 @@ def _excerpts(state: RunState) -> dict[_Place, str]:
     return {(lane, number): text for lane, number, text in state.operator.excerpts}
 
 
-def _cited(state: RunState, verdicts: dict[_Place, Verdict]) -> set[_Place]:
+def _cited(state: RunState, halts: Sequence[Halt], verdicts: dict[_Place, Verdict]) -> set[_Place]:
     """The evidence of each halt and of each lane's latest verdict."""
-    places = {(halt.lane, number) for halt in state.halts for number in halt.verdict.evidence}
-    halts = {halt.verdict for halt in state.halts}
+    places = {(halt.lane, number) for halt in halts for number in halt.verdict.evidence}
+    standing = {halt.verdict for halt in halts}
     for name, lane in state.lanes.items():
         # A halt of the whole run is also the verdict in other lanes, whose numbers mean other steps.
-        if lane.latest and (latest := verdicts.get((name, lane.latest[-1].number), ALLOW)) not in halts:
+        if lane.latest and (latest := verdicts.get((name, lane.latest[-1].number), ALLOW)) not in standing:
             places |= {(name, number) for number in latest.evidence}
     return places
 
 
-def _halt_passed(state: RunState, lane: str, step: Step, verdict: Verdict) -> Verdict | None:
+def _halt_passed(
+    state: RunState, halts: Sequence[Halt], lane: str, step: Step, verdict: Verdict
+) -> Verdict | None:
     """The halt that would have refused the call, had it been enforced."""
     operator = state.operator
     records = [record for record in operator.halt_records if record.lane == lane]
-    if not operator.observed or any(record.number == step.number for record in records):
+    if any(record.number == step.number for record in records):
         return None
     if verdict.halts and any(one.verdict.reason == verdict.reason for one in records):
         return verdict
     began = {finding.verdict: finding.at for finding in operator.findings}
     call = Intent(step.tool, step.upstream, lane, step.call, step.question, step.credential, step.started)
-    passed = (halt for halt in state.halts if step.started > began.get(halt.verdict, step.started))
+    passed = (halt for halt in halts if step.started > began.get(halt.verdict, step.started))
     return next((halt.verdict for halt in passed if halt.refuses(call)), None)
 
 

@@ -56,7 +56,7 @@ def print_runs(listing: Json, *, with_address: bool) -> None:
 
 def print_run(run: Json, admin_url: str, most_steps: int) -> None:
     console, spend = _console(), run["spend"]
-    halts = [finding for finding in run["findings"] if finding["scope"]]
+    halts = sorted((one for one in run["findings"] if one["scope"]), key=lambda one: not one["observed"])
     state = _state(run | (halts[-1] if halts else {}), bool(halts), bool(run["findings"]))
     console.print(Text.assemble((plain(run["run"]), "bold"), "  ", (state, _COLOURS.get(state, ""))))
     used = f", {_tokens(spend)} tokens, {_cost(spend)}" if spend["tokens"] else ""
@@ -80,7 +80,7 @@ def print_run(run: Json, admin_url: str, most_steps: int) -> None:
         console.print()
         _print_table(console, ["WHEN", "EVENT", "CAUSE"], list(map(_order_cells, run["interventions"])))
     console.print()
-    if halts and not run["observed"]:
+    if halts and not halts[-1]["observed"]:
         extras = "".join(f" --{one['needs'].replace('_', '-')} AMOUNT" for one in run["spent_budgets"])
         console.print(
             plain(f"Let it go on: headway resume {shlex.quote(run['run'])}{extras}"), soft_wrap=True
@@ -122,6 +122,8 @@ def _explanation(run: Json) -> Iterator[str]:
             yield f"{budget['detail']} That budget is spent, so the run halts at its next call."
     if run["observed"]:
         yield "It is only observed: none of its calls is refused."
+    elif any(finding["observed"] for finding in run["findings"]):
+        yield "The upstream behind that is only observed, so its calls go through."
     if run["grant"]["left_alone"]:
         yield "It is left alone: its calls are not judged for loops."
     if held := sum(one["fate"] == "held" for one in run["unsent"]):
@@ -144,9 +146,10 @@ def _print_steps(console: Console, timeline: Sequence[Json], most: int) -> None:
         number, decision = step["step"], "would be refused" if step["past_halt"] else step["decision"]
         facts = [step["tool"], step["outcome"], step["grade"] or "", decision or "", step["summary"]]
         row = [str(number), *[step["lane"]] * has_lanes, *facts]
-        if step["lane"] in latest and number > latest[step["lane"]] + 1:
+        series = "wire" if step["lane"] == "observed" else step["lane"]  # They are numbered together.
+        if series in latest and number > latest[series] + 1:
             rows.append(["...", *[""] * (len(row) - 1)])
-        latest[step["lane"]] = max(number, latest.get(step["lane"], 0))
+        latest[series] = max(number, latest.get(series, 0))
         rows.append(row)
     headings = ["STEP", *["LANE"] * has_lanes, "TOOL", "OUTCOME", "BROUGHT", "DECISION", "SUMMARY"]
     _print_table(console, headings, rows)
@@ -198,7 +201,7 @@ def _order_cells(order: Json) -> list[str]:
 
 
 def _state(run: Json, has_halt: bool, is_silent: bool) -> str:
-    if has_halt and run["observed"]:
+    if has_halt and (run["observed"] or run.get("flag") == "would-halt"):
         return f"would {'stop' if run['state'] == 'stopped' else run['decision']}"
     if run["state"] != "running":
         return str(run["state"])

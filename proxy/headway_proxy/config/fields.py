@@ -104,10 +104,12 @@ def _secret(value: object) -> object:
     return value.strip() or None
 
 
-def _required_secret(value: object) -> object:
-    if (secret := _secret(value)) is None:
+def _secrets(value: object) -> object:
+    """An empty one is left out of a list, so that `[${KEY}, ${OLD_KEY:-}]` serves between rotations too."""
+    given = [_secret(one) for one in value] if isinstance(value, list | tuple) else [_secret(value)]
+    if not (kept := [one for one in given if one is not None]):
         raise ValueError("the value is empty")
-    return secret
+    return kept
 
 
 def _as_list(value: object) -> object:
@@ -213,8 +215,10 @@ ListenAddress = Annotated[
     _accepts(number="integer", pattern=r"^((\[[^\]]+\]|[^:/]*):)?[0-9]+$"),
 ]
 Secret = Annotated[SecretStr | None, BeforeValidator(_secret)]
-RequiredSecret = Annotated[
-    SecretStr, BeforeValidator(_required_secret), WithJsonSchema({"type": ["string", "number"]})
+Secrets = Annotated[
+    tuple[SecretStr, ...],
+    BeforeValidator(_secrets),
+    WithJsonSchema({"type": ["string", "number", "array"], "items": {"type": ["string", "number"]}}),
 ]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Texts = Annotated[

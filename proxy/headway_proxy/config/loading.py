@@ -19,13 +19,14 @@ _VARIABLES: Mapping[str, KeyPath] = {
     "HEADWAY_LISTEN": ("listen",),
     "HEADWAY_ADMIN": ("admin", "listen"),
     "HEADWAY_ADMIN_TOKEN": ("admin", "token"),
+    "HEADWAY_ADMIN_READ_TOKEN": ("admin", "read_token"),
     "HEADWAY_STORE": ("store",),
     "HEADWAY_MODE": ("mode",),
     "HEADWAY_SECRET": ("secret",),
     "HEADWAY_WORKERS": ("workers",),
 }
 _SECTION_ERRORS = ("model_type", "dict_type")
-_MAY_HOLD_SECRETS = ("token", "secret", "store", "url", "proxy", "key_file", "cert_file")
+_MAY_HOLD_SECRETS = ("token", "read_token", "secret", "store", "url", "proxy", "key_file", "cert_file")
 _ANY_NAME = "NAME"
 
 _Place = tuple[str, ...]  # The path of a section, with _ANY_NAME for each name that the user chooses.

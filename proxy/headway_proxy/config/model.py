@@ -28,8 +28,8 @@ from headway_proxy.config.fields import (
     Origins,
     OrOff,
     ProfileName,
-    RequiredSecret,
     Secret,
+    Secrets,
     Section,
     Size,
     TeamName,
@@ -51,7 +51,7 @@ from headway_proxy.config.sections import (
     merge_limits,
 )
 
-STDIO_KEYS = ("protocol", "exempt", "limits", "tools")  # All that an upstream without a URL can use.
+STDIO_KEYS = ("protocol", "mode", "exempt", "limits", "tools")  # All that one without a URL can use.
 CONFLICTING_KEYS = (
     "listen",
     "window",
@@ -64,9 +64,9 @@ CONFLICTING_KEYS = (
 _Layer = tuple[KeyPath, LimitSettings]  # A `limits` section, and the path of the section that holds it.
 
 
-def _check_distinct(keys: Mapping[str, SecretStr]) -> Mapping[str, SecretStr]:
+def _check_distinct(keys: Mapping[str, tuple[SecretStr, ...]]) -> Mapping[str, tuple[SecretStr, ...]]:
     owners: dict[SecretStr, str] = {}
-    for team, key in keys.items():
+    for team, key in ((team, key) for team, own in keys.items() for key in own):
         if (owner := owners.setdefault(key, team)) != team:
             raise ValueError(f"{owner!r} and {team!r} have the same key; give each team its own")
     return keys
@@ -84,9 +84,17 @@ class Admin(Section):
     """HOST:PORT, or a port alone for loopback."""
     token: Secret = None
     """The bearer token that the admin port asks for. Unless it is set, each start makes one."""
+    read_token: Secret = None
+    """A second token, for metrics and viewing. It can give no orders."""
 
     def token_or_fresh(self) -> str:
         return self.token.get_secret_value() if self.token else secrets.token_urlsafe(24)
+
+    @model_validator(mode="after")
+    def _check_tokens_differ(self) -> Self:
+        if self.read_token and self.read_token == self.token:
+            raise ValueError("read_token is the same as token, so it could give orders; use another")
+        return self
 
 
 class Shutdown(Section):
@@ -148,6 +156,8 @@ class Upstream(Section):
     """How long the upstream may stay silent."""
     connect_timeout: Duration = 10.0
     """How long connecting may take."""
+    mode: Annotated[Mode, AnyCase] = Mode.ENFORCE
+    """With observe, its calls are judged but never refused or changed, even in a run that is enforced."""
     trusted: bool = False
     """Believe this upstream's Headway-Hint-* headers."""
     exempt: bool = False
@@ -222,10 +232,8 @@ class Config(Section):
     outbound: Outbound = Outbound()
     allowed_origins: Origins = ()
     """Web pages that may call the agents' port from a browser."""
-    client_keys: Annotated[
-        Mapping[TeamName, RequiredSecret], EmptyMapping, AfterValidator(_check_distinct)
-    ] = {}
-    """Secret keys for the agents' port, by the name of the team that each belongs to."""
+    client_keys: Annotated[Mapping[TeamName, Secrets], EmptyMapping, AfterValidator(_check_distinct)] = {}
+    """Secret keys for the agents' port, by team. A team may have a list of them, to rotate one."""
     workers: Annotated[int, Field(ge=1, le=256), WholeNumber] = 1
     """Processes that `headway serve` runs. They cannot share the memory store."""
     shutdown: Shutdown = Shutdown()

@@ -52,8 +52,9 @@ class Policies:
             # Nothing tells a health check from a loop, unless a setting says how many repeats are too many.
             may_be_a_check = is_shared and is_plain_http and not limits.repeat_threshold
             halting = Halting.NOTHING if may_be_a_check else Halting.REPEATED_CALLS
-        enforce = policy.enforce and setting != "observe"
-        return replace(policy, limits=limits, enforce=enforce, inferred=True, halting=halting)
+        if setting == "observe":
+            policy = replace(policy, enforce=False, observes_upstream=False)
+        return replace(policy, limits=limits, inferred=True, halting=halting)
 
     def unmatched(self, upstreams: Sequence[str]) -> list[str]:
         """The keys of the top-level tool patterns, and of these upstreams', that no call has matched."""
@@ -95,6 +96,8 @@ class _ProfilePolicies:
             self.upstreams[name] = replace(
                 run, limits=limits, exempt=upstream.exempt, trusted=upstream.trusted, section=section
             )
+            if enforce and upstream.mode is Mode.OBSERVE:
+                self.upstreams[name] = replace(self.upstreams[name], enforce=False, observes_upstream=True)
             self.tools[name] = []
             for pattern, tool in (*upstream.tools.items(), *config.tools.items()):
                 tool_budgets = budgets + merge_budget(Scope.CALLS, f"tool:{name}:{pattern}", tool.limits)

@@ -19,6 +19,7 @@ _SIZES = ("inspect_limit", "conversation_limit", "conversation_memory")
 _SHOWN_APART = ("limits", "evidence", "prices", "profiles", "tools", "upstreams")
 _WHEN_UNSET = {
     "admin.token": "not set: each start makes one",
+    "admin.read_token": "none",
     "secret": "not set: the store makes one and keeps it",
     "outbound.proxy": "not set: HTTPS_PROXY and HTTP_PROXY apply",
     "outbound.ca_file": "none",
@@ -118,6 +119,8 @@ def _setting_lines(key: str, value: object) -> Iterator[str]:
 
 def _shown(key: str, value: object) -> object:
     match value:
+        case (SecretStr(), *others):
+            return f"{len(others) + 1} set (hidden)" if others else "set (hidden)"
         case tuple() | dict():
             return ", ".join(value) or "none"
         case SecretStr():
@@ -147,6 +150,8 @@ def _upstream_lines(upstream: Upstream) -> Iterator[str]:
     for key in ("protocol", "timeout", "connect_timeout", "trusted", "exempt"):
         if upstream.url or key in STDIO_KEYS:
             yield _row(key, getattr(upstream, key))
+    if upstream.mode == "observe":
+        yield _row("mode", upstream.mode)
     yield from _changed_limits(upstream.limits, depth=1)
     yield from _tool_lines(upstream.tools)
 

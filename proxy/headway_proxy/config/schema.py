@@ -81,7 +81,7 @@ def _widen(key: str, setting: Schema) -> Schema:
         "off": key in (*KEYS_WITH_OFF, "notice", "proxy"),
         "variable": True,
     }
-    if key in ("token", "secret"):
+    if key in ("token", "read_token", "secret"):
         forms = [{"type": ["string", "number", "null"]}]
     elif key == "url":
         forms = [{"type": "string", "pattern": "^https?://[^/?#@]+(/[^?#]*)?$"}]

@@ -246,7 +246,9 @@ class Teams:
         # Only digests under a random salt are compared, so the time taken tells nothing about a key.
         self._salt = secrets.token_bytes(16)
         self._owners = {
-            self._digest(key.get_secret_value()): team for team, key in config.client_keys.items()
+            self._digest(key.get_secret_value()): team
+            for team, keys in config.client_keys.items()
+            for key in keys
         }
 
     def team_of(self, headers: Mapping[str, str]) -> str:

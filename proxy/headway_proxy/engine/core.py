@@ -45,7 +45,7 @@ class Engine:
         self._config, self._store, self._clock = config, store, clock
         self._protocols, self._rest = protocols, Rest(config.inspect_limit)
         self._llm = Llm(config.conversation_limit)
-        self.runs, self.run_service = RunFinder(config, store), RunService(store, bus)
+        self.runs, self.run_service = RunFinder(config, store), RunService(store, bus, config.client_keys)
         self.held_calls = HeldCalls(self.run_service, clock)
         self._wire = ToolCalls(self.runs, self.run_service, clock)
         self._turns = ModelCalls(
@@ -63,6 +63,7 @@ class Engine:
         # A call that is still uploading, or waiting out a pause, may be for an upstream that has gone.
         config = config.model_copy(update={"upstreams": {**self._config.upstreams, **config.upstreams}})
         runs = RunFinder(config, self._store)
+        self.run_service.teams.update(config.client_keys)
         self._config, self.runs, self._turns = config, runs, self._turns.reconfigure(config, runs)
         self._wire, self._llm = ToolCalls(runs, self.run_service, self._clock), Llm(config.conversation_limit)
 

@@ -52,6 +52,7 @@ class RunEvent(Struct, frozen=True):
     intent: Intent | None = None  # Of a step or a refused call.
     observation: Observation | None = None  # Of a step, or of a provider's failure.
     content: CapturedCall | None = None  # Of a step.
+    team: str = ""  # With client keys.
 
     @property
     def at(self) -> float:
@@ -61,6 +62,11 @@ class RunEvent(Struct, frozen=True):
     @property
     def verdict(self) -> Verdict:
         return self.entry.silence or self.entry.verdict
+
+    @property
+    def is_only_reported(self) -> bool:
+        """Whether its verdict is, as that of an observed run or upstream."""
+        return self.observed or self.entry.upstream_observed
 
     @property
     def decides(self) -> bool:

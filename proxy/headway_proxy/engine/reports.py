@@ -90,7 +90,12 @@ def report_run(run_id: str, state: RunState) -> RunReport:
         started_at=state.started_at,
         progress_at=state.last_progress,
         halts=[report_verdict(halt.verdict) for halt in state.halts],
-        window=[report_step(name, step) for name, lane in state.lanes.items() for step in lane.steps],
+        window=[
+            report_step(name, step)
+            for name, lane in state.lanes.items()
+            for step in lane.steps
+            if not step.is_copy
+        ],
     )
 
 

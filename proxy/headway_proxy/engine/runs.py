@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Generic, TypeVar
 
@@ -64,8 +64,9 @@ class Execution(Generic[_C]):
 
 
 class RunService:
-    def __init__(self, store: Store, bus: EventBus) -> None:
+    def __init__(self, store: Store, bus: EventBus, teams: Iterable[str] = ()) -> None:
         self._store, self._bus = store, bus
+        self.teams = set(teams)  # Also those that a reload has removed, since their runs stay.
 
     async def execute(
         self, run_id: str, command: _C | Callable[[RunState], _C | None], policy: CallPolicy = DEFAULT_POLICY
@@ -83,7 +84,8 @@ class RunService:
         if entry and done.command:
             event = event_of(run_id, done.command, policy, entry, done.state, *done.before)
             if event:
-                self._bus.publish(event)
+                team = run_id.partition(":")[0] if self.teams else None
+                self._bus.publish(replace(event, team=team) if team in self.teams else event)
         return done
 
     async def admit(
@@ -94,9 +96,10 @@ class RunService:
         admission = await self._store.admit(run_id, counters, despite_halts=not policy.enforce)
         state = admission.state
         counts = _less_refunds(admission, counters) if state.refunds else admission.counts
-        if admission.reserved and not (state.halts or policy.inferred or policy.limits.budgets):
+        has_halts = state.halts or state.observed_halts
+        if admission.reserved and not (has_halts or policy.inferred or policy.limits.budgets):
             return _reservation(intent, counts, state), state  # Nothing could refuse it.
-        if state.halts or (policy.inferred and intent.lane == WIRE):
+        if has_halts or (policy.inferred and intent.lane == WIRE):
             state = (await self.execute(run_id, Tick.before(intent), policy)).state
         call = Admit(intent)
         verdict = admission_verdict(state, call, policy)
@@ -134,7 +137,7 @@ class RunService:
     async def read(self, run_id: str, now: float) -> RunState | None:
         """The run, with its timed pauses ended if they have run out."""
         state = await self._store.read(run_id)
-        if state is not None and state.halts:
+        if state is not None and (state.halts or state.observed_halts):
             await self.execute(run_id, Tick(now))
         return state
 

@@ -28,7 +28,7 @@ _log = logging.getLogger("headway")
 async def read_up_to_date(services: Services, run_id: str) -> RunState | None:
     """The run, with its timed pauses ended if they have run out."""
     state = await services.store.read(run_id)
-    if state is None or not state.halts:
+    if state is None or not (state.halts or state.observed_halts):
         return state
     now, execute = services.clock(), services.engine.run_service.execute
     lapse = await execute(run_id, lambda latest: Tick(now, active_at=latest.updated_at))
@@ -118,6 +118,5 @@ def _silence_limit(policies: Policies, profile: str | None) -> float:
 
 
 def _next_look(status: Status, findings: Sequence[Finding], silent_at: float) -> float:
-    if findings:
-        return min(finding.verdict.until or inf for finding in findings)
-    return silent_at if status is Status.RUNNING else inf
+    may_go_silent = status is Status.RUNNING and all(finding.observed for finding in findings)
+    return min([silent_at if may_go_silent else inf, *(one.verdict.until or inf for one in findings)])

@@ -16,6 +16,7 @@ from headway_proxy.config import Config, Upstream
 # Whatever they hold, since a flag may have outranked them. The last two name ports that are taken.
 _ALWAYS_REMOVED = (
     "HEADWAY_ADMIN_TOKEN",
+    "HEADWAY_ADMIN_READ_TOKEN",
     "HEADWAY_SECRET",
     "HEADWAY_STORE",
     "HEADWAY_ADMIN",

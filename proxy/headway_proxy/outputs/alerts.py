@@ -21,7 +21,7 @@ from headway_detectors.state.run import RunState
 from headway_proxy.engine.core import Services
 from headway_proxy.engine.events import Kind, RunEvent
 from headway_proxy.engine.timers import read_up_to_date
-from headway_proxy.outputs.public import describe_event, signal_of
+from headway_proxy.outputs.public import Document, describe_event, signal_of
 from headway_proxy.outputs.webhooks import GIVE_UP_AFTER, Alert, WebhookClient
 from headway_proxy.relay.outbound import Egress
 from headway_proxy.stores.base import StoreError
@@ -84,9 +84,9 @@ class Alerts:
                 self._end(event, finding)
             for finding in event.findings:
                 if finding in event.raised:
-                    self._open(Alert(event.run_id, finding, event.observed, describe_event(event)))
+                    self._open(_alert(event, finding, describe_event(event)))
                 elif not finding.alerted and event.at - finding.at > self._delay + _ABANDONED_AFTER:
-                    self._open(Alert(event.run_id, finding, event.observed, None), abandoned=True)
+                    self._open(_alert(event, finding, None), abandoned=True)
 
     async def close(self) -> None:
         """Whatever is waiting gets one more attempt, at once."""
@@ -110,7 +110,7 @@ class Alerts:
             job.add_done_callback(lambda _: self._open_alerts.pop(key))
 
     def _end(self, event: RunEvent, finding: Finding) -> None:
-        ending = Alert(event.run_id, finding, event.observed, describe_event(event), _ending_of(event))
+        ending = _alert(event, finding, describe_event(event), _ending_of(event))
         if opened := self._open_alerts.get((event.run_id, finding.number, finding.at)):
             opened.ending = ending
             opened.ended.set()
@@ -195,6 +195,12 @@ async def _wait_for_any(seconds: float, *events: asyncio.Event) -> None:
     finally:
         for wait in waits:
             wait.cancel()
+
+
+def _alert(
+    event: RunEvent, finding: Finding, described: Document | None, resolution: str | None = None
+) -> Alert:
+    return Alert(event.run_id, finding, event.observed or finding.observed, described, resolution, event.team)
 
 
 def _ending_of(event: RunEvent) -> str:

@@ -71,7 +71,7 @@ def _log_decision(event: RunEvent) -> None:
         logging.WARNING if verdict.halts or event.raised else logging.INFO,
         "%s%s run=%s step=%d%s reason=%s detail=%s",
         verdict.decision,
-        " (observed)" if event.observed else "",
+        " (observed)" if event.is_only_reported else "",
         json.dumps(event.run_id),
         step.number if step else event.steps,
         f" tool={json.dumps(seen.intent.tool)} outcome={seen.classification.outcome}" if seen else "",

@@ -42,7 +42,7 @@ _WORKER_TIMEOUT = ClientTimeout(total=2.0)  # Well within a scrape's usual 10 s.
 class Metrics(Collector):
     """Every label's value comes from the configuration or from a closed set, never from an agent."""
 
-    def __init__(self, upstreams: Iterable[str], degraded: Mapping[str, int]) -> None:
+    def __init__(self, upstreams: Iterable[str], degraded: Mapping[str, int], *, has_teams: bool) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         # An agent's PROMETHEUS_MULTIPROC_DIR would otherwise put our series among its own.
         values.ValueClass = values.MutexValue
@@ -50,12 +50,13 @@ class Metrics(Collector):
         self._registry = registry = CollectorRegistry()
         registry.register(self)
         ProcessCollector(namespace="headway", registry=registry)
+        self._has_teams, team = has_teams, ["team"] if has_teams else []
 
-        def counter(name: str, labels: str, meaning: str) -> Counter:
-            return Counter(name, meaning, labels.split(), "headway", registry=registry)
+        def counter(name: str, labels: str, meaning: str, first: Sequence[str] = team) -> Counter:
+            return Counter(name, meaning, [*first, *labels.split()], "headway", registry=registry)
 
         def histogram(name: str, label: str, buckets: Sequence[float], meaning: str) -> Histogram:
-            return Histogram(name, meaning, [label], "headway", registry=registry, buckets=buckets)
+            return Histogram(name, meaning, [*team, label], "headway", registry=registry, buckets=buckets)
 
         steps = counter("steps", "upstream transport outcome", "Tool calls that were judged.")
         decisions = counter("decisions", "decision reason mode", "Decisions reached, observed ones too.")
@@ -79,17 +80,20 @@ class Metrics(Collector):
         self._runs = histogram(
             "run_duration_seconds", "state", _RUN_BUCKETS, "The age of runs when they stopped or completed."
         )
-        self.deliveries = counter("alert_deliveries", "webhook result", "What became of alerts.")
-        self.dropped = counter("dropped_events", "output", "Events that an output could not keep up with.")
+        self.deliveries = counter("alert_deliveries", "webhook result", "What became of alerts.", ())
+        self.dropped = counter(
+            "dropped_events", "output", "Events that an output could not keep up with.", ()
+        )
 
     def __call__(self, events: Sequence[RunEvent]) -> None:
         for event in events:
+            team = (event.team,) if self._has_teams else ()
             if event.entry.step_id and (seen := event.observation):
-                self._count_step(seen)
+                self._count_step(seen, team)
                 if event.entry.verdict is ALLOW and not event.raised:  # Nearly every event ends here.
-                    self._decisions("allow", "", _MODES[event.observed]).inc()
+                    self._decisions(*team, "allow", "", _MODES[event.is_only_reported]).inc()
                     continue
-            self._count_the_rest(event)
+            self._count_the_rest(event, team)
 
     def add_upstreams(self, upstreams: Iterable[str]) -> None:
         self._upstreams |= frozenset(upstreams)
@@ -108,34 +112,36 @@ class Metrics(Collector):
             degraded.add_metric([part], count)
         return build, degraded
 
-    def _count_step(self, seen: Observation) -> None:
+    def _count_step(self, seen: Observation, team: Sequence[str]) -> None:
         intent, reading = seen.intent, seen.classification
         upstream = intent.upstream if intent.upstream in self._upstreams else _OTHER
-        self._steps(upstream, reading.transport, reading.outcome).inc()
+        self._steps(*team, upstream, reading.transport, reading.outcome).inc()
         if intent.lane == WIRE:  # A conversation tells only how long a whole turn's calls took.
             seconds = seen.ended - intent.started
-            self._calls(upstream).observe(seconds if seconds > 0 else 0)  # Clocks can step back.
+            self._calls(*team, upstream).observe(seconds if seconds > 0 else 0)  # Clocks can step back.
 
-    def _count_the_rest(self, event: RunEvent) -> None:
-        verdict, mode = event.verdict, _MODES[event.observed]
+    def _count_the_rest(self, event: RunEvent, team: Sequence[str]) -> None:
+        verdict, mode = event.verdict, _MODES[event.is_only_reported]
         if event.decides:
-            self._decisions(verdict.decision, _reason(verdict.reason), mode).inc()
+            self._decisions(*team, verdict.decision, _reason(verdict.reason), mode).inc()
         if event.kind is Kind.REFUSAL and event.intent:
-            self._refusals.labels(self._upstream(event.intent.upstream), _reason(verdict.reason)).inc()
+            self._refusals.labels(*team, self._upstream(event.intent.upstream), _reason(verdict.reason)).inc()
         elif event.kind is Kind.SIGNAL:
-            self._signals.labels(signal_of(event)[0]).inc()
+            self._signals.labels(*team, signal_of(event)[0]).inc()
         for name, spend in (event.entry.spend or {}).items():
             upstream = self._upstream(name)
-            self._completions.labels(upstream).inc(spend.calls)
-            self._tokens.labels(upstream, "input").inc(spend.input_tokens)
-            self._tokens.labels(upstream, "output").inc(spend.output_tokens)
-            self._cost.labels(upstream).inc(spend.cost)
-            self._estimated_tokens.labels(upstream).inc(spend.estimated_tokens)
-            self._estimated_cost.labels(upstream).inc(spend.estimated_cost)
+            self._completions.labels(*team, upstream).inc(spend.calls)
+            self._tokens.labels(*team, upstream, "input").inc(spend.input_tokens)
+            self._tokens.labels(*team, upstream, "output").inc(spend.output_tokens)
+            self._cost.labels(*team, upstream).inc(spend.cost)
+            self._estimated_tokens.labels(*team, upstream).inc(spend.estimated_tokens)
+            self._estimated_cost.labels(*team, upstream).inc(spend.estimated_cost)
         for finding in event.raised:
-            self._findings.labels(_reason(finding.verdict.reason), mode).inc()
+            self._findings.labels(
+                *team, _reason(finding.verdict.reason), _MODES[event.observed or finding.observed]
+            ).inc()
         if event.is_final:
-            self._runs.labels(event.status).observe(max(event.at - event.started_at, 0))
+            self._runs.labels(*team, event.status).observe(max(event.at - event.started_at, 0))
 
     def _upstream(self, name: str) -> str:
         return name if name in self._upstreams else _OTHER

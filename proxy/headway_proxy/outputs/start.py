@@ -28,7 +28,9 @@ async def start_outputs(services: Services) -> None:
             services.stack.push_async_callback(close)
 
     config = services.config
-    metrics = Metrics(config.upstreams, services.engine.degradation.counts)
+    metrics = Metrics(
+        config.upstreams, services.engine.degradation.counts, has_teams=bool(config.client_keys)
+    )
     stream, timers = LiveStream(metrics.dropped), Timers(services)
 
     add(log_as_json if config.log_format == "json" else log_as_text)

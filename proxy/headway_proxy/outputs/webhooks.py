@@ -49,6 +49,7 @@ class Alert(Struct, frozen=True):
     observed: bool
     event: Document | None  # The one that raised or resolved the finding, if this proxy saw it.
     resolution: str | None = None  # How the finding ended.
+    team: str = ""
 
     @property
     def id(self) -> str:
@@ -191,6 +192,7 @@ def _generic_body(alert: Alert, dashboard_url: str | None) -> Document:
     return {
         **heading(alert.type),
         "run": alert.run_id,
+        "team": alert.team or None,
         "mode": mode_name(alert.observed),
         "text": f"{alert.title} {alert.detail}",
         "url": alert.link(dashboard_url),
@@ -205,6 +207,8 @@ def _slack_body(alert: Alert, dashboard_url: str | None) -> Document:
         text[:_LONGEST_SECTION].translate(_SLACK_ESCAPES) for text in (alert.title, alert.detail)
     )
     footer = [_plain(f"Headway {build_name()}")]
+    if alert.team:
+        footer.insert(0, _plain(f"Team {alert.team}"))
     text = f"{title} {detail}"
     if url := alert.link(dashboard_url):
         link = f"<{url.translate(_SLACK_ESCAPES)}|Open the run>"

@@ -98,7 +98,7 @@ def _step(event: RunEvent, seen: Observation, run: RunContext, head: dict[str, A
         profile=run.profile,
         upstream=upstream,
         pattern=pattern,
-        is_late=entry.lane != WIRE and (was_spared or is_backdated),
+        is_late=seen.intent.lane != WIRE and (was_spared or is_backdated),
         is_after_clearing=entry.lane in entry.cleared_lanes,
         is_plain_http=run.is_plain_http and run.origin is not Origin.STATED,
     )

@@ -23,7 +23,7 @@ import msgspec
 from msgspec.structs import astuple
 from redis.asyncio import Redis
 
-from headway_detectors.features.observation import WIRE
+from headway_detectors.features.observation import RELAYED
 from headway_detectors.judging.commands import SetHalts
 from headway_detectors.judging.decide import decide
 from headway_detectors.state.halts import Event, Halt
@@ -345,7 +345,7 @@ class _CachedRun:
     def can_skip(self, entry: Entry) -> bool:
         """Whether the entry only keeps the books on the way to a refusal, so that nobody waits on it."""
         is_order = entry.intervention is not None and entry.intervention.event is not Event.LAPSE
-        is_answer = bool(entry.spend or (entry.step_id and entry.lane == WIRE))
+        is_answer = bool(entry.spend or (entry.step_id and entry.lane in RELAYED))
         lifts_a_halt = entry.halts is not None and any(
             halt not in entry.halts and not halt.has_lapsed(entry.at) for halt in self.state.halts
         )

@@ -171,6 +171,13 @@ async def test_a_reload_rotates_a_key_but_never_switches_keys_off(rig):
         assert [(await proxy.call(headers=each)).status for each in ({}, fresh)] == [401, 200]
 
 
+async def test_a_teams_old_and_new_keys_reach_the_same_runs(rig):
+    proxy = await rig.start(client_keys={"red": ["a-fresh-key-for-red", KEYS["red"], ""]})
+    keys = ("a-fresh-key-for-red", KEYS["red"], "", KEYS["blue"])
+    answers = [await proxy.call(headers={"Headway-Key": key}) for key in keys]
+    assert [seen["Step"] or seen.status for seen in answers] == ["1", "2", 401, 401]
+
+
 async def test_the_client_sends_its_key(rig, monkeypatch):
     proxy = await rig.start(client_keys=KEYS | {"green": "clé-of-the-green-team"})
     monkeypatch.delenv("HEADWAY_KEY", raising=False)

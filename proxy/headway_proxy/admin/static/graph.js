@@ -22,6 +22,7 @@ function graphView({ nodes, edges }) {
 const DIRECT_LANES = new Map([
   ["wire", "Tool calls"],
   ["reported", "Reported calls"],
+  ["observed", "Observed upstreams"],
 ]);
 
 function laneName(lane, lanes) {

@@ -66,6 +66,7 @@ function draw(route, page, overview, run) {
   if (!document.body.dataset.view) offerDemo();
   byId("sign-in").hidden = true;
   document.body.dataset.view = route.view;
+  document.body.classList.toggle("read-only", overview.read_only);
   const showsOverview = route.view === "overview" || (route.view === "list" && !narrowScreen.matches);
   byId("nav-overview").ariaCurrent = showsOverview ? "page" : null;
   byId("nav-runs").ariaCurrent = showsOverview ? null : "page";
@@ -115,7 +116,7 @@ async function navigate() {
   if (narrowScreen.matches && view !== "list") byId("main").focus();
 }
 
-const pressOrder = (order) => document.querySelector(`[data-order="${order}"]`)?.click();
+const pressOrder = (order) => document.querySelector(`body:not(.read-only) [data-order="${order}"]`)?.click();
 const KEYS = {
   "/": () => byId("search").select() || byId("search").focus(),
   j: () => moveInList(1),

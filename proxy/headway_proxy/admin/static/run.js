@@ -3,8 +3,9 @@
 const ORDER_ICONS = { pause: "M5.5 3.5v9M10.5 3.5v9", stop: "M4 4h8v8h-8z", resume: "M5 3.2v9.6l7.5-4.8z" };
 
 function runView(run) {
-  const halt = run.findings.findLast((finding) => finding.scope);
-  const flag = halt ? (run.observed ? "would-halt" : "halted") : run.findings.length && "silent";
+  const halts = run.findings.filter((finding) => finding.scope);
+  const halt = halts.findLast((finding) => !finding.observed) ?? halts.at(-1);
+  const flag = halt ? (halt.observed ? "would-halt" : "halted") : run.findings.length && "silent";
   const [label, tone] = standing({ state: run.state, flag, decision: halt?.decision });
   const verdicts = run.findings.length ? run.findings.toReversed() : run.detail ? [run] : [];
   const nothing = (text) => html("p", { class: "empty" }, text);
@@ -21,10 +22,10 @@ function runView(run) {
         { class: "buttons" },
         orderButton("pause", { disabled: run.state === "paused" || run.state === "stopped" }),
         orderButton("stop", { disabled: run.state === "stopped" }),
-        orderButton("resume", { class: halt && !run.observed && "primary" }),
+        orderButton("resume", { class: halt && !halt.observed && "primary" }),
       ),
     ),
-    verdicts.map((verdict) => findingView(verdict, run)),
+    verdicts.map((verdict) => findingView(verdict)),
     runNotices(run).map(([text, noticeTone]) => html("p", { class: `notice ${noticeTone}` }, text)),
     factsView(run),
     html(
@@ -62,18 +63,18 @@ const orderButton = (order, attributes) =>
     capital(order),
   );
 
-function findingView(verdict, run) {
-  const { decision, scope, evidence, until } = verdict;
-  const done = `${run.observed ? "would be " : ""}${decision === "stop" ? "stopped" : "paused"}`;
-  const told = run.observed ? "Would be told to change course" : "Told to change course";
+function findingView(verdict) {
+  const { decision, scope, evidence, until, observed } = verdict;
+  const done = `${observed ? "would be " : ""}${decision === "stop" ? "stopped" : "paused"}`;
+  const told = observed ? "Would be told to change course" : "Told to change course";
   const heading = scope ? `${wordsFor(SCOPES, scope)} ${done}` : decision === "replan" ? told : "Warning";
   const facts = [
     evidence.length && `Evidence: step${evidence.length > 1 ? "s" : ""} ${ranges(evidence)}.`,
     until && `Ends by itself at ${clockTime(until)}.`,
-    verdict.advice && !run.observed && `The agent is told: “${verdict.advice}”`,
+    verdict.advice && !observed && `The agent is told: “${verdict.advice}”`,
   ].filter(Boolean);
   const tone =
-    scope && run.observed
+    scope && observed
       ? "violet"
       : verdict.reason === "operator" && decision === "pause"
         ? "amber"
@@ -111,6 +112,11 @@ function runNotices(run) {
       "This run is only observed. Nothing is refused, not even after a pause or a stop.",
       "grey",
     ],
+    !run.observed &&
+      run.findings.some((one) => one.observed) && [
+        "The upstream behind that is only observed, so its calls go through. Other upstreams are enforced.",
+        "grey",
+      ],
     run.grant.left_alone && [
       "This run is left alone: its calls are not judged for loops.",
       "blue",

@@ -6,13 +6,15 @@ function timelineExtent({ timeline, steps }) {
     : "Newest first";
 }
 
-function timelineView({ timeline, unsent, interventions, observed }) {
+const numberedWith = ({ lane }) => (lane === "observed" ? "wire" : lane);
+
+function timelineView({ timeline, unsent, interventions }) {
   const lanes = [...new Set(timeline.map((step) => step.lane))];
   const entries = [
     ...timeline.flatMap((step, at) => {
-      const before = timeline.findLast((other, place) => place < at && other.lane === step.lane);
+      const before = timeline.findLast((other, place) => place < at && numberedWith(other) === numberedWith(step));
       const isAfterGap = (before?.cited || (before?.detail && !before.past_halt)) && step.step > before.step + 1;
-      const entry = [step.at, stepEntry(step, before, lanes, observed)];
+      const entry = [step.at, stepEntry(step, before, lanes)];
       return isAfterGap ? [[step.at, gapEntry(before.step + 1, step.step - 1)], entry] : [entry];
     }),
     ...unsent.map((calls) => [calls.at, unsentEntry(calls)]),
@@ -28,7 +30,7 @@ function timelineView({ timeline, unsent, interventions, observed }) {
     : null;
 }
 
-function stepEntry(step, before, lanes, observed) {
+function stepEntry(step, before, lanes) {
   const tone = !step.past_halt && DECISION_TONES[step.decision];
   const outcome = step.transport === "ok" ? step.outcome : `${step.outcome} (${step.transport})`;
   const took =
@@ -47,7 +49,7 @@ function stepEntry(step, before, lanes, observed) {
       { class: "marks" },
       step.past_halt && html("span", { class: "muted" }, "Would be refused"),
       tone &&
-        badge(observed && step.decision !== "warn" ? `Would ${step.decision}` : capital(step.decision), tone),
+        badge(step.observed && step.decision !== "warn" ? `Would ${step.decision}` : capital(step.decision), tone),
       html("span", { class: `toned ${stepTone(step)}` }, step.grade ? wordsFor(GRADES, step.grade) : "Not judged"),
     ),
     html("p", {}, facts.filter(Boolean).join(" · ")),

@@ -92,7 +92,7 @@ class ModelCalls:
             async with self._locks.setdefault(run.name, asyncio.Lock()):
                 context, saved, state = await self._follow(context, call.history, kept)
         # Only a halt or a budget can refuse a request, so the store is not asked again without one.
-        if state is None or state.halts or policy.limits.budgets:
+        if state is None or state.halts or state.observed_halts or policy.limits.budgets:
             verdict, state = await self._admit(context)
         if not (verdict.halts and policy.enforce):
             if not verdict.halts:
