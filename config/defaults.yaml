@@ -82,6 +82,10 @@ limits:
   max_tokens: null # In and out, cached ones too.
   max_cost: null # US dollars.
 
+# Caps on what runs spend together in one hour, day, week or month, in UTC. Each item is like
+# {per: day, max_cost: 20} or {per: month, max_tokens: 50000000, each: team}. `each` is team or credential.
+quotas: []
+
 # What a run must have seen before the completion gate lets it through. Each item is like
 # {tool: "search GET /logs", arguments: {service: "pay*"}, outcomes: [success, empty]}.
 evidence: []

@@ -145,11 +145,11 @@ class Proxy:
     async def state(self, run: str = "job") -> dict:
         return (await self.own(f"runs/{run}")).json()
 
-    async def order(self, action: str, run: str = "job") -> Seen:
+    async def order(self, action: str, run: str = "job", **fields) -> Seen:
         """Pause, resume or stop a run, as its operator."""
         headers = {"Authorization": f"Bearer {ADMIN_TOKEN}"}
         return await self.rig.fetch(
-            f"{self.admin_url}/api/runs/{run}/{action}", method="POST", headers=headers
+            f"{self.admin_url}/api/runs/{run}/{action}", method="POST", headers=headers, json=fields
         )
 
 

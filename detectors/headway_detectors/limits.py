@@ -1,7 +1,9 @@
 """The settings that the judge reads. Durations are in seconds."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
+from typing import Literal
 
 from headway_detectors.verdict import Decision, Scope
 
@@ -39,6 +41,29 @@ class Budget:
     max_time_without_progress: float | None = None
     max_tokens: int | None = None
     max_cost: float | None = None  # US dollars.
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Quota:
+    """A cap on what all runs spend in one period of the calendar, in UTC. A week starts on Monday."""
+
+    per: Literal["hour", "day", "week", "month"]
+    each: Literal["team", "credential"] | None = None  # Unset, all traffic counts together.
+    max_tokens: int | None = None
+    max_cost: float | None = None  # US dollars.
+
+    def period_at(self, now: float) -> tuple[float, float]:
+        """Its start and its end."""
+        start = datetime.fromtimestamp(now, UTC).replace(minute=0, second=0, microsecond=0)
+        if self.per == "hour":
+            return start.timestamp(), (start + timedelta(hours=1)).timestamp()
+        start = start.replace(hour=0)
+        if self.per == "month":
+            start = start.replace(day=1)
+            return start.timestamp(), (start + timedelta(days=31)).replace(day=1).timestamp()
+        days = 7 if self.per == "week" else 1
+        start -= timedelta(days=start.weekday() % days)
+        return start.timestamp(), (start + timedelta(days=days)).timestamp()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

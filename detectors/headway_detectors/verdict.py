@@ -40,6 +40,7 @@ class Reason(StrEnum):
     PROGRESS_BUDGET = "progress-budget"
     TOKEN_BUDGET = "token-budget"
     COST_BUDGET = "cost-budget"
+    QUOTA = "quota"
     UNCOUNTED_SPEND = "uncounted-spend"
     DEGENERATE_OUTPUT = "degenerate-output"
     REFUSALS_IGNORED = "refusals-ignored"

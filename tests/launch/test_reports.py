@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import pathlib
 import shlex
 from subprocess import PIPE
 
@@ -138,7 +139,7 @@ input()
     process = await stage.start("--max-cost", "1", "--", *python(code), stdin=PIPE, stderr=terminal)
     os.close(terminal)
     shown = b""
-    with open(screen, "rb", 0) as lines:  # noqa: ASYNC230
+    with pathlib.Path(screen).open("rb", 0) as lines:  # noqa: ASYNC230
         while b"cannot read" not in shown:
             shown = await asyncio.wait_for(asyncio.to_thread(lines.readline), PATIENCE)
         assert b"/v1/batches, so the cap may not count" in shown

@@ -1,11 +1,13 @@
 """What every store must do. Each test runs on memory, on a file, and on Redis in each arrangement."""
 
 import asyncio
+import random
 
 import pytest
 from msgspec.msgpack import encode
 
 from headway_detectors.state.run import RunState
+from headway_proxy.stores.accounts import LEASE, NOTHING, Account, AccountChange, Amount
 from headway_proxy.stores.base import StepCounter
 from tests.stores.entries import (
     HALTED,
@@ -191,3 +193,35 @@ async def test_notes_are_shared_by_slot_and_last_while_they_are_used(backend, st
 async def test_all_users_share_one_secret(backend):
     [secret] = set(await asyncio.gather(*(backend.open().secret() for _ in range(5))))
     assert len(secret) == 32
+
+
+async def test_accounts_agree_with_their_model_on_every_store(store):
+    chance, model, now = random.Random(7), Account(), 1000.0
+
+    def amount(least=0):
+        return Amount(chance.randint(least, 3) * 10**14, chance.randint(least, 3))
+
+    for _ in range(300):
+        now += chance.choice([0, 1, LEASE / 2])
+        change = AccountChange(
+            lifetime=3600,
+            floor=amount(),
+            charge=amount(-3),
+            add=amount() if chance.random() < 0.01 else NOTHING,
+            holder=chance.choice([b"", b"a", b"b", b"c"]),
+            reserve=chance.choice([None, amount()]),
+            limit=amount() + amount() + amount(),
+        )
+        assert await store.update_account("day", change, now) == model.apply(change, now)
+
+
+async def test_racing_reservations_take_only_the_room_that_there_is(backend):
+    stores, limit = [backend.open() for _ in range(3)], Amount(tokens=50)
+    changes = (
+        AccountChange(lifetime=60, holder=b"%d" % n, reserve=Amount(tokens=10), limit=limit)
+        for n in range(60)
+    )
+    balances = await asyncio.gather(
+        *(stores[n % 3].update_account("day", change, 1000.0) for n, change in enumerate(changes))
+    )
+    assert sum(balance.has_room for balance in balances) == 5

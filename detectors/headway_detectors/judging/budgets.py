@@ -6,13 +6,14 @@ counters, and one that has already run in its own entry.
 
 import dataclasses
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
 from headway_detectors.features.observation import WIRE, Intent, Observation
 from headway_detectors.judging.commands import Admit, CallPolicy
 from headway_detectors.judging.halts import lapsing_if_inferred
-from headway_detectors.limits import Budget
+from headway_detectors.limits import Budget, Quota
 from headway_detectors.state.halts import Halt
 from headway_detectors.state.interventions import NO_GRANT
 from headway_detectors.state.run import RunState
@@ -45,7 +46,7 @@ def budget_at_admission(state: RunState, call: Admit, policy: CallPolicy) -> Ver
         if intent.lane != WIRE:
             verdicts += [check_steps(one, state.told_steps) for one in budgets if one.scope is Scope.RUN]
             verdicts.append(spend_verdict(state, intent.upstream, policy))
-    verdict = most_severe(verdicts)
+    verdict = most_severe((*verdicts, call.spending))
     # Calls that are still under way may have taken the last steps.
     return most_severe(map(check_steps, budgets, call.used)) if call.used and not verdict.halts else verdict
 
@@ -69,13 +70,16 @@ def budget_after_step(
 
 def spend_verdict(state: RunState, upstream: str, policy: CallPolicy, more: Spend = _NO_SPEND) -> Verdict:
     """`more` is that of an answer which the state does not hold yet."""
+    budgets = policy.limits.budgets
+    return most_severe(
+        check_spend(budget, spent_against(budget, state, upstream) + more) for budget in budgets
+    )
 
-    def spent(budget: Budget) -> Spend:
-        if budget.scope is Scope.CALLS:
-            return state.tool_spend.get(budget.counter, _NO_SPEND)
-        return total(state.spend) if budget.scope is Scope.RUN else state.spend.get(upstream, _NO_SPEND)
 
-    return most_severe(check_spend(budget, spent(budget) + more) for budget in policy.limits.budgets)
+def spent_against(budget: Budget, state: RunState, upstream: str) -> Spend:
+    if budget.scope is Scope.CALLS:
+        return state.tool_spend.get(budget.counter, _NO_SPEND)
+    return total(state.spend) if budget.scope is Scope.RUN else state.spend.get(upstream, _NO_SPEND)
 
 
 def with_budget_halt(halts: tuple[Halt, ...], verdict: Verdict, intent: Intent) -> tuple[Halt, ...]:
@@ -133,6 +137,23 @@ def check_spend(budget: Budget, spend: Spend) -> Verdict:
         detail = f"The budget counts estimates for calls that reported no usage: {spend.unmetered} so far."
         verdicts.append(Verdict(Decision.WARN, Reason.UNCOUNTED_SPEND, detail))
     return max(verdicts, key=lambda verdict: verdict.halts, default=ALLOW)
+
+
+def check_quota(quota: Quota, spend: Spend, now: float) -> Verdict:
+    """`quota` includes what an operator has added for this period."""
+    who = {None: "All runs have", "team": "This team has", "credential": "This credential has"}[quota.each]
+    cost, tokens = quota.max_cost, quota.max_tokens
+    uses = [(spend.cost / cost, f"spent ${spend.cost:.4f} of the ${cost:g}")] if cost else []
+    uses += [(spend.tokens / tokens, f"used {spend.tokens} of the {tokens} tokens")] if tokens else []
+    share, use = max(uses)
+    if share < _WARN_AT:
+        return ALLOW
+    until = quota.period_at(now)[1]
+    ends = f"{datetime.fromtimestamp(until, UTC):%Y-%m-%d %H:%M} UTC"
+    detail = f"{who} {use} that the quota allows in one {quota.per}. The {quota.per} ends at {ends}."
+    if share + _ROUNDING < 1:
+        return Verdict(Decision.WARN, Reason.QUOTA, detail)
+    return Verdict(Decision.PAUSE, Reason.QUOTA, detail, (), "Finish with what you have.", Scope.RUN, until)
 
 
 def _verdict(budget: Budget, reason: Reason, detail: str, halt: Decision | None) -> Verdict:

@@ -11,7 +11,7 @@ from headway_detectors.classify import NO_RULES, ToolRules
 from headway_detectors.features.jobs import JobClues
 from headway_detectors.features.observation import WIRE, Intent, Observation, Observer
 from headway_detectors.features.sketches import Fingerprinter
-from headway_detectors.limits import Limits
+from headway_detectors.limits import Limits, Quota
 from headway_detectors.plugins.hooks import Hooks
 from headway_detectors.state.conversations import Conversation, Exchange, Note, Trail
 from headway_detectors.state.halts import Halt
@@ -33,6 +33,7 @@ class CallPolicy(Struct, frozen=True, kw_only=True):
     """The settings that apply to one call."""
 
     limits: Limits = Limits()
+    quotas: tuple[Quota, ...] = ()
     rules: ToolRules = NO_RULES
     hooks: Hooks | None = None
     enforce: bool = True  # Otherwise verdicts are only reported.
@@ -102,6 +103,14 @@ class Admit(Command, frozen=True):
     intent: Intent
     used: Sequence[int] = ()  # Steps counted against each budget before it, unless it holds a reservation.
     reserved: Sequence[str] = ()  # The store's counters that it has been counted against already.
+    spending: Verdict = ALLOW  # On the spend that the run's state does not hold, such as a quota's.
+
+
+class QuotaRenewed(Command, frozen=True):
+    """A run that was paused for a quota has found room in it before the period's end."""
+
+    at: float
+    upstream: str
 
 
 class Hold(Command, frozen=True):

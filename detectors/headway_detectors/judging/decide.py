@@ -122,6 +122,21 @@ def _hold(state: RunState, hold: commands.Hold, _: CallPolicy) -> Entry | None:
     return None if state.started_at is None else Entry(state.updated_at, state.verdict, held=hold.call)
 
 
+def _quota_renewed(state: RunState, renewed: commands.QuotaRenewed, _: CallPolicy) -> Entry | None:
+    ended = (Reason.QUOTA, renewed.upstream)
+    halts = tuple(halt for halt in state.halts if (halt.verdict.reason, halt.upstream) != ended)
+    if halts == state.halts:
+        return None
+    return Entry(
+        renewed.at,
+        latest_verdict(halts),
+        status=status_under(move(state.status, Event.LAPSE), halts),
+        halts=halts,
+        refusals=Refusals(),
+        intervention=Intervention(renewed.at, Event.LAPSE, "The quota has room again."),
+    )
+
+
 def _refund(state: RunState, refund: commands.Refund, _: CallPolicy) -> Entry:
     return Entry(refund.at, state.verdict, refunded=refund.counters)
 
@@ -243,6 +258,7 @@ def _set_halts(state: RunState, known: commands.SetHalts, _: CallPolicy) -> Entr
 _HANDLERS: dict[type[Command], Callable[[RunState, Any, CallPolicy], Entry | None]] = {
     commands.Admit: _admit,
     commands.Hold: _hold,
+    commands.QuotaRenewed: _quota_renewed,
     commands.Refund: _refund,
     commands.RelayedStep: steps.relayed_step,
     commands.ReportedStep: steps.reported_step,

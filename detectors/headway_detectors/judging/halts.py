@@ -38,6 +38,7 @@ def standing_verdict(halts: Sequence[Halt], intent: Intent, policy: CallPolicy, 
         for halt in reversed(halts)
         if halt.refuses(intent, policy.full_name) and not halt.has_lapsed(now)
         if halt.binds_exempt_calls or not policy.exempt
+        if halt.verdict.reason != Reason.QUOTA  # It may have been added to, and only model calls use it.
         # Other patterns may lead to the same model, so a tool's spend is looked up for each request.
         if not (halt.verdict.scope is Scope.CALLS and halt.verdict.reason in _SPEND_REASONS)
     )

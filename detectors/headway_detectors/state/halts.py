@@ -49,7 +49,7 @@ def move(status: Status, event: Event) -> Status:
 
 _SPENT = frozenset({Reason.STEP_BUDGET, Reason.TIME_BUDGET, Reason.TOKEN_BUDGET, Reason.COST_BUDGET})
 _BINDING_REASONS = _SPENT | {Reason.OPERATOR}
-_BUDGET_REASONS = _SPENT | {Reason.PROGRESS_BUDGET}
+_BUDGET_REASONS = _SPENT | {Reason.PROGRESS_BUDGET, Reason.QUOTA}
 
 
 class Halt(Struct, frozen=True, array_like=True, gc=False):

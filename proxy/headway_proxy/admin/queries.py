@@ -32,6 +32,7 @@ REASON_TITLES: dict[str, str] = {
     Reason.PROGRESS_BUDGET: "Too long without progress",
     Reason.TOKEN_BUDGET: "Token budget",
     Reason.COST_BUDGET: "Cost budget",
+    Reason.QUOTA: "Quota",
     Reason.UNCOUNTED_SPEND: "Spend that is not counted",
     Reason.DEGENERATE_OUTPUT: "Degenerate output",
     Reason.REFUSALS_IGNORED: "Ignoring refusals",

@@ -46,6 +46,11 @@ _override_options: dict[str, Callable[[Command], Command]] = {
     "max_cost": click.option("--max-cost", metavar="DOLLARS", help="Stop a run that spends this on models."),
     "max_tokens": click.option("--max-tokens", metavar="N", help="Stop a run that uses this many tokens."),
     "max_steps": click.option("--max-steps", metavar="N", help="Stop a run that makes this many calls."),
+    "daily_cost": click.option(
+        "--daily-cost",
+        metavar="DOLLARS",
+        help="Pause model calls once all runs have spent this in a UTC day.",
+    ),
     "observe": click.option(
         "--observe", is_flag=True, help="Judge and report, but change nothing, in every profile."
     ),

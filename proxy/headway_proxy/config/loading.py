@@ -46,6 +46,7 @@ class Overrides:
     max_cost: str | None = None
     max_tokens: str | None = None
     max_steps: str | None = None
+    daily_cost: str | None = None
 
 
 def load_config(path: Path | None, overrides: Overrides, environ: Mapping[str, str]) -> Config:
@@ -54,6 +55,8 @@ def load_config(path: Path | None, overrides: Overrides, environ: Mapping[str, s
     assignments, mistakes = _read_overrides(overrides, environ)
     for assignment in assignments:
         draft.assign(assignment)
+    if overrides.daily_cost is not None:
+        draft.set_daily_cost(overrides.daily_cost)
     config = draft.validate(environ)
     mistakes += draft.mistakes
     if mistakes or config is None:
@@ -136,6 +139,18 @@ class _Draft:
             section = section[key]
         section[str(assignment.path[-1])] = assignment.value
         self._sources[assignment.path] = assignment.source
+
+    def set_daily_cost(self, dollars: str) -> None:
+        """In place of the file's daily cost for all traffic."""
+        quotas = self._document.data["quotas"] = self._document.data.get("quotas") or []
+        if not isinstance(quotas, list):
+            return  # Validation reports the file's mistake.
+        daily = [one for one in quotas if isinstance(one, dict) and str(one.get("per")).lower() == "day"]
+        if not (daily := [one for one in daily if not one.get("each")]):
+            quotas += (daily := [{"per": "day"}])
+        for one in daily:
+            one["max_cost"] = dollars
+            self._sources["quotas", quotas.index(one), "max_cost"] = "--daily-cost"
 
     def validate(self, environ: Mapping[str, str]) -> Config | None:
         data = self._fill(self._document.data, (), environ)

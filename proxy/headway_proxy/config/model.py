@@ -47,6 +47,7 @@ from headway_proxy.config.sections import (
     Forward,
     LimitSettings,
     Outbound,
+    QuotaSettings,
     Tls,
     merge_limits,
 )
@@ -268,6 +269,8 @@ class Config(Section):
     alerts: Alerts = Alerts()
     runs: Runs = Runs()
     limits: LimitSettings = LimitSettings()
+    quotas: tuple[QuotaSettings, ...] = ()
+    """Caps on what runs spend together, by the hour, day, week or month."""
     evidence: tuple[Evidence, ...] = ()
     """What every run must have seen before the completion gate lets it through."""
     profiles: Annotated[Mapping[ProfileName, Profile], EmptyMapping] = {}

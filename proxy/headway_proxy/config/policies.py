@@ -12,7 +12,7 @@ from headway_detectors.verdict import Scope
 from headway_proxy.config.errors import ConfigError, KeyPath, format_path
 from headway_proxy.config.model import Config, Mode, Profile, Upstream
 from headway_proxy.config.patterns import ToolPattern
-from headway_proxy.config.sections import LimitSettings, merge_budget, merge_limits
+from headway_proxy.config.sections import LimitSettings, merge_budget, merge_limits, merge_quotas
 
 _ANY = ""  # Stands for every upstream that is not configured.
 
@@ -42,11 +42,8 @@ class Policies:
     def without_a_stated_id(self, policy: CallPolicy, *, is_shared: bool, is_plain_http: bool) -> CallPolicy:
         """`is_shared`: the id stands for every agent of one caller. Any program may speak plain HTTP."""
         limits, setting, halting = policy.limits, self._config.without_run_id, Halting.ANYTHING
-        if limits.budgets and is_shared:  # It does so for ever, so a lifetime budget would stop them all.
-            budgets = (
-                dataclasses.replace(one, max_steps=None, max_run_time=None, max_tokens=None, max_cost=None)
-                for one in limits.budgets
-            )
+        if limits.budgets and is_shared:  # It has no start or end. A bill must still be bounded.
+            budgets = (dataclasses.replace(one, max_steps=None, max_run_time=None) for one in limits.budgets)
             limits = dataclasses.replace(limits, budgets=tuple(budgets))
         if setting != "enforce" and (is_shared or is_plain_http):
             # Nothing tells a health check from a loop, unless a setting says how many repeats are too many.
@@ -86,7 +83,9 @@ class _ProfilePolicies:
 
         run_budgets = merge_budget(Scope.RUN, "run", *layers)
         enforce = (profile.mode or config.mode) is Mode.ENFORCE
-        run = CallPolicy(limits=limits_of(run_budgets), hooks=hooks, enforce=enforce)
+        run = CallPolicy(
+            limits=limits_of(run_budgets), quotas=merge_quotas(config.quotas), hooks=hooks, enforce=enforce
+        )
         self.upstreams: dict[str, CallPolicy] = {}
         self.tools: dict[str, list[tuple[str, ToolPattern, CallPolicy]]] = {}
         for name, upstream in {_ANY: Upstream.model_construct(), **config.upstreams}.items():

@@ -5,12 +5,19 @@ from dataclasses import fields
 
 from pydantic import SecretStr
 
-from headway_detectors.limits import Limits
+from headway_detectors.limits import Limits, Quota
 from headway_detectors.verdict import Scope
 from headway_proxy.config.addresses import hide_password, hide_path
 from headway_proxy.config.fields import Section
 from headway_proxy.config.model import STDIO_KEYS, Config, Mode, Profile, Tool, Upstream
-from headway_proxy.config.sections import BUDGET_KEYS, Evidence, LimitSettings, merge_budget, merge_limits
+from headway_proxy.config.sections import (
+    BUDGET_KEYS,
+    Evidence,
+    LimitSettings,
+    merge_budget,
+    merge_limits,
+    merge_quotas,
+)
 from headway_proxy.config.units import format_duration, format_size
 
 _LIMIT_KEYS = [field.name for field in fields(Limits) if field.name != "budgets"]
@@ -48,7 +55,7 @@ def describe_caps(config: Config, profile: str | None = None) -> str:
     caps: list[str | float | None] = []
     for budget in merge_budget(Scope.RUN, "", *layers):
         caps = [
-            budget.max_cost and f"${budget.max_cost:{',.2f' if budget.max_cost >= 0.1 else 'g'}}",
+            budget.max_cost and _dollars(budget.max_cost),
             budget.max_tokens and f"{budget.max_tokens:,} tokens",
             budget.max_steps and f"{budget.max_steps:,} steps",
             budget.max_run_time and format_duration(budget.max_run_time),
@@ -62,11 +69,22 @@ def describe_caps(config: Config, profile: str | None = None) -> str:
     ]
     has_more = any(merge_budget(Scope.RUN, "", limits) for limits in others)
     more = " Some profiles, upstreams or tools have caps of their own." if has_more else ""
+    more += "".join(f" {_describe_quota(quota)}" for quota in merge_quotas(config.quotas))
     if not (stated := [str(cap) for cap in caps if cap]):
         return f"A run has no cap. Set one with --max-cost, --max-tokens or --max-steps.{more}"
     mode = (config.profiles[profile].mode if profile else None) or config.mode
     unenforced = ", which observe mode does not enforce" if mode is Mode.OBSERVE else ""
     return f"A run is capped at {' or '.join(stated)}{unenforced}.{more}"
+
+
+def _describe_quota(quota: Quota) -> str:
+    caps = [quota.max_cost and _dollars(quota.max_cost), quota.max_tokens and f"{quota.max_tokens:,} tokens"]
+    who = f"Each {quota.each}" if quota.each else "All runs together"
+    return f"{who} may spend {' or '.join(str(cap) for cap in caps if cap)} in one {quota.per}."
+
+
+def _dollars(amount: float) -> str:
+    return f"${amount:{',.2f' if amount >= 0.1 else 'g'}}"
 
 
 def cautions(config: Config) -> Iterator[str]:

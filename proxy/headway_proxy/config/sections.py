@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from headway_detectors.calls import Outcome
-from headway_detectors.limits import MINIMUMS, Budget, Limits, Sensitivity
+from headway_detectors.limits import MINIMUMS, Budget, Limits, Quota, Sensitivity
 from headway_detectors.state.ledger import Requirement, check_outcomes
 from headway_detectors.verdict import Decision, Scope
 from headway_proxy.config.addresses import check_upstream_url, split_url
@@ -176,6 +176,37 @@ class Alerts(Section):
     """A finding that resolves within this time is not sent."""
     dashboard_url: Annotated[str | None, AfterValidator(_check_dashboard_url)] = None
     """Where people reach the admin port, for the link in each alert."""
+
+
+class QuotaSettings(Section):
+    """A cap on what runs spend together in one period, in UTC."""
+
+    per: Annotated[Literal["hour", "day", "week", "month"], AnyCase]
+    each: Annotated[Literal["team", "credential"], AnyCase] | None = None
+    """Whether each team, or each provider's credential, has this much. Unset, all traffic shares it."""
+    max_cost: Annotated[Dollars, Field(gt=0)] | None = None
+    """US dollars."""
+    max_tokens: Annotated[int, Field(ge=1), WholeNumber] | None = None
+
+    @model_validator(mode="after")
+    def _check_something_is_capped(self) -> Self:
+        if not (self.max_cost or self.max_tokens):
+            raise ValueError("a quota needs max_cost, max_tokens or both")
+        return self
+
+
+def merge_quotas(settings: Sequence[QuotaSettings]) -> tuple[Quota, ...]:
+    """One for each period and kind of owner, with the lowest caps. Those that fewest share come first."""
+    kinds = sorted({(one.each, one.per) for one in settings}, key=lambda kind: (kind[0] or "~", kind[1]))
+
+    def lowest(kind: tuple[str | None, str], key: str) -> Any:
+        caps = (getattr(one, key) for one in settings if (one.each, one.per) == kind)
+        return min(filter(None, caps), default=None)
+
+    return tuple(
+        Quota(per=per, each=each, **{key: lowest((each, per), key) for key in ("max_cost", "max_tokens")})
+        for each, per in kinds
+    )
 
 
 class Evidence(Section):

@@ -18,12 +18,18 @@ from headway_detectors.state.run import RunState
 from headway_detectors.verdict import ALLOW
 from headway_proxy.build import build_name
 from headway_proxy.config import Config, UnknownProfileError
+from headway_proxy.engine.accounts import Accounts
 from headway_proxy.engine.context import RunFinder, UnknownKeyError
 from headway_proxy.engine.events import EventBus
 from headway_proxy.engine.forwarding import Forward, Tap
+from headway_proxy.engine.llm.answers import LlmServices
+from headway_proxy.engine.llm.caps import Caps
+from headway_proxy.engine.llm.matching import KeptReplies
+from headway_proxy.engine.llm.metering import Meter
 from headway_proxy.engine.llm.note_store import NoteStore
 from headway_proxy.engine.llm.other_calls import admit_other_call
 from headway_proxy.engine.llm.requests import ModelCalls
+from headway_proxy.engine.quotas import Quotas
 from headway_proxy.engine.runs import HeldCalls, Refused, RunService
 from headway_proxy.engine.tool_calls import ToolCalls, is_large
 from headway_proxy.protocols.base import Protocol, Reading, Unjudged
@@ -48,8 +54,12 @@ class Engine:
         self.runs, self.run_service = RunFinder(config, store), RunService(store, bus, config.client_keys)
         self.held_calls = HeldCalls(self.run_service, clock)
         self._wire = ToolCalls(self.runs, self.run_service, clock)
+        capacity = config.runs.max_in_memory
+        accounts = Accounts(store, clock, capacity, fail_closed=config.on_error == "closed")
+        self.caps = Caps(self.run_service, accounts, Quotas(store, clock, capacity), config.runs.idle_expiry)
+        kept = KeptReplies(), NoteStore(store, capacity)
         self._turns = ModelCalls(
-            config, self.runs, self.run_service, clock, NoteStore(store, config.runs.max_in_memory)
+            LlmServices(config, self.runs, self.run_service, clock, Meter(config), *kept, self.caps)
         )
         self._providers: set[str] = set()  # Upstreams that have had a request to a model.
         self.degradation = Degradation(fail_closed=config.on_error == "closed")
@@ -99,7 +109,7 @@ class Engine:
             return problem_reply(400, code, str(error), proxy_error="http_request_error")
         except Exception as error:
             labels = self.degradation.headers_for(error)
-            return self.degradation.refusal(labels) or self._announced(await self._degraded(request, labels))
+            return self.degradation.refusal(labels) or await self._degraded(request, labels)
 
     async def after(self, forward: Forward, response: Response) -> Annotation:
         if forward.pending is None:
@@ -146,14 +156,15 @@ class Engine:
             tell(unjudged.request)
         return unjudged
 
-    async def _degraded(self, request: Request, labels: Headers) -> Forward:
+    async def _degraded(self, request: Request, labels: Headers) -> Forward | Reply:
         with suppress(Exception):  # Whatever failed may fail again.
             declared = self._config.upstreams[request.upstream].protocol
             if declared in ("auto", "llm"):
                 found = self._llm.read_request(request, declared=declared == "llm")
                 if isinstance(found, ModelCall):
-                    return await self._turns.unjudged(found, labels)
-        return Forward(request, ALLOW, labels)
+                    answer = await self._turns.unjudged(found, labels)
+                    return answer if isinstance(answer, Reply) else self._announced(answer)
+        return self._announced(Forward(request, ALLOW, labels))
 
     async def _admit(self, request: Request) -> Forward | Refused | Reply:
         self.runs.teams.team_of(request.headers)  # First, since some calls are never given a run.

@@ -19,7 +19,7 @@ from headway_proxy.engine.context import CapturedCall
 
 # Any other verdict on a completion is that of its request's steps, which had events of their own.
 _OF_COMPLETIONS = frozenset(
-    {Reason.TOKEN_BUDGET, Reason.COST_BUDGET, Reason.UNCOUNTED_SPEND, Reason.DEGENERATE_OUTPUT}
+    {Reason.TOKEN_BUDGET, Reason.COST_BUDGET, Reason.QUOTA, Reason.UNCOUNTED_SPEND, Reason.DEGENERATE_OUTPUT}
 )
 _NO_SPEND = Spend()
 _FINAL = (Status.STOPPED, Status.COMPLETED)

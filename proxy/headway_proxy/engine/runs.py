@@ -89,10 +89,13 @@ class RunService:
         return done
 
     async def admit(
-        self, run_id: str, intent: Intent, policy: CallPolicy, *, counted: bool = True
+        self, run_id: str, intent: Intent, policy: CallPolicy, *, counted: bool = True, series: str = ""
     ) -> tuple[Reservation, RunState]:
-        """Unless the policy is enforced, the call is counted as sent whatever the verdict."""
-        counters = _counters(intent.lane, policy) if counted else ()
+        """Unless the policy is enforced, the call is counted as sent whatever the verdict.
+
+        `series` sets apart the counts of requests to a model.
+        """
+        counters = _counters(intent.lane, policy, series) if counted else ()
         admission = await self._store.admit(run_id, counters, despite_halts=not policy.enforce)
         state = admission.state
         counts = _less_refunds(admission, counters) if state.refunds else admission.counts
@@ -104,7 +107,9 @@ class RunService:
         call = Admit(intent)
         verdict = admission_verdict(state, call, policy)
         if not (verdict.halts or admission.reserved):  # A halt has ended, or a grant has raised a limit.
-            counters = _counters(intent.lane, granted(state, policy), state.refunds) if counted else ()
+            counters = (
+                _counters(intent.lane, granted(state, policy), series, state.refunds) if counted else ()
+            )
             admission = await self._store.admit(run_id, counters, despite_halts=True)
             state, counts = admission.state, _less_refunds(admission, counters)
             if not admission.reserved:
@@ -119,13 +124,16 @@ class RunService:
             elif admission.reserved:
                 verdict = admission_verdict(done.state, call, policy)
             else:  # It was resumed meanwhile.
-                return await self.admit(run_id, intent, policy, counted=counted)
+                return await self.admit(run_id, intent, policy, counted=counted, series=series)
             state = done.state
         return replace(_reservation(intent, counts, state), verdict=verdict), state
 
-    async def refund(self, run_id: str, policy: CallPolicy, now: float) -> None:
-        """Give back the step that `admit` counted for a call on the wire."""
-        await self.execute(run_id, Refund(now, [counter.counter for counter in _counters(WIRE, policy)]))
+    async def refund(
+        self, run_id: str, policy: CallPolicy, now: float, lane: str = WIRE, series: str = ""
+    ) -> None:
+        """Give back the step that `admit` counted."""
+        if counters := _counters(lane, policy, series):
+            await self.execute(run_id, Refund(now, [counter.counter for counter in counters]))
 
     async def intervene(self, run_id: str, intervention: Intervention) -> RunState | None:
         """None for a run that the store does not know."""
@@ -143,10 +151,10 @@ class RunService:
 
 
 def _counters(
-    lane: str, policy: CallPolicy, refunds: Mapping[str, int] | None = None
+    lane: str, policy: CallPolicy, series: str, refunds: Mapping[str, int] | None = None
 ) -> Sequence[StepCounter]:
     """The store's counters only go up, so refunds raise their limits and are taken off their counts."""
-    prefix, counters = ("", _STEP_NUMBERS) if lane == WIRE else (_TURNS, ())
+    prefix, counters = ("", _STEP_NUMBERS) if lane == WIRE else (_TURNS + series, ())
     if not policy.limits.budgets:
         return counters
     limits = (

@@ -35,6 +35,11 @@ from headway_proxy.replay.judging import profile_of
 _UNDER_WAY = LatestTurn(b"recorded")  # The judge asks only whether a conversation has had a turn.
 
 
+def _as_recorded(ruled: lines.RecordedVerdict, what: str) -> Verdict:
+    detail = f"{what} This verdict is the recorded one."
+    return Verdict(ruled.decision, ruled.reason, detail, ruled.evidence, "", ruled.scope, ruled.until)
+
+
 class Replayed(Struct, frozen=True):
     line: StepLine | RefusalLine | ProviderLine | AnswerLine
     verdict: Verdict
@@ -153,8 +158,16 @@ class RecordingReplay:
             sent = self._sent_before(line)
             used = [sent[counter] for counter in counters_of(policy)]
         self._run.execute(commands.Tick.before(intent), policy)
-        refusal = self._run.execute(commands.Admit(intent, used), policy)
+        refusal = self._run.execute(commands.Admit(intent, used, spending=self._on_accounts(line)), policy)
         return refusal.verdict if refusal else ALLOW
+
+    def _on_accounts(self, line: RefusalLine) -> Verdict:
+        """What other runs spent is in no line of this one, so such a refusal stands as it is."""
+        ruled = line.verdict
+        is_shared = line.intent.lane != WIRE and line.run.rpartition(":")[2].startswith("caller-")
+        if ruled.reason != Reason.QUOTA and not is_shared:
+            return ALLOW
+        return _as_recorded(ruled, "A cap that runs share was spent.")
 
     def _sent_before(self, refusal: RefusalLine) -> Counter[str]:
         sent, is_wire = Counter[str](), refusal.intent.lane == WIRE
@@ -168,9 +181,7 @@ class RecordingReplay:
         return sent
 
     def _providers_halt(self, line: ProviderLine) -> Verdict:
-        ruled, intent = line.verdict, line.intent
-        detail = "The provider kept failing. This verdict is the recorded one."
-        verdict = Verdict(ruled.decision, ruled.reason, detail, ruled.evidence, "", ruled.scope, ruled.until)
+        verdict, intent = _as_recorded(line.verdict, "The provider kept failing."), line.intent
         halt = Halt(verdict, intent.lane, intent.upstream, questions=(intent.question,))
         self._run.execute(commands.SetHalts(line.at, (*self._run.state.halts, halt)))
         return verdict

@@ -37,6 +37,7 @@ _RELOADABLE = (
     "outbound",
     "prices",
     "profiles",
+    "quotas",
     "redact_fields",
     "shutdown",
     "summaries",

@@ -66,6 +66,7 @@ async def running(
             warming = asyncio.create_task(asyncio.to_thread(Pricing(config.prices).load))
             stack.push_async_callback(asyncio.wait, [warming])
         engine = Engine(config, store, bus, clock, [Mcp(config.inspect_limit)])
+        stack.push_async_callback(engine.caps.close)
         services = Services(config, clock, store, bus, engine, stack)
         for start in (start_outputs, *extras):
             await start(services)

@@ -6,6 +6,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from headway_detectors.state.run import Entry, RunState
+from headway_proxy.stores.accounts import AccountChange, Balance
 
 Clock = Callable[[], float]
 Proposal = Callable[[RunState], Entry | None]
@@ -23,7 +24,7 @@ class StepCounter(Struct, frozen=True):
 class Admission(Struct, frozen=True):
     state: RunState
     reserved: bool
-    counts: Sequence[int]  # One for each quota; they include this call if it was reserved.
+    counts: Sequence[int]  # One for each counter; they include this call if it was reserved.
 
 
 class Expiry(Struct, frozen=True):
@@ -57,9 +58,9 @@ class Store(Protocol):
         """The time, on which all users of this store agree whatever their own clocks say."""
 
     async def admit(
-        self, run_id: str, quotas: Sequence[StepCounter], *, despite_halts: bool = False
+        self, run_id: str, counters: Sequence[StepCounter], *, despite_halts: bool = False
     ) -> Admission:
-        """Count one call against all the quotas, or against none if one is spent or the run has a halt."""
+        """Count one call against all the counters, or against none if one is spent or the run has a halt."""
 
     async def commit(self, run_id: str, propose: Proposal) -> Entry | None:
         """Append what `propose` makes of the latest state. It is asked again if another writer came first.
@@ -77,6 +78,9 @@ class Store(Protocol):
 
     async def keep_notes(self, key: bytes, notes: Mapping[bytes, bytes]) -> None:
         """Set these slots, and leave the others."""
+
+    async def update_account(self, key: str, change: AccountChange, now: float) -> Balance:
+        """Exact however many processes ask at once. An account that is not there starts empty."""
 
     async def secret(self) -> bytes:
         """A key for fingerprints that all users of this store share, for when none is configured."""

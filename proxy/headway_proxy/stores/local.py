@@ -21,6 +21,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from headway_detectors.state.run import Entry, RunState
+from headway_proxy.stores.accounts import Account, AccountChange, Balance
 from headway_proxy.stores.base import (
     Admission,
     Clock,
@@ -36,9 +37,11 @@ from headway_proxy.stores.database import Database, FileLimits
 _SNAPSHOT_EVERY = 128  # Changes, which a row's number counts.
 _MOST_UNSAVED = 256  # Changes to one run. Past this, a snapshot stands for them.
 _SWEEP_EVERY = 60.0
+_MOST_TRIES = 10
 
 _LAST = "SELECT coalesce(max(number), 0) FROM runs WHERE key = ?"
 _APPEND = f"INSERT INTO runs SELECT ?, ?, ?, ?, ? WHERE ({_LAST}) = ?"
+_ACCOUNT = "SELECT value FROM accounts WHERE key = ? AND expires > ?"
 _SINCE = "SELECT number, expires, value FROM runs WHERE key = ? AND number >= ? ORDER BY number"
 
 
@@ -57,6 +60,7 @@ class _Row(Struct, array_like=True):
 _Stored = tuple[int, float, bytes]  # A row's number, expiry and value.
 
 _encode = msgspec.msgpack.Encoder().encode
+_decode_account = msgspec.msgpack.Decoder(Account).decode
 _decode_row = msgspec.msgpack.Decoder(_Row).decode
 _decode_change = msgspec.msgpack.Decoder(_Change).decode
 _log = logging.getLogger("headway")
@@ -132,6 +136,28 @@ class LocalStore:
     async def keep_notes(self, key: bytes, notes: Mapping[bytes, bytes]) -> None:
         await self.database.caught_up()
         self.database.write(lambda file: self._keep_notes(file, key, notes))
+
+    async def update_account(self, key: str, change: AccountChange, now: float) -> Balance:
+        name = key.encode("utf-8", "surrogatepass")
+
+        def update(file: Connection) -> Balance:
+            with file:
+                file.execute("BEGIN IMMEDIATE")
+                account = Account()
+                for (value,) in file.execute(_ACCOUNT, (name, now)).fetchall():
+                    with suppress(ValueError):  # A damaged one starts from what its users know.
+                        account = _decode_account(value)
+                balance = account.apply(change, now)
+                file.execute(
+                    "REPLACE INTO accounts VALUES (?, ?, ?)", (name, account.expires, _encode(account))
+                )
+                return balance
+
+        for _ in range(_MOST_TRIES):  # Another process may have the lock.
+            await self.database.caught_up()
+            with suppress(StoreError):
+                return self.database.write(update)
+        return self.database.write(update)
 
     async def secret(self) -> bytes:
         return self.database.secret

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct, field
 
 from headway_detectors.state.run import Entry, RunState
+from headway_proxy.stores.accounts import Account, AccountChange, Balance
 from headway_proxy.stores.base import Admission, Clock, Expiry, Proposal, StepCounter, is_halted_for_good
 from headway_proxy.stores.cache import Lru, RunCache
 
@@ -24,6 +25,7 @@ class MemoryStore:
         self._expiry, self._clock = expiry, clock
         self._runs: RunCache[_Run] = RunCache(capacity)
         self._notes: Lru[bytes, tuple[float, dict[bytes, bytes]]] = Lru(capacity)  # With expiries.
+        self._accounts: Lru[str, Account] = Lru(capacity)
         self._secret = secrets.token_bytes(32)
 
     async def start(self) -> None:
@@ -71,6 +73,13 @@ class MemoryStore:
 
     async def keep_notes(self, key: bytes, notes: Mapping[bytes, bytes]) -> None:
         self._notes.put(key, (self._clock() + self._expiry.notes, {**await self.notes(key), **notes}))
+
+    async def update_account(self, key: str, change: AccountChange, now: float) -> Balance:
+        account = self._accounts.get(key)
+        account = account if account and account.expires > now else Account()
+        self._accounts.evict_while(lambda oldest: oldest.expires <= now)
+        self._accounts.put(key, account)
+        return account.apply(change, now)
 
     async def secret(self) -> bytes:
         return self._secret

@@ -28,6 +28,7 @@ from headway_detectors.judging.commands import SetHalts
 from headway_detectors.judging.decide import decide
 from headway_detectors.state.halts import Event, Halt
 from headway_detectors.state.run import Entry, RunState
+from headway_proxy.stores.accounts import LEASE, NOTHING, AccountChange, Amount, Balance
 from headway_proxy.stores.base import Admission, Expiry, Proposal, StepCounter, StoreError, is_halted_for_good
 from headway_proxy.stores.cache import StateCache
 from headway_proxy.stores.redis_transport import Script, Servers, topology_of
@@ -51,6 +52,7 @@ _ADMIT, _COMMIT, _READ, _RESTORE = (
     Script("prelude", name) for name in ("admit", "commit", "read", "restore")
 )
 _SECRET, _CHECK, _NOTES, _CLOCK = map(Script, ("secret", "check", "notes", "clock"))
+_ACCOUNT = Script("account")
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_entry = msgspec.msgpack.Decoder(Entry).decode
@@ -157,6 +159,22 @@ class RedisStore:
     async def keep_notes(self, key: bytes, notes: Mapping[bytes, bytes]) -> None:
         slots = (part for pair in notes.items() for part in pair)
         await self._servers.run(_NOTES, _NOTES_PREFIX + key.hex().encode(), self._notes_ms, *slots)
+
+    async def update_account(self, key: str, change: AccountChange, now: float) -> Balance:
+        if self._unready:
+            raise StoreError(self._unready)
+        name = hashlib.sha256(key.encode("utf-8", "surrogatepass")).hexdigest()[:32]
+        times = (now, now + LEASE, change.lifetime, change.unused_lifetime)
+        amounts = (change.floor, change.charge, change.add, change.reserve or NOTHING, change.limit)
+        *found, has_room = await self._servers.run(
+            _ACCOUNT,
+            f"headway:account:v1:{name}".encode(),
+            *(max(round(seconds * 1000), 1) for seconds in times),
+            change.holder,
+            int(change.reserve is not None),
+            *(number for amount in amounts for number in astuple(amount)),
+        )
+        return Balance(Amount(*found[:2]), Amount(*found[2:4]), Amount(*found[4:]), bool(has_room))
 
     async def secret(self) -> bytes:
         if not self._secret:

@@ -32,6 +32,8 @@ CREATE TABLE listed (change INTEGER PRIMARY KEY AUTOINCREMENT, key BLOB UNIQUE, 
 CREATE TABLE messages (number INTEGER PRIMARY KEY AUTOINCREMENT, expires REAL, value BLOB);
 PRAGMA user_version = {FORMAT};
 """
+# Made on opening, since a file of this format may be without it.
+_ACCOUNTS = "CREATE TABLE IF NOT EXISTS accounts (key BLOB PRIMARY KEY, expires REAL, value BLOB)"
 # Each table's share of the size, and the order in which its keys are kept.
 _SHARES = {
     "runs": (0.65, "is_halted DESC, latest DESC"),
@@ -77,6 +79,8 @@ class OpenFile:
                 self._own.commit()
             elif version != FORMAT:
                 raise sqlite3.NotSupportedError(f"it is in format {version}, and this release reads {FORMAT}")
+            if secret:
+                self._own.execute(_ACCOUNTS)
             self.epoch, self.secret = self.connection.execute("SELECT epoch, secret FROM head").fetchone()
             for connection in (self._own, self.connection):
                 connection.execute(f"PRAGMA busy_timeout = {round(_LOCK_WAIT * 1000)}")
@@ -130,7 +134,8 @@ class OpenFile:
                         f"DELETE FROM {table} WHERE key = :key AND {unchanged}",
                         {"key": key, "latest": latest},
                     )
-        own.execute("DELETE FROM messages WHERE expires <= ?", (now,))
+        for table in ("messages", "accounts"):
+            own.execute(f"DELETE FROM {table} WHERE expires <= ?", (now,))
         for _ in range(0, own.execute("PRAGMA freelist_count").fetchone()[0], 256):
             own.executescript("PRAGMA incremental_vacuum(256)")
 

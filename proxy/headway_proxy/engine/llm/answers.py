@@ -14,6 +14,7 @@ from headway_detectors.state.spend import Spend, total
 from headway_detectors.verdict import ALLOW, Verdict, most_severe
 from headway_proxy.config import Config
 from headway_proxy.engine.context import RunFinder
+from headway_proxy.engine.llm.caps import Caps
 from headway_proxy.engine.llm.context import RequestContext
 from headway_proxy.engine.llm.matching import (
     KeptReplies,
@@ -23,7 +24,7 @@ from headway_proxy.engine.llm.matching import (
     match_history,
     reply_key,
 )
-from headway_proxy.engine.llm.metering import BilledCall, Meter, UsageAsks
+from headway_proxy.engine.llm.metering import Meter, UsageAsks
 from headway_proxy.engine.llm.news import asks_to_act, read_exchange
 from headway_proxy.engine.llm.note_store import NoteStore
 from headway_proxy.engine.llm.turns import MOST_CALLS, observer_of
@@ -33,7 +34,7 @@ from headway_proxy.protocols.base import StreamReader
 from headway_proxy.protocols.encodings import decoded
 from headway_proxy.protocols.identity import within
 from headway_proxy.protocols.llm.base import Completion, Edits, Ending, UnreadableError
-from headway_proxy.protocols.llm.other_calls import model_of, read_answer
+from headway_proxy.protocols.llm.other_calls import read_answer
 from headway_proxy.protocols.messages import (
     Annotation,
     Headers,
@@ -57,6 +58,7 @@ class LlmServices(Struct, frozen=True):
     meter: Meter
     replies: KeptReplies
     note_store: NoteStore
+    caps: Caps
 
 
 class PendingAnswer:
@@ -103,8 +105,19 @@ class PendingAnswer:
         self, completion: Completion | None, failure: Result | None, billed: Completion | None = None
     ) -> Headers:
         """`failure` is set unless the status was 2xx. With neither, only what is `billed` could be read."""
-        services, now = self._services, self._services.clock()
-        answer = self._as_the_client_gets(completion)
+        now, reserved = self._services.clock(), self._context.reserved
+        spend, state = self._spend(completion, billed, now), None
+        try:
+            headers, state = await self._record(completion, failure, spend, now)
+        finally:
+            if reserved:
+                await reserved.settle(spend, state)
+        return headers
+
+    async def _record(
+        self, completion: Completion | None, failure: Result | None, spend: Spend, now: float
+    ) -> tuple[Headers, RunState | None]:
+        services, answer, state = self._services, self._as_the_client_gets(completion), None
         if failure is None:
             if self._wanted.notes or self._context.had_notes:
                 await self._record_notes(answer)
@@ -116,7 +129,6 @@ class PendingAnswer:
             upstream = within(context.run.team, context.upstream)
             services.replies.keep(upstream, context.call.stored_conversation or answer.id, kept)
         classification = await awaiting_plugins(self._classify, completion, failure, now)
-        spend = self._spend(completion, billed, now)
         if not context.is_nameless:
             answered = _Answered(context, answer, spend, verdict, self._edits.wrap_up, afresh, now)
             done = await services.run_service.execute(context.run.name, answered.command_in, context.policy)
@@ -127,14 +139,18 @@ class PendingAnswer:
                     services.run_service, context, failure, classification, now
                 )
                 verdict = most_severe((verdict, on_provider))
-        return self._headers(verdict, classification, spend)
+            if (
+                context.is_counted
+                and answer is None
+                and _will_come_again(context, completion, failure, classification)
+            ):
+                await services.run_service.refund(
+                    context.run.name, context.policy, now, context.match.lane, context.series
+                )
+        return self._headers(verdict, classification, spend), state
 
     def _spend(self, completion: Completion | None, billed: Completion | None, now: float) -> Spend:
-        context, call, meter = self._context, self._context.call, self._services.meter
-        model = call.model if call.history else model_of(call.request)
-        continues = call.history.prompt.continues if call.history else None
-        bill = BilledCall(call.request, context.run, context.policy, call.tool, model, context.at, continues)
-        bill = replace(bill, priced_as=call.dialect.model_at(call.request.path))
+        call, meter, bill = self._context.call, self._services.meter, self._context.billed()
         spend = meter.spend(bill, self._response, completion or billed, now)
         if call.unjudged and (completion or billed):
             return spend + meter.unread(bill, f"a request to {call.tool} ({call.unjudged})")
@@ -184,6 +200,15 @@ class PendingAnswer:
 
 def _is_accepted(response: Response) -> bool:
     return response.status is not None and 200 <= response.status < 300 and response.fault is None
+
+
+def _will_come_again(
+    context: RequestContext, completion: Completion | None, failure: Result | None, reading: Classification
+) -> bool:
+    """Whether a request that got no answer leaves its step to its retry. Openings need not be retries."""
+    if context.match.is_opening:
+        return _lane_for(context, failure, reading) == context.match.pace_lane
+    return completion is not None or failure is not None
 
 
 def _is_an_answer(completion: Completion) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from headway_detectors.calls import Call
 from headway_detectors.features.observation import Observation, Observer
@@ -11,9 +12,12 @@ from headway_detectors.state.run import RunState
 from headway_detectors.state.steps import Grade
 from headway_detectors.verdict import Scope
 from headway_proxy.engine.context import RunContext
+from headway_proxy.engine.llm.caps import SpendReservation
 from headway_proxy.engine.llm.matching import Match
+from headway_proxy.engine.llm.metering import BilledCall
 from headway_proxy.protocols.identity import Origin, find_credential
 from headway_proxy.protocols.llm.calls import ModelCall
+from headway_proxy.protocols.llm.other_calls import model_of
 
 
 class ReadStep(Struct, frozen=True):
@@ -31,6 +35,9 @@ class RequestContext(Struct, frozen=True):
     match: Match
     run_key: str | None  # What its run's id would be inferred from.
     at: float
+    run_began: float | None = None
+    reserved: SpendReservation | None = None  # Under a cap on spend.
+    is_counted: bool = False  # Against the budgets of steps.
     is_retry: bool = False  # It was sent before, and got no answer.
     steps: Sequence[ReadStep] = ()
     has_heard: bool = False  # Its latest turn ends with a message that starts the count afresh.
@@ -59,6 +66,19 @@ class RequestContext(Struct, frozen=True):
         return any(
             halt.verdict.scope is Scope.CONVERSATION and halt.lane == self.match.lane for halt in state.halts
         )
+
+    @property
+    def series(self) -> str:
+        """A run that is named by its conversation may start afresh, and then needs new counters."""
+        return f"{self.run_began}:" if self.run.origin is Origin.CONVERSATION else ""
+
+    def billed(self) -> BilledCall:
+        call, history = self.call, self.call.history
+        model, continues = (
+            (call.model, history.prompt.continues) if history else (model_of(call.request), None)
+        )
+        bill = BilledCall(call.request, self.run, self.policy, call.tool, model, self.at, continues)
+        return replace(bill, priced_as=call.dialect.model_at(call.request.path))
 
     def as_call(self) -> Call:
         """The request itself, as the provider's failures are judged and as a halt refuses it."""

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 
 from msgspec import Struct
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 
 from headway_detectors.calls import Transport
 from headway_detectors.judging.commands import CallPolicy
+from headway_detectors.limits import Budget, Quota
 from headway_detectors.state.spend import Spend
 from headway_proxy.config import Config
 from headway_proxy.engine.context import RunContext
@@ -28,6 +30,7 @@ _notices = logging.getLogger("headway.spend")  # `headway run` shows these at on
 _MOST_KEPT = 1024
 _LONGEST_ID = 512
 _NO_ANSWER = Completion(Ending.BROKEN)
+_LARGEST_CALL = Usage(200_000, 32_000)
 _NO_USAGE = Usage()
 # Headers that a gateway adds, or passes on from a provider. They are looked for among names joined by spaces.
 _GATEWAY_HEADER = re.compile(r" (?:x-(?:litellm|portkey|kong|bf|amzn)-|helicone-|openai-|anthropic-|cf-ray)")
@@ -78,7 +81,7 @@ class Meter:
         if (cost := _cost_in_headers(response)) is not None:
             reported = replace(reported, cost=cost)
         names = [name for name in (call.priced_as, answer.model, call.model) if name]
-        server = self._server(call, response)
+        server = self._server(call, response.headers)
         if answer.usage and not answer.is_usage_partial:
             usage, spend = reported, self._priced(call, names, reported, server)
         else:
@@ -93,6 +96,14 @@ class Meter:
         if answer.id:
             self._histories.put(answer.id[:_LONGEST_ID], usage.input_tokens + usage.output_tokens)
         return spend
+
+    def most_for(self, call: BilledCall) -> Spend:
+        """What a call to this model can come to: a full context, and a long answer."""
+        usage = _LARGEST_CALL if call.writes else Usage(estimates.prompt_tokens(call.request))
+        charge = self._pricing.charge(
+            [name for name in (call.priced_as, call.model) if name], usage, self._server(call, {})
+        )
+        return Spend(1, usage.input_tokens, usage.output_tokens, charge.dollars)
 
     def unread(self, call: BilledCall, what: str) -> Spend:
         """For model traffic that Headway cannot read. Whoever relies on a cap hears of it now."""
@@ -128,8 +139,7 @@ class Meter:
             spend += replace(self._priced(call, names, part, server), calls=0)
         return spend
 
-    def _server(self, call: BilledCall, response: Response) -> Server:
-        headers = response.headers
+    def _server(self, call: BilledCall, headers: Mapping[str, str]) -> Server:
         if behind := headers.get("x-litellm-model-api-base"):
             return Server(behind)
         return Server(
@@ -146,7 +156,8 @@ class Meter:
 
 def is_capped(policy: CallPolicy, *, by_tokens: bool = True) -> bool:
     """Whether a limit on cost, or on tokens if those count, applies to the call."""
-    return any(budget.max_cost or (by_tokens and budget.max_tokens) for budget in policy.limits.budgets)
+    caps: tuple[Budget | Quota, ...] = (*policy.limits.budgets, *policy.quotas)
+    return any(cap.max_cost or (by_tokens and cap.max_tokens) for cap in caps)
 
 
 def _may_be_billed(response: Response, answer: Completion) -> bool:

@@ -7,13 +7,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headway_detectors.features.observation import Intent
-from headway_detectors.judging.budgets import granted, spend_verdict
 from headway_detectors.judging.commands import ModelAnswer
 from headway_detectors.state.run import RunState
 from headway_detectors.state.spend import Spend, total
 from headway_detectors.verdict import ALLOW
 from headway_proxy.engine.forwarding import Forward, Pending
 from headway_proxy.engine.llm.answers import LlmServices
+from headway_proxy.engine.llm.caps import SpendReservation
 from headway_proxy.engine.llm.metering import BilledCall, is_capped
 from headway_proxy.engine.runs import Refused
 from headway_proxy.protocols.base import Refusal
@@ -54,15 +54,18 @@ async def admit_other_call(
     policy, writes = run.policy(request.upstream, names), kind not in _WITHOUT_OUTPUT
     call = BilledCall(request, run, policy, tool, other.model, services.clock(), writes=writes)
     # A fetch adds nothing to the bill, and its result has been paid for.
-    if kind not in (Kind.FETCH, Kind.POSSIBLE) and (refused := await _refusal_if_spent(services, call)):
-        return refused
+    reserved = None if kind in (Kind.FETCH, Kind.POSSIBLE) else await _reserve(services, call)
+    if reserved and reserved.is_refused:
+        return _refused(reserved)
     forward = await admit()
+    if reserved and (isinstance(forward, Refused) or kind is Kind.SOCKET):
+        await reserved.release()
     if isinstance(forward, Refused):
         return forward
     if kind is Kind.SOCKET:
         unread = services.meter.unread(call, f"a WebSocket to {request.upstream}")
         return replace(forward, labels=[*forward.labels, *await _record(services, call, unread)])
-    pending = _PendingCharge(services, call, kind, forward.pending, forward.labels)
+    pending = PendingCharge(services, call, kind, forward.pending, forward.labels, reserved)
     if kind is Kind.POSSIBLE:
         return replace(forward, pending=pending)
     # A stream's headers leave before it is charged.
@@ -71,17 +74,23 @@ async def admit_other_call(
     return replace(forward, labels=[*forward.labels, *said], pending=pending, body_limit=limit)
 
 
-async def _refusal_if_spent(services: LlmServices, call: BilledCall) -> Refused | None:
-    run, policy, upstream = call.run, call.policy, call.request.upstream
-    if not (policy.enforce and is_capped(policy)):
+async def _reserve(services: LlmServices, call: BilledCall) -> SpendReservation | None:
+    if not is_capped(call.policy):
         return None
-    state = await services.run_service.read(run.name, call.started)
-    if state is None or not spend_verdict(state, upstream, granted(state, policy)).halts:
-        return None
-    intent = Intent(call.tool, upstream, _LANE, b"", b"", b"", call.started)
-    reservation, state = await services.run_service.admit(run.name, intent, policy, counted=False)
-    if not (verdict := reservation.verdict).halts:
-        return None
+    await services.meter.prepare()
+    state = await services.run_service.read(call.run.name, call.started) or RunState()
+    intent = Intent(call.tool, call.request.upstream, _LANE, b"", b"", b"", call.started)
+    return await services.caps.reserve(call, services.runs, state, services.meter.most_for(call), intent)
+
+
+def _refused(reserved: SpendReservation) -> Refused:
+    call, run, policy, state, verdict = (
+        reserved.call,
+        reserved.call.run,
+        reserved.call.policy,
+        reserved.state,
+        reserved.verdict,
+    )
     labels = [
         *call_headers(run.own_id, call.tool, state.steps, observing=False),
         *spend_headers(total(state.spend)),
@@ -90,12 +99,13 @@ async def _refusal_if_spent(services: LlmServices, call: BilledCall) -> Refused 
     return Refused(reply, run.name, call.tool, verdict, policy.limits.hold)
 
 
-class _PendingCharge(Struct, frozen=True):
+class PendingCharge(Struct, frozen=True):
     services: LlmServices
     call: BilledCall
     kind: Kind
     step: Pending | None  # Set if the call is judged too.
     labels: Headers
+    reserved: SpendReservation | None
 
     async def judge(self, response: Response) -> Annotation:
         spent = await self._charge(response)
@@ -133,7 +143,11 @@ class _PendingCharge(Struct, frozen=True):
             spend += services.meter.unread(call, call.tool)
         if self.step is not None:
             spend = replace(spend, calls=0)  # It is counted as a step.
-        return await _record(services, call, spend) if spend != Spend() else []
+        if spend != Spend():
+            return await _record(services, call, spend, self.reserved)
+        if self.reserved:
+            await self.reserved.release()
+        return []
 
     async def _settle(self, response: Response, answer: Completion) -> Headers:
         """Charge a background response to the run that asked for it, unless some fetch has done so."""
@@ -148,7 +162,9 @@ class _PendingCharge(Struct, frozen=True):
         return await _record(services, call, replace(spend, calls=0, settles=mark))
 
 
-async def _record(services: LlmServices, call: BilledCall, spend: Spend) -> Headers:
+async def _record(
+    services: LlmServices, call: BilledCall, spend: Spend, reserved: SpendReservation | None = None
+) -> Headers:
     now, upstream = services.clock(), call.request.upstream
 
     def command_in(state: RunState) -> ModelAnswer | None:
@@ -156,5 +172,13 @@ async def _record(services: LlmServices, call: BilledCall, spend: Spend) -> Head
             return None
         return ModelAnswer(now, _LANE, upstream, call.tool, spend, state.verdict if state.halts else ALLOW)
 
-    done = await services.run_service.execute(call.run.name, command_in, call.policy)
-    return spend_headers(total(done.state.spend))
+    state, is_due = None, True
+    try:
+        done = await services.run_service.execute(call.run.name, command_in, call.policy)
+        state, is_due = done.state, done.command is not None
+    finally:
+        if reserved:
+            await reserved.settle(spend, state)
+        elif is_due and is_capped(call.policy):
+            await services.caps.charge(call, services.runs, spend, state)
+    return spend_headers(total(state.spend))

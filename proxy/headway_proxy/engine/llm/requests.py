@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from headway_detectors.judging.budgets import granted
 from headway_detectors.judging.commands import SaveConversation
+from headway_detectors.judging.decide import decide
 from headway_detectors.state.conversations import Note
 from headway_detectors.state.run import RunState
 from headway_detectors.state.spend import Spend, total
@@ -23,10 +24,10 @@ from headway_proxy.engine.llm.answers import (
     earlier_notes,
     fewer_edits,
 )
+from headway_proxy.engine.llm.caps import SpendReservation
 from headway_proxy.engine.llm.context import RequestContext
 from headway_proxy.engine.llm.matching import (
     UNREAD,
-    KeptReplies,
     KeptReply,
     conversation_key,
     has_unknown_calls,
@@ -34,18 +35,18 @@ from headway_proxy.engine.llm.matching import (
     match_history,
 )
 from headway_proxy.engine.llm.metering import Meter, is_capped
-from headway_proxy.engine.llm.note_store import NoteStore
 from headway_proxy.engine.llm.notes import texts_by_index, wrap_up_claim
+from headway_proxy.engine.llm.other_calls import PendingCharge
 from headway_proxy.engine.llm.turns import TurnReader
-from headway_proxy.engine.runs import Refused, RunService
+from headway_proxy.engine.runs import Refused
 from headway_proxy.protocols.base import Refusal
 from headway_proxy.protocols.identity import Origin, stated_run_id, within
 from headway_proxy.protocols.llm.base import Edits
 from headway_proxy.protocols.llm.calls import ModelCall
 from headway_proxy.protocols.llm.history import History
+from headway_proxy.protocols.llm.other_calls import Kind
 from headway_proxy.protocols.messages import Headers, Reply, call_headers, spend_headers
 from headway_proxy.protocols.refusals import http_refusal
-from headway_proxy.stores.base import Clock
 
 _COMPACTIONS = "compaction"  # A lane that holds no steps, and so is never halted.
 
@@ -59,34 +60,25 @@ class _MeteredForward(Forward, frozen=True):
 
 
 class ModelCalls:
-    def __init__(
-        self, config: Config, runs: RunFinder, run_service: RunService, clock: Clock, note_store: NoteStore
-    ) -> None:
-        self._config, self._runs, self._run_service, self._clock = config, runs, run_service, clock
-        self.services = LlmServices(
-            config, runs, run_service, clock, Meter(config), KeptReplies(), note_store
-        )
+    def __init__(self, services: LlmServices) -> None:
+        self.services = services
+        self._config, self._runs, self._run_service = services.config, services.runs, services.run_service
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def reconfigure(self, config: Config, runs: RunFinder) -> "ModelCalls":
         """The successor, for requests from now on. Those under way end with the settings that they had."""
-        turns = ModelCalls(config, runs, self._run_service, self._clock, self.services.note_store)
-        # What ties a request to the reply that it goes on from is in this process alone.
-        turns.services = replace(turns.services, replies=self.services.replies)
-        turns._locks = self._locks
-        return turns
+        successor = ModelCalls(replace(self.services, config=config, runs=runs, meter=Meter(config)))
+        successor._locks = self._locks
+        return successor
 
     async def admit(self, call: ModelCall) -> Forward | Refused:
         await self.services.meter.prepare()
-        kept, conversation = self._what_came_before(call)
-        session = call.history.prompt.session if call.history else None
-        run = await self._runs.find(call.request, session=session, conversation=conversation)
-        policy = run.policy(call.request.upstream, call.names)
-        context = RequestContext(call, run, policy, UNREAD, conversation, self._clock())
-        if context.is_nameless:
-            return self._forward(context, RunState(), ALLOW, self._edits(context, RunState(), ()))
-
+        context, kept = await self._context_of(call)
+        run, policy = context.run, context.policy
         saved, state, verdict = SaveConversation(context.at, UNREAD.lane, UNREAD.conversation), None, ALLOW
+        if context.is_nameless:
+            state = await self._run_service.read(run.name, context.at) if is_capped(policy) else None
+            return await self._send(context, state or RunState(), verdict, ())
         if call.history:
             # One at a time, or forks that arrive together would all go on in their parent's lane.
             async with self._locks.setdefault(run.name, asyncio.Lock()):
@@ -94,25 +86,82 @@ class ModelCalls:
         # Only a halt or a budget can refuse a request, so the store is not asked again without one.
         if state is None or state.halts or state.observed_halts or policy.limits.budgets:
             verdict, state = await self._admit(context)
-        if not (verdict.halts and policy.enforce):
-            if not verdict.halts:
-                verdict = most_severe((_still_standing(saved.conversation.verdict), verdict))
-            return self._forward(context, state, verdict, self._edits(context, state, saved.notes))
-        claim = wrap_up_claim(context, saved.notes, verdict)
-        if claim and (granted_turn := (await self._run_service.execute(run.name, claim)).entry):
-            edits = self._edits(context, state, granted_turn.notes or ())
-            return self._forward(context, state, verdict, replace(edits, wrap_up=True))
-        return Refused(_refusal(context, state, verdict), run.name, call.tool, verdict, policy.limits.hold)
+        if verdict.halts and policy.enforce:
+            return await self._wrap_up_or_refuse(context, state, verdict, saved.notes)
+        if not verdict.halts:
+            verdict = most_severe((_still_standing(saved.conversation.verdict), verdict))
+        if policy.limits.budgets:
+            context = replace(context, is_counted=True)
+        return await self._send(context, state, verdict, saved.notes)
 
-    async def unjudged(self, call: ModelCall, labels: Headers) -> Forward:
-        """A request that cannot be judged still needs its earlier notes, or its provider may reject it."""
-        conversation = self._what_came_before(call)[1]
-        session = call.history.prompt.session if call.history else None
-        run = await self._runs.find(call.request, session=session, conversation=conversation)
-        policy = run.policy(call.request.upstream, call.names)
-        context = RequestContext(call, run, policy, UNREAD, conversation, self._clock())
+    async def unjudged(self, call: ModelCall, labels: Headers) -> Forward | Reply:
+        """A request that cannot be judged still needs its earlier notes, and must still keep to its caps."""
+        context, _ = await self._context_of(call)
         edits = Edits(await self._recall(context) or {})
-        return Forward(call.edited(edits), ALLOW, [*labels, *_modified(edits)])
+        forward = Forward(call.edited(edits), ALLOW, [*labels, *_modified(edits)])
+        if not (reserved := await self._reserve(context, None)):
+            return forward
+        if reserved.is_refused:
+            return _refusal(context, reserved.state, reserved.verdict)
+        pending = PendingCharge(
+            self.services, reserved.call, Kind.COMPLETIONS, None, forward.labels, reserved
+        )
+        return replace(forward, pending=pending, body_limit=self._config.conversation_limit)
+
+    async def _context_of(self, call: ModelCall) -> tuple[RequestContext, KeptReply | None]:
+        kept, run_key = self._what_came_before(call)
+        session = call.history.prompt.session if call.history else None
+        run = await self._runs.find(call.request, session=session, conversation=run_key)
+        policy = run.policy(call.request.upstream, call.names)
+        return RequestContext(call, run, policy, UNREAD, run_key, self.services.clock()), kept
+
+    async def _send(
+        self, context: RequestContext, state: RunState, verdict: Verdict, notes: Sequence[Note]
+    ) -> Forward | Refused:
+        """Unless a cap on spend refuses it."""
+        run, policy = context.run, context.policy
+        if reserved := await self._reserve(context, state):
+            if reserved.is_refused:
+                if context.is_counted:
+                    await self._run_service.refund(
+                        run.name, policy, context.at, context.match.lane, context.series
+                    )
+                return _refused(context, reserved.state, reserved.verdict)
+            context, state = replace(context, reserved=reserved), reserved.state
+            verdict = most_severe((verdict, reserved.verdict))
+        return self._forward(context, state, verdict, self._edits(context, state, notes))
+
+    async def _wrap_up_or_refuse(
+        self, context: RequestContext, state: RunState, halt: Verdict, notes: tuple[Note, ...]
+    ) -> Forward | Refused:
+        claim = wrap_up_claim(context, notes, halt)
+        if claim is None or decide(state, claim) is None:
+            return _refused(context, state, halt)
+        reserved = await self._reserve(context, state, is_halted=True)
+        if reserved and reserved.is_refused:
+            return _refused(context, state, halt)
+        if (last_turn := (await self._run_service.execute(context.run.name, claim)).entry) is None:
+            if reserved:
+                await reserved.release()
+            return _refused(context, state, halt)
+        edits = replace(self._edits(context, state, last_turn.notes or ()), wrap_up=True)
+        return self._forward(replace(context, reserved=reserved), state, halt, edits)
+
+    async def _reserve(
+        self, context: RequestContext, state: RunState | None, *, is_halted: bool = False
+    ) -> SpendReservation | None:
+        if not is_capped(context.policy):
+            return None
+        services, call = self.services, context.billed()
+        if state and context.run.origin is Origin.CONVERSATION and context.match.turns:
+            await self._take_over_opening(context, state)
+        intent = None if is_halted or state is None else context.observer(context.match.lane).intent
+        return await services.caps.reserve(call, self._runs, state, services.meter.most_for(call), intent)
+
+    async def _take_over_opening(self, context: RequestContext, state: RunState) -> None:
+        if (opening := total(state.spend)).calls == 1:
+            caller = await self._runs.find(context.call.request)
+            await self.services.caps.move_from_caller(caller, context.policy, opening)
 
     def _what_came_before(self, call: ModelCall) -> tuple[KeptReply | None, str | None]:
         """The reply that a request goes on from without sending it, and what tells its conversation apart."""
@@ -146,7 +195,13 @@ class ModelCalls:
             context = replace(context, recalled=recalled or {}, had_notes=True)
         reader = TurnReader(self._run_service, context, history, state, self._config.inspect_limit)
         saved, latest = await reader.follow()
-        return replace(context, steps=reader.steps, has_heard=reader.has_heard), saved, latest
+        return (
+            replace(
+                context, run_began=reader.state.started_at, steps=reader.steps, has_heard=reader.has_heard
+            ),
+            saved,
+            latest,
+        )
 
     async def _recall(self, context: RequestContext) -> dict[int, str] | None:
         if not context.may_edit or (history := context.call.history) is None:
@@ -156,15 +211,13 @@ class ModelCalls:
 
     async def _admit(self, context: RequestContext) -> tuple[Verdict, RunState]:
         run = context.run
-        # A run named by its conversation may start afresh, which a store's counters cannot.
-        is_counted = not context.is_retry and run.origin is not Origin.CONVERSATION
         # A full history must be compacted before the message that lifts its stop can be sent. A compaction
         # that brings the stop is refused, or its agent would carry on with a history that nobody knows.
         is_aside = context.call.is_compaction and not context.match.turns
         lane = _COMPACTIONS if is_aside else context.match.lane
         intent = context.observer(lane).intent
         reservation, state = await self._run_service.admit(
-            run.name, intent, context.policy, counted=is_counted
+            run.name, intent, context.policy, series=context.series
         )
         return reservation.verdict, state
 
@@ -182,7 +235,11 @@ class ModelCalls:
                 return replace(
                     forward, is_last_resort=bool(earlier_notes(context, edits)) and not fewer.notes
                 )
-            return _refusal(context, state, verdict) if edits.wrap_up and status in REJECTIONS else None
+            if not (edits.wrap_up and status in REJECTIONS):
+                return None
+            if context.reserved:
+                self.services.caps.in_background(context.reserved.release())
+            return _refusal(context, state, verdict)
 
         modified = _modified(edits)
         labels = [*_labels(context, state), *modified]
@@ -201,9 +258,7 @@ class ModelCalls:
         history = context.call.history
         if history is None or not context.may_edit:
             return Edits()
-        run, policy = context.run, context.policy
-        if context.is_nameless:  # The configured budgets hold for the run that its answer will name.
-            policy = run.policies.for_call(run.profile, context.upstream, context.call.names)
+        policy = context.policy
         ask_usage = (
             history.prompt.hides_usage
             and is_capped(policy)
@@ -211,6 +266,16 @@ class ModelCalls:
         )
         texts = texts_by_index(notes) if notes else {}
         return Edits(texts, ask_usage=ask_usage, end_degenerate=not granted(state, policy).exempt)
+
+
+def _refused(context: RequestContext, state: RunState, verdict: Verdict) -> Refused:
+    return Refused(
+        _refusal(context, state, verdict),
+        context.run.name,
+        context.call.tool,
+        verdict,
+        context.policy.limits.hold,
+    )
 
 
 def _refusal(context: RequestContext, state: RunState, verdict: Verdict) -> Reply:
@@ -221,7 +286,7 @@ def _refusal(context: RequestContext, state: RunState, verdict: Verdict) -> Repl
 def _labels(context: RequestContext, state: RunState) -> Headers:
     call = context.call
     labels = call_headers(context.run.own_id, call.tool, state.steps, observing=not context.policy.enforce)
-    if context.is_nameless:
+    if context.is_nameless and not state.halts:
         labels = [label for label in labels if label[0] != "Headway-Run"]
     unjudged = "unknown-history" if has_unknown_calls(context.match) else call.unjudged
     return [*labels, ("Headway-Unjudged", unjudged)] if unjudged else labels

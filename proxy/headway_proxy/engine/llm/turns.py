@@ -60,7 +60,7 @@ class TurnReader:
         result_limit: int,
     ) -> None:
         self._run_service, self._context, self._history = run_service, context, history
-        self._state, self._result_limit = state, result_limit
+        self.state, self._result_limit = state, result_limit
         self._lane, self._conversation = context.match.lane, context.match.conversation
         self._may_be_known = not context.match.is_known and state.may_have_forgotten
         self._doubts: list[str] = []
@@ -71,26 +71,26 @@ class TurnReader:
     async def follow(self) -> tuple[SaveConversation, RunState | None]:
         """With the run's state if the conversation was saved just now, so that the state is the latest."""
         turns, now = self._context.match.turns, self._context.at
-        if len(turns) > 1 and self._state.started_at is None:
+        if len(turns) > 1 and self.state.started_at is None:
             await self._execute(Start(now, self._lane))
         for new, period, moment in self._timed():
             await self._judge_turn(new, period, moment)
             if moment is Moment.PAST:
                 await asyncio.sleep(0)  # A long history must not hold up other calls.
-        if not turns and is_stopped(self._state, self._lane) and (latest := self._history.turn(0)):
+        if not turns and is_stopped(self.state, self._lane) and (latest := self._history.turn(0)):
             # The user may have changed a message that was refused.
             await self._hear(latest, Moment.LIVE)
         if self._saved:
-            return self._saved, self._state
+            return self._saved, self.state
         done = await self._execute(lambda state: self._to_save(state, self._conversation))
         assert done.command
-        return done.command, self._state if done.entry else None
+        return done.command, self.state if done.entry else None
 
     def _to_save(self, state: RunState, conversation: Conversation) -> SaveConversation:
         return conversation_after(state, self._context, self._history, conversation, self._doubts)
 
     def _timed(self) -> list[tuple[NewTurn, Period, Moment]]:
-        turns, now, lane = self._context.match.turns, self._context.at, self._state.lane(self._lane)
+        turns, now, lane = self._context.match.turns, self._context.at, self.state.lane(self._lane)
         # Another proxy's clock may be ahead of this one's.
         since = min(max(self._conversation.answered_at, lane.attempt_answered), now)
         ages = range(len(turns))[::-1]
@@ -128,12 +128,12 @@ class TurnReader:
 
     def _earlier_talk(self, moment: Moment) -> Iterable[Turn]:
         """Only a long talk can show that it has run out of things to say."""
-        is_long = moment is not Moment.PAST and self._state.lane(self._lane).count >= LONG_TALK
+        is_long = moment is not Moment.PAST and self.state.lane(self._lane).count >= LONG_TALK
         return islice(self._history.turns(), 1, 1 + LONG_TALK) if is_long else ()
 
     def _may_have_been_counted(self, new: NewTurn, moment: Moment) -> bool:
         """An unknown history may be a fork, or one whose record was dropped. Too few steps break no run."""
-        forgotten = self._state.forgotten_tips
+        forgotten = self.state.forgotten_tips
         return self._may_be_known and (moment is Moment.PAST or bool(forgotten and new.tip.key in forgotten))
 
     def _pass_over(self, new: NewTurn) -> None:
@@ -148,7 +148,7 @@ class TurnReader:
         return self._conversation
 
     def _conversation_after(self, new: NewTurn, verdict: Verdict) -> Conversation:
-        conversation = after_a_turn(self._conversation, verdict, self._state.lane(self._lane))
+        conversation = after_a_turn(self._conversation, verdict, self.state.lane(self._lane))
         return replace(conversation, tip=new.tip, after_calls=not new.turn.is_finished)
 
     async def _judge_step(
@@ -157,9 +157,9 @@ class TurnReader:
         """`closes`: the turn, if this is the request's last step and the turn's others were allowed."""
         run = self._context.run
         step_id = run.prints.of(step.name)
-        if step_id in self._state.step_ids:
+        if step_id in self.state.step_ids:
             return ALLOW
-        seen = await observe(step, self._context, self._state.lane(self._lane), period, self._result_limit)
+        seen = await observe(step, self._context, self.state.lane(self._lane), period, self._result_limit)
         self._doubts.append(seen.doubt)
         command = ConversationStep(
             seen.observation, step_id, self._conversation, moment, step.is_reply, seen.content
@@ -187,7 +187,7 @@ class TurnReader:
         """Whether the message that followed a turn was taken as a person's, or a scheduler's."""
         if not (heard := self._words_after(turn)):
             return False
-        state, is_new = self._state, heard not in self._conversation.heard
+        state, is_new = self.state, heard not in self._conversation.heard
         conversation = self._remember(heard) if is_new else self._conversation
         if any(halt.lane == ROUNDS for halt in state.halts):
             # Each round of such a loop has messages that are new to its conversation.
@@ -207,7 +207,7 @@ class TurnReader:
         self, command: _C | Callable[[RunState], _C | None], policy: CallPolicy = DEFAULT_POLICY
     ) -> Execution[_C]:
         done = await self._run_service.execute(self._context.run.name, command, policy)
-        self._state = done.state  # A store may replace its copy of a run, so the latest is kept.
+        self.state = done.state  # A store may replace its copy of a run, so the latest is kept.
         return done
 
 

@@ -1,0 +1,250 @@
+"""Caps on spend, under races and across runs. Every answer costs $0.50 and 130 tokens."""
+
+import asyncio
+from collections import Counter
+from datetime import UTC, datetime
+
+import pytest
+
+from headway_proxy.stores.accounts import LEASE
+from tests.engine.llm.histories import TASK, Use, news
+from tests.engine.llm.provider import Say, provided
+from tests.harness import bearer, eventually, rigged
+from tests.stores.deployments import deployed
+
+PRICES = {"*": {"input": 5000, "output": 0}}
+DAILY = [{"per": "day", "max_cost": 1}]
+
+
+@pytest.fixture(params=["memory", "local", "redis"])
+async def provider(request):
+    store = request.getfixturevalue("redis_url") if request.param == "redis" else request.param
+    async with rigged(store) as rig, provided(rig) as made:
+        yield made
+
+
+async def start(provider, **settings):
+    return await provider.start(prices=PRICES, **settings)
+
+
+async def fleet_of(provider, **settings):
+    return [await start(provider, **settings) for _ in range(1 if provider.rig.store == "memory" else 3)]
+
+
+async def ask(client, number=0, **options):
+    return await client.send("chat", [f"Name part {number}."], wait=0, **options)
+
+
+async def race(provider, clients, calls, **options):
+    provider.gate = lambda: asyncio.sleep(0.05)
+    runs = options.pop("runs", ["job"])
+    return await asyncio.gather(
+        *(ask(clients[n % len(clients)], n, run=runs[n % len(runs)], **options) for n in range(calls))
+    )
+
+
+def move_to(provider, moment):
+    clock = provider.rig.clock
+    clock.advance(datetime.fromisoformat(moment).replace(tzinfo=UTC).timestamp() - clock.now)
+
+
+@pytest.mark.parametrize("is_warm", [False, True], ids=["first-calls", "cost-known"])
+@pytest.mark.parametrize(
+    ("limits", "reason"), [({"max_cost": 2}, "cost-budget"), ({"max_tokens": 520}, "token-budget")]
+)
+async def test_parallel_calls_spend_no_more_than_the_cap(provider, limits, reason, is_warm):
+    clients = await fleet_of(provider, limits=limits)
+    for client in clients if is_warm else ():
+        await ask(client, run="warm-up " + str(id(client)))
+    provider.asked.clear()
+    seen = await race(provider, clients, 30)
+    assert len(provider.asked) == 4
+    assert Counter(one["Reason"] for one in seen if one.refused) == {reason: 26}
+    assert (await clients[0].proxy.state())["spend"]["cost"] == 2
+
+
+async def test_calls_that_have_room_go_together(provider):
+    client = await start(provider, limits={"max_cost": 100})
+    await ask(client)
+    provider.gate = provider.rig.together(20)
+    seen = await asyncio.gather(*(ask(client, n) for n in range(20)))
+    assert {one.status for one in seen} == {200}
+
+
+async def test_a_call_that_could_cost_more_than_the_whole_cap_is_sent(provider):
+    client = await start(provider, limits={"max_cost": 0.6})
+    assert (await ask(client, extra={"max_tokens": 128_000})).status == 200
+
+
+async def test_a_call_that_fails_leaves_its_room_to_one_that_waits(provider):
+    client = await start(provider, limits={"max_cost": 1})
+    await ask(client)
+    provider.next = [Say(status=400), Say(status=400)]
+    seen = await race(provider, [client], 3)
+    assert Counter(one.status for one in seen) == {400: 2, 200: 1}
+    assert not any(one.refused for one in seen)
+
+
+async def held_up(provider, client):
+    """Starts a call that takes all the room, and is answered when the event is set."""
+    release, sent = asyncio.Event(), len(provider.asked)
+    provider.gate = release.wait
+    first = asyncio.create_task(ask(client))
+
+    async def has_arrived():
+        return len(provider.asked) > sent
+
+    await eventually(has_arrived)
+    provider.gate = None
+    return first, release
+
+
+async def test_a_waiting_call_is_refused_if_its_run_is_stopped_meanwhile(provider):
+    client = await start(provider, limits={"max_cost": 5})
+    first, release = await held_up(provider, client)
+    second = asyncio.create_task(ask(client, 2))
+    await asyncio.wait([second], timeout=0.2)
+    await client.proxy.order("stop")
+    release.set()
+    assert ((await first).status, (await second)["Reason"], len(provider.asked)) == (200, "operator", 1)
+
+
+async def test_a_reservation_that_is_not_renewed_lapses(provider):
+    client = await start(provider, quotas=DAILY)
+    first, release = await held_up(provider, client)
+    second = asyncio.create_task(ask(client, 2, run="other"))
+    assert (await asyncio.wait([second], timeout=0.2))[1]
+    provider.rig.clock.advance(LEASE)
+    assert (await second).status == 200
+    release.set()
+    await first
+    assert (await ask(client, 3, run="third"))["Reason"] == "quota"
+
+
+@pytest.mark.parametrize("run", ["job", None])
+async def test_parallel_samples_of_one_history_count_as_steps(provider, run):
+    clients = await fleet_of(provider, limits={"max_steps": 5})
+    provider.gate, history = lambda: asyncio.sleep(0.05), [TASK, news(1)]
+    await asyncio.gather(
+        *(clients[n % len(clients)].send("chat", history, wait=0, run=run) for n in range(20))
+    )
+    assert len(provider.asked) == 5
+
+
+async def test_a_request_that_is_sent_again_after_a_failure_is_one_step(provider):
+    client = await start(provider, limits={"max_steps": 2})
+    await client.send("chat", [TASK])
+    provider.next, history = [Say(status=503)] * 3, [TASK, news(1)]
+    seen = [await client.send("chat", history, wait=20) for _ in range(4)]
+    assert [one.status for one in seen] == [503, 503, 503, 200]
+
+
+async def test_calls_without_a_run_id_share_their_callers_budget(provider):
+    client = await start(provider, limits={"max_cost": 1})
+    seen = await race(provider, [client], 10, runs=[None])
+    assert len(provider.asked) == 2
+    refused = next(one for one in seen if one.refused)
+    assert refused["Reason"] == "cost-budget"
+    assert "no run id" in refused["Detail"]
+    assert (await ask(client, run=None, headers=bearer("another"))).status == 200
+    await client.proxy.order("resume", run=refused["Run"], extra_cost=0.5)
+    assert [(await ask(client, n, run=None)).refused for n in range(2)] == [False, True]
+
+
+async def test_conversations_without_a_run_id_each_have_a_budget_of_their_own(provider):
+    client = await start(provider, limits={"max_cost": 1.25})
+    for number in range(6):
+        history = [f"Count shelf {number}.", news(number)]
+        provider.next = [Say("", history[1].uses[0])]
+        assert [one.status for one in await client.play("chat", history, run=None)] == [200, 200]
+
+
+async def test_a_quota_holds_across_runs_and_proxies(provider):
+    clients = await fleet_of(provider, quotas=[{"per": "day", "max_cost": 2}])
+    seen = await race(provider, clients, 30, runs=[None, *"abcdef"])
+    assert len(provider.asked) == 4
+    assert Counter((one.status, one["Reason"]) for one in seen if one.refused) == {(423, "quota"): 26}
+
+
+@pytest.mark.parametrize(
+    ("per", "ends"),
+    [
+        ("hour", "2040-02-15 11:00"),
+        ("day", "2040-02-16 00:00"),
+        ("week", "2040-02-20 00:00"),
+        ("month", "2040-03-01 00:00"),
+    ],
+)
+async def test_a_quota_pauses_model_calls_until_its_period_ends(provider, per, ends):
+    move_to(provider, "2040-02-15 10:30")
+    client = await start(provider, quotas=[{"per": per, "max_tokens": 140}])
+    assert [(await ask(client))["Reason"] for _ in range(2)] == [None, "quota"]
+    refused = await ask(client)
+    assert (refused.status, refused.decision) == (423, "pause")
+    assert f"{ends} UTC" in refused["Detail"]
+    assert (await client.proxy.state())["state"] == "paused"
+    assert (await client.proxy.call(wait=0)).status == 200
+    provider.rig.clock.advance(int(refused.headers["Retry-After"]) - 1)
+    assert (await ask(client)).refused
+    provider.rig.clock.advance(1)
+    assert (await ask(client)).decision == "allow"
+    assert (await client.proxy.state())["state"] == "running"
+
+
+async def test_a_quotas_refusals_use_no_steps_and_a_higher_quota_ends_the_pause(provider):
+    client = await start(provider, quotas=DAILY, limits={"max_steps": 4})
+    assert [(await ask(client, n)).refused for n in range(8)] == [False] * 2 + [True] * 6
+    if provider.rig.store != "memory":
+        client = await start(provider, quotas=[{"per": "day", "max_cost": 1.5}], limits={"max_steps": 4})
+        assert not (await ask(client)).refused
+        assert (await client.proxy.state())["state"] == "running"
+        assert (await ask(client))["Reason"] == "quota"
+
+
+async def test_each_credential_has_its_own_quota(provider):
+    client = await start(provider, quotas=[{"per": "day", "max_cost": 0.5, "each": "credential"}])
+    seen = [await ask(client, run=f"job-{n}", headers=bearer(key)) for n, key in enumerate("abab")]
+    assert [one.refused for one in seen] == [False, False, True, True]
+
+
+async def test_each_team_has_its_own_quota_within_a_common_one(provider):
+    keys = {team: f"key-of-team-{team}-0123456789" for team in "abc"}
+    client = await start(
+        provider, client_keys=keys, quotas=[*DAILY, {"per": "day", "max_cost": 0.5, "each": "team"}]
+    )
+    seen = [await ask(client, headers={"Headway-Key": keys[team]}) for team in "aabc"]
+    assert [one.refused and one["Detail"][:9] for one in seen] == [False, "This team", False, "All runs "]
+
+
+async def test_a_stopped_conversation_gets_no_wrap_up_past_a_quota(provider):
+    provider.model = lambda asked: Say("", Use())
+    client = await start(provider, quotas=[{"per": "day", "max_cost": 1.5}], limits={"repeat_threshold": 3})
+    await client.until_stopped("chat")
+    assert len(provider.asked) == 3
+
+
+async def test_observing_neither_refuses_nor_holds_back(provider):
+    client = await start(provider, quotas=DAILY, mode="observe")
+    provider.gate = provider.rig.together(4)
+    await asyncio.gather(*(ask(client, n) for n in range(4)))
+    provider.gate = None
+    seen = await ask(client)
+    assert (seen.status, seen.decision, seen["Reason"]) == (200, "pause", "quota")
+
+
+@pytest.mark.parametrize("mishap", ["flush", "outage"])
+async def test_a_quota_outlasts_a_fault_of_redis(tmp_path, mishap):
+    with deployed("redis", tmp_path) as deployment:
+        server = deployment.primaries[0]
+        async with rigged(server.url) as rig, provided(rig) as provider:
+            client = await start(provider, quotas=[{"per": "day", "max_cost": 1.5}])
+            await ask(client)
+
+            async def is_ready():
+                return (await client.proxy.own("ready")).json()["status"] == "ok"
+
+            server.stop()
+            if mishap == "flush":
+                server.start()
+                await eventually(is_ready)
+            assert [(await ask(client, n, run=f"job-{n}")).refused for n in range(3)] == [False, False, True]
