@@ -144,7 +144,7 @@ def crowds() -> Iterator[tuple[str, Callable[[int], Callable[[], object]]]]:
         for edits in range(3):
             yield (
                 f"many {name} deltas, edits {edits}",
-                _crowd(to(parse.streams, 195 + 5 * edits + number), stream),
+                _crowd(to(parse.streams, parse.stream_option(number, edits)), stream),
             )
     delta = b'contentBlockDelta {"delta": {"text": "%d"}}\n'
     for option in (196, 197):

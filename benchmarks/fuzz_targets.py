@@ -135,7 +135,7 @@ def encodings(option: int, data: bytes) -> None:
 
 
 def prompts(option: int, data: bytes) -> None:
-    api = histories.APIS[option % 4]
+    api = histories.APIS[option % len(histories.APIS)]
     with suppress(UnreadableError):
         prompt = wire.FORMS[api][0].read_prompt(histories.path_of(api), data)
         _ = prompt.model, prompt.needs_structure, prompt.hides_usage, prompt.session, prompt.continues
@@ -145,14 +145,21 @@ def prompts(option: int, data: bytes) -> None:
 
 
 def completions(option: int, data: bytes) -> None:
-    dialect = wire.FORMS[histories.APIS[option % 4]][0]
+    dialect = wire.FORMS[histories.APIS[option % len(histories.APIS)]][0]
     with suppress(UnreadableError):
         dialect.read_completion(data)
         dialect.wrapped_up(data)
 
 
 def streams(option: int, data: bytes) -> None:
-    wire.relay(list(wire.FORMS)[option % 5], _chunks(option, data), _EDITS[option // 5 % 3], limit=LIMIT)
+    edits, form = divmod(option, len(wire.FORMS))
+    wire.relay(list(wire.FORMS)[form], _chunks(option, data), _EDITS[edits % 3], limit=LIMIT)
+
+
+def stream_option(form: int, edits: int) -> int:
+    """One with which `streams` reads this form with these edits, in large chunks."""
+    span = 3 * len(wire.FORMS)
+    return (192 // span + 1) * span + edits * len(wire.FORMS) + form
 
 
 def bedrock_bodies(option: int, data: bytes) -> None:
@@ -342,8 +349,17 @@ TARGETS = {
             for n, api in enumerate(histories.APIS)
         ],
     ),
-    "completions": Target(completions, [bytes([n]) + _json(_ANSWERS[n][0]) for n in range(4)]),
-    "streams": Target(streams, [bytes([n]) + b"".join(_ANSWERS[n % 5][1]) for n in range(195, 210)]),
+    "completions": Target(
+        completions, [bytes([n]) + _json(_ANSWERS[n][0]) for n in range(len(histories.APIS))]
+    ),
+    "streams": Target(
+        streams,
+        [
+            bytes([stream_option(form, edits)]) + b"".join(events)
+            for form, (_, events) in enumerate(_ANSWERS)
+            for edits in range(3)
+        ],
+    ),
     "bedrock-bodies": Target(
         bedrock_bodies,
         _under(

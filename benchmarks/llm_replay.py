@@ -26,7 +26,7 @@ from tests.engine.llm.histories import APIS, TASK, Said, Use
 from tests.engine.llm.provider import Client, provided
 from tests.harness import rigged
 
-_WITH_AN_ERROR_FLAG = ("anthropic", "gemini")
+_WITH_AN_ERROR_FLAG = ("anthropic", "gemini", "interactions")
 
 
 class Batch(NamedTuple):

@@ -25,6 +25,15 @@ class Awaited(Struct, frozen=True, array_like=True, gc=False):
     question: bytes
 
 
+class KeptHistory(Struct, frozen=True, array_like=True, gc=False):
+    """The messages that a provider keeps, up to and with one of its answers."""
+
+    length: int = 0  # Counted from where Headway joined, if it did not see the start.
+    notes_key: bytes = b""  # The conversation's key in the store of notes, if it may be sent whole again.
+    is_altered: bool = False  # The client got another version of that answer: a wrap-up, or one cut short.
+    awaits_provider: bool = False  # Only results may follow it.
+
+
 class Chain(Struct, frozen=True, array_like=True, gc=False):
     """Where a conversation stands whose history the provider keeps."""
 
@@ -32,6 +41,9 @@ class Chain(Struct, frozen=True, array_like=True, gc=False):
     request: bytes = b""  # The latest, to know it when it is sent again.
     awaited: tuple[Awaited, ...] = ()
     reply: bytes = b""  # The id of the latest answer.
+    said: bytes = b""  # Its key as a turn, by which the history is known if the client sends it whole.
+    before: KeptHistory = KeptHistory()  # The latest request went on from this,
+    after: KeptHistory = KeptHistory()  # and the next will from this.
 
 
 class Note(Struct, frozen=True, array_like=True, gc=False):

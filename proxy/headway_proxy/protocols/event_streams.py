@@ -1,4 +1,4 @@
-"""Cut a `text/event-stream` (WHATWG HTML 9.2) or a streamed JSON array into pieces, keeping every byte."""
+"""Cut a `text/event-stream` (WHATWG HTML 9.2), JSON lines or a JSON array into pieces, keeping every byte."""
 
 import re
 
@@ -77,6 +77,33 @@ class EventSplitter:
 
     def rest(self) -> bytes:
         """Take the start of an event that has not ended."""
+        rest, self._buffer = bytes(self._buffer), bytearray()
+        return rest
+
+
+class LineSplitter:
+    """Cuts newline-delimited JSON."""
+
+    is_between_events = False  # It has lines, and no events.
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._buffer = bytearray()
+        self._overflowed = False
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        *ended, rest = chunk.split(b"\n")
+        lines = []
+        for line in ended:
+            lines.append(Event(self.rest() + line + b"\n", not self._overflowed))
+            self._overflowed = False
+        self._buffer += rest
+        if len(self._buffer) > self._limit:
+            lines.append(Event(self.rest(), whole=False, goes_on=True))
+            self._overflowed = True
+        return lines
+
+    def rest(self) -> bytes:
         rest, self._buffer = bytes(self._buffer), bytearray()
         return rest
 

@@ -94,6 +94,12 @@ def http_refusal(refusal: Refusal) -> Reply:
     )
 
 
+def as_plain_json(problem: Reply, body: object) -> Reply:
+    """For clients that do not take problem details for JSON."""
+    headers = [(_PROBLEM[0], "application/json") if each == _PROBLEM else each for each in problem.headers]
+    return replace(problem, headers=headers, body=msgspec.json.encode(body))
+
+
 def for_aws_callers(reply: Reply, headers: MultiMapping[str], target: str) -> Reply:
     """An error in the form that the AWS SDKs read. Other callers and other replies are left as they are."""
     signature = _SERVICE.search(headers.get("Authorization") or unquote(target))

@@ -6,7 +6,8 @@ from uuid import uuid4
 
 from headway_proxy.protocols.llm.base import STOPPED_LINE
 
-APIS = ("chat", "responses", "anthropic", "gemini")
+APIS = ("chat", "responses", "anthropic", "gemini", "interactions", "ollama")
+WITHOUT_CALL_IDS = ("gemini", "ollama")
 MODEL = "m-1"
 TASK = "Find the stock of every part."
 
@@ -16,14 +17,18 @@ _TOOLS = {
     "responses": {"type": "function", "name": "look", "parameters": _SCHEMA},
     "anthropic": {"name": "look", "input_schema": _SCHEMA},
     "gemini": {"functionDeclarations": [{"name": "look"}]},
+    "interactions": {"type": "function", "name": "look", "parameters": _SCHEMA},
+    "ollama": {"type": "function", "function": {"name": "look", "parameters": _SCHEMA}},
 }
 _PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "anthropic": "/v1/messages"}
+_PATHS |= {"interactions": "/v1/interactions", "ollama": "/api/chat"}
 HISTORY_FIELDS = {"chat": "messages", "responses": "input", "anthropic": "messages", "gemini": "contents"}
+HISTORY_FIELDS |= {"interactions": "input", "ollama": "messages"}
 
 
 @dataclass(frozen=True)
 class Use:
-    """A call with its result. Gemini's calls carry no id."""
+    """A call with its result."""
 
     name: str = "look"
     args: dict = field(default_factory=lambda: {"part": "bolt"})
@@ -76,6 +81,8 @@ def items_of(api: str, history: list) -> list[dict]:
     for entry in history:
         if isinstance(entry, Said):
             items += _WRITERS[api](entry)
+        elif api == "interactions":
+            items.append({"type": "user_input", "content": [{"type": "text", "text": entry}]})
         else:
             items.append(
                 {"role": "user", **({"parts": [{"text": entry}]} if api == "gemini" else {"content": entry})}
@@ -139,4 +146,22 @@ def _gemini(said):
         yield {"role": "user", "parts": results}
 
 
+def _interactions(said):
+    yield {"type": "thought", "signature": "c2VhbGVk"}
+    if said.text or not said.uses:
+        yield {"type": "model_output", "content": [{"type": "text", "text": said.text}]}
+    for use in said.uses:
+        yield {"type": "function_call", "id": use.id, "name": use.name, "arguments": use.args}
+    for use in said.uses:
+        named = {"type": "function_result", "call_id": use.id, "name": use.name}
+        yield named | {"result": use.result, "is_error": use.is_error}
+
+
+def _ollama(said):
+    calls = [{"function": {"name": use.name, "arguments": use.args}} for use in said.uses]
+    yield {"role": "assistant", "content": said.text, **({"tool_calls": calls} if calls else {})}
+    yield from ({"role": "tool", "tool_name": use.name, "content": use.result} for use in said.uses)
+
+
 _WRITERS = {"chat": _chat, "responses": _responses, "anthropic": _anthropic, "gemini": _gemini}
+_WRITERS |= {"interactions": _interactions, "ollama": _ollama}

@@ -1,4 +1,4 @@
-"""One scripted server that speaks all four APIs, and a plain client of a proxy before it."""
+"""One scripted server that speaks each API, and a plain client of a proxy before it."""
 
 import asyncio
 import json
@@ -13,9 +13,9 @@ from uuid import uuid4
 from aiohttp import web
 
 from tests.engine.llm.histories import APIS, HISTORY_FIELDS, Use, body_of, loop, path_of
-from tests.engine.llm.rules import RULES
-from tests.harness import Proxy, Rig, Seen
-from tests.protocols.llm.wire import ARGUMENTS, CALL, SSE, Script, pieces, rendered
+from tests.engine.llm.rules import RULES, seal
+from tests.harness import ADMIN_TOKEN, Proxy, Rig, Seen
+from tests.protocols.llm.wire import ARGUMENTS, CALL, FORMS, Script, pieces, rendered
 
 _ERROR = {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded", "code": 503}}
 
@@ -54,6 +54,12 @@ class Asked:
 
     @property
     def tools_off(self) -> bool:
+        if self.body.get("thread", {}).get("type") == "continue":  # It cannot change its choice.
+            return "tools are off" in "".join(self.notes)
+        if self.api == "ollama":
+            return "tools" not in self.body
+        if self.api == "interactions":
+            return self.body.get("generation_config", {}).get("tool_choice") == "none"
         mode = self.body.get("toolConfig", {}).get("functionCallingConfig", {}).get("mode")
         return mode == "NONE" or self.body.get("tool_choice") in ("none", {"type": "none"})
 
@@ -71,6 +77,7 @@ class Provider:
         self.asked: list[Asked] = []
         self.broken_rules: list[str] = []  # By edited requests. Sending again without would hide them.
         self.sent = b""  # The latest answer.
+        self.threads: dict[str, dict] = {}  # By the id of an answer: its request, with the whole history.
 
     async def start(self, **settings) -> "Client":
         """A proxy with this provider as `llm`, and the rig's scripted tool as `api`."""
@@ -83,8 +90,11 @@ class Provider:
         api = next((api for api in APIS if request.path == path_of(api)), "gemini")
         asked = Asked(api, dict(request.headers), await request.content.read())
         self.asked.append(asked)
-        is_edited = re.search(rb"\[Headway\]|bound:|include_usage", asked.raw)
-        if is_edited and not self.next and (broken := list(RULES[api](asked.body))):
+        body = self._with_its_thread(asked.body) if b'"thread"' in asked.raw else None
+        if isinstance(body, web.Response):
+            return body
+        is_edited = body or re.search(rb"\[Headway\]|bound:|include_usage", asked.raw)
+        if is_edited and not self.next and (broken := list(RULES[api](body or asked.body))):
             self.broken_rules += broken
             return web.json_response({"error": {"message": broken[0]}}, status=400)
         if self.gate:
@@ -92,7 +102,16 @@ class Provider:
         say = self.next.pop(0) if self.next else self.model(asked)
         if say.status != 200:
             return web.json_response(say.error, status=say.status, headers=say.headers)
-        whole, events = _written(api, say)
+        whole, events = _written(api, say, body and seal(body["messages"]))
+        if body:
+            self.threads.pop(asked.body["thread"].get("previous_message_id"), None)
+            answer = json.loads(whole)
+            reply = {"role": "assistant", "content": answer["content"]}
+            self.threads[answer["id"]] = body | {"messages": [*body["messages"], reply]}
+        return await self._answer(request, asked, say, whole, events)
+
+    async def _answer(self, request, asked: Asked, say: Say, whole: bytes, events: list[bytes]):
+        api = asked.api
         if not ("stream" in request.path or re.search(rb'"stream": ?true', asked.raw)):
             return await self._send(request, say, "application/json", [whole])
         if api == "chat" and b"include_usage" not in asked.raw:
@@ -101,8 +120,21 @@ class Provider:
             events = events[: len(events) // 2]
         if say.mishap == "error":
             named = b"event: error\n" if api in ("responses", "anthropic") else b""
-            events.append(named + b"data: " + json.dumps(say.error).encode() + b"\n\n")
-        return await self._send(request, say, SSE, events)
+            error = json.dumps(say.error).encode()
+            events.append(error + b"\n" if api == "ollama" else named + b"data: " + error + b"\n\n")
+        return await self._send(request, say, FORMS[api][2], events)
+
+    def _with_its_thread(self, body: dict) -> dict | web.Response:
+        """Anthropic's threads: an answer can be continued once, with the same choice of tools."""
+        if body["thread"]["type"] == "create":
+            return body
+        link = body["thread"]["previous_message_id"]
+        if (earlier := self.threads.get(link)) is None:
+            error = {"type": "not_found_error", "message": "", "details": {"error_code": "thread_not_found"}}
+            return web.json_response({"type": "error", "error": error}, status=404)
+        if body.get("tool_choice") != earlier.get("tool_choice") or "tools" in body:
+            self.broken_rules.append("a thread keeps its tools and tool_choice")
+        return earlier | {"messages": earlier["messages"] + body["messages"]}
 
     async def _talk(self, request: web.BaseRequest) -> web.StreamResponse:
         """The Responses API over WebSocket."""
@@ -129,7 +161,7 @@ class Provider:
             chunks = [packer.compress(chunk) + packer.flush(zlib.Z_SYNC_FLUSH) for chunk in chunks]
             chunks[-1] += packer.flush()
         self.sent = b"".join(chunks)
-        if content_type != SSE:
+        if content_type == "application/json":
             return web.Response(body=self.sent, headers=response.headers)
         await response.prepare(request)
         await response.write(self.sent)
@@ -140,16 +172,18 @@ class Provider:
         return response
 
 
-def _written(api: str, say: Say) -> tuple[bytes, list[bytes]]:
+def _written(api: str, say: Say, signature: str | None = None) -> tuple[bytes, list[bytes]]:
     """The formats' sample answer, with this call and a fresh id in place of the sample's."""
     use = say.use or Use()
-    script = Script(pieces(say.text, 40), arguments=(json.dumps(use.args),) if say.use else (), stop=say.stop)
+    thoughts, arguments = ("Hm.",) if signature else (), (json.dumps(use.args),) if say.use else ()
+    script = Script(pieces(say.text, 40), thoughts, arguments, say.stop)
     whole, events = rendered(api, script)
     swaps = {
         f'"id": "{CALL.id}", ' if api == "gemini" else CALL.id: "" if api == "gemini" else use.id,
         CALL.name: use.name,
         json.dumps(ARGUMENTS): json.dumps(use.args),
-        "resp_1": f"resp_{uuid4().hex}",
+        **{f"{kind}_1": f"{kind}_{uuid4().hex}" for kind in ("resp", "msg", "v1")},
+        '"sealed"': json.dumps(signature or "sealed"),
     }
 
     def swapped(data: bytes) -> bytes:
@@ -193,6 +227,11 @@ class Client:
         seen = await self.play(api, history, **options)
         assert seen[-1].halt[1:] == ("repeat", "conversation")
         return history[: len(seen)]
+
+    async def refusals(self) -> float:
+        token = {"Authorization": f"Bearer {ADMIN_TOKEN}"}
+        metrics = await self.proxy.rig.fetch(f"{self.proxy.admin_url}/metrics", headers=token)
+        return sum(map(float, re.findall(rb"(?m)^headway_refusals_total.* (\S+)$", metrics.body)))
 
     async def steps(self, run="job") -> int:
         return (await self.proxy.state(run))["steps"]

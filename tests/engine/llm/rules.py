@@ -76,4 +76,21 @@ def _gemini(body):
             yield "a call must keep its thought signature"
 
 
+def _interactions(body):
+    if "tool_choice" in body.get("generation_config", {}) and not body.get("tools"):
+        yield "tool_choice needs tools"
+    for before, step in pairwise(body["input"]):
+        if "user_input" in (before["type"], step["type"]) and "function_result" in (
+            before["type"],
+            step["type"],
+        ):
+            yield "a turn of results must hold nothing else"
+
+
+def _ollama(body):
+    if any(not isinstance(message.get("content", ""), str) for message in body["messages"]):
+        yield "content must be a string"
+
+
 RULES = {"anthropic": _anthropic, "chat": _chat, "responses": _responses, "gemini": _gemini}
+RULES |= {"interactions": _interactions, "ollama": _ollama}

@@ -28,7 +28,6 @@ PRICES = {MODEL: {"input": 10, "output": 100, "cache_read": 1}}  # $0.00346 an a
         (Say(gzip=True), "success", None),
         (Say(""), "empty", None),
         (Say(stop="length"), "success", "truncated"),
-        (Say(stop="filter"), "rejected", None),
         (Say(BABBLE), "success", None),
         (Say(BABBLE, stop="length"), "runtime", None),
         (DOWN, "upstream", None),
@@ -38,6 +37,14 @@ async def test_a_whole_answer_is_classified(api, client, provider, say, outcome,
     provider.next = [say]
     seen = await client.send(api, [TASK])
     assert (seen["Outcome"], seen["Incomplete"]) == (outcome, incomplete)
+
+
+@pytest.mark.parametrize(
+    "api", ["chat", "responses", "anthropic", "gemini"]
+)  # The others have no word for it.
+async def test_a_filtered_answer_is_rejected(api, client, provider):
+    provider.next = [Say(stop="filter")]
+    assert (await client.send(api, [TASK]))["Outcome"] == "rejected"
 
 
 @pytest.mark.parametrize("mishap", ["error", "break"])

@@ -133,7 +133,7 @@ async def test_notes_outlast_an_outage_of_redis_and_the_loss_of_its_data(tmp_pat
                 assert provider.asked[-1].items[: len(seen)] == seen
 
 
-@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("api", ["chat", "responses", "anthropic", "gemini"])
 async def test_notes_in_the_first_format_are_found(redis_rig, redis, api):
     """Never regenerate the file. A change to how a conversation is known must still find these."""
     for key, slots in json.loads(Path(__file__).with_name("notes_format_1.json").read_text())[api].items():

@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from tests.engine.llm.histories import Said, Use, news
+from tests.engine.llm.histories import WITHOUT_CALL_IDS, Said, Use, news
 
 
 @dataclass
@@ -45,12 +45,12 @@ async def test_each_step_is_read_once_and_the_prefix_is_stable(api, fleet, seed)
     agents, steps = [Agent([f"Task {name}."]) for name in "ab"], 0
     # Without call ids, a turn is known by where it stands, which trimming and then forking loses.
     moves = ["go"] * 6 + ["retry", "skip", "fork", "shorten"]
-    moves.remove("go" if api != "gemini" else ["fork", "shorten"][seed % 2])
+    moves.remove("go" if api not in WITHOUT_CALL_IDS else ["fork", "shorten"][seed % 2])
     for _ in range(70):
         agent, move = dice.choice(agents), dice.choice(moves)
         if move == "fork" and len(agents) < 6 and len(agent.history) > 1 and not agent.repeats:
             agents.append(agent := replace(agent, history=list(agent.history)))
-        if move == "shorten" and not (api == "gemini" and has_repeated(agent.history)):
+        if move == "shorten" and not (api in WITHOUT_CALL_IDS and has_repeated(agent.history)):
             agent.history, agent.forwarded = shortened(agent.history, dice, numbers), []
         for _ in range({"retry": 0, "skip": 2}.get(move, 1)):
             agent.history.append(next_turn(agent, dice, numbers))

@@ -9,7 +9,18 @@ import brotli
 import pytest
 
 from headway_proxy.protocols.encodings import zstd
-from tests.engine.llm.histories import MODEL, TASK, Said, Use, body_of, loop, news, path_of, used
+from tests.engine.llm.histories import (
+    MODEL,
+    TASK,
+    WITHOUT_CALL_IDS,
+    Said,
+    Use,
+    body_of,
+    loop,
+    news,
+    path_of,
+    used,
+)
 from tests.engine.llm.provider import stuck
 from tests.harness import Answer
 
@@ -85,7 +96,7 @@ async def test_fast_sub_agents_that_make_the_same_calls_are_no_loop(api, each_cl
     agents = [[f"Review module {name}.", *map(news, range(3))] for name in "abcdefghijkl"]
     runs = await asyncio.gather(*(each_client.play(api, history, wait=0) for history in agents))
     assert decisions(one for run in runs for one in run) == {"allow"}
-    assert api == "gemini" or await each_client.steps() == 36
+    assert api in WITHOUT_CALL_IDS or await each_client.steps() == 36
 
 
 async def test_forks_that_arrive_together_do_not_share_a_lane(fleet):
@@ -170,7 +181,9 @@ async def test_azure_s_route_is_recognised(client):
 
 @pytest.mark.parametrize("body", [b"{", b"[]", b'{"messages": 7, "input": 7, "contents": 7}', b"\xff"])
 async def test_an_unreadable_body_passes_and_says_so(api, client, provider, body):
-    seen = await client.post(path_of(api), body, headers={"x-stainless-lang": "python"})
+    seen = await client.post(
+        path_of(api), body, headers={"x-stainless-lang": "python", "User-Agent": "ollama-js"}
+    )
     assert (seen.status, seen["Unjudged"], provider.asked[0].raw) == (200, "unreadable", body)
 
 

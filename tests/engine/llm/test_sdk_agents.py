@@ -36,11 +36,11 @@ async def test_a_model_that_calls_tools_anyway_still_ends_and_no_sdk_retries(sdk
     provider.model = lambda asked: Say("", Use())
     async with agent_on(sdk, client, streamed=streamed) as agent:
         assert await agent.run() == STOPPED_LINE
-        sent = len(provider.asked)
-        with pytest.raises(API_ERRORS, match="Conversation stopped by Headway") as refusal:
+        sent, refused = len(provider.asked), await client.refusals()
+        with pytest.raises(API_ERRORS, match="Conversation stopped by Headway"):
             await agent.run("<system-reminder>The task is not done.</system-reminder>")
     assert len(provider.asked) == sent
-    assert sdk == "gemini" or refusal.value.request.headers["x-stainless-retry-count"] == "0"
+    assert await client.refusals() == refused + 1
 
 
 async def test_a_healthy_agent_sees_no_difference(sdk, streamed, client, provider):
@@ -71,8 +71,7 @@ async def test_a_degenerate_stream_is_ended_and_the_model_is_told(sdk, gzip, cli
         assert babble.startswith(text)
         assert 0 < len(text) < len(babble) / 4
         await agent.run("Go on.")
-    # A response that was cut short cannot be chained from, so no note can follow it.
-    assert sdk == "chained" or "one phrase" in provider.asked[-1].notes[0]
+    assert "one phrase" in provider.asked[-1].notes[0]
 
 
 async def test_a_compressed_wrap_up_is_read_and_rewritten(sdk, streamed, client, provider):
@@ -85,7 +84,7 @@ async def test_a_wrap_up_that_the_provider_failed_is_given_again(sdk, client, pr
     failures = [Say(status=503, headers={"retry-after-ms": "1"})]
     provider.model = lambda asked: failures.pop() if asked.tools_off and failures else stuck(asked)
     async with agent_on(sdk, client) as agent:
-        if sdk == "gemini":  # Its SDK leaves retries to the caller.
+        if sdk in ("gemini", "ollama"):  # Their SDKs leave retries to the caller.
             with pytest.raises(API_ERRORS, match="503"):
                 await agent.run()
         assert (await agent.run()).startswith(STOPPED_LINE)

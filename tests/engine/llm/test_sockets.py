@@ -17,7 +17,7 @@ from tests.harness import eventually
 async def connected(client, run="job"):
     async with (
         agent_on("responses", client, run=run) as agent,
-        agent._client.responses.connect(websocket_connection_options={"proxy": None}) as connection,
+        agent.client.responses.connect(websocket_connection_options={"proxy": None}) as connection,
     ):
         yield connection
 

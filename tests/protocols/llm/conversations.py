@@ -2,7 +2,7 @@
 
 import json
 
-from tests.protocols.llm.wire import ANTHROPIC, ARGUMENTS, CALL, CHAT, GEMINI, RESPONSES
+from tests.protocols.llm.wire import ANTHROPIC, ARGUMENTS, CALL, CHAT, GEMINI, INTERACTIONS, OLLAMA, RESPONSES
 
 PATH = "/v1beta/models/m:generateContent"
 _FUNCTION = {"name": CALL.name, "arguments": json.dumps(ARGUMENTS)}
@@ -65,6 +65,27 @@ CONVERSATIONS = {
             {"role": "user", "parts": [{"functionResponse": _NAMED | {"response": {"result": "Rain"}}}]},
             {"role": "model", "parts": [{"text": "Hm.", "thought": True}, {"text": "It rains."}]},
             {"role": "user", "parts": [{"text": "Sure?"}]},
+        ],
+    },
+    INTERACTIONS: {
+        "model": "m",
+        "tools": [{"type": "function", "name": CALL.name}],
+        "input": [
+            {"type": "user_input", "content": [{"type": "text", "text": "Weather?"}]},
+            {"type": "function_call", **_NAMED, "arguments": ARGUMENTS},
+            {"type": "function_result", "call_id": CALL.id, "result": [{"type": "text", "text": "Rain"}]},
+            {"type": "model_output", "content": [{"type": "text", "text": "It rains."}]},
+            {"type": "user_input", "content": [{"type": "text", "text": "Sure?"}]},
+        ],
+    },
+    OLLAMA: {
+        "model": "m",
+        "tools": [{"type": "function", "function": {"name": CALL.name}}],
+        "messages": [
+            _ASKED,
+            {"role": "assistant", "tool_calls": [{"function": {"name": CALL.name, "arguments": ARGUMENTS}}]},
+            {"role": "tool", "tool_name": CALL.name, "content": "Rain"},
+            *_AFTER,
         ],
     },
 }

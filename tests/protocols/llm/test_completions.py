@@ -5,6 +5,7 @@ import random
 import re
 
 import pytest
+from msgspec.structs import replace
 
 from headway_detectors.calls import Transport
 from headway_proxy.protocols.llm.base import (
@@ -45,6 +46,8 @@ ERROR_EVENTS = {
     ),
     "anthropic": sse([{"type": "error", "error": ERROR}], named=True),
     "gemini": [json.dumps({"error": ERROR}, indent=2).encode()],
+    "interactions": sse([{"event_type": "error", "error": ERROR}]),
+    "ollama": [dumps({"error": ERROR}) + b"\n"],
     "gemini-array": [b",\n" + dumps({"error": ERROR}) + b"]"],
 }
 
@@ -60,18 +63,25 @@ ERROR_EVENTS = {
     ],
 )
 def test_whole_and_streamed_answers_read_alike(form, script, ending):
+    if script.stop == "filter" and form in ("interactions", "ollama"):  # They have no word for it.
+        script, ending = Script(), Ending.EMPTY
     whole, events = rendered(form, script)
     completion = FORMS[form][0].read_completion(dumps(whole))
+    call = replace(CALL, id="") if form == "ollama" else CALL
     assert completion.message == Message(
-        Role.MODEL, "".join(script.text), (CALL,) if script.arguments else ()
+        Role.MODEL, "".join(script.text), (call,) if script.arguments else ()
     )
     assert (completion.ending, completion.usage, completion.model) == (ending, USAGE, "m-1")
-    assert completion.id == ("resp_1" if form == "responses" else "")
+    assert completion.id == {"responses": "resp_1", "anthropic": "msg_1", "interactions": "v1_1"}.get(
+        form, ""
+    )
     assert relay(form, events) == (completion, b"".join(events))
 
 
-@each_form
-@pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
+@pytest.mark.parametrize(
+    ("form", "line_end"),
+    [(form, end) for form in FORMS for end in (b"\n", b"\r\n", b"\r") if (form, end) != ("ollama", b"\r")],
+)
 def test_chunking_and_line_endings_change_nothing(form, line_end):
     events = rendered(form, CALLING)[1]
     stream = b"".join(events).replace(b"\n", line_end)
@@ -144,13 +154,13 @@ def test_a_degenerate_stream_is_ended_only_when_asked(form, loop):
     watched, sent = relay(form, events)
     assert (watched.ending, watched.usage, sent) == (Ending.DEGENERATE, USAGE, b"".join(events))
     ended, sent = relay(form, events, GUARDED)
-    assert (ended.ending, ended.id) == (Ending.DEGENERATE, "")
+    assert (ended.ending, ended.id) == (Ending.DEGENERATE, watched.id)
     assert (watched.is_usage_partial, ended.is_usage_partial) == (False, True)
     assert 0 < ended.usage.output_tokens <= len(events)
     assert len(sent) < len(b"".join(events))
 
 
-@pytest.mark.parametrize("form", ["chat", "responses", "anthropic"])
+@pytest.mark.parametrize("form", ["chat", "responses", "anthropic", "interactions"])
 def test_arguments_may_repeat_a_sentence_but_not_for_ever(form):
     def ending(text):
         return relay(form, rendered(form, Script(arguments=pieces(text, 100)))[1], GUARDED)[0].ending

@@ -44,6 +44,10 @@ def changed(value, changes):
     return value
 
 
+def payloads_of(events):
+    return [json.loads(line[6:]) for line in b"".join(events).splitlines() if line.startswith(b"data: {")]
+
+
 def nested(data, depth):
     return data.replace(b': "NESTED"', b": " + b"[" * depth + b"]" * depth)
 
@@ -74,9 +78,10 @@ def test_answers(form, changes, depth):
 
     if form == "gemini-array":
         stream = dumps(changed(json.loads(b"".join(events)), changes))
+    elif form == "ollama":
+        stream = b"".join(dumps(line) + b"\n" for line in changed(list(map(json.loads, events)), changes))
     else:
-        payloads = [json.loads(event.partition(b"data: ")[2]) for event in events if b"[DONE]" not in event]
-        stream = b"".join(sse(changed(payloads, changes)))
+        stream = b"".join(sse(changed(payloads_of(events), changes)))
     stream = nested(stream, depth)
     assert relay(form, pieces(stream, 211))[1] == stream
     assert relay(form, [stream], Edits(wrap_up=True))[0].usage == relay(form, [stream])[0].usage

@@ -8,7 +8,7 @@ from headway_proxy.protocols.llm.apis import DIALECTS
 from headway_proxy.protocols.llm.base import Edits, Message, Role, ToolCall, ToolResult, UnreadableError
 from headway_proxy.protocols.llm.calls import is_side_call
 from tests.protocols.llm.conversations import CONVERSATIONS, PATH, history_field
-from tests.protocols.llm.wire import ANTHROPIC, CALL, CHAT, GEMINI, RESPONSES, dumps
+from tests.protocols.llm.wire import ANTHROPIC, CALL, CHAT, GEMINI, INTERACTIONS, OLLAMA, RESPONSES, dumps
 
 each_dialect = pytest.mark.parametrize("dialect", CONVERSATIONS, ids=lambda dialect: dialect.name)
 
@@ -76,10 +76,11 @@ def test_an_ordinary_body_is_unreadable(dialect, body):
 @each_dialect
 def test_a_conversation_reads_the_same_in_every_api(dialect):
     prompt = prompt_of(dialect)
+    call_id, name = "" if dialect is OLLAMA else CALL.id, CALL.name if dialect in (GEMINI, OLLAMA) else ""
     assert [prompt.message(index) for index in range(len(prompt))] == [
         Message(Role.USER, "Weather?"),
-        Message(Role.MODEL, calls=(CALL,)),
-        Message(Role.USER, results=(ToolResult(CALL.id, "Rain", CALL.name if dialect is GEMINI else ""),)),
+        Message(Role.MODEL, calls=(ToolCall(call_id, CALL.name, CALL.arguments),)),
+        Message(Role.USER, results=(ToolResult(call_id, "Rain", name),)),
         Message(Role.MODEL, "It rains."),
         Message(Role.USER, "Sure?"),
     ]
@@ -102,6 +103,11 @@ def test_a_conversation_reads_the_same_in_every_api(dialect):
         (ANTHROPIC, {"output_config": {"format": {"type": "json_schema"}}}),
         (GEMINI, {"generation_config": {"response_mime_type": "application/json"}}),
         (GEMINI, {"toolConfig": {"functionCallingConfig": {"mode": "ANY"}}}),
+        (INTERACTIONS, {"generation_config": {"tool_choice": {"allowed_tools": {"mode": "any"}}}}),
+        (INTERACTIONS, {"response_format": {"type": "text", "mime_type": "application/json"}}),
+        (INTERACTIONS, {"response_format": [{"type": "text"}, {"type": "image"}]}),
+        (INTERACTIONS, {"background": True}),
+        (OLLAMA, {"format": "json"}),
     ],
 )
 def test_required_structure(dialect, changes):
@@ -195,7 +201,7 @@ def test_where_notes_go():
         assert (after[:2], after[-2]) == (before[:2], before[-2])
         return before[2], after[2:-2], after[-1]
 
-    for dialect in (CHAT, RESPONSES):
+    for dialect in (CHAT, RESPONSES, OLLAMA):
         result, middle, last = noted(dialect)
         assert (middle, last["content"]) == ([result, {"role": "user", "content": "A"}], "Sure?\n\nB")
     result, (middle,), last = noted(ANTHROPIC)
@@ -216,6 +222,39 @@ def test_for_mistral_models_a_note_joins_the_result():
     after = edited(prompt_of(CHAT, model="mistralai/Devstral-Small"), notes={2: "A"})["messages"]
     assert [message["role"] for message in after] == ["user", "assistant", "tool", "assistant", "user"]
     assert [part["text"] for part in after[2]["content"]] == ["Rain", "A"]
+
+
+def test_for_mistral_models_on_ollama_too():
+    after = edited(prompt_of(OLLAMA, model="devstral:24b"), notes={2: "A"})["messages"]
+    assert (len(after), after[2]["content"]) == (5, "Rain\n\nA")
+
+
+@pytest.mark.parametrize(
+    ("result", "noted"),
+    [
+        ("Rain", "Rain\n\nA"),
+        (
+            [{"type": "text", "text": "Rain"}],
+            [{"type": "text", "text": "Rain"}, {"type": "text", "text": "A"}],
+        ),
+        ({"sky": "Rain"}, {"sky": "Rain", "headway_note": "A"}),
+        ([{"sky": "Rain"}], {"result": [{"sky": "Rain"}], "headway_note": "A"}),
+    ],
+)
+def test_in_an_interaction_a_note_joins_the_result(result, noted):
+    step = {"type": "function_result", "call_id": "a", "result": result}
+    assert edited(prompt_of(INTERACTIONS, input=[step]), notes={0: "A"})["input"] == [
+        step | {"result": noted}
+    ]
+
+
+@pytest.mark.parametrize(
+    "given", ["Go", {"type": "text", "text": "Go"}, [{"type": "text", "text": "Go"}]], ids=str
+)
+def test_an_interaction_s_input_may_be_plain_content(given):
+    content = [{"type": "text", "text": text} for text in ("Go", "A")]
+    after = edited(prompt_of(INTERACTIONS, input=given), notes={0: "A"})
+    assert after["input"] == [{"type": "user_input", "content": content}]
 
 
 def test_a_note_joins_a_string_input():
@@ -249,11 +288,14 @@ def test_a_body_that_is_not_utf8_is_unreadable(dialect):
         dialect.read_prompt(PATH, dumps(CONVERSATIONS[dialect]).replace(b"Weather?", b"Weather\xff"))
 
 
-@each_dialect
+@pytest.mark.parametrize(
+    "dialect", [CHAT, RESPONSES, ANTHROPIC, GEMINI, INTERACTIONS], ids=lambda one: one.name
+)
 def test_a_wrap_up_switches_tools_off_and_keeps_them(dialect):
     off = {
         ANTHROPIC: {"tool_choice": {"type": "none"}},
         GEMINI: {"toolConfig": {"functionCallingConfig": {"mode": "NONE"}}},
+        INTERACTIONS: {"generation_config": {"tool_choice": "none"}},
     }.get(dialect, {"tool_choice": "none"})
     assert edited(prompt_of(dialect), wrap_up=True) == CONVERSATIONS[dialect] | off
     assert edited(prompt_of(dialect, tools=[]), wrap_up=True) == CONVERSATIONS[dialect] | {"tools": []}

@@ -1,6 +1,5 @@
 """What is read by a short way reads as it does by the long one."""
 
-import json
 from contextlib import suppress
 
 import pytest
@@ -8,11 +7,11 @@ from hypothesis import given, settings
 
 from headway_proxy.protocols.llm.base import Edits, UnreadableError
 from tests.protocols.llm.conversations import CONVERSATIONS, PATH
-from tests.protocols.llm.test_odd_input import CHANGES, changed
+from tests.protocols.llm.test_odd_input import CHANGES, changed, payloads_of
 from tests.protocols.llm.wire import CALLING, CHAT, Script, dumps, pieces, relay, rendered, sse
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
-each_form = pytest.mark.parametrize("form", ["chat", "responses", "anthropic"])
+each_form = pytest.mark.parametrize("form", ["chat", "responses", "anthropic", "interactions"])
 GUARDED = Edits(end_degenerate=True)
 
 
@@ -29,8 +28,7 @@ def assert_read_alike(form, events):
 @seeded
 @given(CHANGES)
 def test_tokens_with_odd_values(form, changes):
-    data = [event.partition(b"data: ")[2] for event in rendered(form, CALLING)[1]]
-    payloads = [json.loads(one) for one in data if one.startswith(b"{")]
+    payloads = payloads_of(rendered(form, CALLING)[1])
     assert_read_alike(form, sse([changed(one, changes[:1]) if one else one for one in payloads]))
     assert_read_alike(form, sse(changed(payloads, changes)))
 

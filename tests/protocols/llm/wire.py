@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from headway_proxy.protocols.llm.apis import DIALECTS
 from headway_proxy.protocols.llm.base import Edits, ToolCall, Usage
 
-CHAT, RESPONSES, ANTHROPIC, GEMINI = DIALECTS[:4]
+_NAMED = {dialect.name: dialect for dialect in DIALECTS}
+CHAT, RESPONSES, ANTHROPIC = _NAMED["openai-chat"], _NAMED["openai-responses"], _NAMED["anthropic-messages"]
+GEMINI, INTERACTIONS, OLLAMA = _NAMED["gemini"], _NAMED["gemini-interactions"], _NAMED["ollama-chat"]
 SSE = "text/event-stream; charset=utf-8"
 ARGUMENTS = {"city": "Zürich"}
 CALL = ToolCall("call_1", "weather", ARGUMENTS)
@@ -173,11 +175,66 @@ def gemini_array(script):
     return whole, [*elements[:-1], elements[-1] + b"\n]"]
 
 
+def interactions(script):
+    head = {"id": "v1_1", "object": "interaction", "model": "m-1"}
+    events, steps = [("interaction.created", {"interaction": head | {"status": "in_progress"}})], []
+
+    def add(step, empty, deltas):
+        place = {"index": len(steps)}
+        events.append(("step.start", place | {"step": empty | {"type": step["type"]}}))
+        events.extend(("step.delta", place | {"delta": delta}) for delta in deltas)
+        events.append(("step.stop", place))
+        steps.append(step)
+
+    def text(piece):
+        return {"type": "text", "text": piece}
+
+    if script.thoughts:
+        deltas = [{"type": "thought_summary", "content": text(piece)} for piece in script.thoughts]
+        step = {"type": "thought", "signature": "sealed", "summary": [text("".join(script.thoughts))]}
+        add(step, {}, [*deltas, {"type": "thought_signature", "signature": "sealed"}])
+    if script.arguments:  # Before the text, so that a wrap-up has to number the steps anew.
+        call = {"type": "function_call", "id": CALL.id, "name": CALL.name}
+        deltas = [{"type": "arguments_delta", "arguments": piece} for piece in script.arguments]
+        add(call | {"arguments": ARGUMENTS}, call | {"arguments": {}}, deltas)
+    if script.text:
+        add({"type": "model_output", "content": [text("".join(script.text))]}, {}, map(text, script.text))
+    usage = {"total_input_tokens": 100, "total_cached_tokens": 60}
+    usage |= {"total_output_tokens": 20, "total_thought_tokens": 10}
+    plain = "requires_action" if script.arguments else "completed"
+    last = head | {"status": plain if script.stop == "stop" else "incomplete", "usage": usage}
+    events.append(("interaction.completed", {"interaction": last}))
+    lines = [
+        b"event: %b\ndata: %b\n\n" % (kind.encode(), dumps(e | {"event_type": kind})) for kind, e in events
+    ]
+    return last | {"steps": steps}, [*lines[:-1], lines[-1] + b"event: done\ndata: [DONE]\n\n"]
+
+
+def ollama(script):
+    def line(done=False, **message):
+        head = {"model": "m-1", "created_at": "2026-01-01T00:00:00Z"}
+        return head | {"message": {"role": "assistant", "content": "", **message}, "done": done}
+
+    call = {"id": CALL.id, "function": {"index": 0, "name": CALL.name, "arguments": ARGUMENTS}}
+    calls = {"tool_calls": [call]} if script.arguments else {}
+    ending = {"done_reason": script.stop, "prompt_eval_count": 100, "eval_count": 30}
+    ending["prompt_eval_cached_count"] = 60
+    lines = [
+        *(line(thinking=piece) for piece in script.thoughts),
+        *(line(content=piece) for piece in script.text),
+    ]
+    lines += [line(**calls)] * len(calls) + [line(done=True) | ending]
+    whole = line(True, content="".join(script.text), thinking="".join(script.thoughts), **calls) | ending
+    return whole, [dumps(each) + b"\n" for each in lines]
+
+
 FORMS = {
     "chat": (CHAT, chat, SSE),
     "responses": (RESPONSES, responses, SSE),
     "anthropic": (ANTHROPIC, anthropic, SSE),
     "gemini": (GEMINI, gemini, SSE),
+    "interactions": (INTERACTIONS, interactions, SSE),
+    "ollama": (OLLAMA, ollama, "application/x-ndjson"),
     "gemini-array": (GEMINI, gemini_array, "application/json"),
 }
 

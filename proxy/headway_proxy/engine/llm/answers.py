@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from headway_detectors.calls import Cause, Classification, Outcome, Result, Transport
 from headway_detectors.classify import NO_RULES, classify, read_payload
 from headway_detectors.judging.commands import ModelAnswer, ProviderResult, WithdrawNotes
-from headway_detectors.state.conversations import Awaited, Chain, Conversation
+from headway_detectors.state.conversations import Awaited, Chain, Conversation, KeptHistory
 from headway_detectors.state.run import RunState
 from headway_detectors.state.spend import Spend, total
 from headway_detectors.verdict import ALLOW, Verdict, most_severe
@@ -26,14 +26,16 @@ from headway_proxy.engine.llm.matching import (
 )
 from headway_proxy.engine.llm.metering import Meter, UsageAsks
 from headway_proxy.engine.llm.news import asks_to_act, read_exchange
-from headway_proxy.engine.llm.note_store import NoteStore
+from headway_proxy.engine.llm.note_store import NoteStore, notes_key
 from headway_proxy.engine.llm.turns import MOST_CALLS, observer_of
 from headway_proxy.engine.plugin_threads import awaiting_plugins
 from headway_proxy.engine.runs import RunService
 from headway_proxy.protocols.base import StreamReader
 from headway_proxy.protocols.encodings import decoded
 from headway_proxy.protocols.identity import within
-from headway_proxy.protocols.llm.base import Completion, Edits, Ending, UnreadableError
+from headway_proxy.protocols.llm.base import Completion, Edits, Ending, Message, Role, UnreadableError
+from headway_proxy.protocols.llm.completions import opened
+from headway_proxy.protocols.llm.history import identity_of
 from headway_proxy.protocols.llm.other_calls import read_answer
 from headway_proxy.protocols.messages import (
     Annotation,
@@ -124,13 +126,10 @@ class PendingAnswer:
             await learn(services.run_service, services.meter.asks, self._context, self._wanted, self._edits)
         afresh = answer is not None and self._context.is_nameless and await self._name_the_run(answer)
         context, verdict = self._context, self._verdict
-        if answer and answer.id:
-            kept = KeptReply(answer.id, answer.message, context.run_key)
-            upstream = within(context.run.team, context.upstream)
-            services.replies.keep(upstream, context.call.stored_conversation or answer.id, kept)
+        kept = await self._keep(answer) if answer and answer.id else None
         classification = await awaiting_plugins(self._classify, completion, failure, now)
         if not context.is_nameless:
-            answered = _Answered(context, answer, spend, verdict, self._edits.wrap_up, afresh, now)
+            answered = _Answered(context, answer, spend, verdict, self._edits.wrap_up, afresh, now, kept)
             done = await services.run_service.execute(context.run.name, answered.command_in, context.policy)
             verdict, state = most_severe((done.entry.verdict, verdict)) if done.entry else verdict, done.state
             spend = total(state.spend)
@@ -160,16 +159,46 @@ class PendingAnswer:
 
     async def _record_notes(self, answer: Completion | None) -> None:
         context, services = self._context, self._services
-        if context.may_edit and (history := context.call.history):
+        if context.may_edit and (history := context.call.history) and (key := await self._notes_key(answer)):
             prints = await services.runs.prints_across_runs(context.run.team)
-            reply = answer.message if answer else None
-            await services.note_store.record(history, reply, self._edits.notes, prints)
+            await services.note_store.record(
+                key, history, context.match.kept.length, self._edits.notes, prints
+            )
+
+    async def _notes_key(self, answer: Completion | None) -> bytes:
+        """Empty if it is not known."""
+        context, history = self._context, self._context.call.history
+        if history is None or history.prompt.continues:
+            return context.match.kept.notes_key
+        if (first_reply := history.first_reply() or (answer.message if answer else None)) is None:
+            return b""
+        return notes_key(history, first_reply, await self._services.runs.prints_across_runs(context.run.team))
+
+    async def _keep(self, answer: Completion) -> KeptHistory | None:
+        """Remember an answer that a later request can go on from."""
+        context, history = self._context, self._context.call.history
+        if history is None or not history.prompt.can_be_continued:
+            return None
+        kept = KeptHistory(
+            context.match.kept.length + len(history.prompt) + 1,
+            await self._notes_key(answer) if context.call.dialect.ask_for_history() else b"",
+            self._edits.wrap_up or (answer.ending is Ending.DEGENERATE and answer.is_usage_partial),
+            answer.awaits_provider,
+        )
+        reply = KeptReply(answer.id, answer.message, context.run_key, kept)
+        upstream = within(context.run.team, context.upstream)
+        self._services.replies.keep(upstream, context.call.stored_conversation or answer.id, reply)
+        return kept
 
     def _as_the_client_gets(self, completion: Completion | None) -> Completion | None:
         if completion is None or not _is_an_answer(completion):
             return None
         if self._edits.wrap_up:
-            return replace(completion, message=replace(completion.message, calls=(), results=()))
+            return replace(
+                completion,
+                message=Message(Role.MODEL, opened(completion.message.text)),
+                awaits_provider=False,
+            )
         return completion
 
     async def _name_the_run(self, answer: Completion) -> bool:
@@ -223,6 +252,7 @@ class _Answered(Struct, frozen=True):
     is_wrap_up: bool
     afresh: bool
     at: float
+    kept: KeptHistory | None  # Set if a later request can go on from the answer.
 
     def command_in(self, state: RunState) -> ModelAnswer:
         """With what its conversation's next request will need."""
@@ -245,7 +275,9 @@ class _Answered(Struct, frozen=True):
             # A question on the side, asked while the tools run, does not start their time again.
             answered_at=self.at if acts or not conversation.answered else conversation.answered_at,
             reply=reply_key(answer.message, prints),
-            chain=_chained(conversation.chain, context, answer) if answer.id else conversation.chain,
+            chain=_chained(conversation.chain, context, answer, self.kept)
+            if self.kept
+            else conversation.chain,
         )
         degenerate = conversation.degenerate + 1 if answer.ending is Ending.DEGENERATE else 0
         command = replace(
@@ -262,7 +294,7 @@ class _Answered(Struct, frozen=True):
         return replace(command, exchange=read.exchange, trail=read.trail, learned=read.learned)
 
 
-def _chained(chain: Chain, context: RequestContext, answer: Completion) -> Chain:
+def _chained(chain: Chain, context: RequestContext, answer: Completion, kept: KeptHistory) -> Chain:
     prints, stored = context.run.prints, context.call.stored_conversation
     awaited = []
     for call in answer.message.calls[:MOST_CALLS]:
@@ -270,7 +302,8 @@ def _chained(chain: Chain, context: RequestContext, answer: Completion) -> Chain
         awaited.append(Awaited(prints.of(call.id), intent.tool, intent.call, intent.question))
     # A stored conversation has taken the request in, so the same one again would be a new turn.
     request = b"" if stored else chain.request
-    return Chain(prints.of(stored or answer.id), request, tuple(awaited), prints.of(answer.id))
+    link, said = prints.of(stored or answer.id), prints.of(identity_of(answer.message))
+    return Chain(link, request, tuple(awaited), prints.of(answer.id), said, chain.before, kept)
 
 
 # How a model's own answer is classified.
@@ -376,4 +409,5 @@ async def learn(
             asks.learn(context.call, accepted=accepted.ask_usage)
         return
     _log.warning("%s rejected a request with a note, so it was sent without.", context.call.tool)
-    await run_service.execute(context.run.name, WithdrawNotes(context.at, context.match.lane, dropped))
+    indexes = {context.match.kept.length + index for index in dropped}
+    await run_service.execute(context.run.name, WithdrawNotes(context.at, context.match.lane, indexes))

@@ -60,7 +60,12 @@ class RequestContext(Struct, frozen=True):
     @property
     def may_add_note(self) -> bool:
         history = self.call.history
-        return self.may_edit and history is not None and history.takes_note
+        return (
+            self.may_edit
+            and history is not None
+            and history.takes_note
+            and not self.match.kept.awaits_provider
+        )
 
     def is_halted_in(self, state: RunState) -> bool:
         return any(

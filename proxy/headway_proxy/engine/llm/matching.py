@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headway_detectors.features.sketches import Fingerprinter
-from headway_detectors.state.conversations import Awaited, Chain, Conversation, LatestTurn
+from headway_detectors.state.conversations import Awaited, Conversation, KeptHistory, LatestTurn
 from headway_detectors.state.run import RunState
 from headway_proxy.engine.llm.speech import heard_print
 from headway_proxy.protocols.llm.base import Message, Role, ToolCall
@@ -39,6 +39,7 @@ class Match(Struct, frozen=True):
     is_known: bool = False
     is_opening: bool = False  # The model has not spoken yet. All requests with one opening share a lane.
     shift: int = 0  # How far the history has moved towards its start since the last request.
+    kept: KeptHistory = KeptHistory()  # What the provider puts before the request's messages.
 
     @property
     def pace_lane(self) -> str:
@@ -194,27 +195,37 @@ def _new_turns(keys: _Keys, count: int, conversation: Conversation) -> list[NewT
     for age in reversed(range(count)):
         turn, key = keys.history.turn(age), keys.at(age)
         assert turn
-        call = next(iter(turn.said.calls), None)
-        call_id = keys.prints.of(call.id) if call and call.id else b""
-        is_fresh = bool(call_id) and call_id not in tip.call_ids
-        is_random = is_fresh and _has_a_random_id(turn.said)
-        is_unique = is_random or (is_fresh and bool(tip.call_ids))
-        call_ids = (*tip.call_ids[1 - _RECENT_IDS :], call_id) if call_id else tip.call_ids
-        tip = LatestTurn(key, turn.index, tip.dropped, tip.key, call_ids, is_unique)
+        tip = _tip_after(tip, turn, key, keys.prints)
         # A random id names its turn wherever it stands. Any other turn is named by where it first stood.
         position = (
             ""
-            if is_random
+            if _is_named_by_its_id(turn, tip)
             else f"{conversation.opening.hex()} {conversation.rerun} {turn.index + tip.dropped}"
         )
         turns.append(NewTurn(turn, tip, f"{key.hex()} {position}"))
     return turns
 
 
+def _tip_after(tip: LatestTurn, turn: Turn, key: bytes, prints: Fingerprinter) -> LatestTurn:
+    call = next(iter(turn.said.calls), None)
+    call_id = prints.of(call.id) if call and call.id else b""
+    is_fresh = bool(call_id) and call_id not in tip.call_ids
+    is_unique = is_fresh and (bool(tip.call_ids) or _has_a_random_id(turn.said))
+    call_ids = (*tip.call_ids[1 - _RECENT_IDS :], call_id) if call_id else tip.call_ids
+    return LatestTurn(key, turn.index, tip.dropped, tip.key, call_ids, is_unique)
+
+
+def _is_named_by_its_id(turn: Turn, tip: LatestTurn) -> bool:
+    return tip.is_unique and _has_a_random_id(turn.said)
+
+
 # Conversations whose history the provider keeps, so that a request holds only what is new.
 #
 # Arguments are never stored. The proxy that relayed a reply keeps it in memory for a while; any other proxy
 # has the calls' fingerprints from the store, which is enough to see them repeat.
+#
+# A client may send the whole history again at any time, as when the provider has dropped it. So a turn gets
+# the key, and a message the index, that it will have there.
 
 _MOST_CHARACTERS = 32_000_000
 _OVERHEAD = 500  # Of one kept reply, in the same unit.
@@ -224,6 +235,7 @@ class KeptReply(Struct, frozen=True):
     id: str
     message: Message
     run_key: str | None  # What its run's id was inferred from.
+    history: KeptHistory
 
 
 class KeptReplies:
@@ -248,14 +260,16 @@ def match_chain(state: RunState, history: History, kept: KeptReply | None, print
     conversation = state.conversations.get(lane, Conversation())
     chain, name = conversation.chain, request.hex()
     if request == chain.request:
-        return Match(lane, conversation, request, is_known=True)
+        return Match(lane, conversation, request, is_known=True, kept=chain.before)
     if history.prompt.conversation:
         # Its name stays the same, so the same words may be a new turn, and another proxy may have gone on.
         name += chain.reply.hex()
         kept = kept if kept and prints.of(kept.id) == chain.reply else None
-    turn = _turn_after(kept, heard, chain, prints, name)
-    conversation = replace(conversation, chain=replace(chain, link=link, request=request))
-    return Match(lane, conversation, request, [turn], is_known=lane in state.conversations)
+    before = kept.history if kept else chain.after
+    is_bare = history.prompt.resumes and not len(history.prompt)
+    turns = [] if is_bare else [_turn_after(kept, heard, conversation, before.length - 1, prints, name)]
+    conversation = replace(conversation, chain=replace(chain, link=link, request=request, before=before))
+    return Match(lane, conversation, request, turns, is_known=lane in state.conversations, kept=before)
 
 
 def has_unknown_calls(match: Match) -> bool:
@@ -271,12 +285,23 @@ def _lane_of(state: RunState, link: bytes, request: bytes) -> str:
 
 
 def _turn_after(
-    kept: KeptReply | None, heard: Message, chain: Chain, prints: Fingerprinter, name: str
+    kept: KeptReply | None,
+    heard: Message,
+    conversation: Conversation,
+    index: int,
+    prints: Fingerprinter,
+    name: str,
 ) -> NewTurn:
-    tip = LatestTurn(prints.of(name))
+    chain, tip, known = conversation.chain, conversation.tip, {}
     if kept:
-        return NewTurn(Turn(0, kept.message, heard), tip, name)
-    awaited = {call.id: call for call in chain.awaited}
-    known = {result.id: awaited[key] for result in heard.results if (key := prints.of(result.id)) in awaited}
-    said = Message(Role.MODEL, calls=[ToolCall(call_id, call.tool, None) for call_id, call in known.items()])
-    return NewTurn(Turn(0, said, heard), tip, name, known, has_reply=False)
+        said, key = kept.message, prints.of(identity_of(kept.message))
+    else:
+        awaited = {call.id: call for call in chain.awaited}
+        known = {one.id: awaited[key] for one in heard.results if (key := prints.of(one.id)) in awaited}
+        calls = [ToolCall(call_id, call.tool, None) for call_id, call in known.items()]
+        said, key = Message(Role.MODEL, calls=calls), chain.said or prints.of(name)
+    turn = Turn(index, said, heard)
+    if (tip.key, tip.index) != (key, index):  # Or a request that got no answer was changed and sent again.
+        tip = _tip_after(tip, turn, key, prints)
+    name = f"{key.hex()} " if _is_named_by_its_id(turn, tip) else name
+    return NewTurn(turn, tip, name, known, has_reply=kept is not None)

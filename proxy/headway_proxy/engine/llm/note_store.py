@@ -47,33 +47,26 @@ class NoteStore:
         first_reply, latest = history.first_reply(), history.turn(0)
         if history.prompt.continues or first_reply is None or latest is None:
             return None
-        key, page = self._page_of(history, first_reply, prints)
+        key = notes_key(history, first_reply, prints)
+        page = self._pages.get(key) or _Page()
         await self._read(key, page)
         await self._save(key, page)
-        found = [(_index_of(slot), page.slots[slot]) for slot in _slots_in(page, history, prints)]
+        found = [(_index_of(slot), page.slots[slot]) for slot in _slots_in(page, history, 0, prints)]
         return {at: text.decode() for at, text in found if text and at < latest.index} if found else None
 
     async def record(
-        self, history: History, answer: Message | None, notes: Mapping[int, str], prints: Fingerprinter
+        self, key: bytes, history: History, start: int, notes: Mapping[int, str], prints: Fingerprinter
     ) -> None:
-        """After a provider has accepted this history with just these notes."""
-        first_reply = history.first_reply() or answer
-        if history.prompt.continues or first_reply is None:
-            return
-        key, page = self._page_of(history, first_reply, prints)
+        """After a provider has accepted these messages, which follow `start` others, with these notes."""
+        page = self._pages.get(key) or _Page()
         if time.monotonic() >= page.stale_at:
             await self._read(key, page)
-        page.slots |= dict.fromkeys(_slots_in(page, history, prints), b"")
+        page.slots |= dict.fromkeys(_slots_in(page, history, start, prints), b"")
         for index, text in notes.items():
-            slot = _slot(history, index, prints)
+            slot = _slot(history, start, index, prints)
             if slot in page.slots or len(page.slots) < _MOST_SLOTS:
                 page.slots[slot] = text.encode()
         await self._save(key, page)
-
-    def _page_of(self, history: History, first_reply: Message, prints: Fingerprinter) -> tuple[bytes, _Page]:
-        name = conversation_key(history, first_reply)
-        key = prints.of(name) + prints.of(f"\0{name}")  # One alone is too short for so many conversations.
-        return key, self._pages.get(key) or _Page()
 
     async def _read(self, key: bytes, page: _Page) -> None:
         with suppress(StoreError):
@@ -91,14 +84,19 @@ class NoteStore:
                 page.stored |= unsaved
 
 
-def _slots_in(page: _Page, history: History, prints: Fingerprinter) -> list[bytes]:
-    """The others are those of forks, or of messages that are still to come."""
-    there = (slot for slot in page.slots if _index_of(slot) < len(history.prompt))
-    return [slot for slot in there if slot == _slot(history, _index_of(slot), prints)]
+def notes_key(history: History, first_reply: Message, prints: Fingerprinter) -> bytes:
+    name = conversation_key(history, first_reply)
+    return prints.of(name) + prints.of(f"\0{name}")  # One alone is too short for so many conversations.
 
 
-def _slot(history: History, index: int, prints: Fingerprinter) -> bytes:
-    return index.to_bytes(_INDEX_BYTES) + anchor_of(history, index, prints)
+def _slots_in(page: _Page, history: History, start: int, prints: Fingerprinter) -> list[bytes]:
+    """The others are those of forks, or of messages that the request does not hold."""
+    there = (slot for slot in page.slots if 0 <= _index_of(slot) - start < len(history.prompt))
+    return [slot for slot in there if slot == _slot(history, start, _index_of(slot) - start, prints)]
+
+
+def _slot(history: History, start: int, index: int, prints: Fingerprinter) -> bytes:
+    return (start + index).to_bytes(_INDEX_BYTES) + anchor_of(history, index, prints)
 
 
 def _index_of(slot: bytes) -> int:

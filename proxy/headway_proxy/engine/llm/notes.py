@@ -25,8 +25,14 @@ def carried_notes(state: RunState, match: Match, history: History, prints: Finge
     """The earlier notes whose messages are still in the history, at the indexes that those now have."""
     if not state.notes:
         return ()
-    if history.is_chained and match.turns:
-        return ()  # The provider has kept them, with the rest of the history.
+    if history.is_chained:  # The provider keeps the older ones, but the client may send all again.
+        start = match.kept.length
+        return tuple(
+            note
+            for note in state.notes.get(match.lane, ())
+            if not note.is_shelved
+            and (note.index < start or _stands_at(note.index - start, note, history, prints))
+        )
     opening = opening_print(history, prints)
     if match.is_known:
         earlier = [note for note in state.notes.get(match.lane, ()) if not note.is_shelved]
@@ -35,10 +41,14 @@ def carried_notes(state: RunState, match: Match, history: History, prints: Finge
     carried = []
     for note in earlier:
         for index in dict.fromkeys((note.index - match.shift, note.index)):
-            if 0 <= index < len(history.prompt) and anchor_of(history, index, prints) == note.anchor:
+            if _stands_at(index, note, history, prints):
                 carried.append(replace(note, index=index, opening=opening, is_shelved=False))
                 break
     return tuple(dict.fromkeys(carried))
+
+
+def _stands_at(index: int, note: Note, history: History, prints: Fingerprinter) -> bool:
+    return 0 <= index < len(history.prompt) and anchor_of(history, index, prints) == note.anchor
 
 
 def with_recalled(
@@ -57,28 +67,30 @@ def with_recalled(
 
 
 def with_note(
-    notes: tuple[Note, ...], text: str, history: History, prints: Fingerprinter, *, is_wrap_up: bool = False
+    notes: tuple[Note, ...], text: str, history: History, context: RequestContext, *, is_wrap_up: bool = False
 ) -> tuple[Note, ...]:
     """The notes, with one more after the latest user message."""
-    index = history.last_user_index
+    index, match, prints = history.last_user_index, context.match, context.run.prints
     if not text or index is None or (len(notes) >= _MOST_NOTES and not is_wrap_up):
         return notes
-    note = Note(index, anchor_of(history, index, prints), text, is_wrap_up, opening_print(history, prints))
+    opening = match.conversation.opening if history.is_chained else opening_print(history, prints)
+    note = Note(match.kept.length + index, anchor_of(history, index, prints), text, is_wrap_up, opening)
     return notes if note in notes else (*notes, note)
 
 
-def without_unanswered_wrap_up(notes: tuple[Note, ...], history: History) -> tuple[Note, ...]:
+def without_unanswered_wrap_up(notes: tuple[Note, ...], history: History, match: Match) -> tuple[Note, ...]:
     """A resumed run may send the stopped request again, and its model must not hear that tools are off."""
     latest = history.turn(0)
-    last_reply = latest.index if latest else -1
+    last_reply = latest.index if latest else match.kept.length - 1
     return tuple(note for note in notes if not (note.is_wrap_up and note.index > last_reply))
 
 
-def texts_by_index(notes: Sequence[Note]) -> dict[int, str]:
+def texts_by_index(notes: Sequence[Note], start: int) -> dict[int, str]:
+    """For a request whose messages begin at `start` in the whole history."""
     texts: dict[int, list[str]] = {}
     for note in notes:
-        if not note.is_shelved:
-            texts.setdefault(note.index, []).append(note.text)
+        if not note.is_shelved and note.index >= start:
+            texts.setdefault(note.index - start, []).append(note.text)
     return {index: _LABEL + " ".join(parts) for index, parts in sorted(texts.items())}
 
 
@@ -107,7 +119,7 @@ def conversation_after(
     else:
         conversation, notes = (
             replace(conversation, wrap_up=WrapUp()),
-            notes and without_unanswered_wrap_up(notes, history),
+            notes and without_unanswered_wrap_up(notes, history, match),
         )
     advice = _waiting_advice(state, context)
     if not (match.turns or advice):
@@ -119,7 +131,7 @@ def conversation_after(
         words = [*doubts, _words_for(verdict, told_before=match.conversation.verdict if was_told else ALLOW)]
         if advice and advice.reason == Reason.OPERATOR:
             words.append(note_for(advice))
-        notes = with_note(notes, " ".join(filter(None, dict.fromkeys(words))), history, prints)
+        notes = with_note(notes, " ".join(filter(None, dict.fromkeys(words))), history, context)
     conversation = replace(conversation, verdict=verdict, advice=ALLOW, answered=False)
     return SaveConversation(context.at, match.lane, conversation, notes, advice is not None, match.is_opening)
 
@@ -160,7 +172,7 @@ def wrap_up_claim(context: RequestContext, notes: tuple[Note, ...], halt: Verdic
     latest = history.turn(0)
     if history.prompt.needs_structure or (latest is not None and latest.said.text.startswith(STOPPED_LINE)):
         return None
-    notes = with_note(notes, wrap_up_note(halt), history, context.run.prints, is_wrap_up=True)
+    notes = with_note(notes, wrap_up_note(halt), history, context, is_wrap_up=True)
     return ClaimWrapUp(
         SaveConversation(context.at, match.lane, match.conversation, notes, is_opening=match.is_opening), halt
     )

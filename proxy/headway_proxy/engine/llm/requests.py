@@ -71,7 +71,7 @@ class ModelCalls:
         successor._locks = self._locks
         return successor
 
-    async def admit(self, call: ModelCall) -> Forward | Refused:
+    async def admit(self, call: ModelCall) -> Forward | Refused | Reply:
         await self.services.meter.prepare()
         context, kept = await self._context_of(call)
         run, policy = context.run, context.policy
@@ -88,6 +88,9 @@ class ModelCalls:
             verdict, state = await self._admit(context)
         if verdict.halts and policy.enforce:
             return await self._wrap_up_or_refuse(context, state, verdict, saved.notes)
+        if context.match.kept.is_altered and (ask := call.dialect.ask_for_history()):
+            # The provider's copy may hold calls that the client never got, and wait for their results.
+            return replace(ask, headers=[*ask.headers, *_labels(context, state)])
         if not verdict.halts:
             verdict = most_severe((_still_standing(saved.conversation.verdict), verdict))
         if policy.limits.budgets:
@@ -190,7 +193,9 @@ class ModelCalls:
         )
         context = replace(context, match=match, is_retry=is_unanswered or match.pace_lane in state.lanes)
         # A run has the notes of a conversation only if it has seen every request.
-        recalled = await self._recall(context) if not match.is_known or len(match.turns) > 1 else None
+        was_chained = bool(match.conversation.chain.request) and not history.is_chained
+        has_missed_some = was_chained or not match.is_known or len(match.turns) > 1
+        recalled = await self._recall(context) if has_missed_some else None
         if state.notes or recalled is not None:
             context = replace(context, recalled=recalled or {}, had_notes=True)
         reader = TurnReader(self._run_service, context, history, state, self._config.inspect_limit)
@@ -264,7 +269,7 @@ class ModelCalls:
             and is_capped(policy)
             and self.services.meter.asks.may_ask(context.call)
         )
-        texts = texts_by_index(notes) if notes else {}
+        texts = texts_by_index(notes, context.match.kept.length) if notes else {}
         return Edits(texts, ask_usage=ask_usage, end_degenerate=not granted(state, policy).exempt)
 
 
@@ -280,7 +285,8 @@ def _refused(context: RequestContext, state: RunState, verdict: Verdict) -> Refu
 
 def _refusal(context: RequestContext, state: RunState, verdict: Verdict) -> Reply:
     labels = [*_labels(context, state), *spend_headers(total(state.spend))]
-    return http_refusal(Refusal.of(context.run.own_id, verdict, labels, context.at, context.run.team))
+    refusal = Refusal.of(context.run.own_id, verdict, labels, context.at, context.run.team)
+    return context.call.dialect.refusal(http_refusal(refusal))
 
 
 def _labels(context: RequestContext, state: RunState) -> Headers:

@@ -72,13 +72,14 @@ class Completion(Struct, frozen=True):
 
     ending: Ending
     message: Message = Message(Role.MODEL)
-    id: str = ""  # Set only where a later request can go on from it, in place of sending the history.
+    id: str = ""  # Set only in an API where a later request may go on from it, without the history.
     model: str = ""
     usage: Usage | None = None
     error: bytes = b""  # The provider's error, as JSON, when the ending is FAILED.
     fault: Transport | None = None
     is_usage_partial: bool = False  # The stream ended before the provider's count, so `usage` is a floor.
     streamed_characters: int = 0  # Of such a stream, reasoning too, for an estimate.
+    awaits_provider: bool = False  # A tool of the provider's is still to run, so only results may follow.
     is_pending: bool = False  # It is being made in the background, and is fetched later by its `id`.
 
 

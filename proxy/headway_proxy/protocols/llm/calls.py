@@ -1,6 +1,7 @@
 """Recognise a request to an LLM API, and rewrite one."""
 
 import re
+from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -23,11 +24,18 @@ _WRITING_METHODS = ("POST", "PUT", "PATCH")
 
 # One search tells the many requests that are for no LLM API.
 _ANY_ROUTE = re.compile("|".join(dialect.route.pattern for dialect in DIALECTS))
-_SIDE_ROUTES = dict.fromkeys(route for dialect in DIALECTS for route in dialect.side_calls)
-_SIDE_CALLS = {
-    method: re.compile(f"(?:{'|'.join(path for each, path in _SIDE_ROUTES if each == method)})/?$")
-    for method, _ in _SIDE_ROUTES
-}
+
+
+def _side_calls_of(dialects: Iterable[Dialect]) -> dict[str, re.Pattern[str]]:
+    routes = dict.fromkeys(route for dialect in dialects for route in dialect.side_calls)
+    return {
+        method: re.compile(f"(?:{'|'.join(path for each, path in routes if each == method)})/?$")
+        for method, _ in routes
+    }
+
+
+_SIDE_CALLS = _side_calls_of(dialect for dialect in DIALECTS if not dialect.has_common_side_calls)
+_COMMON_SIDE_CALLS = {each: _side_calls_of([each]) for each in DIALECTS if each.has_common_side_calls}
 
 
 class ModelCall(Struct, frozen=True):
@@ -70,7 +78,8 @@ class ModelCall(Struct, frozen=True):
         return not (self.is_signed or is_model_socket(self.request))
 
     def is_streamed_as(self, content_type: str) -> bool:
-        return self.dialect.is_streamed(self.request.path, content_type)
+        is_asked_to_be = self.history is not None and self.history.prompt.is_streamed
+        return is_asked_to_be or self.dialect.is_streamed(self.request.path, content_type)
 
     def edited(self, edits: Edits) -> Request:
         if self.history is None or not (edits.notes or edits.wrap_up or edits.ask_usage):
@@ -102,7 +111,8 @@ class Llm:
             return reply
         # Images, batches and realtime sessions cost money, so they are tool calls, which a halt refuses.
         is_free = declared and request.method not in _WRITING_METHODS and "Upgrade" not in request.headers
-        return Unjudged.NOT_A_CALL if is_free or is_side_call(request.method, path) else None
+        is_aside = is_free or is_side_call(request.method, path) or _is_common_side_call(request, declared)
+        return Unjudged.NOT_A_CALL if is_aside else None
 
     def _read(self, request: Request, dialect: Dialect) -> ModelCall:
         history, tool = self._read_history(request, dialect), f"{request.upstream} {dialect.name}"
@@ -135,6 +145,13 @@ def is_side_call(method: str, path: str) -> bool:
 def readable_name(name: str) -> str:
     """The name of a tool or a model is someone else's text, and appears in notes and headers."""
     return _NOT_IN_A_NAME.sub("_", name[:_LONGEST_NAME])
+
+
+def _is_common_side_call(request: Request, declared: bool) -> bool:
+    for dialect, routes in _COMMON_SIDE_CALLS.items():
+        if request.method in routes and routes[request.method].search(request.path):
+            return declared or dialect.is_meant_by(request)
+    return False
 
 
 def _dialect_at(path: str) -> Dialect | None:

@@ -152,7 +152,7 @@ class CompletionStream(ABC):
         return Completion(
             ending,
             message,
-            id="" if self.ends_early else self._id,
+            id=self._id,
             model=self._model,
             usage=self._usage_so_far() if ending is Ending.DEGENERATE else self._reported_usage(),
             error=self._error,

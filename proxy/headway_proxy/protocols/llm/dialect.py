@@ -30,13 +30,14 @@ class Dialect(ABC):
     route: ClassVar[re.Pattern[str]]  # The end of a path at which a POST asks for a completion.
     # Requests that an agent makes again and again, and are no tool calls: a method and the end of a path.
     side_calls: ClassVar[Sequence[tuple[str, str]]] = ()
+    has_common_side_calls: ClassVar[bool] = False  # Ordinary APIs have them too, so `is_meant_by` decides.
     has_socket: ClassVar[bool] = False  # Its route also takes requests over WebSocket.
 
     def serves(self, path: str) -> bool:
         return self.route.search(path) is not None
 
     def is_meant_by(self, request: Request) -> bool:
-        """For a body that cannot be read. Where an ordinary API may have the same route, it takes more."""
+        """Where no body shows it. On a route that an ordinary API may have too, it takes another sign."""
         return True
 
     def model_at(self, path: str) -> str:
@@ -50,6 +51,10 @@ class Dialect(ABC):
     def refusal(self, problem: Reply) -> Reply:
         """Headway's problem details, in a form that the API's clients raise as a readable error."""
         return problem
+
+    def ask_for_history(self) -> Reply | None:
+        """Where the provider keeps a history only briefly: the error on which a client sends it whole."""
+        return None
 
     @abstractmethod
     def read_prompt(self, path: str, body: bytes) -> Prompt: ...

@@ -10,6 +10,8 @@ from msgspec.structs import replace
 from headway_proxy.protocols.llm.apis import bedrock
 from headway_proxy.protocols.llm.apis.chat import chat_usage
 from headway_proxy.protocols.llm.apis.gemini import gemini_usage
+from headway_proxy.protocols.llm.apis.interactions import interactions_usage
+from headway_proxy.protocols.llm.apis.ollama import ollama_usage
 from headway_proxy.protocols.llm.apis.responses import responses_usage
 from headway_proxy.protocols.llm.base import Completion, Ending, UnreadableError, Usage
 from headway_proxy.protocols.llm.calls import is_model_socket, readable_name
@@ -138,7 +140,7 @@ def _fields(data: bytes) -> Object:
     """Only those that are wanted are decoded, since vectors and images are large."""
     try:
         fields = members(data)
-        fields = members(fields.get("response")) or fields  # An event of the Responses API.
+        fields = members(fields.get("response") or fields.get("interaction")) or fields  # An event.
         return {
             name: decoded(value) if name in _READ or name.endswith("_count") else None
             for name, value in fields.items()
@@ -148,8 +150,9 @@ def _fields(data: bytes) -> Object:
 
 
 def _usage(answer: Object) -> Usage | None:
-    if usage := chat_usage(answer) or responses_usage(answer) or gemini_usage(answer):
-        return usage
-    # As Ollama counts, and as the embedding and reranking APIs of others do.
-    read = as_count(answer.get("prompt_eval_count") or as_object(answer.get("usage")).get("total_tokens"))
-    return Usage(read, as_count(answer.get("eval_count"))) if read else None
+    for read in (chat_usage, responses_usage, gemini_usage, interactions_usage, ollama_usage):
+        if usage := read(answer):
+            return usage
+    # As the embedding and reranking APIs of others count.
+    total = as_count(as_object(answer.get("usage")).get("total_tokens"))
+    return Usage(total) if total else None

@@ -30,10 +30,13 @@ class Prompt(ABC):
     # Plain text would not do: it asks for JSON, a call or audio, or is answered in the background.
     needs_structure = False
     hides_usage = False  # It is streamed, and usage will come only if `Edits.ask_usage` is set.
+    is_streamed = False  # Set where the content type of the answer may not show it.
+    resumes = False  # It brings nothing new, and asks the model to go on with its last reply.
     is_compaction = False  # It asks the provider to shorten the history, and not for the model's next turn.
     session: str | None = None  # An id in the body by which the client names its session.
     # The completion, or the stored conversation, whose history the provider puts before this one.
     continues: str | None = None
+    can_be_continued = False  # The provider keeps its answer, so that a later request can go on from that.
     conversation: str | None = None  # Set if it continues a stored conversation, whose name stays the same.
 
     def __init__(self, body: bytes, history: list[Raw]) -> None:

@@ -1,12 +1,13 @@
-"""The Anthropic Messages API, also as Vertex AI serves it."""
+"""The Anthropic Messages API and its threads, also as Vertex AI serves it."""
 
 import re
-from typing import Literal
+from typing import ClassVar, Literal
 
 import msgspec
-from msgspec import Raw, Struct, field
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
+from headway_detectors.calls import Transport
 from headway_proxy.protocols.base import StreamReader
 from headway_proxy.protocols.event_streams import Event, event_bytes
 from headway_proxy.protocols.llm.apis.openai import reported_cost
@@ -21,8 +22,8 @@ from headway_proxy.protocols.llm.base import (
     UnreadableError,
     Usage,
 )
+from headway_proxy.protocols.llm.blocks import BlockStream
 from headway_proxy.protocols.llm.completions import (
-    CompletionStream,
     is_event_stream,
     opened,
     whole_completion,
@@ -49,8 +50,8 @@ from headway_proxy.protocols.llm.parsing import (
     written,
 )
 from headway_proxy.protocols.llm.prompts import SILENCE, Prompt, require_roles
-from headway_proxy.protocols.llm.repetition import RepetitionWatch
-from headway_proxy.protocols.messages import Request
+from headway_proxy.protocols.messages import Reply, Request
+from headway_proxy.protocols.refusals import json_reply
 
 _VERTEX = re.compile(r"/publishers/anthropic/models/(?!count-tokens:)([^/:]+):(?:streamRaw|raw)Predict$")
 _ROLES = {"user": Role.USER, "assistant": Role.MODEL, "system": Role.SYSTEM}
@@ -66,6 +67,12 @@ _COUNTS = frozenset(
 )
 # These differ between two results that say the same.
 _VOLATILE = frozenset({"cache_control", "encrypted_content", "encrypted_stdout", "retrieved_at", "page_age"})
+_LOST_THREAD = {
+    "type": "not_found_error",
+    "message": "Headway changed the last answer of this thread. Send the whole conversation in a new thread.",
+    "details": {"error_code": "thread_not_found"},
+}
+_THREAD_NOT_FOUND = json_reply({"type": "error", "error": _LOST_THREAD}, 404)
 
 
 class AnthropicMessages(Dialect):
@@ -81,6 +88,9 @@ class AnthropicMessages(Dialect):
         is_plain = "anthropic-version" in request.headers or _VERTEX.search(request.path) is not None
         return is_plain or looks_like_a_prompt(request, "messages")
 
+    def ask_for_history(self) -> Reply | None:
+        return _THREAD_NOT_FOUND
+
     def read_prompt(self, path: str, body: bytes) -> Prompt:
         return AnthropicPrompt(path, body)
 
@@ -91,13 +101,15 @@ class AnthropicMessages(Dialect):
         return isinstance(answer.get("content"), list)
 
     def _completion(self, answer: Object) -> Completion:
-        return whole_completion(
+        completion = whole_completion(
             read_blocks(Role.MODEL, answer.get("content")),
             _stated_ending(answer.get("stop_reason")),
             model=answer.get("model"),
             usage=anthropic_usage(as_object(answer.get("usage"))),
             error=answer.get("error"),
+            completion_id=as_text(answer.get("id")),
         )
+        return replace(completion, awaits_provider=_awaits_server(as_objects(answer.get("content"))))
 
     def _wrapped_up(self, answer: Object) -> Object:
         blocks = [block for block in _blocks_of(answer["content"]) if not _is_tool_block(block)]
@@ -119,6 +131,8 @@ class _Request(Struct):
     metadata: Raw = NULL
     compaction: Raw = NULL
     fallback_credit_token: Raw = NULL
+    thread: object = None
+    resumption: object = None
 
 
 _decode_request = msgspec.json.Decoder(_Request).decode
@@ -129,13 +143,20 @@ class AnthropicPrompt(Prompt):
 
     def __init__(self, path: str, body: bytes, model: str = "") -> None:
         self._request = request = scanned(_decode_request, body)
-        require_roles(request.messages)
+        self.can_be_continued = bool(thread := as_object(request.thread))
+        self.continues = as_text(thread.get("previous_message_id")) or None
+        if request.messages or not self.continues:  # A paused turn goes on with none.
+            require_roles(request.messages)
+        self.resumes = not request.messages or bool(as_object(request.resumption).get("token"))
         super().__init__(body, request.messages)
         vertex = _VERTEX.search(path)
         self.model = request.model or (vertex[1] if vertex else model)
         if not self.model:
             raise UnreadableError("the body names no model")
-        self.has_tools = bool(request.tools or request.mcp_servers)
+        # A thread keeps the tools that it was created with.
+        self.has_tools = bool(
+            request.tools or request.mcp_servers or (self.continues and self._brings_results())
+        )
         self.needs_structure = bool(
             as_object(request.tool_choice).get("type") in ("any", "tool")
             or as_object(decoded(request.output_config)).get("format")
@@ -145,13 +166,16 @@ class AnthropicPrompt(Prompt):
         self.session = _session(as_text(as_object(decoded(request.metadata)).get("user_id")))
 
     def takes_note(self, index: int) -> bool:
-        # Such a token is good only for the very body that was refused.
-        if decoded(self._request.fallback_credit_token):
+        # Such tokens are good only for the very messages that they were given for.
+        if self.resumes or decoded(self._request.fallback_credit_token):
             return False
         # A paused turn goes on from blocks that are bound to all before them. A prefilled text is not.
         if any(block.get("type") != "text" for block in self._reply(range(index + 1, len(self)))):
             return False
         return not _awaits_server(self._reply(range(index - 1, -1, -1)))
+
+    def _brings_results(self) -> bool:
+        return any(self.message(index).results for index in range(len(self)))
 
     def _reply(self, indexes: range) -> list[Object]:
         """The blocks of the nearest turn of the model's among these messages."""
@@ -177,12 +201,8 @@ class AnthropicPrompt(Prompt):
         return [message | {"content": [*blocks, {"type": "text", "text": note}]}]
 
     def _switch_tools_off(self, request: Object) -> None:
-        request["tool_choice"] = {"type": "none"}
-
-
-class _ToolBlock(Struct):
-    body: Object
-    arguments: bytearray = field(default_factory=bytearray)
+        if not self.continues:  # A thread refuses another choice than its first, so there the note must do.
+            request["tool_choice"] = {"type": "none"}
 
 
 class _Token(Struct, gc=False):
@@ -191,19 +211,17 @@ class _Token(Struct, gc=False):
     delta: Object
 
 
-class AnthropicStream(CompletionStream):
+class AnthropicStream(BlockStream):
     _token_decoder = msgspec.json.Decoder(_Token)
+    _empty_text_block: ClassVar[Object] = {"type": "text", "text": ""}
 
     def __init__(self, edits: Edits, limit: int) -> None:
         super().__init__(edits, limit)
-        # A thinking block that lacks its signature would be rejected in every later request.
-        self._reasoning_watch = RepetitionWatch(is_signed=True)
         self._counts: Object = {}
-        self._tool_blocks: dict[int, _ToolBlock] = {}
-        # The client's view, in which a wrap-up has dropped blocks and numbered the rest anew.
-        self._open_block: int | None = None
-        self._in_text = False
-        self._blocks_sent = 0
+
+    def answer(self, fault: Transport | None) -> Completion:
+        blocks = [block.body for block in self._tool_blocks.values()]
+        return replace(super().answer(fault), awaits_provider=_awaits_server(blocks))
 
     def _hear_token(self, token: _Token) -> bool:
         self._hear_delta(token.index, token.delta)
@@ -212,77 +230,42 @@ class AnthropicStream(CompletionStream):
     def _read(self, event: Event, payload: Object) -> bytes:
         kind = payload.get("type")
         if kind == "content_block_delta":
-            return self._read_delta(event, payload)
+            delta = as_object(payload.get("delta"))
+            self._hear_delta(payload.get("index"), delta)
+            return self._pass_delta(event, delta, as_text(delta.get("text")))
         if kind == "content_block_start":
-            return self._start_block(event, payload)
+            return self._read_start(event, payload.get("index"), as_object(payload.get("content_block")))
         if kind == "content_block_stop":
-            stop = self._stop_block()
-            return stop if self._edits.wrap_up else event.raw
+            return self._pass_stop(event)
         if kind == "message_delta":
             return self._read_stop_reason(event, payload)
         if kind == "message_start":
             message = as_object(payload.get("message"))
-            self._model = as_text(message.get("model"))
+            self._id, self._model = as_text(message.get("id")), as_text(message.get("model"))
             self._count(message)
         elif kind == "message_stop":
-            unstated, self._stated, self.answered = (
-                self._stated is None,
-                self._stated or Ending.FINISHED,
-                True,
-            )
+            unstated = self._stated is None
+            self._stated, self.answered = self._stated or Ending.FINISHED, True
             return self._closing() if unstated and self._edits.wrap_up else event.raw
         elif kind == "error" or payload.get("error"):
             self._fail(payload.get("error") or payload)
         return event.raw
 
-    def _start_block(self, event: Event, payload: Object) -> bytes:
-        block, index = as_object(payload.get("content_block")), as_count(payload.get("index"))
-        self._in_text = block.get("type") == "text"
-        text = as_text(block.get("text"))
-        self._hear_text(text)
-        if _is_tool_block(block) and self._has_room_for(len(event.raw)):
-            self._tool_blocks[index] = _ToolBlock(block)
-        if not self._edits.wrap_up:
-            self._open_block = index
-            return event.raw
-        if _is_tool_block(block):
-            self._open_block = None
-            return b""
-        return self._send_block(block | {"text": self._opening(text)} if text else block)
-
-    def _send_block(self, block: Object) -> bytes:
-        self._open_block, self._blocks_sent = self._blocks_sent, self._blocks_sent + 1
-        return _event("content_block_start", index=self._open_block, content_block=block)
+    def _read_start(self, event: Event, index: object, block: Object) -> bytes:
+        is_tool = _is_tool_block(block)
+        if not is_tool and (text := as_text(block.get("text"))):
+            self._hear_text(text)
+            if self._edits.wrap_up:
+                block = block | {"text": self._opening(text)}
+        return self._start_block(event, index, block, is_tool=is_tool)
 
     def _hear_delta(self, index: object, delta: Object) -> None:
         if text := as_text(delta.get("text")):
             self._hear_text(text)
         elif "partial_json" in delta:
-            block = self._tool_blocks.get(as_count(index))
-            self._hear(
-                as_text(delta["partial_json"]), self._arguments_watch, block.arguments if block else None
-            )
+            self._hear_arguments(index, as_text(delta["partial_json"]))
         else:
             self._hear(as_text(delta.get("thinking")), self._reasoning_watch)
-
-    def _read_delta(self, event: Event, payload: Object) -> bytes:
-        delta = as_object(payload.get("delta"))
-        self._hear_delta(payload.get("index"), delta)
-        if not self._edits.wrap_up:
-            return event.raw
-        if self._open_block is None:
-            return b""
-        if text := as_text(delta.get("text")):
-            return _text_delta(self._open_block, self._opening(text))
-        return _event("content_block_delta", index=self._open_block, delta=delta)
-
-    def _stop_block(self) -> bytes:
-        index, self._open_block = self._open_block, None
-        if index is None:
-            return b""
-        owes_line = self._edits.wrap_up and self._in_text and not self._opened
-        line = _text_delta(index, self._opening("")) if owes_line else b""
-        return line + _event("content_block_stop", index=index)
 
     def _read_stop_reason(self, event: Event, payload: Object) -> bytes:
         delta = as_object(payload.get("delta"))
@@ -300,13 +283,6 @@ class AnthropicStream(CompletionStream):
         self._counts |= {name: count for name, count in usage.items() if name in _COUNTS and count}
         self._usage = anthropic_usage(self._counts or usage) or self._usage
 
-    def _end_content(self) -> bytes:
-        events = self._stop_block()
-        if self._edits.wrap_up and not self._opened:
-            self._in_text = True
-            events += self._send_block({"type": "text", "text": ""}) + self._stop_block()
-        return events
-
     def _message(self) -> Message:
         blocks = [
             block.body | {"input": block.arguments.decode()} if block.arguments else block.body
@@ -320,6 +296,18 @@ class AnthropicStream(CompletionStream):
         return (
             self._end_content() + _event("message_delta", delta=delta, usage=usage) + _event("message_stop")
         )
+
+    def _start_event(self, index: int, block: Object) -> bytes:
+        return _event("content_block_start", index=index, content_block=block)
+
+    def _delta_event(self, index: int, delta: Object) -> bytes:
+        return _event("content_block_delta", index=index, delta=delta)
+
+    def _stop_event(self, index: int) -> bytes:
+        return _event("content_block_stop", index=index)
+
+    def _text_delta(self, text: str) -> Object:
+        return {"type": "text_delta", "text": text}
 
 
 def anthropic_usage(usage: Object) -> Usage | None:
@@ -434,7 +422,3 @@ def _session(user_id: str) -> str | None:
 
 def _event(kind: str, **fields: object) -> bytes:
     return event_bytes(encoded({"type": kind, **fields}), kind)
-
-
-def _text_delta(index: int, text: str) -> bytes:
-    return _event("content_block_delta", index=index, delta={"type": "text_delta", "text": text})

@@ -9,6 +9,7 @@ from msgspec import Raw, Struct
 from headway_proxy.protocols.base import StreamReader
 from headway_proxy.protocols.event_streams import Event, event_bytes
 from headway_proxy.protocols.llm.apis.openai import (
+    MISTRAL_FAMILY,
     ROLES,
     SIDE_CALLS,
     content_text,
@@ -53,8 +54,6 @@ from headway_proxy.protocols.llm.parsing import (
 from headway_proxy.protocols.llm.prompts import SILENCE, Prompt, require_roles
 
 _DEPLOYMENT = re.compile(r"/deployments/([^/]+)/chat/completions")
-# These models refuse a user message directly after a result, also when others serve them.
-_MISTRAL_FAMILY = re.compile(r"(?:mi|code|dev|magi|mini)stral|[mp]ixtral", re.IGNORECASE)
 _CALL_FIELDS = ("tool_calls", "function_call")
 _ENDINGS = {
     "length": Ending.CUT_OFF,
@@ -151,7 +150,7 @@ class ChatPrompt(Prompt):
         return _read_message(item)
 
     def _noted(self, index: int, note: str) -> list[object]:
-        if _MISTRAL_FAMILY.search(self.model):
+        if MISTRAL_FAMILY.search(self.model):
             return [with_more_content(members(self._history[index]), note, "text")]
         return with_user_note(self._history[index], note, "text")
 

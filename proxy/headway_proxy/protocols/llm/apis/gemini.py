@@ -51,8 +51,10 @@ from headway_proxy.protocols.llm.parsing import (
 )
 from headway_proxy.protocols.llm.prompts import Prompt
 
+GOOGLE_ROOT = r"/v1(?:alpha|beta)?\d?(?:/projects/[^/]+/locations/[^/]+)?"
+
 _ROUTE = re.compile(r"/(?:models|tunedModels|endpoints)/([^/:]+)(?::|%3[Aa])(?:streamG|g)enerateContent$")
-_CACHE = r"/v1(?:alpha|beta)?\d?(?:/projects/[^/]+/locations/[^/]+)?/cachedContents(?:/[^/]+)?"
+_CACHE = rf"{GOOGLE_ROOT}/cachedContents(?:/[^/]+)?"
 _ROLES = {"model": Role.MODEL, "assistant": Role.MODEL, "system": Role.SYSTEM}
 _NOTE_KEY = "headway_note"
 _CODE_TOOL = "code_execution"
@@ -174,14 +176,8 @@ class GeminiPrompt(Prompt):
             part = members(raw_part) if isinstance(raw_part, Raw) else {}
             name = _spelling(part, "functionResponse")
             if result := members(part.get(name)):
-                response = members(result.get("response"))
-                if not response and (value := decoded(result.get("response", NULL))):
-                    response = {"result": value}
-                # The note never takes the place of a member of the result.
-                key = _NOTE_KEY
-                while key in response:
-                    key += "_"
-                parts[place] = part | {name: result | {"response": response | {key: note}}}
+                response = with_note_member(result.get("response", NULL), note)
+                parts[place] = part | {name: result | {"response": response}}
                 break
         else:
             parts.append({"text": note})
@@ -242,7 +238,7 @@ class GeminiStream(CompletionStream):
         is_last = may_be_last and bool(_finish_reason(candidate))
         self._finished[index] = is_last or self._finished.get(index, False)
         if index == 0:
-            self.read_parts(_parts_of(candidate), size)
+            self._hear_parts(_parts_of(candidate), size)
             if is_last and self._stated is None:
                 self._stated = _stated_ending(candidate)
                 if self._stated is Ending.FAILED:
@@ -252,7 +248,7 @@ class GeminiStream(CompletionStream):
                 candidate, owes_line=self._owes_line.get(index, True), is_last=is_last
             )
 
-    def read_parts(self, parts: list[Object], size: int) -> None:
+    def _hear_parts(self, parts: list[Object], size: int) -> None:
         for part in parts:
             if part.get("thought"):
                 self._hear(as_text(part.get("text")), self._reasoning_watch)
@@ -336,6 +332,21 @@ def gemini_usage(answer: Object) -> Usage | None:
     return Usage(read, output, count("cachedContentTokenCount"), 0, details, tier.removeprefix("on_demand_"))
 
 
+def with_note_member(result: Raw, note: str) -> Object:
+    """A function's result as an object. The note never takes the place of one of its members."""
+    response, key = members(result), _NOTE_KEY
+    if not response and (value := decoded(result)):
+        response = {"result": value}
+    while key in response:
+        key += "_"
+    return response | {key: note}
+
+
+def media_text(data: str) -> str:
+    """The SDK sends back in URL-safe base64 what it got in the standard alphabet."""
+    return attachment(data.replace("-", "+").replace("_", "/"))
+
+
 def _is_array(body: bytes) -> bool:
     return body.lstrip().startswith(b"[")
 
@@ -364,9 +375,7 @@ def read_parts(role: Role, parts: list[Object]) -> Message:
 
 def _part_text(part: Object) -> str:
     if data := as_object(_member(part, "inlineData") or _member(part, "fileData")):
-        # The SDK sends back in URL-safe base64 what it got in the standard alphabet.
-        content = as_text(data.get("data") or _member(data, "fileUri"))
-        return attachment(content.replace("-", "+").replace("_", "/"))
+        return media_text(as_text(data.get("data") or _member(data, "fileUri")))
     return as_text(part.get("text"))
 
 

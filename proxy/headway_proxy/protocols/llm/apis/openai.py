@@ -1,4 +1,6 @@
-"""What OpenAI's two APIs spell alike."""
+"""What OpenAI's two APIs spell alike, and others have taken over."""
+
+import re
 
 from msgspec import Raw
 
@@ -22,6 +24,8 @@ from headway_proxy.protocols.llm.parsing import (
 )
 
 ROLES = {"system": Role.SYSTEM, "developer": Role.SYSTEM, "user": Role.USER, "assistant": Role.MODEL}
+# These models refuse a user message directly after a result, also when others serve them.
+MISTRAL_FAMILY = re.compile(r"(?:mi|code|dev|magi|mini)stral|[mp]ixtral", re.IGNORECASE)
 SIDE_CALLS = (
     ("GET", rf"{API_ROOT}/models(?:/(?:gpt|chatgpt|o\d|text-embedding|ft:)[^/]*)?"),
     ("POST", rf"{API_ROOT}(?:/deployments/[^/]+)?/(?:embeddings|moderations)"),

@@ -194,6 +194,7 @@ _decode_text_request = msgspec.json.Decoder(_TextRequest).decode
 
 class ResponsesPrompt(Prompt):
     history_field = "input"
+    can_be_continued = True
 
     def __init__(self, body: bytes) -> None:
         request, history = _read_request(body)
@@ -296,7 +297,7 @@ class ResponsesStream(CompletionStream):
         if kind.endswith(".delta"):
             self._hear_delta(kind, as_text(payload.get("delta")), payload.get("output_index"))
         elif kind in (_ITEM_ADDED, _ITEM_DONE):
-            self.read_item(payload, len(event.raw), done=kind == _ITEM_DONE)
+            self._keep_item(payload, len(event.raw), done=kind == _ITEM_DONE)
         elif kind == "error" or (payload.get("error") and "output_index" not in payload):
             self._fail(payload.get("error") or without(payload, "sequence_number"))
         elif "response" in payload:
@@ -314,7 +315,7 @@ class ResponsesStream(CompletionStream):
             item = self._items.get(as_count(index))
             self._hear(text, self._arguments_watch, item.arguments if item else None)
 
-    def read_item(self, payload: Object, size: int, *, done: bool) -> None:
+    def _keep_item(self, payload: Object, size: int, *, done: bool) -> None:
         if self._has_room_for(size):
             item = _Item(as_object(payload.get("item")), len(self._text), done)
             self._items[as_count(payload.get("output_index"))] = item
