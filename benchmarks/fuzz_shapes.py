@@ -147,14 +147,10 @@ def crowds() -> Iterator[tuple[str, Callable[[int], Callable[[], object]]]]:
                 _crowd(to(parse.streams, parse.stream_option(number, edits)), stream),
             )
     delta = b'contentBlockDelta {"delta": {"text": "%d"}}\n'
-    for option in (196, 197):
-        yield (
-            f"many Bedrock frames, edits {option & 1}",
-            _crowd(
-                to(parse.bedrock_streams, option),
-                lambda size: b"".join(delta % n for n in range(size // 150)),
-            ),
-        )
+    yield (
+        "many Bedrock frames in a wrap-up",
+        _crowd(to(parse.bedrock_streams, 197), lambda size: b"".join(delta % n for n in range(size // 150))),
+    )
     for number, api in enumerate(histories.APIS):
 
         def turns(size: int, api: str = api) -> bytes:

@@ -127,6 +127,13 @@ async def test_embeddings_are_counted_and_are_no_steps(proxy):
     )
 
 
+async def test_guardrail_checks_are_no_steps(proxy):
+    text = {"source": "INPUT", "content": [{"text": {"text": "Hi"}}]}
+    check = client(base(proxy)).apply_guardrail
+    answer = await to_thread(check, guardrailIdentifier="abc", guardrailVersion="1", **text)
+    assert answer["ResponseMetadata"]["HTTPHeaders"]["headway-unjudged"] == "not-a-call"
+
+
 async def test_a_budget_refuses_the_next_call(rig, bedrock):
     proxy = await rig.start(upstreams={"bedrock": bedrock.url}, limits={"max_tokens": 3000})
     with pytest.raises(ClientError, match="tokens"):

@@ -110,6 +110,12 @@ def planned(tmp_path, monkeypatch):
         ({"AWS_BEARER_TOKEN_BEDROCK": API_KEY}, "", set()),
         (KEYS | {"AWS_USE_FIPS_ENDPOINT": "true"}, "", set()),
         (KEYS, "[default]\nendpoint_url = https://a.test", set()),
+        (KEYS | {ANTHROPIC_VARIABLE: "https://b.test"}, "[default]\nservices = own", {ANTHROPIC_VARIABLE}),
+        (
+            {ANTHROPIC_VARIABLE: "https://b.test", "CLAUDE_CODE_SKIP_BEDROCK_AUTH": "1"},
+            "",
+            {ANTHROPIC_VARIABLE},
+        ),
         (KEYS, "not an INI file", BOTH),
         (KEYS | {"AWS_ENDPOINT_URL": "https://a.test"}, "", {AWS_VARIABLE}),
         (KEYS | {LITELLM_VARIABLE: "https://a.test"}, "", BOTH | {LITELLM_VARIABLE}),

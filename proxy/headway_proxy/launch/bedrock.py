@@ -55,6 +55,8 @@ class BedrockUpstream(Upstream):
 
 
 class Bedrock:
+    """`origin` is where calls go by default, and `left_alone` holds the variables not to redirect."""
+
     def __init__(
         self,
         routes: Routes,
@@ -65,7 +67,7 @@ class Bedrock:
         forward: bool,
     ) -> None:
         """`environ` is as the command will have it. `exports_keys`: it runs a program for its credentials."""
-        self._command, self._environ, self._exports_keys = command, environ, exports_keys
+        self._environ, self._exports_keys, self._is_python = environ, exports_keys, _runs_python(command)
         self._profiles = aws.profiles(environ)
         self._named_profile = environ.get("AWS_PROFILE") or environ.get("AWS_DEFAULT_PROFILE")
         self._profile = self._profiles.get(self._named_profile or "default", {})
@@ -75,7 +77,13 @@ class Bedrock:
         region = stated.pop() if len(stated) == 1 else None
         self._region = region if re.fullmatch(_REGION, region or "") else None
         self.origin = _url(self._region or _DEFAULT_REGIONS[0])
-        self.left_alone = self._variables_to_leave(routes, forward=forward)
+        urls = {AWS_VARIABLE: environ.get("AWS_ENDPOINT_URL", ""), **environ}
+        self._given = {name: urls[name] for name in _VARIABLES if urls.get(name)}
+        self.left_alone = set(_VARIABLES)
+        if forward:  # It needs no new signature, so it serves every kind of credential.
+            self._add_hosts_to_intercept(routes)
+        else:
+            self.left_alone = self._unsafe_variables(routes)
 
     def adopt(self, routes: Routes) -> None:
         """Give Bedrock's upstreams the command's keys, and let AWS's own follow each call's region."""
@@ -88,49 +96,58 @@ class Bedrock:
                     region=self._region,
                 )
 
-    def _variables_to_leave(self, routes: Routes, *, forward: bool) -> set[str]:
-        environ, configured = self._environ, routes.upstreams.get("bedrock")
-        urls = {AWS_VARIABLE: environ.get("AWS_ENDPOINT_URL", ""), **environ}
-        given = {name: urls[name] for name in _VARIABLES if urls.get(name)}
-        if forward:  # It needs no new signature, so it serves every kind of credential.
-            defaults = map(_url, [self._region] if self._region else _DEFAULT_REGIONS)
-            for name, url in given.items() or ((None, url) for url in defaults):
-                if not routes.configured("bedrock"):
-                    routes.through("bedrock", url, name)
-            return set(_VARIABLES)
-        if obstacle := self._obstacle(has_gateway=bool(given or configured)):
-            if configured or any("BEDROCK" in name and environ[name] for name in environ):
-                routes.warnings.append(f"Calls to Bedrock are not guarded without --forward: {obstacle}.")
-            return set(_VARIABLES)
-        left, is_python = {}, _runs_python(self._command)
-        url = (configured and configured.url) or given.get(AWS_VARIABLE, "")
-        if is_python and environ.get("AWS_BEARER_TOKEN_BEDROCK"):
-            left[AWS_VARIABLE] = "boto3 sends an API key only over HTTPS"
-        elif not (is_python or url.startswith("http://")):  # Such a gateway has shown that it need not.
-            left[AWS_VARIABLE] = "AWS's JavaScript SDK would speak HTTP/2"
-        if "bedrock-runtime" in given.get(LITELLM_VARIABLE, ""):
-            left[LITELLM_VARIABLE] = "LiteLLM makes other services' hosts from it"
-        routes.warnings += [
-            f"{name} is left as it is, since {why}. Use --forward to guard its calls."
-            for name, why in left.items()
-            if name in given or is_python
-        ]
-        return set(left)
+    def _add_hosts_to_intercept(self, routes: Routes) -> None:
+        if routes.configured("bedrock"):
+            return
+        for name, url in self._given.items():
+            routes.through("bedrock", url, name)
+        for region in [self._region] if self._region else _DEFAULT_REGIONS:
+            routes.through("bedrock", _url(region))
 
-    def _obstacle(self, *, has_gateway: bool) -> str | None:
+    def _unsafe_variables(self, routes: Routes) -> set[str]:
+        configured = routes.upstreams["bedrock"].url if routes.configured("bedrock") else ""
+        obstacles = {
+            name: self._obstacle(name, configured or self._given.get(name, "")) for name in _VARIABLES
+        }
+        # Most commands never call Bedrock, and should hear nothing of it.
+        if configured or any("BEDROCK" in name and value for name, value in self._environ.items()):
+            likely = AWS_VARIABLE if self._is_python else ANTHROPIC_VARIABLE
+            routes.warnings += [
+                f"{name} is left as it is, since {why}. Use --forward to guard its calls to Bedrock."
+                for name, why in obstacles.items()
+                if why and (name == likely or name in self._given)
+            ]
+        return {name for name, why in obstacles.items() if why}
+
+    def _obstacle(self, variable: str, url: str) -> str | None:
+        """Why a redirect could break the variable's clients. `url` is empty if they would go to AWS."""
         environ, profile = self._environ, self._profile
-        for name in _ENDPOINT_SWITCHES:
-            if environ.get(f"AWS_{name.upper()}", profile.get(name, "")).lower() == "true":
-                return f"{name} is on"
-        if not has_gateway and profile.keys() & {"endpoint_url", "services"}:
-            return "the AWS profile has endpoints of its own"
+        is_anthropics, is_aws = variable == ANTHROPIC_VARIABLE, variable == AWS_VARIABLE
         api_key = environ.get("AWS_BEARER_TOKEN_BEDROCK")
-        if api_key or environ.get("CLAUDE_CODE_SKIP_BEDROCK_AUTH", "").lower() in ("1", "true"):
-            knows_host = has_gateway or self._region or _region_in(f"Bearer {api_key}")
-            return None if knows_host else "an API key names no region, and neither does AWS_REGION alone"
-        if self._exports_keys or not self._has_known_keys():
-            return "the command may fetch temporary AWS keys, with which Headway cannot sign"
-        return None
+        skips_auth = is_anthropics and environ.get("CLAUDE_CODE_SKIP_BEDROCK_AUTH", "").lower() in (
+            "1",
+            "true",
+        )
+        is_signed = not (api_key or skips_auth)
+        has_endpoint = profile.keys() & {"endpoint_url", "services"} or AWS_VARIABLE in self._given
+        has_region = is_signed or self._region or _region_in(f"Bearer {api_key}")
+        # A gateway on plain HTTP shows that its clients do without HTTP/2.
+        may_need_http2 = is_aws and not (self._is_python or url.startswith("http://"))
+        obstacles = {
+            **{
+                f"{name} is on": environ.get(f"AWS_{name.upper()}", profile.get(name, "")).lower() == "true"
+                for name in _ENDPOINT_SWITCHES
+            },
+            "it would outrank the endpoint in AWS's own settings": has_endpoint and not url,
+            "the command may fetch temporary AWS keys, with which Headway cannot sign": is_signed
+            and (self._exports_keys or not self._has_known_keys()),
+            "boto3 sends an API key only over HTTPS": is_aws and api_key,
+            "neither the API key nor AWS_REGION alone tells the region": not (url or has_region),
+            "AWS's JavaScript SDK would speak HTTP/2": may_need_http2,
+            "LiteLLM makes other services' hosts from it": variable == LITELLM_VARIABLE
+            and "bedrock-runtime" in url,
+        }
+        return next((why for why, applies in obstacles.items() if applies), None)
 
     def _has_known_keys(self) -> bool:
         environ = self._environ

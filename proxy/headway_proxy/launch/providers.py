@@ -53,7 +53,7 @@ _PROVIDERS = (
     ),
     _Provider("azure", None, ("AZURE_OPENAI_ENDPOINT",), aliases=("AZURE_API_BASE",)),
     _Provider("bedrock", "by region", (AWS_VARIABLE,)),
-    _Provider("bedrock", "by region", (ANTHROPIC_VARIABLE,), unless=(AWS_VARIABLE,)),
+    _Provider("bedrock", "by region", (ANTHROPIC_VARIABLE,)),
     _Provider("bedrock", None, (LITELLM_VARIABLE,)),
     _Provider("ollama", _OLLAMA, (_OLLAMA_HOST,)),
     # Pydantic AI takes the alias for a sign that Ollama is there, and wants a /v1 that LangChain.js does not.

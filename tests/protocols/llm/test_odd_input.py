@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.fuzz_targets import TARGETS
 from headway_proxy.protocols.event_streams import EventSplitter
 from headway_proxy.protocols.llm.base import Edits, UnreadableError
 from tests.protocols.llm.conversations import CONVERSATIONS, PATH
@@ -85,6 +86,23 @@ def test_answers(form, changes, depth):
     stream = nested(stream, depth)
     assert relay(form, pieces(stream, 211))[1] == stream
     assert relay(form, [stream], Edits(wrap_up=True))[0].usage == relay(form, [stream])[0].usage
+
+
+@pytest.mark.parametrize("name", ["bedrock-bodies", "bedrock-streams"])
+@settings(seeded, max_examples=150)
+@given(st.integers(0, 99), CHANGES, DEPTHS)
+def test_bedrock(name, number, changes, depth):
+    """A target raises for a lost byte, and for any error but `UnreadableError`."""
+    parse, samples = TARGETS[name]
+    samples = [sample for sample in samples if sample[1:2] != b"\0"]  # Those that are JSON, or lines of it.
+    option, data = samples[number % len(samples)][0], samples[number % len(samples)][1:]
+    if name == "bedrock-bodies":
+        data = dumps(changed(json.loads(data), changes))
+    else:
+        kinds, bodies = zip(*(line.split(b" ", 1) for line in data.splitlines()), strict=True)
+        odd = changed(list(map(json.loads, bodies)), changes)
+        data = b"\n".join(kind + b" " + dumps(body) for kind, body in zip(kinds, odd, strict=True))
+    parse(option, nested(data, depth))
 
 
 LINE_ENDS = st.sampled_from([b"\n", b"\r\n", b"\r"])

@@ -80,6 +80,7 @@ class _Bedrock(Dialect):
     side_calls = (
         ("POST", rf"{_MODEL}/count-tokens"),
         ("POST", EMBEDDINGS),
+        ("POST", r"/guardrail/[^/]+/version/[^/]+/apply|/guardrail-checks/invoke"),
         ("GET", r"/(?:inference-profiles|foundation-models)(?:/[^/]+)?"),
     )
 
@@ -325,7 +326,7 @@ class BedrockStream:
 
     def __init__(self, edits: Edits, limit: int) -> None:
         self.rewrites = edits.wrap_up
-        self._edits, self._limit = edits, limit
+        self._edits, self._limit = replace(edits, ask_usage=False), limit  # Bedrock always states usage.
         self._splitter = FrameSplitter(limit)
         self._reader: CompletionStream = ConverseStream(edits, limit)
         self._is_invoke = False
