@@ -90,6 +90,11 @@ def claude_code(script, session="one", start=START, **extra):
     return records
 
 
+def codex_usage(times):
+    counts = {"input_tokens": FRESH + CACHED, "cached_input_tokens": CACHED, "output_tokens": OUTPUT}
+    return {name: count * times for name, count in counts.items()}
+
+
 def codex(script, session="one", start=START, *, usage_records=False, **meta):
     records, answers = [], 0
 
@@ -102,10 +107,6 @@ def codex(script, session="one", start=START, *, usage_records=False, **meta):
             at,
             {"type": "message", "role": role, "content": [{"type": "input_text", "text": text}]},
         )
-
-    def usage(times):
-        counts = {"input_tokens": FRESH + CACHED, "cached_input_tokens": CACHED, "output_tokens": OUTPUT}
-        return {name: count * times for name, count in counts.items()}
 
     add("session_meta", start, {"id": session, "cwd": PROJECT, **meta})
     say("user", start, "# AGENTS.md instructions for the shop\n\nBe brief.")
@@ -130,7 +131,7 @@ def codex(script, session="one", start=START, *, usage_records=False, **meta):
                 },
             )
         if usage_records:
-            add("token_usage_record", at, {"model": MODEL, "usage": usage(1)})
+            add("token_usage_record", at, {"model": MODEL, "usage": codex_usage(1)})
         for call, _, result in calls:
             add(
                 "response_item",
@@ -138,7 +139,7 @@ def codex(script, session="one", start=START, *, usage_records=False, **meta):
                 {"type": "function_call_output", "call_id": call, "output": result},
             )
         answers += 1
-        info = {"total_token_usage": usage(answers), "last_token_usage": usage(1)}
+        info = {"total_token_usage": codex_usage(answers), "last_token_usage": codex_usage(1)}
         for _ in range(2):  # It is sent again with each change of the rate limits.
             add("event_msg", at + entry.takes, {"type": "token_count", "info": info})
     return records

@@ -212,6 +212,12 @@ def test_a_trajectorys_one_screen_answers_all_the_commands_of_its_step(home, nam
     assert (found["halt_after"], found["calls"]) == (halt_after, 11)
 
 
+def test_a_step_from_an_unknown_source_is_named(home):
+    [document] = logs.atif(loop(12))
+    document["steps"][3]["source"] = "Agent"
+    assert "`steps[3]`" in home.run("scan", home.save("log.json", [document])).stderr
+
+
 @pytest.mark.parametrize("options", [{"messages": False}, {"tools": False}, {"root": ""}], ids=str)
 def test_spans_are_judged_by_whichever_content_they_have(home, options):
     found = home.judge(logs.otel([TASK, WORK[0], *[STATUS] * 12, DONE], **options))

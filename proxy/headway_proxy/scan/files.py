@@ -8,6 +8,7 @@ from contextlib import closing
 from datetime import UTC, datetime
 from itertools import chain, islice
 from pathlib import Path
+from typing import TypeVar
 
 from headway_detectors.classify.payload import decode_json
 from headway_proxy.protocols.llm.parsing import Object, as_objects
@@ -21,8 +22,11 @@ UNKNOWN = "unknown format"
 
 _SQLITE_MARK = b"SQLite format 3\0"
 _TELLING_START = 50  # Lines, or indented values.
+_BETWEEN_REPORTS = 100
 _CLOSERS = {"{": "}", "[": "]"}
 _TIME_IN_A_NAME = re.compile(r"\d{4}-\d\d-\d\dT[\d-]+")
+
+_T = TypeVar("_T")
 
 
 def usual_places(environ: Mapping[str, str]) -> list[tuple[Path, str]]:
@@ -101,19 +105,20 @@ class Log:
         """All of a file that holds no sessions."""
         return chain(self._start or (), self._lines)
 
-    def items(self) -> Iterator[Item]:
+    def items(self, on_progress: Callable[[], object]) -> Iterator[Item]:
         """Raises `UnusableLogError`."""
         try:
             if self._is_database:
-                yield from _read_database(self.path)
+                yield from _reporting(_read_database(self.path), on_progress)
             elif self._format:
-                yield from self._format.read(self._records, self.path)
+                items = self._format.read(_reporting(self._records, on_progress), self.path)
+                yield from _reporting(items, on_progress)  # Some readers take all their records first.
             else:
                 raise UnusableLogError(self._why_unknown())
         except sqlite3.Error as error:
             raise UnusableLogError(f"SQLite: {error}") from None
-        except RecursionError:
-            raise UnusableLogError("it is nested too deeply") from None
+        except OSError as error:
+            raise UnusableLogError(error.strerror or str(error)) from None
 
     def _why_unknown(self) -> str:
         if self._is_for_replay:
@@ -143,6 +148,13 @@ class Log:
             if self._start is not None:
                 self._start.append(line)
             yield line
+
+
+def _reporting(values: Iterable[_T], on_progress: Callable[[], object]) -> Iterator[_T]:
+    for count, value in enumerate(values):
+        if count % _BETWEEN_REPORTS == 0:
+            on_progress()
+        yield value
 
 
 def _values_in(lines: Iterable[str | BadLine]) -> Iterator[tuple[int, str | BadLine]]:

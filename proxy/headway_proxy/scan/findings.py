@@ -20,12 +20,11 @@ from headway_proxy.config import Config
 from headway_proxy.replay.judging import Summary, summarise
 from headway_proxy.replay.reading import text_lines
 from headway_proxy.scan.files import Log
-from headway_proxy.scan.formats.base import Item, Session, UnusableLogError
+from headway_proxy.scan.formats.base import Session, UnusableLogError
 from headway_proxy.scan.judging import JudgedSession, SessionJudge, ShownStep
 
 _MOST_WORKERS = 4
 _WORTH_WORKERS = 64_000_000  # Bytes. Each worker takes a second or two to start.
-_ITEMS_BETWEEN_REPORTS = 100
 
 
 class Finding(Struct, frozen=True):
@@ -91,19 +90,14 @@ def finding_of(judged: JudgedSession, path: Path, copied: Container[bytes] = ())
 def judge_log(
     judge: SessionJudge, log: Log, on_progress: Callable[[], object]
 ) -> Iterator[JudgedSession | Problem]:
-    def items() -> Iterator[Item]:
-        for count, item in enumerate(log.items()):
-            if count % _ITEMS_BETWEEN_REPORTS == 0:
-                on_progress()
-            yield item
-
     has_sessions = False
     try:
-        for judged in judge.sessions(items()):
+        for judged in judge.sessions(log.items(on_progress)):
             has_sessions = True
             yield judged
-    except UnusableLogError as error:
-        yield Problem(log.path, str(error), not has_sessions)
+    except (UnusableLogError, RecursionError) as error:
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
+        yield Problem(log.path, cause, not has_sessions)
         return
     if damage := log.first_damage:
         others = f", as are {log.damaged - 1:,} more" if log.damaged > 1 else ""
@@ -160,6 +154,8 @@ def _judge_file(
         yield Problem(path, error.strerror or str(error))
     except MemoryError:
         yield Problem(path, "there is not enough memory to read it")
+    except Exception as error:  # One file must not cost the rest. The message may quote the log.
+        yield Problem(path, f"Headway failed on it with {type(error).__name__}; `headway replay` shows where")
 
 
 def position_in(file: BinaryIO) -> int:

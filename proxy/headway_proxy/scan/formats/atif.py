@@ -6,7 +6,7 @@ from pathlib import Path
 from headway_proxy.protocols.llm.apis.openai import content_text
 from headway_proxy.protocols.llm.base import Message, Role, ToolCall, ToolResult
 from headway_proxy.protocols.llm.parsing import Object, as_object, as_objects, as_text, parsed_arguments
-from headway_proxy.scan.formats.base import Item, Session, counts_in, time_of, usage_of
+from headway_proxy.scan.formats.base import Item, Session, UnusableLogError, counts_in, time_of, usage_of
 
 
 def recognises(record: Object) -> bool:
@@ -40,8 +40,12 @@ def _items(session: Session, step: Object, name: str, model: str) -> Iterator[It
     at, source, text = time_of(step.get("timestamp")), step.get("source"), content_text(step.get("message"))
     if source == "user":
         yield Item(session, at, Message(Role.USER, text))
-    elif source != "agent":
+    elif source == "system":
         yield Item(session, at, restarts="context_management" in as_object(step.get("extra")))
+    elif source != "agent":
+        raise UnusableLogError(
+            f"from `steps[{name}]` on it is left out: `source` is not system, user or agent"
+        )
     else:
         metrics = as_object(step.get("metrics"))
         prompt, output, cached = counts_in(metrics, "prompt_tokens", "completion_tokens", "cached_tokens")

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from headway_detectors.classify.payload import decode_json
 from headway_proxy.protocols.llm.base import Message, Role, ToolResult, Usage
-from headway_proxy.protocols.llm.parsing import Object, as_count, as_object
+from headway_proxy.protocols.llm.parsing import Object, as_count, as_object, parsed_arguments
 
 _LATEST = 1e11  # Seconds. A larger Unix time is in a smaller unit.
 _MOST_DOLLARS = 1e9
@@ -72,7 +72,8 @@ def usage_of(prompt: int, output: int, read: int, written: int = 0, cost: object
 
 
 def counts_in(holder: object, *names: str) -> list[int]:
-    return [as_count(as_object(holder).get(name)) for name in names]
+    """Some exporters write a number as text."""
+    return [as_count(parsed_arguments(as_object(holder).get(name))) for name in names]
 
 
 def result_message(result: ToolResult) -> Message:

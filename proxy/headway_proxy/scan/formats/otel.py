@@ -136,7 +136,7 @@ def _value(typed: object) -> object:
         return [_value(each) for each in as_objects(as_object(value).get("values"))]
     if kind == "kvlistValue":
         return _attributes(as_object(value).get("values"))
-    return parsed_arguments(value) if kind == "intValue" else value  # Which is written as a string.
+    return value
 
 
 def _row_of(span: _Span) -> tuple[object, ...]:
