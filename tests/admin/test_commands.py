@@ -43,7 +43,9 @@ def found(proxy):
 async def test_runs_are_a_table_for_people_and_json_for_scripts(found):
     await found.until_halted(run="trial-1")
     await work(found, run="fine")
-    heading, *rows = [re.split(r"\s{2,}", line) for line in (await headway("runs")).stdout.splitlines()]
+    table, days = (await headway("runs")).stdout.split("\n\n")
+    assert days.split()[7:10] == ["3", "1", "9"]
+    heading, *rows = [re.split(r"\s{2,}", line) for line in table.splitlines()]
     assert heading == ["RUN", "STATE", "STEPS", "ACTIVE", "WHY"]
     assert [row[:3] for row in rows] == [
         ["fine", "running", "1"],

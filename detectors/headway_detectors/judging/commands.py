@@ -17,6 +17,7 @@ from headway_detectors.state.conversations import Conversation, Exchange, Note, 
 from headway_detectors.state.halts import Halt
 from headway_detectors.state.interventions import HeldCall, Intervention
 from headway_detectors.state.ledger import Requirement
+from headway_detectors.state.run import Launch
 from headway_detectors.state.spend import Spend
 from headway_detectors.verdict import ALLOW, Verdict
 
@@ -264,6 +265,12 @@ class Start(Command, frozen=True):
 
     at: float
     lane: str = WIRE
+
+
+class SetLaunch(Command, frozen=True):
+    """The command that the run was started for is under way, or has ended."""
+
+    launch: Launch
 
 
 class MarkAlerted(Command, frozen=True):

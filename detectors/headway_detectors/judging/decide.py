@@ -245,6 +245,10 @@ def _start(state: RunState, start: commands.Start, _: CallPolicy) -> Entry | Non
     return Entry(start.at, state.verdict, start.lane) if state.started_at is None else None
 
 
+def _set_launch(state: RunState, known: commands.SetLaunch, _: CallPolicy) -> Entry | None:
+    return None if state.started_at is None else Entry(state.updated_at, state.verdict, launch=known.launch)
+
+
 def _mark_alerted(state: RunState, mark: commands.MarkAlerted, _: CallPolicy) -> Entry | None:
     is_due = any(one.number == mark.number and not one.alerted for one in state.operator.findings)
     return Entry(state.updated_at, state.verdict, alerted=mark.number) if is_due else None
@@ -276,6 +280,7 @@ _HANDLERS: dict[type[Command], Callable[[RunState, Any, CallPolicy], Entry | Non
     commands.Tick: _tick,
     commands.CheckSilence: _check_silence,
     commands.Start: _start,
+    commands.SetLaunch: _set_launch,
     commands.MarkAlerted: _mark_alerted,
     commands.SetHalts: _set_halts,
 }

@@ -47,6 +47,16 @@ class Refusals(Struct, frozen=True, array_like=True, gc=False):
     last: float = 0.0
 
 
+class Launch(Struct, frozen=True, array_like=True, gc=False):
+    """The command that a run was started for. Its arguments are left out: they may hold prompts and keys."""
+
+    program: str
+    folder: str
+    kept_for: float = 0.0  # The least seconds for which the run is kept, by whichever process changes it.
+    ended_at: float | None = None
+    exit_status: int | None = None
+
+
 class Entry(Struct, frozen=True, array_like=True):
     at: float
     verdict: Verdict = ALLOW
@@ -83,6 +93,7 @@ class Entry(Struct, frozen=True, array_like=True):
     upstream_observed: bool = False  # It is `observed` for one upstream alone: the run is enforced.
     observed_halts: tuple[Halt, ...] | None = None
     copied: Step | None = None  # For the other relayed lane.
+    launch: Launch | None = None
 
 
 class RunState(Struct, array_like=True):
@@ -116,6 +127,7 @@ class RunState(Struct, array_like=True):
     seen: FingerprintSet | None = None  # What all its conversations have said and heard.
     progress_before_reset: tuple[float, float] | None = None  # The reset's time, and the real progress's.
     observed_halts: tuple[Halt, ...] = ()  # Those of upstreams that are only observed. They refuse nothing.
+    launch: Launch | None = None
 
     @property
     def steps(self) -> int:
@@ -182,6 +194,7 @@ class RunState(Struct, array_like=True):
         self.status = entry.status or self.status
         self.halts = self.halts_with(entry)
         self.refusals = entry.refusals or self.refusals
+        self.launch = entry.launch or self.launch
         if entry.lane not in DIRECT:
             self._apply_to_conversation(entry)
         elif (entry.step or entry.cleared_lanes) and self._may_replace_advice(entry):

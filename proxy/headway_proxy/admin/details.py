@@ -10,6 +10,7 @@ from headway_detectors.state.halts import Event
 from headway_detectors.state.interventions import EXTRA_NEEDED, Grant
 from headway_detectors.state.run import RunState
 from headway_detectors.verdict import Scope, Verdict
+from headway_proxy.admin.history import CommandReport, report_command
 from headway_proxy.admin.timeline import Graph, TimelineStep, timeline_of
 from headway_proxy.engine.reports import RunReport, VerdictReport, report_run, report_verdict
 
@@ -95,6 +96,7 @@ class RunDetail(RunReport):
     refused: int
     unsent: list[UnsentCalls]
     undelivered_note: str | None
+    command: CommandReport | None
 
 
 def detail_of(
@@ -138,6 +140,7 @@ def detail_of(
         refused=operator.refused_count,
         unsent=_unsent(state, now),
         undelivered_note=state.undelivered_note or None,
+        command=report_command(state.launch),
     )
 
 

@@ -13,6 +13,7 @@ from msgspec import Meta, Struct
 
 from headway_detectors.state.halts import Status
 from headway_detectors.verdict import ALLOW, Decision, Reason, Scope, Verdict, most_severe
+from headway_proxy.admin.history import CommandReport, DayTotal, report_command, totals_by_day
 from headway_proxy.admin.rows import Listed, Row
 
 # What the dashboard calls each reason.
@@ -64,7 +65,7 @@ class Query(Struct, forbid_unknown_fields=True):
     flag: Annotated[Flag | None, Meta(description="Only runs with this flag.")] = None
     reason: Annotated[str, Meta(description="Only runs whose latest halt had exactly this reason.")] = ""
     tool: Annotated[str, Meta(description="Only runs whose latest halt came with exactly this tool.")] = ""
-    q: Annotated[str, Meta(description="Text in the run's id, its reason, or a tool that it called.")] = ""
+    q: Annotated[str, Meta(description="Text in the run's id, reason, tools, program or folder.")] = ""
     sort: Annotated[
         Literal["started", "updated", "steps", "cost"], Meta(description="Latest or greatest first.")
     ] = "started"
@@ -91,15 +92,20 @@ class RunSummary(Struct):
     detail: str | None
     scope: Scope | None
     tool: str | None
+    command: CommandReport | None
 
 
 class RunPage(Struct):
-    """`stale` is set when Redis did not answer, so that other proxies' latest changes are missing."""
+    """`stale` is set when Redis did not answer, so that other proxies' latest changes are missing.
+
+    `total` and `days` cover all the runs that match, not only this page.
+    """
 
     runs: list[RunSummary]
     total: int
     next: str | None
     stale: bool
+    days: list[DayTotal]
 
 
 class Usage(Struct):
@@ -139,6 +145,7 @@ class Overview(Struct):
     tools: list[HaltGroup]
     latest: list[RunSummary]
     stale: bool
+    days: list[DayTotal]
     read_only: bool = False
 
 
@@ -152,31 +159,33 @@ Standing = tuple[Listed, Status, Flag | None, Verdict]
 def page_of(rows: Sequence[Listed], query: Query, now: float, *, stale: bool) -> RunPage:
     found = list(_standings(rows, now))
     if query.state or query.flag:
-        found = [one for one in found if query.state in (None, one[1]) and query.flag in (None, one[2])]
+        found = [
+            one for one in found if query.state in (None, _counted_as(one)) and query.flag in (None, one[2])
+        ]
     if query.reason or query.tool:
         found = [one for one in found if _was_halted_by(one[0], query)]
     if text := query.q.strip().casefold():
         found = [one for one in found if text in _searched(one).casefold()]
-    total, key = len(found), _SORT_KEYS[query.sort]
+    total, key, days = len(found), _SORT_KEYS[query.sort], totals_by_day(one[0] for one in found)
     if query.cursor:
         after = _read_cursor(query.cursor)
         found = [one for one in found if key(one[0].row) < after]
     # The rows are roughly oldest first, and a heap does least when it meets the greatest first.
     page = heapq.nlargest(query.limit, reversed(found), key=lambda one: key(one[0].row))
     following = _cursor(key(page[-1][0].row)) if len(found) > len(page) else None
-    return RunPage([_summary(*one) for one in page], total, following, stale)
+    return RunPage([_summary(*one) for one in page], total, following, stale, days)
 
 
 def overview_of(rows: Sequence[Listed], now: float, *, stale: bool) -> Overview:
-    states, flags = Counter[Status](), Counter[Flag | None]()
+    states, flags = Counter[Status | None](), Counter[Flag | None]()
     used, avoidable = Usage(), Usage()
     reasons: dict[str, HaltGroup] = {}
     tools: dict[str, HaltGroup] = {}
     halted: list[tuple[float, Standing]] = []
     for standing in _standings(rows, now):
-        listed, status, flag, _ = standing
+        listed, _, flag, _ = standing
         row = listed.row
-        states[status] += 1
+        states[_counted_as(standing)] += 1
         flags[flag] += 1
         used.add(row.steps, row.tokens, row.cost)
         used.estimated_tokens += row.estimated_tokens
@@ -202,6 +211,7 @@ def overview_of(rows: Sequence[Listed], now: float, *, stale: bool) -> Overview:
         _largest(tools),
         [_summary(*standing) for _, standing in heapq.nlargest(_MOST_LATEST, halted, key=itemgetter(0))],
         stale,
+        totals_by_day(listed for listed in rows if listed.row.expires_at > now),
     )
 
 
@@ -234,6 +244,12 @@ def _standing(listed: Listed, now: float) -> Standing:
     return listed, status, Flag.WOULD_HALT if is_observed else Flag.HALTED, verdict
 
 
+def _counted_as(standing: Standing) -> Status | None:
+    """A run whose command has ended is not among the running."""
+    launch, status = standing[0].row.launch, standing[1]
+    return None if launch and launch.ended_at and status is Status.RUNNING else status
+
+
 def _was_halted_by(listed: Listed, query: Query) -> bool:
     """As the overview groups runs."""
     mark = listed.last_halt
@@ -243,6 +259,8 @@ def _was_halted_by(listed: Listed, query: Query) -> bool:
 def _searched(standing: Standing) -> str:
     listed, _, _, verdict = standing
     texts = [listed.row.run, *listed.row.tools]
+    if launch := listed.row.launch:
+        texts += launch.program, launch.folder
     if verdict.reason:
         texts += verdict.reason, REASON_TITLES.get(verdict.reason, ""), verdict.detail
     if mark := listed.last_halt:
@@ -269,6 +287,7 @@ def _summary(listed: Listed, status: Status, flag: Flag | None, verdict: Verdict
         detail=verdict.detail or None,
         scope=verdict.scope,
         tool=mark.tool or None if mark else None,
+        command=report_command(row.launch),
     )
 
 

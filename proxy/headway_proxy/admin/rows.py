@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from headway_detectors.state.halts import Status
 from headway_detectors.state.interventions import Finding
+from headway_detectors.state.run import Launch
 from headway_detectors.verdict import Verdict
 from headway_proxy.engine.events import Kind, RunEvent
 from headway_proxy.stores.base import Expiry
@@ -39,6 +40,7 @@ class Row(Struct, frozen=True, array_like=True, gc=False):
     tools: tuple[str, ...] = ()  # Those that it has called, sorted.
     estimated_tokens: int = 0
     estimated_cost: float = 0.0
+    launch: Launch | None = None
 
     @property
     def halts(self) -> list[Finding]:
@@ -92,7 +94,7 @@ def listed_from(event: RunEvent, tools: set[str], expiry: Expiry) -> Listed:
         spend.cost,
         event.started_at,
         at,
-        at + (expiry.halted if findings and _awaits_a_person(findings) else expiry.idle),
+        at + expiry.of_a_run(event.launch, is_halted=bool(findings) and _awaits_a_person(findings)),
         event.observed,
         event.entry.verdict,
         findings,
@@ -100,6 +102,7 @@ def listed_from(event: RunEvent, tools: set[str], expiry: Expiry) -> Listed:
         _kept_tools(tools),
         spend.estimated_tokens,
         spend.estimated_cost,
+        launch=event.launch,
     )
     for finding in event.raised:
         if finding.verdict.halts:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 from collections.abc import Sequence
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from pathlib import Path
@@ -10,7 +11,7 @@ from urllib.parse import quote, urlsplit
 
 import click
 
-from headway_proxy.system.discovery import LocalProxy, local_proxies, reachable
+from headway_proxy.system.discovery import LocalProxy, local_proxies, reachable, state_folder
 from headway_proxy.system.terminal import plain
 
 Json = dict[str, Any]
@@ -29,7 +30,10 @@ class AdminError(click.ClickException):
 
 
 def find_proxies(address: str | None, token: str | None, config_path: Path | None) -> list[LocalProxy]:
-    """The one at the stated address, or else all of this user's, or else the one at the default address."""
+    """The one at the stated address, or else all of this user's, or else the one at the default address.
+
+    Unless an address is stated, the local store is among them, with or without a proxy.
+    """
     address, token = (
         address or os.environ.get("HEADWAY_ADMIN"),
         token or os.environ.get("HEADWAY_ADMIN_TOKEN"),
@@ -38,12 +42,14 @@ def find_proxies(address: str | None, token: str | None, config_path: Path | Non
         in_file = _admin_section(config_path)
         address, token = address or in_file.get("listen"), token or in_file.get("token")
     url, local = _url_of(address) if address else None, local_proxies()
-    if url is None and local:
-        return local
+    if url is None and (local or not token or not _is_listening(_DEFAULT_ADDRESS)):
+        local += [] if any(proxy.store == "local" for proxy in local) else _history()
+        if local:
+            return local
     if url is None and not token:
         raise AdminError(
-            "No Headway of yours is running on this machine. Start one with `headway serve`,"
-            " or name one with --admin HOST:PORT and --token."
+            "No Headway of yours is running on this machine, and no run is stored. Start one with"
+            " `headway run` or `headway serve`, or name one with --admin HOST:PORT and --token."
         )
     url = url or f"http://{_DEFAULT_ADDRESS}"
     same = url.replace("//localhost:", "//127.0.0.1:")
@@ -53,6 +59,26 @@ def find_proxies(address: str | None, token: str | None, config_path: Path | Non
     if not token.isprintable():
         raise AdminError("The token holds a line break or another control character. Copy it again.")
     return [LocalProxy(url, token)]
+
+
+def _history() -> list[LocalProxy]:
+    """It lasts as long as the command."""
+    from headway_proxy.stores.sqlite_file import path_in
+
+    try:
+        if not path_in(state_folder(os.environ)).exists():
+            return []
+    except (OSError, RuntimeError):
+        return []
+    from headway_proxy.serving.history import serving_history
+
+    return [click.get_current_context().with_resource(serving_history())]
+
+
+def _is_listening(address: str) -> bool:
+    host, _, port = address.partition(":")
+    with socket.socket() as probe:
+        return not probe.connect_ex((host, int(port)))
 
 
 def find_run(proxies: Sequence[LocalProxy], run_id: str, *, needs: str = "run") -> tuple[LocalProxy, Json]:

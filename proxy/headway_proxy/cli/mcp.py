@@ -123,5 +123,5 @@ async def _guard(
             if run_id and (state := await server.engine.read(run_id)) and state.halts:
                 tell(f"The run {run_id} has a halt from before. Resume it, or use another id.")
         relay = StdioRelay(server.engine, name, run_id, config.inspect_limit, to_client)
-        with announced(server.admin_url, server.admin_token, "mcp"):
+        with announced(server.admin_url, server.admin_token, "mcp", store=config.store):
             return await serve_through(relay, from_client, command, environment)

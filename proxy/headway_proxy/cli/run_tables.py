@@ -13,11 +13,13 @@ from rich.table import Table
 from rich.text import Text
 
 from headway_proxy.cli.admin_client import Json
-from headway_proxy.system.terminal import dollars, plain
+from headway_proxy.system.terminal import command_for, dollars, plain
 
 _COLOURS = {
     **dict.fromkeys(("running", "allow", "progress"), "green"),
-    **dict.fromkeys(("paused", "pause", "warn", "silent", "partly halted", "would pause"), "yellow"),
+    **dict.fromkeys(
+        ("paused", "pause", "warn", "silent", "partly halted", "halted, ended", "would pause"), "yellow"
+    ),
     **dict.fromkeys(("stopped", "stop"), "red"),
     **dict.fromkeys(("replan", "would stop"), "magenta"),
 }
@@ -29,7 +31,7 @@ _FATES = {
     "held-refused": "held for {seconds:.0f} s, and then refused",
     "held-dropped": "held for {seconds:.0f} s, until the agent hung up",
 }
-_NUMBERS = ("STEP", "STEPS", "TOKENS", "COST")
+_NUMBERS = ("STEP", "STEPS", "TOKENS", "COST", "RUNS", "HALTED")
 _UNWRAPPED = 10_000  # Columns. In a pipe, each run stays on one line.
 _ROOMY = 120
 
@@ -38,6 +40,7 @@ def print_runs(listing: Json, *, with_address: bool) -> None:
     runs, console = listing["runs"], _console()
     columns: dict[str, list[str]] = {
         "RUN": [run["run"] for run in runs],
+        "COMMAND": [_command(run) for run in runs],
         "STATE": [
             _state(run, run["flag"] in ("halted", "would-halt"), run["flag"] == "silent") for run in runs
         ],
@@ -52,6 +55,12 @@ def print_runs(listing: Json, *, with_address: bool) -> None:
     _print_table(console, list(filled), list(zip(*filled.values(), strict=True)))
     if listing["total"] > len(runs):
         console.print(f"{len(runs):,} of {listing['total']:,} runs. List more with --limit.", style="dim")
+    earliest = min(f"{datetime.fromtimestamp(run['started_at']):%Y-%m-%d}" for run in runs)
+    if days := [day for day in listing["days"] if day["day"] >= earliest] or listing["days"][:1]:
+        console.print()
+        _print_table(
+            console, ["DAY", "RUNS", "HALTED", "STEPS", "TOKENS", "COST"], list(map(_day_cells, days))
+        )
 
 
 def print_run(run: Json, admin_url: str, most_steps: int) -> None:
@@ -59,6 +68,14 @@ def print_run(run: Json, admin_url: str, most_steps: int) -> None:
     halts = sorted((one for one in run["findings"] if one["scope"]), key=lambda one: not one["observed"])
     state = _state(run | (halts[-1] if halts else {}), bool(halts), bool(run["findings"]))
     console.print(Text.assemble((plain(run["run"]), "bold"), "  ", (state, _COLOURS.get(state, ""))))
+    if command := run.get("command"):
+        ended = (
+            command["ended_at"]
+            and f", ended {_moment(command['ended_at'])} with status {command['exit_status']}"
+        )
+        console.print(
+            plain(f"{_command(run)}, began {_moment(run['started_at'])}{ended or ''}"), soft_wrap=True
+        )
     used = f", {_tokens(spend)} tokens, {_cost(spend)}" if spend["tokens"] else ""
     if unpriced := ", ".join(spend["unpriced_models"]):
         used += f" (fallback price for {unpriced})"
@@ -81,11 +98,10 @@ def print_run(run: Json, admin_url: str, most_steps: int) -> None:
         _print_table(console, ["WHEN", "EVENT", "CAUSE"], list(map(_order_cells, run["interventions"])))
     console.print()
     if halts and not halts[-1]["observed"]:
-        extras = "".join(f" --{one['needs'].replace('_', '-')} AMOUNT" for one in run["spent_budgets"])
-        console.print(
-            plain(f"Let it go on: headway resume {shlex.quote(run['run'])}{extras}"), soft_wrap=True
-        )
-    console.print(f"Dashboard: {admin_url}/#/runs/{quote(run['run'], safe='')}", soft_wrap=True)
+        needs = [one["needs"] for one in run["spent_budgets"]]
+        console.print(plain(f"Let it go on: {command_for('resume', run['run'], *needs)}"), soft_wrap=True)
+    page = f"{admin_url}/#/runs/{quote(run['run'], safe='')}" if admin_url else "headway dashboard"
+    console.print(f"Dashboard: {page}", soft_wrap=True)
 
 
 def after_an_order(before: Json, after: Json) -> Iterator[str]:
@@ -93,13 +109,33 @@ def after_an_order(before: Json, after: Json) -> Iterator[str]:
         change = f" (it was {before['state']})"
     else:
         change = " with its halts lifted" if before["halts"] and not after["halts"] else ", as it was"
-    yield f"{after['run']} is {after['state']}{change}."
+    if _has_ended(after) and not after["halts"]:
+        yield f"{after['run']} {'is no longer halted' if before['halts'] else 'was not halted'}."
+    else:
+        yield f"{after['run']} is {after['state']}{change}."
     if not after["halts"] and any(halt["reason"] == "operator" for halt in before["halts"]):
         order = next((one for one in reversed(before["interventions"]) if one["event"] in _HALTS), None)
         if order:
             yield f"That lifted the {order['event']} of {_moment(order['at'])} ({order['cause']})."
     if _grant_terms(before["grant"]) != _grant_terms(after["grant"]):
         yield from _limits(after)
+    if _has_ended(after) and not after["halts"]:
+        again = (
+            f"headway run --run={shlex.quote(after['run'])} -- {shlex.quote(after['command']['program'])} ..."
+        )
+        yield f"Its command has ended. To go on under this run: {again}"
+
+
+def _has_ended(run: Json) -> bool:
+    return bool(run.get("command") and run["command"]["ended_at"])
+
+
+def _command(run: Json) -> str:
+    return "{program} in {folder}".format(**run["command"]) if run.get("command") else ""
+
+
+def _day_cells(day: Json) -> list[str]:
+    return [day["day"], *(f"{day[name]:,}" for name in ("runs", "halted", "steps")), _tokens(day), _cost(day)]
 
 
 def _limits(run: Json) -> Iterator[str]:
@@ -205,6 +241,8 @@ def _state(run: Json, has_halt: bool, is_silent: bool) -> str:
         return f"would {'stop' if run['state'] == 'stopped' else run['decision']}"
     if run["state"] != "running":
         return str(run["state"])
+    if _has_ended(run):
+        return "halted, ended" if has_halt else "ended"
     return "partly halted" if has_halt else "silent" if is_silent else "running"
 
 
@@ -216,7 +254,7 @@ def _console() -> Console:
 def _print_table(console: Console, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     table = Table(box=None, pad_edge=False, header_style="dim")
     for heading in headings:
-        is_prose = heading in ("RUN", "TOOL", "WHY", "SUMMARY", "CAUSE", "NOT SENT", "EXCERPT")
+        is_prose = heading in ("RUN", "COMMAND", "TOOL", "WHY", "SUMMARY", "CAUSE", "NOT SENT", "EXCERPT")
         table.add_column(
             heading, justify="right" if heading in _NUMBERS else "left", no_wrap=not is_prose, overflow="fold"
         )

@@ -1,19 +1,21 @@
 """The commands that call the admin API. Their imports are late, so that help comes at once."""
 
 import json
+import operator
+import os
 import secrets
 import shlex
+import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from typing import Any
 from urllib.parse import quote, urlencode
 
 import click
 
 from headway_proxy.cli.options import admin_options
+from headway_proxy.system.discovery import HISTORY, LocalProxy
 from headway_proxy.system.terminal import plain
-
-if TYPE_CHECKING:
-    from headway_proxy.system.discovery import LocalProxy
 
 _LARGEST_PAGE = 1000
 _SORT_FIELDS = {"started": "started_at", "updated": "updated_at", "steps": "steps", "cost": "cost"}
@@ -46,7 +48,7 @@ def _duration(text: str) -> float:
 @click.option("-n", "--limit", type=click.IntRange(0), default=50, help="The most to list: 50, or 0 for all.")
 @admin_options
 def runs(
-    proxies: Sequence["LocalProxy"],
+    proxies: Sequence[LocalProxy],
     as_json: bool,
     text: str,
     state: str | None,
@@ -54,7 +56,7 @@ def runs(
     sort: str,
     limit: int,
 ) -> None:
-    """List runs, or those with TEXT in their id, their reason or a tool that they called."""
+    """List runs, or those with TEXT in their id, reason, tools, program or folder, and total each day."""
     from headway_proxy.cli.admin_client import AdminError
 
     query = {"q": text, "state": state or "", "flag": flag or "", "sort": sort}
@@ -93,7 +95,7 @@ def runs(
     help="The latest to list, besides the evidence: 20, or 0 for all kept.",
 )
 @admin_options
-def show(proxies: Sequence["LocalProxy"], as_json: bool, run: str, steps: int) -> None:
+def show(proxies: Sequence[LocalProxy], as_json: bool, run: str, steps: int) -> None:
     """Show a run: why it was halted, its latest steps, and what was done to it."""
     from headway_proxy.cli.admin_client import find_run
 
@@ -103,14 +105,14 @@ def show(proxies: Sequence["LocalProxy"], as_json: bool, run: str, steps: int) -
     else:
         from headway_proxy.cli.run_tables import print_run
 
-        print_run(detail, proxy.admin_url, steps)
+        print_run(detail, "" if proxy.command == HISTORY else proxy.admin_url, steps)
 
 
 @click.command()
 @_run_argument
 @_why_option
 @admin_options
-def pause(proxies: Sequence["LocalProxy"], as_json: bool, run: str, why: str) -> None:
+def pause(proxies: Sequence[LocalProxy], as_json: bool, run: str, why: str) -> None:
     """Refuse or hold a run's calls until it is resumed."""
     _give("pause", proxies, as_json, run, why, {})
 
@@ -119,7 +121,7 @@ def pause(proxies: Sequence["LocalProxy"], as_json: bool, run: str, why: str) ->
 @_run_argument
 @_why_option
 @admin_options
-def stop(proxies: Sequence["LocalProxy"], as_json: bool, run: str, why: str) -> None:
+def stop(proxies: Sequence[LocalProxy], as_json: bool, run: str, why: str) -> None:
     """Refuse a run's calls, and those being held, until it is resumed."""
     _give("stop", proxies, as_json, run, why, {})
 
@@ -139,7 +141,7 @@ def stop(proxies: Sequence["LocalProxy"], as_json: bool, run: str, why: str) -> 
 @_why_option
 @click.option("--id", metavar="TEXT", help="The same command with the same id is carried out only once.")
 @admin_options
-def resume(proxies: Sequence["LocalProxy"], as_json: bool, run: str, why: str, **terms: Any) -> None:
+def resume(proxies: Sequence[LocalProxy], as_json: bool, run: str, why: str, **terms: Any) -> None:
     """Lift a run's halts and start its count afresh.
 
     \b
@@ -151,13 +153,19 @@ def resume(proxies: Sequence["LocalProxy"], as_json: bool, run: str, why: str, *
 
 @click.command()
 @admin_options
-def dashboard(proxies: Sequence["LocalProxy"], as_json: bool) -> None:
-    """Print a link, with the token, to each proxy's dashboard."""
-    links = [f"{proxy.admin_url}/#token={quote(proxy.token, safe='')}" for proxy in proxies]
+def dashboard(proxies: Sequence[LocalProxy], as_json: bool) -> None:
+    """Print a link, with the token, to each proxy's dashboard. With no proxy, serve the stored runs."""
+    live = [proxy for proxy in proxies if proxy.command != HISTORY]
+    links = [f"{proxy.admin_url}/#token={quote(proxy.token, safe='')}" for proxy in live or proxies]
     click.echo(json.dumps(links) if as_json else "\n".join(links))
+    if not live:
+        with suppress(KeyboardInterrupt):
+            click.echo("No proxy is running, so this serves the stored runs until Ctrl-C.", err=True)
+            while True:
+                time.sleep(3600)
 
 
-def _fetch(proxy: "LocalProxy", query: dict[str, str], limit: int) -> dict[str, Any]:
+def _fetch(proxy: LocalProxy, query: dict[str, str], limit: int) -> dict[str, Any]:
     from headway_proxy.cli.admin_client import call
 
     found: list[dict[str, Any]] = []
@@ -173,22 +181,35 @@ def _fetch(proxy: "LocalProxy", query: dict[str, str], limit: int) -> dict[str, 
 def _merged(pages: Sequence[dict[str, Any]], field: str, limit: int) -> dict[str, Any]:
     """Proxies that share a store list the same runs, which are then counted once."""
     found: dict[tuple[str, float], dict[str, Any]] = {}
+    days: dict[str, dict[str, Any]] = {}
     total = 0
     for page in pages:
         known = len(found)
         found = {(run["run"], run["started_at"]): run for run in page["runs"]} | found
         is_apart = len(found) == known + len(page["runs"])
         total = total + page["total"] if is_apart else max(total, page["total"], len(found))
+        for day in page.get("days", ()):
+            known_day, join = days.get(day["day"], {}), operator.add if is_apart else max
+            days[day["day"]] = day | {
+                name: join(day[name], value) for name, value in known_day.items() if name != "day"
+            }
     ordered = sorted(found.values(), key=lambda run: (run[field], run["run"]), reverse=True)
-    return {"runs": ordered[: limit or None], "total": total, "stale": any(page["stale"] for page in pages)}
+    return {
+        "runs": ordered[: limit or None],
+        "total": total,
+        "stale": any(page["stale"] for page in pages),
+        "days": [days[day] for day in sorted(days, reverse=True)],
+    }
 
 
 def _give(
-    order: str, proxies: Sequence["LocalProxy"], as_json: bool, run: str, why: str, terms: dict[str, Any]
+    order: str, proxies: Sequence[LocalProxy], as_json: bool, run: str, why: str, terms: dict[str, Any]
 ) -> None:
     from headway_proxy.cli.admin_client import NO_ANSWER, AdminError, call, find_run, run_path
     from headway_proxy.cli.run_tables import after_an_order
 
+    if order == "resume":
+        refuse_the_agent(run)
     proxy, before = find_run(proxies, run, needs="revision" if order == "resume" else "run")
     cause = f"{_user()}, by command" + (f": {why}" if why else "")
     body = {"cause": cause, **terms}
@@ -213,6 +234,12 @@ def _give(
         for budget in after["spent_budgets"]:
             warning = warning.replace(budget["needs"], f"--{budget['needs'].replace('_', '-')}")
         click.secho(plain(f"Warning: {warning}"), fg="yellow", err=True)
+
+
+def refuse_the_agent(run: str) -> None:
+    """A model may read the command in a refusal, and take it for advice."""
+    if os.environ.get("HEADWAY_RUN") == run:
+        raise click.ClickException("A run cannot resume itself. A person can, from another terminal.")
 
 
 def _user() -> str:

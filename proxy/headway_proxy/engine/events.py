@@ -12,7 +12,7 @@ from headway_detectors.features.observation import Intent, Observation
 from headway_detectors.judging.commands import STEPS, Admit, CallPolicy, Command, ModelAnswer, ProviderResult
 from headway_detectors.state.halts import Status
 from headway_detectors.state.interventions import Finding
-from headway_detectors.state.run import Entry, RunState
+from headway_detectors.state.run import Entry, Launch, RunState
 from headway_detectors.state.spend import Spend, total
 from headway_detectors.verdict import Reason, Verdict
 from headway_proxy.engine.context import CapturedCall
@@ -53,6 +53,7 @@ class RunEvent(Struct, frozen=True):
     observation: Observation | None = None  # Of a step, or of a provider's failure.
     content: CapturedCall | None = None  # Of a step.
     team: str = ""  # With client keys.
+    launch: Launch | None = None
 
     @property
     def at(self) -> float:
@@ -98,7 +99,7 @@ def event_of(
         kind, intent = Kind.REFUSAL, command.intent
     elif isinstance(command, ModelAnswer):
         kind = Kind.COMPLETION
-    elif entry.intervention or entry.progressed or raised or resolved:
+    elif entry.intervention or entry.progressed or entry.launch or raised or resolved:
         kind = Kind.SIGNAL
         if isinstance(command, ProviderResult) and command.observation.classification.failed:
             observation = command.observation
@@ -122,6 +123,7 @@ def event_of(
         observation.intent if observation else intent,
         observation,
         content,
+        launch=state.launch,
     )
 
 

@@ -192,6 +192,7 @@ class HeldCalls:
         self._run_service, self._clock = run_service, clock
         self._closed = asyncio.Event()
         self.free_seats = _SEATS
+        self.default_hold: float | None = None  # Where none is set, for a pause that awaits a person.
 
     def close(self) -> None:
         """Refuse the calls that are waiting, as the proxy shuts down."""
@@ -200,9 +201,10 @@ class HeldCalls:
     async def wait_out(self, refused: Refused, on_hold: Callable[[], object] | None = None) -> bool:
         """Whether the pause ended, or the run was stopped, while the call could still be held."""
         verdict = refused.verdict
-        if refused.hold is None or verdict.decision is not Decision.PAUSE or not self.free_seats:
+        hold = refused.hold or (None if verdict.until else self.default_hold)
+        if hold is None or verdict.decision is not Decision.PAUSE or not self.free_seats:
             return False
-        deadline = self._clock() + refused.hold
+        deadline = self._clock() + hold
         if verdict.until is not None and verdict.until > deadline:
             return False
         if on_hold:

@@ -65,6 +65,11 @@ class RunMonitor:
         return self._rounds >= _MIN_REFUSAL_ROUNDS and self._last_round - self._first_round >= grace
 
     @property
+    def awaiting_a_person(self) -> list[Halt]:
+        halts = self.state.halts if self.state else ()
+        return [one for one in halts if one.verdict.decision is Decision.PAUSE and one.verdict.until is None]
+
+    @property
     def ends_on_stop(self) -> bool:
         """Whether a stop cut the work short, unlike a sub-agent's, or a budget spent by the last answer."""
         state = self.state

@@ -19,7 +19,7 @@ from headway_proxy.launch.environment import (
 from headway_proxy.launch.providers import GEMINI_BASE_URL, OPENAI_BASE_URL, dotenv_variables, route_providers
 from headway_proxy.launch.routes import Mount, Route, Routes
 
-_WEEK, _FOR_EVER = 7 * 86400.0, 3650 * 86400.0
+_WEEK, _HISTORY, _FOR_EVER = (days * 86400.0 for days in (7, 90, 3650))
 
 
 class Plan:
@@ -102,7 +102,8 @@ def _for_one_command(config: Config) -> Config:
         changes["admin"] = config.admin.model_copy(update={"listen": Address(config.admin.listen.host, 0)})
     if config.store in ("local", "memory"):
         # No renewal would outlast a laptop's sleep. The memory store ends with the command anyway.
-        least = _WEEK if config.store == "local" else _FOR_EVER
+        least = _WEEK if "idle_expiry" in config.runs.model_fields_set else _HISTORY
+        least = least if config.store == "local" else _FOR_EVER
         names = ("idle_expiry", "halted_expiry")
         changes["runs"] = config.runs.model_copy(
             update={name: max(getattr(config.runs, name), least) for name in names}

@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -117,7 +117,8 @@ def save_report(report: Report, path: Path | None, environ: Mapping[str, str]) -
         yield f"Report: {name}"
 
 
-def summarise(report: Report) -> Iterator[str]:
+def summarise(report: Report, calls: Sequence[Iterable[str]]) -> Iterator[str]:
+    """`calls` holds the lines that go under each of its halts."""
     took = format_duration(max(1, round(report.seconds)))
     yield f"Run {report.run} ended after {took}; the command's status was {report.exit.command_status}."
     if report.calls:
@@ -125,8 +126,9 @@ def summarise(report: Report) -> Iterator[str]:
     yield from _caveats(report.spend)
     if len(report.halts) > _MOST_HALTS_SHOWN:
         yield f"The saved report has {_count(len(report.halts) - _MOST_HALTS_SHOWN, 'earlier halt')}."
-    for halt in report.halts[-_MOST_HALTS_SHOWN:]:
+    for halt, lines in [*zip(report.halts, calls, strict=True)][-_MOST_HALTS_SHOWN:]:
         yield _halt(halt, report.mode)
+        yield from lines
     if report.reached and not report.halts:
         yield _all_clear(report)
     if report.exit.terminated:

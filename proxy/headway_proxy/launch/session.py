@@ -5,17 +5,20 @@ import logging
 import os
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from headway_detectors.state.halts import Halt
 from headway_proxy.config import Config, Mode
 from headway_proxy.config.report import describe_caps
 from headway_proxy.forward import ForwardError, ForwardProxy, start_forward
+from headway_proxy.launch import history
 from headway_proxy.launch.child import Child, Signals
 from headway_proxy.launch.environment import interception_variables
+from headway_proxy.launch.explaining import LoopingCalls, ways_on
 from headway_proxy.launch.monitor import RunMonitor
 from headway_proxy.launch.plan import Plan
 from headway_proxy.launch.report import Exit, Report, build_report, save_report, summarise, traffic
@@ -24,8 +27,7 @@ from headway_proxy.outputs.logs import set_up_logging
 from headway_proxy.recording import Extra
 from headway_proxy.relay.listening import ListenError
 from headway_proxy.serving.server import Running, running
-from headway_proxy.stores.local import LocalStore
-from headway_proxy.system.discovery import announced, local_proxies, reachable
+from headway_proxy.system.discovery import announced, reachable
 from headway_proxy.system.processes import StartError, shell_status
 from headway_proxy.system.terminal import plain
 
@@ -34,6 +36,7 @@ CANNOT_LISTEN = 125  # As `env` and `timeout` _print that the fault is their own
 
 _MOST_TOOLS_NAMED = 12
 _MOST_HELD = 10
+_HOLD = 86400.0  # A coding CLI exits at a refusal, and would leave nothing to resume.
 _POLL_INTERVAL = 0.2
 _LAST_STEP_SECONDS = 0.1  # A stream's usage is recorded just after its client has read it.
 _CLOSING_SECONDS = 3.0  # Calls still open are those of processes that the command left behind.
@@ -58,15 +61,20 @@ async def guard(config: Config, job: Job, signals: Signals) -> int:
     plan, stack = Plan(config, job.command, job.environ, forward=job.forward), AsyncExitStack()
     try:
         server = await stack.enter_async_context(running(plan.config, extras=job.recorders))
-        await _start_afresh(server, job.run_id)
-        stack.enter_context(announced(server.admin_url, server.admin_token, "run", job.run_id))
+        _print(*filter(None, [await history.start_afresh(server.services, job.run_id)]))
+        stack.enter_context(announced(server.admin_url, server.admin_token, "run", job.run_id, config.store))
         listen = plan.forward_listen
         forward = await start_forward(server.services, listen, reachable(server.url)) if listen else None
         if signals.pending:
             return shell_status(-signals.pending[0])
         _print(*_banner(plan, server, job.run_id))
-        report = await _launch(plan, server, forward, job, signals)
-        _print(*summarise(report))
+        monitor, calls = RunMonitor(server.engine, plan.config, job.run_id), LoopingCalls(job.run_id)
+        if os.isatty(2) or config.summaries == "full":  # Anything but a terminal may be a log that is kept.
+            server.services.bus.subscribe(calls)
+        report = await _launch(plan, server, forward, job, signals, monitor, calls)
+        _print(*summarise(report, [calls.behind(halt.verdict) for halt in monitor.halts]))
+        if monitor.state and monitor.state.halts and config.store == "local":
+            _print(*ways_on(job.run_id, monitor.state.halts, has_ended=True))
         _print(*save_report(report, job.report_path, job.environ))
         return report.exit.status
     except (ListenError, ForwardError) as error:
@@ -81,21 +89,31 @@ async def guard(config: Config, job: Job, signals: Signals) -> int:
                 await stack.aclose()
 
 
-async def _start_afresh(server: Running, run_id: str) -> None:
-    """On Redis, other proxies may be serving the run, so there it goes on."""
-    if not isinstance(store := server.services.store, LocalStore):
-        return
-    if any(proxy.run == run_id for proxy in local_proxies()):
-        _print(f"Another command is still running as {run_id}, so the two share its budgets and halts.")
-    else:
-        await store.forget(run_id)
-
-
 async def _launch(
-    plan: Plan, server: Running, forward: ForwardProxy | None, job: Job, signals: Signals
+    plan: Plan,
+    server: Running,
+    forward: ForwardProxy | None,
+    job: Job,
+    signals: Signals,
+    monitor: RunMonitor,
+    calls: LoopingCalls,
 ) -> Report:
     mount, mode = Mount(reachable(server.url), job.run_id), _mode(plan.config, job.run_id)
-    monitor = RunMonitor(server.engine, plan.config, job.run_id)
+    launch, announced_pauses = history.launch_of(job.command[0], plan.config), set[Halt]()
+    if not _sets_a_hold(plan.config, job.run_id):
+        server.engine.held_calls.default_hold = _HOLD
+
+    async def follow() -> None:
+        if (state := monitor.state) is None:
+            return
+        if state.launch is None or state.launch.ended_at:
+            await history.record(server.services, job.run_id, launch)
+        announced_pauses.intersection_update(state.halts)
+        for halt in monitor.awaiting_a_person if mode is Mode.ENFORCE else ():
+            if halt not in announced_pauses:
+                announced_pauses.add(halt)
+                _announce_pause(job.run_id, halt, state.halts, calls)
+
     await monitor.poll()
     earlier, started = traffic(job.run_id, monitor.state), time.time()
     with _logs_held(), ExitStack() as files:
@@ -111,17 +129,18 @@ async def _launch(
                 reachable(forward.url), forward.ca_file, job.run_id, environ, scratch()
             )
         child = Child(plan.command(mount, scratch), environ, signals)
-        terminated = await _wait_for(child, monitor, job.grace)
+        terminated = await _wait_for(child, monitor, job.grace, follow)
     seconds = round(time.time() - started, 3)
     await asyncio.sleep(_LAST_STEP_SECONDS)
     await monitor.poll()
     code = child.ended.result()
     status = shell_status(code)
     stopped = terminated or (mode is Mode.ENFORCE and code >= 0 and monitor.ends_on_stop)
+    await history.record(server.services, job.run_id, launch, STOPPED if stopped else status)
     return build_report(
         job.run_id,
         monitor,
-        program=Path(job.command[0]).name.encode(errors="replace").decode(),
+        program=launch.program,
         mode=mode,
         started_at=started,
         seconds=seconds,
@@ -131,16 +150,34 @@ async def _launch(
     )
 
 
-async def _wait_for(child: Child, monitor: RunMonitor, grace: float | None) -> bool:
+async def _wait_for(
+    child: Child, monitor: RunMonitor, grace: float | None, follow: Callable[[], Awaitable[None]]
+) -> bool:
     """Wait for the command to end. True if Headway had to end it."""
     while not (await asyncio.wait([child.ended], timeout=_POLL_INTERVAL))[0]:
         child.follow_suspension()
         await monitor.poll()
+        await follow()
         await monitor.keep_alive()
         if grace is not None and monitor.is_retrying_a_stop(grace):
             await child.end(grace)
             return True
     return False
+
+
+def _sets_a_hold(config: Config, run_id: str) -> bool:
+    profile = config.profile_for(run_id, None)
+    levels = [config.limits, config.profiles[profile].limits] if profile else [config.limits]
+    return any("hold" in level.model_fields_set for level in levels)
+
+
+def _announce_pause(run_id: str, halt: Halt, halts: Sequence[Halt], calls: LoopingCalls) -> None:
+    """At once, even on a terminal: the agent's calls are held, so it would only seem to hang."""
+    lines = [f"Paused ({halt.verdict.reason}): {halt.verdict.detail}", *calls.behind(halt.verdict)]
+    text = _prefixed([*lines, *ways_on(run_id, halts, has_ended=False)])
+    if os.isatty(2):  # The command may have put it in raw mode.
+        text = "\r\n" + text.replace("\n", "\r\n") + "\r"
+    _messages.warning("%s", text)
 
 
 def _unmatched_rules(config: Config, server: Running, monitor: RunMonitor) -> list[str]:
@@ -199,7 +236,7 @@ class _ConsoleFormatter(logging.Formatter):
         return self.json.format(record) if self.json else _prefixed(super().format(record).splitlines())
 
     def should_emit(self, record: logging.LogRecord) -> bool:
-        if record.name == "headway.spend":  # After the command has ended, it would be too late to act on.
+        if record.name in ("headway.spend", _messages.name):  # Afterwards, it would be too late to act on.
             return True
         if self.held is not None and record.module != "logs":  # The report tells of halts.
             self.held.append(super().format(record))

@@ -60,6 +60,8 @@ def signal_of(event: RunEvent) -> tuple[str, str]:
         return entry.intervention.event.value, entry.intervention.cause
     if entry.silence:
         return "silence", entry.silence.detail
+    if entry.launch:
+        return "command", "The command has ended." if entry.launch.ended_at else "The command is running."
     if not entry.progressed:
         return "finding", "The model's provider gave a different answer." if event.observation else ""
     if entry.conversation:

@@ -17,6 +17,7 @@ from headway_proxy.build import build_name
 from headway_proxy.protocols.base import Refusal
 from headway_proxy.protocols.identity import within
 from headway_proxy.protocols.messages import HeaderList, Reply
+from headway_proxy.system.terminal import command_for
 
 # No SDK retries these statuses, or takes them for bad credentials.
 _STATUSES = {Decision.STOP: 400, Decision.PAUSE: 423}
@@ -79,14 +80,18 @@ def http_refusal(refusal: Refusal) -> Reply:
         "evidence": {"detail": verdict.detail, "steps": verdict.evidence},
         "resume": _how_to_resume(refusal),
     }
-    if refusal.seconds_left is not None:
+    sentences = [f"{title}:", verdict.detail, verdict.advice]
+    if refusal.seconds_left is None:
+        sentences.append(f"A person can resume it with: {_command(refusal)}")
+    else:
         seconds = max(math.ceil(refusal.seconds_left), 1)
         headers.append(("Retry-After", str(seconds)))
         members |= {"retry_after": seconds, "resume": f"The pause ends by itself in {seconds} s."}
+        sentences.append(f"The pause of run {within(refusal.team, refusal.run_id)} ends in {seconds} s.")
     return problem_reply(
         _STATUSES[verdict.decision],
         _VERBS[verdict.decision],
-        f"{title}: {verdict.detail} {verdict.advice}".rstrip(),
+        " ".join(filter(None, sentences)),
         proxy_error="http_request_denied",
         headers=headers,
         title=title,
@@ -121,6 +126,11 @@ def for_aws_callers(reply: Reply, headers: MultiMapping[str], target: str) -> Re
         form, body = [_PROBLEM], msgspec.json.encode(problem | {"__type": code, "message": message})
     kept = [header for header in reply.headers if header != _PROBLEM]
     return replace(reply, headers=[*form, ("X-Amzn-ErrorType", code), *kept], body=body)
+
+
+def _command(refusal: Refusal) -> str:
+    extra = EXTRA_NEEDED.get(refusal.verdict.reason)
+    return command_for("resume", within(refusal.team, refusal.run_id), *filter(None, [extra]))
 
 
 def _how_to_resume(refusal: Refusal) -> str:

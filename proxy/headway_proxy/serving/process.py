@@ -62,7 +62,7 @@ async def serve_alone(config: Config, read_again: Callable[[], Config], extras: 
     async with running(config, extras=extras) as server:
         more = [await _start_forward(server, config.forward.listen)] if config.forward.listen else []
         tune_for_serving()
-        with announced(server.admin_url, server.admin_token, "serve"):
+        with announced(server.admin_url, server.admin_token, "serve", store=config.store):
             _print_banner(config, server.url, server.admin_url, server.admin_token, *more)
             await signals.until_stopped(Reloader(config, read_again, server.reconfigure))
 
@@ -77,7 +77,7 @@ async def serve_with_workers(
         stack.push_async_callback(supervisor.close)
         await supervisor.start()
         tune_for_serving()
-        stack.enter_context(announced(admin_url, token, "serve"))
+        stack.enter_context(announced(admin_url, token, "serve", store=config.store))
         _print_banner(config, url, admin_url, token)
         await signals.until_stopped(Reloader(config, read_again, supervisor.reconfigure))
 

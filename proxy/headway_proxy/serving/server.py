@@ -57,7 +57,7 @@ async def running(
     """
     await asyncio.to_thread(load_embedder)  # Before listening, so that no call waits for it.
     async with AsyncExitStack() as stack:
-        store, bus = _open_store(config, clock or time.time), EventBus()
+        store, bus = open_store(config, clock or time.time), EventBus()
         stack.push_async_callback(store.close)
         await store.start()
         clock = clock or store.now
@@ -77,7 +77,7 @@ async def running(
         ports = ports or open_ports(config)
         stack.callback(ports.close)
         agents = _AgentPort(services)
-        await _start_admin(stack, admin_app, ports, agents.tls)  # First in, so that it outlasts the drain.
+        await start_admin(stack, admin_app, ports, agents.tls)  # First in, so that it outlasts the drain.
         stack.push_async_callback(agents.close)
         await agents.proxy.start(ports.agents, agents.tls)
         yield Running(*ports.urls(config), token, engine, services, agents.reconfigure)
@@ -115,7 +115,7 @@ class _AgentPort:
         return AgentEndpoints(self._services, lambda: self.proxy.draining)
 
 
-def _open_store(config: Config, clock: Clock) -> Store:
+def open_store(config: Config, clock: Clock) -> Store:
     expiry = Expiry(config.runs.idle_expiry, config.runs.halted_expiry, config.runs.notes_expiry)
     if config.store == "local":
         try:
@@ -134,7 +134,7 @@ def _open_store(config: Config, clock: Clock) -> Store:
     return RedisStore(config.store, expiry, config.runs.max_in_memory)
 
 
-async def _start_admin(
+async def start_admin(
     stack: AsyncExitStack, app: web.Application, ports: Ports, tls: ssl.SSLContext | None
 ) -> None:
     # Its event streams never end by themselves, so they get no time to drain.

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from headway_detectors.state.run import Entry, RunState
+from headway_detectors.state.run import Entry, Launch, RunState
 from headway_proxy.stores.accounts import AccountChange, Balance
 
 Clock = Callable[[], float]
@@ -33,6 +33,9 @@ class Expiry(Struct, frozen=True):
     idle: float
     halted: float
     notes: float = 0.0
+
+    def of_a_run(self, launch: Launch | None, *, is_halted: bool) -> float:
+        return max(self.halted if is_halted else self.idle, launch.kept_for if launch else 0.0)
 
 
 def is_halted_for_good(state: RunState, entry: Entry | None = None) -> bool:

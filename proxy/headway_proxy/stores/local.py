@@ -42,6 +42,7 @@ _MOST_TRIES = 10
 _LAST = "SELECT coalesce(max(number), 0) FROM runs WHERE key = ?"
 _APPEND = f"INSERT INTO runs SELECT ?, ?, ?, ?, ? WHERE ({_LAST}) = ?"
 _ACCOUNT = "SELECT value FROM accounts WHERE key = ? AND expires > ?"
+_UNLIST = "DELETE FROM listed WHERE key = ?"
 _SINCE = "SELECT number, expires, value FROM runs WHERE key = ? AND number >= ? ORDER BY number"
 
 
@@ -117,9 +118,16 @@ class LocalStore:
             self._refresh(cached)
         return cached.state if cached.expires else None
 
-    async def forget(self, run_id: str) -> None:
-        """The run's id starts afresh."""
+    async def forget(self, run_id: str, keep_as: str = "") -> None:
+        """The run's id starts afresh. With `keep_as`, the run stays under that id."""
         await self.database.caught_up()
+        if keep_as and await self.read(run_id):
+            old, kept = self._cached(run_id), self._cached(keep_as)
+            kept.state, kept.counts, kept.expires = old.state, old.counts, old.expires
+            kept.rely_on_a_snapshot()
+            await self._save([kept])
+        with suppress(StoreError):
+            self.database.write(lambda file: file.execute(_UNLIST, (self._cached(run_id).key,)))
         while await self.read(run_id):
             cached = self._cache.of(run_id)
             cached.forget()
@@ -191,7 +199,7 @@ class LocalStore:
     def _change(self, cached: _CachedRun, change: _Change, *, can_wait: bool) -> bool:
         """False if another process came first. The cache then has that one's changes."""
         stored, is_halted = Raw(_encode(change)), is_halted_for_good(cached.state, change.entry)
-        expires = self._clock() + (self._expiry.halted if is_halted else self._expiry.idle)
+        expires = self._clock() + self._expiry.of_a_run(cached.state.launch, is_halted=is_halted)
         if is_batched := can_wait and self._is_current(cached):
             self._batch.add(cached)
         if is_batched or not self._append(cached, [stored], expires, is_halted=is_halted):

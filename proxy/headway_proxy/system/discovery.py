@@ -14,6 +14,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+HISTORY = "history"  # The `command` of an admin API that a command serves to itself from the local store.
+
 _VERSION = 1
 
 _log = logging.getLogger("headway")
@@ -25,6 +27,7 @@ class LocalProxy:
     token: str = field(repr=False)
     command: str = ""  # Such as `serve`.
     run: str = ""  # The id that `headway run` gave its command.
+    store: str = ""  # Its kind, if it is `local` or `memory`.
 
 
 def state_folder(environ: Mapping[str, str]) -> Path:
@@ -38,11 +41,12 @@ def state_folder(environ: Mapping[str, str]) -> Path:
 
 
 @contextmanager
-def announced(admin_url: str, token: str, command: str, run: str = "") -> Iterator[None]:
+def announced(admin_url: str, token: str, command: str, run: str = "", store: str = "") -> Iterator[None]:
     """Make this proxy findable while the block runs. If that cannot be done, the proxy works on without."""
+    kind = store if store in ("local", "memory") else ""  # A URL may hold a password.
     with ExitStack() as stack:
         try:
-            _record(stack, LocalProxy(reachable(admin_url), token, command, run))
+            _record(stack, LocalProxy(reachable(admin_url), token, command, run, kind))
         except (OSError, RuntimeError) as error:
             _log.info("The commands will need --admin and --token to find this proxy: %s", error)
         yield
@@ -62,9 +66,8 @@ def local_proxies() -> list[LocalProxy]:
             if _is_abandoned(path):
                 path.unlink(missing_ok=True)
             elif (record := json.loads(path.read_bytes()))["version"] == _VERSION:
-                proxy = LocalProxy(
-                    record["admin_url"], record["token"], record["command"], record.get("run", "")
-                )
+                later = (record.get(name, "") for name in ("run", "store"))
+                proxy = LocalProxy(record["admin_url"], record["token"], record["command"], *later)
                 found.append((path.stat().st_mtime_ns, proxy))
     return [proxy for _, proxy in sorted(found, key=lambda pair: pair[0])]
 

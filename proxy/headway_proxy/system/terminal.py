@@ -3,6 +3,7 @@
 import io
 import math
 import os
+import shlex
 import sys
 from typing import IO
 
@@ -15,6 +16,13 @@ _LABEL_WIDTH = 36
 def plain(text: str) -> str:
     """Text from a file or a tool, with nothing in it that a terminal would act on."""
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def command_for(verb: str, run_id: str, *amounts: str) -> str:
+    """One that a person can paste into a shell. `amounts` are the API's names for those to fill in."""
+    flags = [word for name in amounts for word in (f"--{name.replace('_', '-')}", "AMOUNT")]
+    words = [*flags, "--", run_id] if run_id.startswith("-") else [run_id, *flags]
+    return shlex.join(["headway", verb, *words])
 
 
 def dollars(amount: float) -> str:

@@ -99,6 +99,7 @@ async def test_the_agent_sees_its_own_id_and_the_operator_the_team_too(rig):
     assert {seen["Run"] for seen in await proxy.until_halted(headers=RED)} == {"job"}
     refusal = (await proxy.call(headers=RED)).json()
     assert (refusal["run"], "/api/runs/red:job/resume" in refusal["resume"]) == ("job", True)
+    assert refusal["error"]["message"].endswith("with: headway resume red:job")
     assert (await mcp.post(proxy, mcp.call(), headers=RED)).json()["result"]["_meta"]["headway"][
         "run"
     ] == "job"

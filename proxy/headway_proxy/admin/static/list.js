@@ -36,6 +36,8 @@ function runRow(run, openId) {
       badge(label, tone, "state"),
       html("small", { class: "muted clip" }, usage(run).join(" · ")),
       html("small", { class: "muted" }, ago(run.updated_at)),
+      run.command &&
+        html("small", { class: "why muted clip", title: commandTerms(run.command) }, commandTerms(run.command)),
       run.reason &&
         html(
           "small",

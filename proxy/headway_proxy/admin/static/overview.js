@@ -40,6 +40,7 @@ function overviewView(overview) {
       ),
     overview.latest.length > 0 &&
       card("Latest halts", null, html("ul", { class: "runs" }, overview.latest.map(haltRow))),
+    overview.days.length > 0 && card("By day", null, dayTable(overview.days)),
     overview.reasons.length
       ? html(
           "div",
@@ -65,6 +66,21 @@ const firstCallHint = () => [
   html("code", {}, "/r/<run>/<upstream>/"),
   " on the proxy's port.",
 ];
+
+function dayTable(days) {
+  const row = (tag, cells) => html("tr", {}, cells.map((cell) => html(tag, {}, cell)));
+  const about = (estimate, text) => `${estimate ? "~" : ""}${text}`;
+  const rows = days.map((one) =>
+    row("td", [
+      one.day,
+      ...[one.runs, one.halted, one.steps].map(numbers.format),
+      about(one.estimated_tokens, numbers.format(one.tokens)),
+      about(one.estimated_cost, dollars(one.cost)),
+    ]),
+  );
+  const headings = row("th", ["Day", "Runs", "Halted", "Steps", "Tokens", "Cost"]);
+  return html("div", { class: "days" }, html("table", {}, headings, rows));
+}
 
 const haltRow = (run) =>
   html(

@@ -6,7 +6,7 @@ function runView(run) {
   const halts = run.findings.filter((finding) => finding.scope);
   const halt = halts.findLast((finding) => !finding.observed) ?? halts.at(-1);
   const flag = halt ? (halt.observed ? "would-halt" : "halted") : run.findings.length && "silent";
-  const [label, tone] = standing({ state: run.state, flag, decision: halt?.decision });
+  const [label, tone] = standing({ ...run, flag, decision: halt?.decision });
   const verdicts = run.findings.length ? run.findings.toReversed() : run.detail ? [run] : [];
   const nothing = (text) => html("p", { class: "empty" }, text);
   return html(
@@ -25,6 +25,7 @@ function runView(run) {
         orderButton("resume", { class: halt && !halt.observed && "primary" }),
       ),
     ),
+    run.command && html("p", { class: "muted command" }, commandLine(run)),
     verdicts.map((verdict) => findingView(verdict)),
     runNotices(run).map(([text, noticeTone]) => html("p", { class: `notice ${noticeTone}` }, text)),
     factsView(run),
@@ -43,6 +44,11 @@ function runView(run) {
       ),
     ),
   );
+}
+
+function commandLine({ command, started_at }) {
+  const ended = command.ended_at ? `, ended at ${clockTime(command.ended_at)} with status ${command.exit_status}` : "";
+  return `${commandTerms(command)}, began at ${clockTime(started_at)}${ended}.`;
 }
 
 const orderButton = (order, attributes) =>

@@ -37,9 +37,10 @@ const wordsFor = (table, code) => (Object.hasOwn(table, code) ? table[code] : co
 const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 // The label and tone of a run, from its row in the list.
-function standing({ state, flag, decision }) {
+function standing({ state, flag, decision, command }) {
   if (flag === "would-halt") return [`Would ${state === "stopped" ? "stop" : decision}`, "violet"];
   if (state === "running" && flag === "halted") return ["Partly halted", "amber"];
+  if (state === "running" && command?.ended_at) return ["Ended", "grey"];
   if (flag === "silent") return ["Silent", "amber"];
   return [capital(state), STATE_TONES[state] ?? "grey"];
 }
@@ -63,6 +64,8 @@ const usage = ({ steps, tokens, cost, estimated_tokens, estimated_cost }) =>
     tokens && `${estimated_tokens ? "~" : ""}${compactNumbers.format(tokens)} tokens`,
     cost && `${estimated_cost ? "~" : ""}${dollars(cost)}`,
   ].filter(Boolean);
+
+const commandTerms = ({ program, folder }) => `${program} in ${folder}`;
 
 function duration(seconds) {
   const [unit, length] = [

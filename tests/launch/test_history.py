@@ -1,0 +1,97 @@
+"""What the person at the terminal is told, and what is left of a run once its command has ended."""
+
+import asyncio
+import json
+import os
+import re
+import shlex
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from aiohttp import ClientSession
+
+from tests.admin.desk import QUICK, listed
+from tests.admin.test_commands import findable, headway
+from tests.harness import bearer
+from tests.launch.stage import AGENT, PATIENCE, STOPPED, next_line, python
+
+DAY = 86400
+LOOP = """
+import os, urllib.request
+for _ in range(4):
+    query = "/search?q=night+train%1B[2J&api_key=hunter2hunter2"
+    urllib.request.urlopen(os.environ["HEADWAY_URL_API"] + query)
+"""
+
+
+@pytest.fixture
+def state(stage, monkeypatch):
+    """The test's own commands use the folder that the staged ones do."""
+    monkeypatch.setenv("HEADWAY_STATE_DIR", str(folder := stage.folder / ".local/state/headway"))
+    return folder
+
+
+async def test_ended_runs_are_listed_shown_and_resumed_with_no_proxy(stage, state, rig):
+    assert (await stage.run("--run", "nightly", *AGENT, "look", "exit:3")).status == 3
+    ended = await stage.run("--run", "nightly", "--max-steps", "2", *AGENT, "loop")
+    assert "See its steps: headway show nightly\n" in ended.err
+
+    listing, program = json.loads((await headway("runs", "--json")).stdout), Path(AGENT[0]).name
+    latest, earlier = listing["runs"]
+    assert re.fullmatch(r"nightly@\d{8}-\d{6}", earlier["run"])
+    assert [run["command"]["exit_status"] for run in (latest, earlier)] == [STOPPED, 3]
+    assert sum(day["tokens"] for day in listing["days"]) == 4 * 1200
+    assert [sum(day[name] for day in listing["days"]) for name in ("runs", "halted")] == [2, 1]
+    table = (await headway("runs", program)).stdout
+    assert re.search(rf"nightly@\S+ +{program} in ~ +ended +1 +2,400", table), table
+    assert re.search(r"DAY +RUNS +HALTED +STEPS +TOKENS +COST\n\d{4}-", table)
+    assert (await headway("runs", "--state", "running")).stdout == "No run matches.\n"
+    assert "with status 3" in (await headway("show", earlier["run"])).stdout
+    assert b"agent.py" not in b"".join(path.read_bytes() for path in state.glob("store*"))
+
+    with findable(await rig.start()):  # A proxy on another store does not hide them.
+        resumed = await headway("resume", "nightly", "--extra-steps", "5")
+    assert f"headway run --run=nightly -- {program} ..." in resumed.stdout
+    rig.clock.now = time.time() + 89 * DAY
+    later = await rig.start(store="local")
+    assert (len(await listed(later)), (await later.state("nightly"))["calls"]) == (2, 2)
+    await later.stop()
+
+    again = await stage.run("--run", "nightly", "--max-steps", "2", *AGENT, "hello")
+    assert (again.status, again.report["calls"]) == (0, 3)
+
+    dashboard = await stage.start(verb="dashboard")
+    url, token = (await next_line(dashboard.stdout)).split("/#token=")
+    async with ClientSession() as client, client.get(f"{url}/api/overview", headers=bearer(token)) as seen:
+        assert sum(day["tokens"] for day in (await seen.json())["days"]) == 5 * 1200
+    dashboard.send_signal(signal.SIGINT)
+    assert (await stage.finish(dashboard)).status == 0
+
+
+async def test_the_call_that_looped_is_shown_only_on_a_terminal_and_never_kept(stage, state):
+    arguments = [*stage.config(limits=QUICK, upstreams={"api": stage.url}), *python(LOOP)]
+    screen, terminal = os.openpty()
+    on_terminal, piped = await asyncio.gather(stage.run(*arguments, stderr=terminal), stage.run(*arguments))
+    shown = os.read(screen, 10_000).decode()
+    os.close(screen), os.close(terminal)
+    assert (on_terminal.status, piped.status) == (STOPPED, STOPPED)
+    assert re.search(
+        r'4 times\.\s+headway:   api GET /search .*night train.* -> \{"results": \[\]\}', shown
+    ), shown
+    assert not re.search("hunter2|\x1b", shown)
+    assert "night train" not in piped.err
+    assert not any(b"night train" in path.read_bytes() for path in state.rglob("*") if path.is_file())
+
+
+async def test_a_paused_agent_waits_and_goes_on_after_the_command_that_was_printed(stage, state):
+    run = "-it's $(a) job"
+    process = await stage.start(*stage.config(limits={"on_stuck": "pause"}), f"--run={run}", *AGENT, "loop")
+    told = (await asyncio.wait_for(process.stderr.readuntil(b"another terminal: "), PATIENCE)).decode()
+    assert "Paused (repeat): The same call to search" in told
+    _, *command = shlex.split(await next_line(process.stderr))
+    assert "cannot resume itself" in (await headway(*command, HEADWAY_RUN=run)).stderr
+    assert (len(stage.received), process.returncode) == (10, None)
+    assert (await headway(*command)).exit_code == 0
+    assert ((await stage.finish(process)).status, len(stage.received)) == (0, 15)
