@@ -90,3 +90,10 @@ async def test_a_call_that_is_signed_for_the_upstream_passes_if_its_signature_su
     assert await status(THEIRS, Host=host) == 200
     assert await status(THEIRS, Host=host, Headway_Run="job") == 403
     assert await status(OURS) == 200
+
+
+async def test_the_scripted_server_does_reject_a_broken_signature(rig, bedrock):
+    headers = signed(bedrock.url + PATH, OURS)
+    assert (await rig.fetch(bedrock.url + PATH, data=BODY, headers=headers)).status == 200
+    assert (await rig.fetch(bedrock.url + PATH, data=BODY + b" ", headers=headers)).status == 403
+    assert bedrock.rejected.pop() == "The signature does not match."
