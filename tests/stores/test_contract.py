@@ -225,3 +225,21 @@ async def test_racing_reservations_take_only_the_room_that_there_is(backend):
         *(stores[n % 3].update_account("day", change, 1000.0) for n, change in enumerate(changes))
     )
     assert sum(balance.has_room for balance in balances) == 5
+
+
+async def test_a_crowd_of_commits_is_stored_whole_and_each_is_proposed_on_those_before_it(backend):
+    stores = [backend.open(), backend.open()]
+
+    def propose(state):
+        return step(state.wire_steps + 1)
+
+    def refuse(state):
+        raise LookupError
+
+    proposals = [refuse if n == 7 else propose for n in range(201)]
+    done = await asyncio.gather(
+        *(stores[n % 2].commit("job", one) for n, one in enumerate(proposals)), return_exceptions=True
+    )
+    assert isinstance(done.pop(7), LookupError)
+    assert sorted(entry.step.number for entry in done) == list(range(1, 201))
+    assert numbers(await backend.open().read("job")) == list(range(201 - WINDOW, 201))

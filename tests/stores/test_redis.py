@@ -1,5 +1,6 @@
 """What the Redis store leaves in Redis."""
 
+import asyncio
 import re
 
 import pytest
@@ -152,3 +153,22 @@ async def test_a_proxy_that_keeps_up_is_never_sent_the_whole_run_again(shared, r
     for number in range(41, 47):
         await put((one, other)[number % 2], step(number))
     assert (await one.admit("job", STEPS)).state.steps == 46
+
+
+async def test_commits_that_come_together_share_a_round_trip_and_each_sees_its_own_state(shared, redis):
+    store, states, counts = shared.open(), [], {}
+    await put(store, step(1))
+
+    def propose(state):
+        states.append(state)
+        return step(state.wire_steps + 1)
+
+    def applied(entry):
+        counts[entry.step.number] = states[-1].wire_steps
+
+    with redis.monitor() as monitor:
+        await asyncio.gather(*(store.commit("job", propose, applied) for _ in range(40)))
+        redis.echo("end")
+        commands = list(iter(lambda: monitor.next_command()["command"], "ECHO end"))
+    assert sum(one.startswith("EVAL") and "headway:run:" in one for one in commands) == 2
+    assert counts == {number: number for number in range(3, 42)}

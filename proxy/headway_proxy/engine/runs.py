@@ -26,7 +26,7 @@ from headway_detectors.judging.decide import admission_verdict, decide
 from headway_detectors.state.interventions import HeldCall, Intervention
 from headway_detectors.state.run import Entry, RunState
 from headway_detectors.verdict import Decision, Scope, Verdict
-from headway_proxy.engine.events import EventBus, event_of
+from headway_proxy.engine.events import EventBus, RunEvent, event_of
 from headway_proxy.engine.plugin_threads import Answers, NotYetError, with_answers
 from headway_proxy.protocols.messages import Reply
 from headway_proxy.stores.base import Admission, Clock, StepCounter, Store, StoreError
@@ -47,12 +47,16 @@ class Execution(Generic[_C]):
     proposed: Entry | None
     entry: Entry | None  # None unless it was stored.
 
-    def __init__(self, command: _C | Callable[[RunState], _C | None], policy: CallPolicy) -> None:
-        self._asked, self._policy = command, policy
+    def __init__(
+        self, run_id: str, command: _C | Callable[[RunState], _C | None], policy: CallPolicy
+    ) -> None:
+        self._run_id, self._asked, self._policy = run_id, command, policy
         self.answers: Answers = {}
 
     def __call__(self, state: RunState) -> Entry | None:
-        self.state, self.before = state, (state.status, state.operator.findings)
+        self.state, self._before = state, (state.status, state.operator.findings)
+        self._event: RunEvent | None = None
+        self._has_event = False
         self.command = command = self._asked(state) if callable(self._asked) else self._asked
         if command is None:
             self.proposed = None
@@ -61,6 +65,19 @@ class Execution(Generic[_C]):
         else:
             self.proposed = decide(state, command, self._policy)
         return self.proposed
+
+    def applied(self, entry: Entry) -> None:
+        """Its event shows the run as this entry left it."""
+        if self.command and not self._has_event:
+            self._event = event_of(self._run_id, self.command, self._policy, entry, self.state, *self._before)
+            self._has_event = True
+
+    def event(self) -> RunEvent | None:
+        # The outputs must hear of a refusal even if the store is down.
+        if (entry := self.entry or (self.proposed if type(self.command) is Admit else None)) is None:
+            return None
+        self.applied(entry)
+        return self._event
 
 
 class RunService:
@@ -72,20 +89,16 @@ class RunService:
         self, run_id: str, command: _C | Callable[[RunState], _C | None], policy: CallPolicy = DEFAULT_POLICY
     ) -> Execution[_C]:
         """A command that depends on the run's state is given as a function of it."""
-        done = Execution(command, policy)
+        done = Execution(run_id, command, policy)
         while True:
             try:
-                done.entry = await self._store.commit(run_id, done)
+                done.entry = await self._store.commit(run_id, done, done.applied)
                 break
             except NotYetError as slow:
                 await slow.wait(done.answers)
-        # The outputs must hear of a refusal even if the store is down.
-        entry = done.entry or (done.proposed if type(done.command) is Admit else None)
-        if entry and done.command:
-            event = event_of(run_id, done.command, policy, entry, done.state, *done.before)
-            if event:
-                team = run_id.partition(":")[0] if self.teams else None
-                self._bus.publish(replace(event, team=team) if team in self.teams else event)
+        if event := done.event():
+            team = run_id.partition(":")[0] if self.teams else None
+            self._bus.publish(replace(event, team=team) if team in self.teams else event)
         return done
 
     async def admit(

@@ -10,6 +10,7 @@ from headway_proxy.stores.accounts import AccountChange, Balance
 
 Clock = Callable[[], float]
 Proposal = Callable[[RunState], Entry | None]
+Applied = Callable[[Entry], None]
 
 
 class StoreError(Exception):
@@ -65,12 +66,14 @@ class Store(Protocol):
     ) -> Admission:
         """Count one call against all the counters, or against none if one is spent or the run has a halt."""
 
-    async def commit(self, run_id: str, propose: Proposal) -> Entry | None:
+    async def commit(self, run_id: str, propose: Proposal, applied: Applied | None = None) -> Entry | None:
         """Append what `propose` makes of the latest state. It is asked again if another writer came first.
 
         Returns None if it proposed nothing, or a step that the run already holds; the run is then neither
         created nor renewed. That answer costs no round trip, so it is only as fresh as this process's last
         exchange about the run: `admit` or `read` first.
+
+        A store that applies other callers' entries before it returns calls `applied` just after this one's.
         """
 
     async def read(self, run_id: str) -> RunState | None:

@@ -24,6 +24,7 @@ from headway_detectors.state.run import Entry, RunState
 from headway_proxy.stores.accounts import Account, AccountChange, Balance
 from headway_proxy.stores.base import (
     Admission,
+    Applied,
     Clock,
     Expiry,
     Proposal,
@@ -100,7 +101,7 @@ class LocalStore:
                     cached.state, reserved, [cached.counts.get(one.counter, 0) for one in quotas]
                 )
 
-    async def commit(self, run_id: str, propose: Proposal) -> Entry | None:
+    async def commit(self, run_id: str, propose: Proposal, applied: Applied | None = None) -> Entry | None:
         cached, may_wait = self._cached(run_id), True
         while True:
             entry = propose(cached.state)

@@ -7,7 +7,15 @@ from msgspec import Struct, field
 
 from headway_detectors.state.run import Entry, RunState
 from headway_proxy.stores.accounts import Account, AccountChange, Balance
-from headway_proxy.stores.base import Admission, Clock, Expiry, Proposal, StepCounter, is_halted_for_good
+from headway_proxy.stores.base import (
+    Admission,
+    Applied,
+    Clock,
+    Expiry,
+    Proposal,
+    StepCounter,
+    is_halted_for_good,
+)
 from headway_proxy.stores.cache import Lru, RunCache
 
 
@@ -49,7 +57,7 @@ class MemoryStore:
             counts.append(count)
         return Admission(run.state, reserved, counts)
 
-    async def commit(self, run_id: str, propose: Proposal) -> Entry | None:
+    async def commit(self, run_id: str, propose: Proposal, applied: Applied | None = None) -> Entry | None:
         run = self._held(run_id) or _Run()
         entry = propose(run.state)
         if entry is None or run.state.holds(entry):

@@ -3,6 +3,8 @@
 Redis holds each run's latest entries and a snapshot. Each proxy caches the state and fetches only
 the entries that it has missed, so an uncontended call takes two round trips and moves little data. The
 cache also lets a proxy honour halts while Redis is down, and put back what Redis has lost.
+
+A run has one exchange with Redis under way at a time. What comes meanwhile goes together in the next.
 """
 
 from __future__ import annotations
@@ -20,6 +22,7 @@ from copy import copy
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import astuple
 from redis.asyncio import Redis
 
@@ -29,35 +32,70 @@ from headway_detectors.judging.decide import decide
 from headway_detectors.state.halts import Event, Halt
 from headway_detectors.state.run import Entry, RunState
 from headway_proxy.stores.accounts import LEASE, NOTHING, AccountChange, Amount, Balance
-from headway_proxy.stores.base import Admission, Expiry, Proposal, StepCounter, StoreError, is_halted_for_good
+from headway_proxy.stores.base import (
+    Admission,
+    Applied,
+    Expiry,
+    Proposal,
+    StepCounter,
+    StoreError,
+    is_halted_for_good,
+)
 from headway_proxy.stores.cache import StateCache
+from headway_proxy.stores.redis_clock import FleetClock
 from headway_proxy.stores.redis_transport import Script, Servers, topology_of
 
 FORMAT = 1
 
 _SNAPSHOT_EVERY = 32  # Half of the entries that the scripts keep.
 _MOST_CONFLICTS = 1000
+_MOST_AT_ONCE = 64  # Entries that are judged without a pause for other runs.
 _RENEW_EVERY = 1.0  # Seconds. It goes for the time, the secret and what is known of halted runs.
 _MOST_POLLED = 200  # Halted runs, at once and in one renewal.
-_FIRST_SAMPLES = 4  # Of the time.
 _EXPIRY_MARGIN = 1.0  # Seconds. A run that goes missing this close to its end has expired.
 _WARN_EVERY = 30.0
 _SHARED_MARGIN = 1200.0  # By which the time and the secret outlive every run that depends on them.
 _SECRET_KEY, _CHECK_KEY = b"headway:secret", b"headway:check"
-_CLOCK_KEY = b"headway:clock:v1"  # One node of a Cluster holds it, so the nodes need not agree.
 _NOTES_PREFIX = b"headway:notes:v1:"
 _UNRESERVED, _RESERVED, _ASK_AGAIN = range(3)
 
 _ADMIT, _COMMIT, _READ, _RESTORE = (
     Script("prelude", name) for name in ("admit", "commit", "read", "restore")
 )
-_SECRET, _CHECK, _NOTES, _CLOCK = map(Script, ("secret", "check", "notes", "clock"))
-_ACCOUNT = Script("account")
+_SECRET, _CHECK, _NOTES, _ACCOUNT = map(Script, ("secret", "check", "notes", "account"))
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_entry = msgspec.msgpack.Decoder(Entry).decode
 _decode_state = msgspec.msgpack.Decoder(RunState).decode
 _log = logging.getLogger("headway")
+
+
+class _Request(Struct, eq=False):
+    """A caller's part in an exchange. It gets an answer or an error, unless the caller has left."""
+
+    answer: asyncio.Future[Any]
+
+    def resolve(self, value: object) -> None:
+        if not self.answer.done():
+            self.answer.set_result(value)
+
+    def fail(self, error: Exception) -> None:
+        if not self.answer.done():
+            self.answer.set_exception(error)
+
+
+class _Admit(_Request, eq=False):
+    counters: Sequence[StepCounter]
+    despite_halts: bool
+
+
+class _Commit(_Request, eq=False):
+    propose: Proposal
+    applied: Applied | None
+
+
+class _Read(_Request, eq=False):
+    pass
 
 
 class RedisStore:
@@ -72,7 +110,7 @@ class RedisStore:
             for seconds in (*astuple(expiry), max(longest, expiry.notes) + _SHARED_MARGIN)
         )
         self._trusted_for = longest  # After this, Redis would have forgotten a halt too.
-        self._clock = _FleetClock(self._servers, self._shared_ms)
+        self._clock = FleetClock(self._servers, self._shared_ms)
         self._unready = ""  # Why the fleet's time is not known yet. No call is judged by another.
         self._secret, self._warn_after = b"", 0.0
         self._random_bytes = random.Random().randbytes
@@ -97,54 +135,29 @@ class RedisStore:
         return self._clock.now()
 
     async def admit(
-        self, run_id: str, quotas: Sequence[StepCounter], *, despite_halts: bool = False
+        self, run_id: str, counters: Sequence[StepCounter], *, despite_halts: bool = False
     ) -> Admission:
         cached = self._cache.of(run_id)
-        asked: list[str | int] = [int(despite_halts)]
-        for quota in quotas:
-            asked += quota.counter, -1 if quota.limit is None else quota.limit
         try:
-            async with cached.lock:
-                cached.require_windows()
-                for _ in range(_MOST_CONFLICTS):
-                    news, outcome, *counts = await self._run(_ADMIT, cached, self._idle_ms, *asked)
-                    if await self._catch_up(cached, news) and outcome != _ASK_AGAIN:
-                        cached.note_counts(quotas, counts)
-                        return Admission(cached.state, outcome == _RESERVED, counts)
-            raise _too_many_conflicts()
+            admission: Admission = await self._ask(cached, _Admit(asyncio.Future(), counters, despite_halts))
         except StoreError:
             if despite_halts or not cached.knows_of_a_halt(self._trusted_for):
                 raise
-            return Admission(cached.state, False, [cached.counts.get(quota.counter, 0) for quota in quotas])
+            return Admission(cached.state, False, [cached.counts.get(one.counter, 0) for one in counters])
+        return admission
 
-    async def commit(self, run_id: str, propose: Proposal) -> Entry | None:
-        cached = self._cache.of(run_id)
-        async with cached.lock:
-            cached.require_windows()
-            if not cached.epoch:  # Never fetched, or evicted: a proposal of nothing would go unchecked.
-                await self._refresh(cached)
-            for _ in range(_MOST_CONFLICTS):
-                entry = propose(cached.state)
-                if entry is None or cached.state.holds(entry):
-                    return None
-                try:
-                    if await self._append(cached, entry):
-                        return entry
-                except StoreError:
-                    if cached.knows_of_a_halt(self._trusted_for) and cached.can_skip(entry):
-                        return None
-                    raise
-        raise _too_many_conflicts()
+    async def commit(self, run_id: str, propose: Proposal, applied: Applied | None = None) -> Entry | None:
+        request = _Commit(asyncio.Future(), propose, applied)
+        entry: Entry | None = await self._ask(self._cache.of(run_id), request)
+        return entry
 
     async def read(self, run_id: str) -> RunState | None:
         cached = self._cache.of(run_id)
-        async with cached.lock:
-            cached.require_windows()
-            try:
-                await self._refresh(cached)
-            except StoreError:
-                if not cached.knows_of_a_halt(self._trusted_for):
-                    raise
+        try:
+            await self._ask(cached, _Read(asyncio.Future()))
+        except StoreError:
+            if not cached.knows_of_a_halt(self._trusted_for):
+                raise
         return cached.state if cached.epoch else None
 
     async def follow(self, run_ids: Sequence[str]) -> None:
@@ -189,16 +202,93 @@ class RedisStore:
     async def close(self) -> None:
         await self._servers.close()
 
-    async def _append(self, cached: _CachedRun, entry: Entry) -> bool:
+    async def _ask(self, cached: _CachedRun, request: _Request) -> Any:
+        if not (cached.lock.locked() or cached.serving):
+            async with cached.lock:
+                await self._serve(cached, [request])
+            return request.answer.result()
+        cached.waiting.append(request)
+        # In a task, so that one caller who leaves cannot cut the others' exchange short.
+        cached.serving = cached.serving or asyncio.create_task(self._serve_waiting(cached))
+        return await request.answer
+
+    async def _serve_waiting(self, cached: _CachedRun) -> None:
+        try:
+            while cached.waiting:
+                async with cached.lock:
+                    kind = type(cached.waiting[0])
+                    alike = [one for one in cached.waiting if type(one) is kind]
+                    batch = alike[:_MOST_AT_ONCE] if kind is _Commit else alike
+                    taken = set(batch)
+                    cached.waiting = [one for one in cached.waiting if one not in taken]
+                    if batch := [one for one in batch if not one.answer.done()]:
+                        await self._serve(cached, batch)
+                await asyncio.sleep(0)  # Its callers read the state as the exchange has left it.
+        finally:
+            cached.serving = None
+
+    async def _serve(self, cached: _CachedRun, batch: list[Any]) -> None:
+        """Requests of one kind."""
+        cached.require_windows()
+        try:
+            if type(batch[0]) is _Admit:
+                await self._admit_all(cached, batch)
+            elif type(batch[0]) is _Commit:
+                await self._commit_all(cached, batch)
+            else:
+                await self._refresh(cached)
+                for request in batch:
+                    request.resolve(None)
+        except Exception as error:
+            for request in batch:
+                request.fail(error)
+
+    async def _admit_all(self, cached: _CachedRun, batch: list[_Admit]) -> None:
+        for _ in range(_MOST_CONFLICTS):
+            asking = [self._run(_ADMIT, cached, self._idle_ms, *_arguments_of(one)) for one in batch]
+            replies = await asyncio.gather(*asking) if len(asking) > 1 else [await asking[0]]
+            # All were asked with one cursor, so the last has the news of them all.
+            if not await self._catch_up(cached, replies[-1][0]):
+                continue
+            for request, (_, outcome, *counts) in zip(batch, replies, strict=True):
+                if outcome != _ASK_AGAIN:
+                    cached.note_counts(request.counters, counts)
+                    request.resolve(Admission(cached.state, outcome == _RESERVED, counts))
+            if not (batch := [one for one in batch if not one.answer.done()]):
+                return
+        raise _too_many_conflicts()
+
+    async def _commit_all(self, cached: _CachedRun, batch: list[_Commit]) -> None:
+        if not cached.epoch:  # Never fetched, or evicted: a proposal of nothing would go unchecked.
+            await self._refresh(cached)
+        for _ in range(_MOST_CONFLICTS):
+            draft, proposed = _Draft(cached, is_shared=len(batch) > 1), []
+            for request in batch:
+                try:
+                    proposed.append((request, draft.add(request.propose, request.applied)))
+                except Exception as error:
+                    request.fail(error)
+            try:
+                if not draft.entries or await self._append(cached, draft):
+                    for request, entry in proposed:
+                        request.resolve(entry)
+                    return
+            except StoreError:
+                if cached.knows_of_a_halt(self._trusted_for):
+                    _skip_what_can_be(cached, proposed)
+                raise
+            if not (batch := [one for one in batch if not one.answer.done()]):
+                return
+        raise _too_many_conflicts()
+
+    async def _append(self, cached: _CachedRun, draft: _Draft) -> bool:
         """False if another writer came first. The cache then has that writer's entries."""
-        state, stored = cached.state, _encode(entry)
-        lifetime = self._halted_ms if is_halted_for_good(state, entry) else self._idle_ms
-        has_halts = bool(state.halts_with(entry))
-        snapshot = _encode(state) if cached.entries and cached.entries % _SNAPSHOT_EVERY == 0 else b""
-        if news := await self._run(_COMMIT, cached, lifetime, stored, int(has_halts), snapshot):
+        lifetime = self._halted_ms if draft.is_halted_for_good else self._idle_ms
+        written: tuple[bytes | int, ...] = int(draft.has_halts), *draft.snapshot, *draft.entries
+        if news := await self._run(_COMMIT, cached, lifetime, *written):
             await self._catch_up(cached, news)
             return False
-        cached.append(entry, stored, self.now() + lifetime / 1000)
+        cached.append(draft, self.now() + lifetime / 1000)
         return True
 
     async def _refresh(self, cached: _CachedRun) -> None:
@@ -226,10 +316,11 @@ class RedisStore:
         if lost or later.epoch != cached.epoch:
             self._warn_of_a_loss(cached)
         if lost:
-            entry = decide(later.state, SetHalts(later.state.updated_at, (*lost, *later.state.halts)))
-            if entry and not await self._append(later, entry):
+            restore, draft = SetHalts(later.state.updated_at, (*lost, *later.state.halts)), _Draft(later)
+            draft.add(lambda state: decide(state, restore))
+            if not await self._append(later, draft):
                 return False
-        vars(cached).update(vars(later))
+        vars(cached).update(vars(later), waiting=cached.waiting, serving=cached.serving)
         return not lost
 
     def _warn_of_a_loss(self, cached: _CachedRun) -> None:
@@ -298,6 +389,8 @@ class _CachedRun:
         tag = hashlib.sha256(run_id.encode("utf-8", "surrogatepass")).hexdigest()[:32]
         self.key = f"headway:run:{{{tag}}}".encode()
         self.lock = asyncio.Lock()  # Spares this proxy's own calls from conflicting with each other.
+        self.waiting: list[_Request] = []
+        self.serving: asyncio.Task[None] | None = None
         self.is_followed = False  # Only for its halts, so it has no windows.
         self.forget()
 
@@ -314,9 +407,12 @@ class _CachedRun:
         if self.is_followed:
             self.is_followed, self.cursor = False, b""
 
-    def append(self, entry: Entry, stored: bytes, kept_until: float) -> None:
-        self.state.apply(entry)
-        self.entries, self.cursor = self.entries + 1, self.epoch + _hash_of(stored)
+    def append(self, draft: _Draft, kept_until: float) -> None:
+        self.state = draft.final_state()
+        self.entries, self.cursor = (
+            self.entries + len(draft.entries),
+            self.epoch + _hash_of(draft.entries[-1]),
+        )
         self.confirmed_at, self.kept_until = time.monotonic(), kept_until
 
     def catch_up(self, news: Sequence[Any] | None, now: float) -> None:
@@ -342,10 +438,10 @@ class _CachedRun:
             )
         self.confirmed_at = time.monotonic()
 
-    def note_counts(self, quotas: Sequence[StepCounter], counts: Sequence[int]) -> None:
-        for quota, count in zip(quotas, counts, strict=True):
-            self.counts[quota.counter] = count
-            self.has_a_limit |= quota.limit is not None
+    def note_counts(self, counters: Sequence[StepCounter], counts: Sequence[int]) -> None:
+        for one, count in zip(counters, counts, strict=True):
+            self.counts[one.counter] = count
+            self.has_a_limit |= one.limit is not None
 
     def knows_of_a_halt(self, within: float) -> bool:
         return bool(self.state.halts) and time.monotonic() - self.confirmed_at < within
@@ -370,40 +466,60 @@ class _CachedRun:
         return not (is_order or is_answer or lifts_a_halt or entry.alerted or entry.afresh)
 
 
-class _FleetClock:
-    """The time of one Redis server, carried on by each proxy's monotonic clock."""
+class _Draft:
+    """Entries that Redis has yet to take. The cached state stays as it is until then."""
 
-    def __init__(self, servers: Servers, lifetime_ms: int) -> None:
-        self._servers, self._lifetime_ms = servers, lifetime_ms
-        self._offset = time.time() - time.monotonic()
-        self.is_set = False
+    def __init__(self, cached: _CachedRun, *, is_shared: bool = False) -> None:
+        # Each of several entries is proposed on those before it, which takes a copy.
+        self._state = _decode_state(_encode(cached.state)) if is_shared else cached.state
+        self._is_a_copy, self._number = is_shared, cached.entries
+        self._unapplied: Entry | None = None
+        self.entries: list[bytes] = []
+        self.snapshot: tuple[bytes, int] = b"", 0  # With the entries that it covers.
+        self.has_halts = self.is_halted_for_good = False
 
-    def now(self) -> float:
-        return time.monotonic() + self._offset
-
-    async def adjust(self) -> None:
-        # The first sample includes connecting, so alone it could leave the time a good part of a second out.
-        for _ in range(1 if self.is_set else _FIRST_SAMPLES):
-            await self._adjust_once()
-
-    async def _adjust_once(self) -> None:
-        server_time, shift, successor, asked, answered = await self._sample()
-        if successor:
-            # After a failover the new server's clock may be minutes off. It is shifted to go on from ours.
-            if self.is_set:
-                shift = _nearest(0, asked + self._offset - server_time, answered + self._offset - server_time)
-            server_time, shift, _, asked, answered = await self._sample(successor, round(shift * 1e6))
-        # Redis read its clock between our two readings. Moving no further than that proves keeps the time
-        # steady, however late a reply is.
-        self._offset = _nearest(self._offset, server_time + shift - answered, server_time + shift - asked)
-        self.is_set = True
-
-    async def _sample(self, *handover: bytes | int) -> tuple[float, float, bytes, float, float]:
-        asked = time.monotonic()
-        seconds, micros, shift, successor = await self._servers.run(
-            _CLOCK, _CLOCK_KEY, self._lifetime_ms, *handover
+    def add(self, propose: Proposal, applied: Applied | None = None) -> Entry | None:
+        state = self._state
+        if (entry := propose(state)) is None or state.holds(entry):
+            return None
+        stored = _encode(entry)
+        if self._number and self._number % _SNAPSHOT_EVERY == 0:
+            self.snapshot = _encode(state), self._number
+        self.has_halts, self.is_halted_for_good = (
+            bool(state.halts_with(entry)),
+            is_halted_for_good(state, entry),
         )
-        return int(seconds) + int(micros) / 1e6, int(shift) / 1e6, successor, asked, time.monotonic()
+        self.entries.append(stored)
+        self._number += 1
+        if self._is_a_copy:
+            state.apply(entry)
+            if applied:
+                applied(entry)
+        else:
+            self._unapplied = entry
+        return entry
+
+    def final_state(self) -> RunState:
+        if self._unapplied:
+            self._state.apply(self._unapplied)
+        return self._state
+
+
+def _arguments_of(request: _Admit) -> list[str | int]:
+    asked: list[str | int] = [int(request.despite_halts)]
+    for one in request.counters:
+        asked += one.counter, -1 if one.limit is None else one.limit
+    return asked
+
+
+def _skip_what_can_be(cached: _CachedRun, proposed: Sequence[tuple[_Commit, Entry | None]]) -> None:
+    """Redis is down, and the run is halted. Its callers are shown the state as it was last stored."""
+    for request, entry in proposed:
+        if entry is None or cached.can_skip(entry):
+            if len(proposed) > 1:
+                entry = request.propose(cached.state)
+            if entry is None or cached.can_skip(entry):
+                request.resolve(None)
 
 
 def _hash_of(stored: bytes) -> bytes:
@@ -412,7 +528,3 @@ def _hash_of(stored: bytes) -> bytes:
 
 def _too_many_conflicts() -> StoreError:
     return StoreError(f"other proxies wrote to the run first {_MOST_CONFLICTS} times in a row")
-
-
-def _nearest(wanted: float, least: float, most: float) -> float:
-    return min(max(wanted, least), most)

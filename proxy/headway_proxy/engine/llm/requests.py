@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from itertools import compress
 from weakref import WeakValueDictionary
 
@@ -43,7 +44,7 @@ from headway_proxy.protocols.base import Refusal
 from headway_proxy.protocols.identity import Origin, stated_run_id, within
 from headway_proxy.protocols.llm.base import Edits
 from headway_proxy.protocols.llm.calls import ModelCall
-from headway_proxy.protocols.llm.history import History
+from headway_proxy.protocols.llm.history import History, abridged
 from headway_proxy.protocols.llm.other_calls import Kind
 from headway_proxy.protocols.messages import Headers, Reply, call_headers, spend_headers
 from headway_proxy.protocols.refusals import http_refusal
@@ -63,7 +64,7 @@ class ModelCalls:
     def __init__(self, services: LlmServices) -> None:
         self.services = services
         self._config, self._runs, self._run_service = services.config, services.runs, services.run_service
-        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
     def reconfigure(self, config: Config, runs: RunFinder) -> "ModelCalls":
         """The successor, for requests from now on. Those under way end with the settings that they had."""
@@ -80,8 +81,7 @@ class ModelCalls:
             state = await self._run_service.read(run.name, context.at) if is_capped(policy) else None
             return await self._send(context, state or RunState(), verdict, ())
         if call.history:
-            # One at a time, or forks that arrive together would all go on in their parent's lane.
-            async with self._locks.setdefault(run.name, asyncio.Lock()):
+            async with self._turn_of(run.name, call.history):
                 context, saved, state = await self._follow(context, call.history, kept)
         # Only a halt or a budget can refuse a request, so the store is not asked again without one.
         if state is None or state.halts or state.observed_halts or policy.limits.budgets:
@@ -110,6 +110,13 @@ class ModelCalls:
             self.services, reserved.call, Kind.COMPLETIONS, None, forward.labels, reserved
         )
         return replace(forward, pending=pending, body_limit=self._config.conversation_limit)
+
+    def _turn_of(self, run_id: str, history: History) -> AbstractAsyncContextManager[None]:
+        """Forks that arrive together go one at a time, or they would all go on in their parent's lane."""
+        if not (history.is_chained or history.turn(0)):
+            return nullcontext()
+        family = history.prompt.continues or abridged(history.opening.text)
+        return self._locks.setdefault((run_id, family), asyncio.Lock())
 
     async def _context_of(self, call: ModelCall) -> tuple[RequestContext, KeptReply | None]:
         kept, run_key = self._what_came_before(call)

@@ -116,6 +116,8 @@ class TurnReader:
 
         for step in steps:
             await judge(step, is_last=step is steps[-1] and not is_finished)
+            if step is not steps[-1]:
+                await asyncio.sleep(0)  # Nor must a wide turn.
         if verdicts:
             self._conversation = replace(self._conversation, after_calls=True)
         if is_finished:
