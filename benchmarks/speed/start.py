@@ -19,10 +19,10 @@ from benchmarks.speed.wire import BenchmarkError, fetch
 
 _HELP_LIBRARIES = "import click"
 _SERVE_LIBRARIES = (
-    "import aiohttp.web, click, jmespath, msgspec, numpy, prometheus_client, safetensors.numpy, tokenizers, "
-    "uvloop, yaml; from pydantic import BaseModel"
+    "import aiohttp.web, click, jmespath, msgspec, prometheus_client, uvloop, yaml; "
+    "from pydantic import BaseModel"
 )
-_STALL_MS = 20  # Loading the model takes ten times as long.
+_STALL_MS = 20
 
 
 def _seconds(*command: object) -> float:

@@ -82,7 +82,7 @@ def run(
     """
     from headway_proxy.launch.child import Signals
 
-    signals = Signals()  # Before numpy is imported, because its threads inherit the signal mask.
+    signals = Signals()  # Before any thread starts, because threads inherit the signal mask.
 
     from headway_proxy.launch.session import Job, guard
     from headway_proxy.relay.capacity import raise_file_limit

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from headway_detectors.features.embedding import load_embedder
 from headway_proxy.build import build_name
 from headway_proxy.config import Address, Config, ConfigError, hide_password, hide_path
 from headway_proxy.config.fields import Section
@@ -53,12 +52,9 @@ _log = logging.getLogger("headway")
 
 async def serve_alone(config: Config, read_again: Callable[[], Config], extras: Sequence[Extra]) -> None:
     signals = _SignalHandlers()
-    # Most of it runs outside the GIL, so a second core does it during the import below.
-    loading = asyncio.get_running_loop().run_in_executor(None, load_embedder)
     # Late, so that a supervisor does without the judge's memory.
     from headway_proxy.serving.server import running
 
-    await loading
     async with running(config, extras=extras) as server:
         more = [await _start_forward(server, config.forward.listen)] if config.forward.listen else []
         tune_for_serving()

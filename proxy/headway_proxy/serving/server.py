@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 
 from aiohttp import web
 
-from headway_detectors.features.embedding import load_embedder
 from headway_proxy.admin.app import build_admin_app
 from headway_proxy.agent_api.endpoints import AgentEndpoints
 from headway_proxy.config import Config
@@ -55,7 +54,6 @@ async def running(
 
     `ports` are a supervisor's, in place of those that the configuration names.
     """
-    await asyncio.to_thread(load_embedder)  # Before listening, so that no call waits for it.
     async with AsyncExitStack() as stack:
         store, bus = open_store(config, clock or time.time), EventBus()
         stack.push_async_callback(store.close)
