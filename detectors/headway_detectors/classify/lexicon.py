@@ -66,7 +66,7 @@ _UNFINISHED = re.compile(
     r"(?:status|state|phase|stage)\W{1,4}(?:[a-z_]{2,24}ing\b|in.?progress|queued)"
     r"|(?:ready|done|completed?|finished)\W{1,4}false|still [a-z]+ing|process running"
 )
-_UNFINISHED_STEMS = ("sta", "phase", "false", "still", "running")
+_UNFINISHED_STEMS = ("status", "state", "stage", "phase", "false", "still ", "process running")
 
 _DECORATION = " \t([*❌✗✖⚠\ufe0f\"'"  # What may stand before a message's first word.
 

@@ -39,6 +39,12 @@ class Payload(Struct):
         """Such a body is compared whole, and no word in it speaks for the call."""
         return not self.is_json and bool(self.raw and _CONTROL.search(self.text, 0, _HEAD))
 
+    @property
+    def is_lossy(self) -> bool:
+        """Whether the text lacks bytes that were not valid in its charset."""
+        replaced = 0 if self.is_json or not self.raw else self.text.count("\ufffd")
+        return replaced > 0 and replaced > self.raw.count("\ufffd".encode())
+
 
 def read_payload(result: Result) -> Payload:
     body = result.body
@@ -65,6 +71,8 @@ def decode_json(data: bytes | str) -> Any:
             if not text.rstrip().endswith(("}", "]", '"')):  # It was cut off, or is a word such as 12e999.
                 raise
         loose = json.loads(text, parse_constant=str, parse_int=_integer, parse_float=_real, strict=False)
+        if text.isascii() and "\\ud" not in text and "\\uD" not in text:
+            return loose
         return json.loads(_SURROGATE.sub("\ufffd", json.dumps(loose, ensure_ascii=False)))
     except RecursionError:
         raise ValueError("it is nested too deeply") from None

@@ -72,7 +72,7 @@ def cut_into_pieces(payload: Payload, ignored: frozenset[str], *, masked: bool =
         cutter.add_document(data, 0, listed=False)
     else:
         cutter.add_text(payload.text, 0)
-        if payload.raw and payload.text.count("\ufffd") > payload.raw.count("\ufffd".encode()):
+        if payload.is_lossy:
             cutter.pieces.append(sha256(payload.raw).hexdigest())  # Bytes that were not read may differ.
     return cutter.pieces
 

@@ -165,7 +165,7 @@ class Ignored:
 
     def __init__(self, fields: Iterable[str]) -> None:
         # A key may have a dot of its own.
-        self._paths = {path for field in fields for path in ((field,), _path_of(field))}
+        self._paths = {path for field in fields for path in ((field,), path_of(field))}
         names = "|".join(sorted(re.escape(".".join(path)) for path in self._paths))
         self._labelled = re.compile(
             rf"""(?<![\w.-])((?:{names})["']?) ?(?:>[^<\n]*+|= ?(?:"[^"\n]*+"|\S*+)|[:：][^\n,;|)\]]*+)""",
@@ -267,6 +267,10 @@ def ignoring(fields: frozenset[str]) -> Ignored:
     return Ignored(fields)
 
 
+def path_of(field: str) -> _Path:
+    return tuple(_EVERY_ITEM.sub("", field).split("."))
+
+
 def _mask_in_sentences(text: str, lowered: str) -> str:
     if '", line ' in text:
         text = _FRAME_LINE.sub(MASK, text)
@@ -340,7 +344,3 @@ def _masked_label(found: re.Match[str]) -> str:
         return found[0]
     names = (noun, f"{name}_{noun}") if noun else (name,)
     return found[0][: -len(value)] + MASK if any(result_field(one) in _NOISE for one in names) else found[0]
-
-
-def _path_of(field: str) -> _Path:
-    return tuple(_EVERY_ITEM.sub("", field).split("."))

@@ -24,6 +24,7 @@ from headway_detectors.features.hints import (
     under_way_for,
     without_receipt_numbers,
 )
+from headway_detectors.features.large import LARGE, Sample
 from headway_detectors.features.masking import MASK, mask_failure
 from headway_detectors.features.sketches import Answer, Fingerprinter, Question, sampling_order, words_in
 
@@ -42,7 +43,7 @@ _EXPLANATION = 6  # Words.
 _EDGE = 5  # Pieces at the end of an answer, where a harness says how the call went.
 _FEWEST_ROWS = 3
 _DIGIT = re.compile("[0-9]")
-_NO_DIGITS = dict.fromkeys(b"0123456789,. " + MASK.encode())
+_NO_DIGITS = b"0123456789,. " + MASK.encode()
 _TELLING_HEADERS = ("content-range", "location", "etag")
 
 
@@ -105,11 +106,24 @@ class Observation(Struct, frozen=True):
     under_way: int  # If the call or its answer says that something is: for how many other questions.
     is_refused: bool  # It failed, or reads as if it had.
     asks_for_the_next: bool  # The call says so, and so each answer may be of another thing.
+    is_large: bool = False  # Only a sample was read. The last piece stands for the rest.
 
     @property
     def steers(self) -> bool:
         intent = self.intent
         return self.asks_for_the_next or presses_something(bare_name(intent.tool, intent.upstream), "")
+
+
+class _Content(Struct, frozen=True):
+    """An answer's text, just before it is fingerprinted."""
+
+    form: Form
+    gist: str  # All that it says, in an order of our own.
+    pieces: list[str]
+    echo_free: list[str]  # The very same list if there are no echoes.
+    echoed: bool = False
+    sampled: bool = False
+    is_large: bool = False
 
 
 class Observer:
@@ -146,20 +160,8 @@ class Observer:
         classification = classify(self.call, result, payload, rules, ended)
         if self._hooks:
             classification = self._hooks.classify(self.call, result, payload, classification, ended)
-        failed = classification.failed
-        pieces = self._pieces(result, payload, classification, failed)
-        echo_free = without_echoes(pieces, arguments, self.call.name)
-        echoed = echo_free is not pieces
-        if failed:
-            echo_free = without_quotations(echo_free, arguments)
-        form, gist = self._form_and_gist(result, classification, "\n".join(sorted(echo_free)), echoed)
-        if arguments.paged and not failed and _has_masked_rows(pieces):
-            # On a later page, rows that differ only in their times and ids are different rows.
-            pieces = cut_into_pieces(payload, rules.ignore_fields, masked=False)
-            echo_free = without_echoes(pieces, arguments, self.call.name)
-        sampled = len(pieces) > _MOST_PIECES
-        if sampled:
-            pieces = echo_free = heapq.nsmallest(_MOST_PIECES, set(echo_free), key=sampling_order)
+        content = self._content(result, payload, classification)
+        form, gist, pieces, echo_free = content.form, content.gist, content.pieces, content.echo_free
         prints = echo_free_prints = fingerprinter.of_each(pieces)
         if echo_free is not pieces:
             echo_free_prints = [
@@ -167,7 +169,7 @@ class Observer:
                 for piece, plain, known in zip(pieces, echo_free, prints, strict=True)
             ]
         result_print = fingerprinter.of(classification.outcome + "\0" + gist)
-        is_short = len(gist) <= _SHORT and form is not Form.UNREAD
+        is_short = len(gist) <= _SHORT and form is not Form.UNREAD and not content.is_large
         intent, moved = self.intent, arguments.paged or arguments.timed
         exchange = fingerprinter.of((intent.call + result_print).hex())
         is_bare = form is Form.ACKNOWLEDGEMENT or (
@@ -188,20 +190,50 @@ class Observer:
             exchange,
             prints,
             echo_free_prints,
-            sampled,
+            content.sampled,
             moved,
             is_short,
             result.progress_hint,
             Question(self._tool, arguments.asked, fingerprinter, self._embedder),
-            Answer(payload.text, echo_free, fingerprinter),
-            fingerprinter.of("shape\0" + gist.translate(_NO_DIGITS)),
-            {} if sampled else self._edges(echo_free),
+            Answer(payload.text, echo_free, fingerprinter, content.is_large),
+            fingerprinter.of("shape\0" + _shape(gist)),
+            {} if content.sampled else self._edges(echo_free),
             arguments.paged,
-            is_bare and self._is_a_keystroke(gist, result.status, echoed=echoed),
+            is_bare and self._is_a_keystroke(gist, result.status, echoed=content.echoed),
             under_way,
-            failed or is_unfound or sounds_refused(gist),
+            classification.failed or is_unfound or sounds_refused(gist),
             asks_for_the_next(self.call.name, arguments.values),
+            content.is_large,
         )
+
+    def _content(self, result: Result, payload: Payload, classification: Classification) -> _Content:
+        arguments, ignored, failed = self._arguments, self._rules.ignore_fields, classification.failed
+        if result.unread_checksum is not None and not failed:
+            pieces = [result.unread_checksum]
+            return _Content(Form.UNREAD, result.unread_checksum, pieces, pieces)
+        if classification.outcome is _EMPTY:
+            pieces = []  # Whatever surrounds an empty answer, it says "nothing here".
+            return _Content(Form.NOTHING, "", pieces, pieces)
+        sample = Sample(payload) if len(payload.text) > LARGE and not payload.is_binary else None
+        payload = sample.payload if sample else payload
+        pieces = self._pieces(result, payload, failed=failed)
+        echo_free = without_echoes(pieces, arguments, self.call.name)
+        echoed = echo_free is not pieces
+        if failed:
+            echo_free = without_quotations(echo_free, arguments)
+        gist, rest = "\n".join(sorted(echo_free)), [sample.checksum(pieces, ignored)] if sample else []
+        form, gist = (_FULL, f"{gist}\n{rest[0]}") if rest else self._form(result, gist, failed, echoed)
+        if arguments.paged and not failed and _has_masked_rows(pieces):
+            # On a later page, rows that differ only in their times and ids are different rows.
+            pieces = cut_into_pieces(payload, ignored, masked=False)
+            echo_free = without_echoes(pieces, arguments, self.call.name)
+        sampled = len(pieces) > _MOST_PIECES
+        if rest:  # Between them these pieces must cover all of it, so those that are too many become one.
+            overflow = ["\n".join(echo_free[_MOST_PIECES:])] if sampled else []
+            pieces = echo_free = echo_free[:_MOST_PIECES] + overflow + rest
+        elif sampled:
+            pieces = echo_free = heapq.nsmallest(_MOST_PIECES, set(echo_free), key=sampling_order)
+        return _Content(form, gist, pieces, echo_free, echoed, sampled or bool(rest), bool(rest))
 
     def _is_a_keystroke(self, answer: str, status: int | None, *, echoed: bool) -> bool:
         if counts_work_done(answer):
@@ -215,19 +247,13 @@ class Observer:
     def _edges(self, pieces: list[str]) -> dict[int, bytes]:
         places = (0, *range(max(len(pieces) - _EDGE, 1), len(pieces))) if len(pieces) > 1 else ()
         lines = ((at, pieces[at]) for at in places if len(pieces[at]) <= _BRIEF and _DIGIT.search(pieces[at]))
-        shapes = {at: line.translate(_NO_DIGITS) for at, line in lines}
+        shapes = {at: _shape(line) for at, line in lines}
         listed = list(shapes.values())  # A shape that recurs is that of the answer's own rows.
         return {
             at: self._fingerprinter.of(f"edge\0{one}") for at, one in shapes.items() if listed.count(one) == 1
         }
 
-    def _pieces(
-        self, result: Result, payload: Payload, classification: Classification, failed: bool
-    ) -> list[str]:
-        if result.unread_checksum is not None and not failed:
-            return [result.unread_checksum]
-        if classification.outcome is _EMPTY:
-            return []  # Whatever surrounds an empty answer, it says "nothing here".
+    def _pieces(self, result: Result, payload: Payload, *, failed: bool) -> list[str]:
         pieces = cut_into_pieces(payload, self._rules.ignore_fields)
         if failed:
             return [mask_failure(piece) for piece in pieces] or [f"failed {result.status}"]
@@ -238,14 +264,9 @@ class Observer:
             ]
         return pieces
 
-    def _form_and_gist(
-        self, result: Result, classification: Classification, gist: str, echoed: bool
-    ) -> tuple[Form, str]:
-        if result.unread_checksum is not None and not classification.failed:
-            return Form.UNREAD, gist
-        if classification.outcome is _EMPTY:
-            return Form.NOTHING, gist
-        if not self.call.read_only and not classification.failed:
+    def _form(self, result: Result, gist: str, failed: bool, echoed: bool) -> tuple[Form, str]:
+        """With the gist, from which a receipt's numbers are taken."""
+        if not self.call.read_only and not failed:
             receipt = gist
             if self._arguments.sent:
                 receipt = without_receipt_numbers(gist, result.status, self._arguments.values, echoed=echoed)
@@ -254,6 +275,10 @@ class Observer:
             if is_acknowledgement(gist, result.status):
                 return Form.ACKNOWLEDGEMENT, gist
         return Form.BRIEF if len(gist) <= _BRIEF and "\n" not in gist else _FULL, gist
+
+
+def _shape(text: str) -> str:
+    return text.encode("utf-8", "surrogatepass").translate(None, _NO_DIGITS).decode("utf-8", "surrogatepass")
 
 
 def _has_masked_rows(pieces: list[str]) -> bool:

@@ -42,6 +42,7 @@ _CHARACTERS, _LETTERS = 2.5, 4.5  # To a word: in Chinese and Japanese, and in t
 # Answers.
 PRINT_BYTES = 3  # Enough among the few that are compared with each other.
 _LONGEST_READ = 16_384  # Characters.
+_READ_OF_AN_END = 1024  # Of a large answer.
 _MOST_ANSWER_WORDS = 512
 _MOST_ANSWER_TOKENS = 16  # From each end.
 _SAMPLED_WORDS, _SAMPLED_SENTENCES = 24, 6
@@ -124,26 +125,27 @@ class Sketch(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Answer:
-    def __init__(self, text: str, pieces: list[str], fingerprinter: Fingerprinter) -> None:
+    def __init__(self, text: str, pieces: list[str], fingerprinter: Fingerprinter, is_large: bool) -> None:
         self._unmasked, self._pieces, self._fingerprinter = text, pieces, fingerprinter
+        self._is_large = is_large
 
     @cached_property
     def words(self) -> list[bytes] | None:
         """None if there are too many to read."""
-        too_many = len(self._words) > _MOST_ANSWER_WORDS or len(self._text) > _LONGEST_READ
+        too_many = self._is_large or len(self._text) > _LONGEST_READ or len(self._words) > _MOST_ANSWER_WORDS
         return None if too_many else self._fingerprinter.of_each(f"word\0{word}" for word in self._words)
 
     @cached_property
     def tokens(self) -> bytes:
         """What a later call may pass back: ids, cursors and generated names."""
-        found = _tokens_in(self._unmasked[:_LONGEST_READ])
+        found = _tokens_in(self._part_of(self._unmasked))
         found[_MOST_ANSWER_TOKENS:-_MOST_ANSWER_TOKENS] = []
         prints = self._fingerprinter.of_each(f"token\0{token}" for token in found)
         return b"".join(one[:PRINT_BYTES] for one in prints)
 
     @cached_property
     def sketch(self) -> Sketch:
-        clauses = {clause.strip() for clause in _CLAUSE_BREAK.split(self._text[:_LONGEST_READ])}
+        clauses = {clause.strip() for clause in _CLAUSE_BREAK.split(self._part_of(self._text))}
         sentences = (clause for clause in clauses if " " in clause or not clause.isascii())
         return Sketch(
             self._sample(self._words, _SAMPLED_WORDS),
@@ -159,6 +161,11 @@ class Answer:
                 counts[label] += 1
         found[_MOST_NUMBERS // 2 : -_MOST_NUMBERS // 2] = []
         return tuple(self._concealed(*number) for number in found)
+
+    def _part_of(self, text: str) -> str:
+        if self._is_large and len(text) > 2 * _READ_OF_AN_END:
+            return f"{text[:_READ_OF_AN_END]}\n{text[-_READ_OF_AN_END:]}"
+        return text[:_LONGEST_READ]
 
     def _concealed(self, label: str, value: int, total: int | None) -> Number:
         bits = max(value.bit_length(), _FEWEST_BITS)
@@ -178,7 +185,7 @@ class Answer:
     def _words(self) -> list[str]:
         # A row of signs, such as a board's or a progress bar's, is a word.
         drawings = (piece for piece in self._pieces if not _SIGN.search(piece))
-        return list(dict.fromkeys([*words_in(self._text[:_LONGEST_READ]), *drawings]))
+        return list(dict.fromkeys([*words_in(self._part_of(self._text)), *drawings]))
 
     def _sample(self, texts: Iterable[str], size: int) -> bytes:
         chosen = sorted(texts, key=sampling_order)[:size]

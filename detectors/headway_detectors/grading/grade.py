@@ -143,7 +143,7 @@ class _Grader:
             return self._repeat()
         if seen.progress_hint is False:
             return weights.STALE
-        if seen.form is Form.UNREAD or seen.sampled:
+        if seen.form is Form.UNREAD or (seen.sampled and not seen.is_large):
             return weights.NEW_ITEM  # What was not read may have been new.
         return self._old_question() if is_old else self._new_question()
 
@@ -338,6 +338,9 @@ class _Grader:
         if (stripped := exchange_without_boilerplate(lane, seen)) and stripped in lane.seen:
             return Change.BOILERPLATE, found.sketch
         change = change_in(lane, seen, found.sketch, earlier, len(self._new_pieces))
+        is_unread = seen.is_large and not seen.is_refused and len(seen.pieces) - 1 in self._new_pieces
+        if is_unread and change not in (*MOVING, Change.COUNT):
+            return Change.FEW_WORDS, found.sketch  # Numbers that were not read are not known to be noise.
         if change is Change.BOILERPLATE and not self._has_had_the_rest():
             return Change.VALUES, found.sketch
         return change, found.sketch

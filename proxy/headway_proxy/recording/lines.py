@@ -66,6 +66,7 @@ class RecordedFeatures(Struct, frozen=True, omit_defaults=True):
     words: bytes | None = None  # The answer's. None if they were not read.
     sample: sketches.Sketch = sketches.Sketch(b"", b"")
     followed: tuple[sketches.Number, ...] = ()
+    is_large: bool = False
 
 
 class Line(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field=KIND_FIELD):
@@ -206,6 +207,7 @@ def sketch_of(seen: Observation, step: Step | None) -> RecordedFeatures:
         is_refused=seen.is_refused,
         edges=seen.edges,
         asks_for_the_next=seen.asks_for_the_next,
+        is_large=seen.is_large,
         topic=question.topic,
         question_tokens=b"".join(question.tokens),
         tokens=content.tokens,
@@ -243,6 +245,7 @@ def observation_in(line: StepLine) -> Observation:
         is_refused=sketch.is_refused or line.classification.failed,
         edges=sketch.edges,
         asks_for_the_next=sketch.asks_for_the_next,
+        is_large=sketch.is_large,
     )
 
 
