@@ -32,7 +32,10 @@ _REFUSALS = {Sensitivity.PATIENT: 13, Sensitivity.BALANCED: 7, Sensitivity.STRIC
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Budget:
-    """Caps on the whole run (scope `run`), on its use of one upstream, or of some tools (scope `calls`)."""
+    """Caps on the whole run (scope `run`), on its use of one upstream, or of some tools (scope `calls`).
+
+    A run stores its budgets by these names.
+    """
 
     scope: Scope = Scope.RUN
     counter: str = "run"  # Calls under budgets with the same counter are counted together.

@@ -117,6 +117,18 @@ async def test_refused_calls_are_counted_where_they_came(each_rig):
     ]
 
 
+async def test_a_runs_limits_are_those_that_it_met_whichever_proxy_is_asked(each_rig):
+    api = {"limits": {"max_steps": 7}, "tools": {"GET /search": {"limits": {"max_steps": 3}}}}
+    proxy = await each_rig.start(api, profiles={"small": {"limits": {"max_steps": 9}}})
+    await proxy.call(headers={"Headway-Profile": "small"})
+    other = await each_rig.start(limits={"max_steps": 1})
+    run = await resume(other, extra_steps=2)
+    limits = [(one["name"], one["steps"]) for one in run["budgets"]]
+    assert (limits, run["warnings"]) == ([("", 11), ("api", 9), ("api GET /search", 5)], [])
+    await proxy.call(upstream="other")
+    assert [one["name"] for one in (await get(other, "runs/job"))["budgets"]] == ["api", "api GET /search"]
+
+
 async def test_only_progress_moves_the_last_progress_but_a_resume_restarts_its_budget(each_rig):
     proxy = await each_rig.start(limits={"max_time_without_progress": 100})
     await proxy.call()

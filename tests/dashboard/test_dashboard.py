@@ -4,7 +4,7 @@ import asyncio
 import re
 
 import pytest
-from aiohttp import web
+from aiohttp import ClientTimeout, web
 from playwright.async_api import expect
 
 from tests.admin.desk import QUICK, TRIALS, ask, encoded, get, go_round, with_routes, work
@@ -86,7 +86,9 @@ async def test_a_held_agent_is_found_and_resumed_with_a_note_by_keyboard_alone(p
     await proxy.until_halted(run="job-stuck")
     await work(proxy, run="job-fine")
     await work(proxy, run="other")
-    waiting = asyncio.create_task(proxy.call(*rig.news(), run="job-stuck"))
+    waiting = asyncio.create_task(
+        proxy.call(*rig.news(), run="job-stuck", timeout=ClientTimeout(6 * PATIENCE))
+    )
     await visit(page, proxy)
     await page.keyboard.type("/job")
     await expect(names(page)).to_have_text(["job-fine", "job-stuck"])
@@ -153,6 +155,7 @@ async def test_an_open_dialog_does_not_lift_a_later_stop_unseen(page, rig):
     await expect(state(page)).to_have_text("Stopped")
     await page.get_by_role("button", name="Resume run").click()
     await expect(page.locator("#order-error")).to_contain_text("It is deleting files")
+    await page.locator("#order-submit").dispatch_event("click", {"detail": 2})
     assert (await proxy.call()).refused
     await page.get_by_role("button", name="Resume anyway").click()
     await expect(page.locator(".notice.blue")).to_contain_text("next call: “Go on.”")
@@ -179,6 +182,8 @@ async def test_the_morning_after_an_observed_loop_shows_where_and_why(page, rig)
     await work(proxy, 55)
     await visit(page, proxy, "job")
     await expect(page.locator(".timeline li", has_text="Would stop").locator(".number")).to_have_text(["4"])
+    await page.get_by_role("button", name="Show the evidence").click()
+    await expect(page.locator(".timeline .cited").first).to_be_in_viewport()
     await expect(page.locator(".timeline .gap")).to_have_text("Steps 5\u201349 are not kept")
     await expect(page.locator(".timeline .looping .excerpt").first).to_contain_text(
         re.compile("walrus.*<img")

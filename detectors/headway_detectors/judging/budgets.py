@@ -16,7 +16,7 @@ from headway_detectors.judging.halts import lapsing_if_inferred
 from headway_detectors.limits import Budget, Quota
 from headway_detectors.state.halts import Halt
 from headway_detectors.state.interventions import NO_GRANT
-from headway_detectors.state.run import RunState
+from headway_detectors.state.run import Entry, RunState
 from headway_detectors.state.spend import Spend, total
 from headway_detectors.state.steps import Grade, Step
 from headway_detectors.verdict import ALLOW, Decision, Reason, Scope, Verdict, most_severe
@@ -33,6 +33,17 @@ def granted(state: RunState, policy: CallPolicy) -> CallPolicy:
         return policy
     limits = dataclasses.replace(policy.limits, budgets=tuple(map(grant.raising, policy.limits.budgets)))
     return replace(policy, limits=limits, exempt=policy.exempt or grant.left_alone)
+
+
+def with_budgets_met(state: RunState, entry: Entry, policy: CallPolicy) -> Entry:
+    """The entry, with the run's budgets if this call has met any that people could not see yet."""
+    known, met = state.operator.budgets, policy.limits.budgets
+    if known == met:
+        return entry
+    # Every call meets the run's own, so one that this call did not meet has been removed.
+    kept = {one.counter: one for one in known if one.scope is not Scope.RUN or one in met}
+    budgets = tuple((kept | {one.counter: one for one in met}).values())
+    return entry if budgets == known else replace(entry, budgets=budgets)
 
 
 def counters_of(policy: CallPolicy) -> list[str]:

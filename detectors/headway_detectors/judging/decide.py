@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from headway_detectors.features.observation import OBSERVED, WIRE
 from headway_detectors.judging import commands, conversations, steps
-from headway_detectors.judging.budgets import budget_at_admission, granted, with_budget_halt
+from headway_detectors.judging.budgets import budget_at_admission, granted, with_budget_halt, with_budgets_met
 from headway_detectors.judging.commands import DEFAULT_POLICY, CallPolicy, Command
 from headway_detectors.judging.halts import standing_verdict, status_after_lifting
 from headway_detectors.state.conversations import Rounds, Stuck
@@ -37,6 +37,8 @@ def decide(state: RunState, command: Command, policy: CallPolicy = DEFAULT_POLIC
     if policy.observes_upstream and type(command) is not commands.Tick:
         return _on_an_observed_upstream(state, command, policy)
     entry = _HANDLERS[type(command)](state, command, granted(state, policy))
+    if (policy.limits.budgets or state.operator.budgets) and entry and (entry.step_id or entry.spend):
+        entry = with_budgets_met(state, entry, policy)
     return entry if policy.enforce or entry is None else replace(entry, observed=True)
 
 

@@ -157,6 +157,7 @@ class OperatorState(Struct, array_like=True):
     refused: tuple[RefusedCalls, ...] = ()
     refused_count: int = 0
     held: tuple[HeldCall, ...] = ()
+    budgets: tuple[Budget, ...] = ()  # As its calls last met them, since proxies on one store may differ.
 
     @property
     def revision(self) -> int:

@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from headway_detectors.features.observation import DIRECT, OBSERVED, RELAYED, WIRE
+from headway_detectors.limits import Budget
 from headway_detectors.state.conversations import Conversation, Note, Rounds
 from headway_detectors.state.halts import Event, Halt, Status, latest_verdict
 from headway_detectors.state.interventions import (
@@ -94,6 +95,7 @@ class Entry(Struct, frozen=True, array_like=True):
     observed_halts: tuple[Halt, ...] | None = None
     copied: Step | None = None  # For the other relayed lane.
     launch: Launch | None = None
+    budgets: tuple[Budget, ...] | None = None
 
 
 class RunState(Struct, array_like=True):
@@ -195,6 +197,7 @@ class RunState(Struct, array_like=True):
         self.halts = self.halts_with(entry)
         self.refusals = entry.refusals or self.refusals
         self.launch = entry.launch or self.launch
+        self.operator.budgets = self.operator.budgets if entry.budgets is None else entry.budgets
         if entry.lane not in DIRECT:
             self._apply_to_conversation(entry)
         elif (entry.step or entry.cleared_lanes) and self._may_replace_advice(entry):

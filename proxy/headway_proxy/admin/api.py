@@ -16,7 +16,7 @@ from headway_detectors.state.run import RunState
 from headway_detectors.verdict import Verdict
 from headway_proxy.admin.details import RunDetail, detail_of
 from headway_proxy.admin.openapi import Operation
-from headway_proxy.admin.orders import Budgets, Order, Resume
+from headway_proxy.admin.orders import Order, Resume, budgets_of, deadline, spent_budgets
 from headway_proxy.admin.queries import BadCursorError, Overview, Query, RunPage, overview_of, page_of
 from headway_proxy.admin.run_list import RunList
 from headway_proxy.engine.core import Services
@@ -42,8 +42,7 @@ class ApiError(Exception):
 class Api:
     def __init__(self, services: Services) -> None:
         self._engine, self._clock = services.engine, services.clock
-        self._list, self._budgets = RunList(services), Budgets(services.config)
-        services.on_reload.append(self._budgets.configure)
+        self._list = RunList(services)
 
     def operations(self) -> list[Operation]:
         return [
@@ -90,12 +89,12 @@ class Api:
         """Lift every halt and start the count afresh. A spent budget stays spent unless it is added to."""
         run_id, order = request.match_info["run"], await _body(request, Resume)
         state, now = self._known(run_id, await self._engine.read(run_id)), self._clock()
-        grant = order.grant(state.operator.grant, self._budgets.deadline(run_id, state, now))
-        spent = self._budgets.spent(run_id, state, now)
+        grant = order.grant(state.operator.grant, deadline(state, now))
+        spent = spent_budgets(state, now)
         unmet = [verdict for verdict in spent if not getattr(order, EXTRA_NEEDED[verdict.reason])]
         state, warnings = await self._give(request, Event.RESUME, order, order.note.strip(), grant)
         warnings += [_NOTE_UNSENT] if state.operator.observed and order.note else []
-        warnings += _halts_again(self._budgets.spent(run_id, state, now, unmet), state)
+        warnings += _halts_again(spent_budgets(state, now, unmet), state)
         return self._detail(run_id, state, warnings, unmet)
 
     async def _halt(self, request: web.Request, event: Event) -> RunDetail:
@@ -137,9 +136,8 @@ class Api:
     def _detail(
         self, run_id: str, state: RunState, warnings: Sequence[str] = (), unmet: Sequence[Verdict] = ()
     ) -> RunDetail:
-        now, budgets = self._clock(), self._budgets
-        spent = budgets.spent(run_id, state, now, unmet)
-        return detail_of(run_id, state, now, budgets.in_force(run_id, state), spent, warnings)
+        now = self._clock()
+        return detail_of(run_id, state, now, budgets_of(state), spent_budgets(state, now, unmet), warnings)
 
     def _known(self, run_id: str, state: RunState | None) -> RunState:
         if state is None:

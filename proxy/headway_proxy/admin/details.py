@@ -51,7 +51,10 @@ class SpentBudget(Struct):
 
 
 class BudgetReport(Struct):
-    """Limits in force, with what resumes have added. `name` is an upstream, or a pattern over its tools."""
+    """Limits as the run's calls last met them, with what resumes have added.
+
+    `name` is an upstream, or a pattern over its tools.
+    """
 
     scope: Scope
     name: str

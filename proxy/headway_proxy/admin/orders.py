@@ -8,13 +8,13 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from headway_detectors.judging.budgets import check_run_time, check_steps, granted, spend_verdict
-from headway_detectors.judging.commands import DEFAULT_POLICY, CallPolicy
-from headway_detectors.limits import Budget
+from headway_detectors.judging.budgets import check_run_time, check_steps, spend_verdict
+from headway_detectors.judging.commands import CallPolicy
+from headway_detectors.limits import Budget, Limits
 from headway_detectors.state.interventions import EXTRA_NEEDED, MOST_WAITING_NOTES, Grant
 from headway_detectors.state.run import RunState
-from headway_detectors.verdict import Verdict
-from headway_proxy.config import Config, Policies, parse_duration
+from headway_detectors.verdict import Scope, Verdict
+from headway_proxy.config import parse_duration
 
 _LONGEST_NOTE = MOST_WAITING_NOTES // 2  # Bytes.
 _MOST = 10**12  # Sums of these must stay within the stored integers.
@@ -71,52 +71,32 @@ class Resume(Order):
         return None if grant == Grant(left_alone=so_far.left_alone) else grant
 
 
-class Budgets:
-    """Tells what a run's budgets are and which are spent, so that nobody resumes it in vain."""
+def budgets_of(state: RunState) -> list[Budget]:
+    """With what resumes have added, and the run's own first."""
+    budgets = map(state.operator.grant.raising, state.operator.budgets)
+    return sorted(budgets, key=lambda one: one.scope is not Scope.RUN)
 
-    def __init__(self, config: Config) -> None:
-        self.configure(config)
 
-    def configure(self, config: Config) -> None:
-        self._config, self._policies = config, Policies(config)
+def spent_budgets(state: RunState, now: float, unmet: Sequence[Verdict] = ()) -> list[Verdict]:
+    """One verdict for each kind. `unmet` holds halts that were lifted with nothing added."""
+    verdicts = [*(halt.verdict for halt in state.halts), *unmet, *_checks(state, now)]
+    return list({one.reason: one for one in verdicts if one.halts and one.reason in EXTRA_NEEDED}.values())
 
-    def spent(self, run_id: str, state: RunState, now: float, unmet: Sequence[Verdict] = ()) -> list[Verdict]:
-        """One verdict for each kind. `unmet` holds halts that were lifted with nothing added."""
-        verdicts = [*(halt.verdict for halt in state.halts), *unmet, *self._checks(run_id, state, now)]
-        return list(
-            {one.reason: one for one in verdicts if one.halts and one.reason in EXTRA_NEEDED}.values()
-        )
 
-    def in_force(self, run_id: str, state: RunState) -> list[Budget]:
-        """Those of the run, and of the upstreams and tools that it has called lately, with what was added."""
-        calls = {(step.upstream, step.tool) for lane in state.lanes.values() for step in lane.steps}
-        calls |= {(step.upstream, step.tool) for _, step in state.operator.cleared_steps}
-        calls |= {(upstream, "") for upstream in ("", *state.spend)}
-        policies = (self._policy(run_id, state, *call) for call in sorted(calls))
-        return list({one.counter: one for policy in policies for one in policy.limits.budgets}.values())
+def deadline(state: RunState, now: float) -> float:
+    """The age from which extra time counts: the run's limit, or its present age if that is more."""
+    limits = [one.max_run_time or 0.0 for one in budgets_of(state) if one.scope is Scope.RUN]
+    return max(_age(state, now), state.operator.grant.run_time, *limits)
 
-    def deadline(self, run_id: str, state: RunState, now: float) -> float:
-        """The age from which extra time counts: the run's limit, or its present age if that is more."""
-        policy = self._policy(run_id, state, "")
-        limits = [budget.max_run_time or 0.0 for budget in policy.limits.budgets]
-        return max(_age(state, now), state.operator.grant.run_time, *limits)
 
-    def _checks(self, run_id: str, state: RunState, now: float) -> Iterator[Verdict]:
-        """The steps of one upstream or tool are counted in the store, so only a halt tells of those."""
-        for budget in self._policy(run_id, state, "").limits.budgets:
+def _checks(state: RunState, now: float) -> Iterator[Verdict]:
+    """The steps of one upstream or tool are counted in the store, so only a halt tells of those."""
+    for budget in budgets_of(state):
+        if budget.scope is Scope.RUN:
             yield check_steps(budget, state.steps)
             yield check_run_time(budget, _age(state, now))
-        for upstream in state.spend:
-            yield spend_verdict(state, upstream, self._policy(run_id, state, upstream))
-
-    def _policy(self, run_id: str, state: RunState, upstream: str, tool: str = "") -> CallPolicy:
-        """With no budgets if the run has none, or if its client may have picked a profile by header."""
-        profile = self._config.profile_for(run_id, None)
-        may_have_picked = profile is None and any(not one.runs for one in self._config.profiles.values())
-        if may_have_picked or run_id.startswith("caller-"):
-            return DEFAULT_POLICY
-        names = [tool.removeprefix(f"{upstream} ")] if tool else []
-        return granted(state, self._policies.for_call(profile, upstream, names))
+        policy = CallPolicy(limits=Limits(budgets=(budget,)))
+        yield spend_verdict(state, budget.counter.removeprefix("upstream:"), policy)
 
 
 def _age(state: RunState, now: float) -> float:

@@ -113,8 +113,10 @@ async def _guard(
     async with running(config, extras=recorders) as server:
         tune_for_serving()
         caps = describe_caps(config, config.profile_for(run_id, None) if run_id else None)
+        is_observed = name in config.upstreams and config.upstreams[name].mode == "observe"
+        mode = "observe" if is_observed else config.mode
         tell(
-            f"Headway is guarding {name} (mode {config.mode}), with its endpoints on {server.url}."
+            f"Headway is guarding {name} (mode {mode}), with its endpoints on {server.url}."
             f" {caps} The admin API is on {server.admin_url}"
         )
         for notice in withheld_notice(os.environ, environment):

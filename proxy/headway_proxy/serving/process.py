@@ -154,7 +154,7 @@ def _print_banner(config: Config, url: str, admin_url: str, token: str, *more: s
         f"Headway {build_name()} is listening on {url}"
         f" (mode {config.mode}, store {hide_password(config.store)}{workers}).",
         *(
-            f"  {url}/r/<run>/{name}  ->  {hide_path(it.url)}"
+            f"  {url}/r/<run>/{name}  ->  {hide_path(it.url)}{' (observed)' * (it.mode == 'observe')}"
             if it.url
             else f"  {name} has no url, so it is not relayed."
             for name, it in config.upstreams.items()

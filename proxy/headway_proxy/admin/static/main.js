@@ -142,6 +142,7 @@ document.addEventListener("keydown", (event) => {
 byId("main").addEventListener("click", ({ target }) => {
   const order = target.closest("[data-order]")?.dataset.order;
   if (order && openRun) askOrder(order, openRun);
+  if (target.closest(".to-evidence")) document.querySelector(".timeline .cited")?.scrollIntoView({ block: "center" });
 });
 
 byId("demo").addEventListener("submit", async (event) => {

@@ -106,6 +106,8 @@ orderForm.addEventListener("submit", async (event) => {
 });
 orderForm.addEventListener("input", warnOfSpentBudgets);
 orderForm.addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) orderForm.requestSubmit();
+  if (event.key === "Enter" && !event.repeat && (event.ctrlKey || event.metaKey)) orderForm.requestSubmit();
 });
+// The second half of a double click must not answer a question that the first has raised.
+byId("order-submit").addEventListener("click", (event) => event.detail > 1 && event.preventDefault());
 byId("order-cancel").addEventListener("click", () => byId("order").close());

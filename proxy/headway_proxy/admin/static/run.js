@@ -91,6 +91,7 @@ function findingView(verdict) {
     html("h2", {}, `${heading} · ${wordsFor(REASONS, verdict.reason)}`),
     html("p", { class: "detail" }, verdict.detail),
     facts.length > 0 && html("p", { class: "muted" }, facts.join(" ")),
+    evidence.length > 0 && html("button", { type: "button", class: "to-evidence" }, "Show the evidence"),
   );
 }
 
@@ -104,7 +105,7 @@ function runNotices(run) {
   return [
     held.length && [
       `${counted(held.length, "call")} ${held.length > 1 ? "are" : "is"} held, waiting for a resume.` +
-        ` The first is refused at ${clockTime(Math.min(...held.map((call) => call.until)))}.`,
+        ` ${held.length > 1 ? "The first" : "It"} will be refused at ${clockTime(Math.min(...held.map((call) => call.until)))}.`,
       "amber",
     ],
     run.undelivered_note && [`Waiting for the agent’s next call: “${run.undelivered_note}”`, "blue"],

@@ -40,7 +40,7 @@ function stepEntry(step, before, lanes) {
   const facts = [capital(outcome), step.summary, took, lanes.length > 1 && laneName(step.lane, lanes)];
   return html(
     "li",
-    { class: step.looping && "looping", "data-key": `${step.lane} ${step.step} ${step.at}` },
+    { class: step.looping && (step.cited ? "looping cited" : "looping"), "data-key": `${step.lane} ${step.step} ${step.at}` },
     html("span", { class: "number", title: clockTime(step.at) }, step.step),
     html("span", { class: `dot ${stepTone(step)}` }),
     html("code", {}, step.tool),
