@@ -243,3 +243,18 @@ async def test_screenshots_are_compared_by_their_bytes(provider, changes):
         ]
         seen = await client.send("responses", [], extra={"input": items}, wait=0.1)
     assert seen.decision == ("allow" if changes else "stop")
+
+
+async def test_reminders_that_a_harness_appends_to_results_hide_no_loop(client):
+    def reminded(turn):
+        reminder = f"\n\n<system-reminder>\n{news(turn).uses[0].result}\n</system-reminder>\n"
+        return used(result=Use().result + reminder * (turn % 3))
+
+    seen = await client.play("anthropic", [TASK, *map(reminded, range(14))])
+    assert (len(seen), seen[-1]["Reason"]) == (11, "repeat")
+
+
+@pytest.mark.parametrize("wrapped", ["Found:\n<task-result>{}</task-result>", "<system-log>{}</system-log>"])
+async def test_a_results_own_tags_are_read(client, wrapped):
+    history = [TASK, *(used(result=wrapped.format(news(turn).uses[0].result)) for turn in range(14))]
+    assert not any(one["Scope"] for one in await client.play("anthropic", history))

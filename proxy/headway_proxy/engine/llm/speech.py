@@ -21,6 +21,8 @@ _ACTION = re.compile(r"^[ \t*]*+(?:```|Action\b|<(?!think|thought|reason)[a-z][\
 _LONGEST_LIST = 65_536
 # What harnesses wrap their own additions in, such as <system-reminder> or <environment_context>.
 _INSERTION = re.compile(r"\s*+<([a-z]++[_-][\w-]++)>")
+_REMINDER_END = re.compile(r"</(system[-_][\w-]++)>\s*+\Z")
+_LONGEST_TAG = 64
 _SPOKEN = ("user_message", "user_query", "user_input", "user_request", "user_feedback")
 
 
@@ -76,6 +78,16 @@ def calls_written_in(said: str) -> list[ToolCall]:
             calls = msgspec.json.decode(msgspec.json.encode(read(line)), type=list[_WrittenCall])
             return [ToolCall(call.id, call.function.name, call.function.arguments) for call in calls]
     return []
+
+
+def without_reminders(result: str) -> str:
+    """What a harness appends to a tool's result in a tag of its own is no news from the tool."""
+    end = len(result)
+    while tag := _REMINDER_END.search(result, max(end - _LONGEST_TAG, 0), end):
+        if (start := result.rfind(f"<{tag[1]}>", 0, tag.start())) <= 0:
+            break
+        end = start
+    return (result[:end].rstrip() or result) if end < len(result) else result
 
 
 def heard_print(heard: str, prints: Fingerprinter) -> bytes:

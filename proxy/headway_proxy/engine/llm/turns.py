@@ -35,7 +35,13 @@ from headway_proxy.engine.llm.context import ReadStep, RequestContext
 from headway_proxy.engine.llm.matching import NewTurn
 from headway_proxy.engine.llm.news import SCHEDULED_PAUSE, asks_to_act, is_from_outside
 from headway_proxy.engine.llm.notes import conversation_after
-from headway_proxy.engine.llm.speech import action_in, calls_written_in, heard_print, progress_of_talk
+from headway_proxy.engine.llm.speech import (
+    action_in,
+    calls_written_in,
+    heard_print,
+    progress_of_talk,
+    without_reminders,
+)
 from headway_proxy.engine.plugin_threads import awaiting_plugins
 from headway_proxy.engine.runs import Execution, RunService
 from headway_proxy.engine.tool_calls import READ_IN_PLACE
@@ -252,9 +258,14 @@ class SeenStep(Struct, frozen=True):
 
 def calls_in(new: NewTurn) -> list[ToldStep]:
     return [
-        ToldStep(f"{new.name} {position}", call, result, not position, new.known_calls.get(call.id))
+        ToldStep(f"{new.name} {position}", call, _own(result), not position, new.known_calls.get(call.id))
         for position, (call, result) in enumerate(new.turn.exchanges()[:MOST_CALLS])
     ]
+
+
+def _own(result: ToolResult) -> ToolResult:
+    text = without_reminders(result.text)
+    return result if text is result.text else replace(result, text=text)
 
 
 def reply_in(new: NewTurn, earlier: Iterable[Turn]) -> ToldStep:
