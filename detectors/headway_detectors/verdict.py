@@ -25,27 +25,36 @@ class Scope(StrEnum):
 
 
 class Reason(StrEnum):
-    REPEAT = "repeat"
-    CYCLE = "cycle"
-    STALL = "stall"
-    REWORDING = "rewording"
-    PERMANENT_FAILURE = "permanent-failure"
-    TRANSIENT_FAILURE = "transient-failure"
-    THROTTLE_IGNORED = "throttle-ignored"
-    FAILURE_CAP = "failure-cap"
-    IMPATIENT_POLLING = "impatient-polling"
-    ENDLESS_WAIT = "endless-wait"
-    STEP_BUDGET = "step-budget"
-    TIME_BUDGET = "time-budget"
-    PROGRESS_BUDGET = "progress-budget"
-    TOKEN_BUDGET = "token-budget"
-    COST_BUDGET = "cost-budget"
-    QUOTA = "quota"
-    UNCOUNTED_SPEND = "uncounted-spend"
-    DEGENERATE_OUTPUT = "degenerate-output"
-    REFUSALS_IGNORED = "refusals-ignored"
-    SILENCE = "silence"
-    OPERATOR = "operator"
+    """Each has its code, for headers and metrics, and what the dashboard calls it."""
+
+    label: str
+
+    def __new__(cls, code: str, label: str = "") -> "Reason":
+        reason = str.__new__(cls, code)
+        reason._value_, reason.label = code, label
+        return reason
+
+    REPEAT = "repeat", "Repeating one call"
+    CYCLE = "cycle", "Going round in a cycle"
+    STALL = "stall", "Learning nothing new"
+    REWORDING = "rewording", "Rewording one question"
+    PERMANENT_FAILURE = "permanent-failure", "A failure that will not pass"
+    TRANSIENT_FAILURE = "transient-failure", "Hammering an outage"
+    THROTTLE_IGNORED = "throttle-ignored", "Ignoring a throttle"
+    FAILURE_CAP = "failure-cap", "Too many failures"
+    IMPATIENT_POLLING = "impatient-polling", "Polling too fast"
+    ENDLESS_WAIT = "endless-wait", "Waiting without end"
+    STEP_BUDGET = "step-budget", "Step budget"
+    TIME_BUDGET = "time-budget", "Time budget"
+    PROGRESS_BUDGET = "progress-budget", "Too long without progress"
+    TOKEN_BUDGET = "token-budget", "Token budget"
+    COST_BUDGET = "cost-budget", "Cost budget"
+    QUOTA = "quota", "Quota"
+    UNCOUNTED_SPEND = "uncounted-spend", "Spend that is not counted"
+    DEGENERATE_OUTPUT = "degenerate-output", "Degenerate output"
+    REFUSALS_IGNORED = "refusals-ignored", "Ignoring refusals"
+    SILENCE = "silence", "Gone silent"
+    OPERATOR = "operator", "By a person"
 
 
 class Verdict(Struct, frozen=True, array_like=True, gc=False):

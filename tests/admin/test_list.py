@@ -138,7 +138,7 @@ async def test_a_run_is_found_by_the_tools_that_any_proxy_saw(each_rig):
 
 
 def test_every_reason_has_a_title():
-    assert REASON_TITLES.keys() == set(Reason)
+    assert all(REASON_TITLES[reason] for reason in Reason)
 
 
 async def test_a_late_write_does_not_undo_a_later_change(redis_rig):

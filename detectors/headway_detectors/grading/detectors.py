@@ -375,7 +375,10 @@ def detect_endless_wait(window: Window) -> Signal | None:
     )
 
 
-# Of signals at one level the first wins, so these go from specific to general.
+# Those that see every step. Each call of a healthy run then pays for unpacking its window.
+ON_EVERY_STEP: tuple[Detector, ...] = ()
+
+# The rest never see plain progress. Of signals at one level the first wins, so specific comes before general.
 DETECTORS: tuple[Detector, ...] = (
     detect_dead_credential,
     detect_hammering,
@@ -385,4 +388,12 @@ DETECTORS: tuple[Detector, ...] = (
     detect_endless_wait,
     detect_stall,
     detect_endless_batch,
+    *ON_EVERY_STEP,
 )
+
+_PROGRESS = Grade.PROGRESS  # Bound once, since looking up a member of an enum is slow.
+
+
+def detectors_for(step: Step) -> tuple[Detector, ...]:
+    is_plain = step.grade is _PROGRESS and not (step.waste or step.failures or step.classification.cause)
+    return ON_EVERY_STEP if is_plain else DETECTORS

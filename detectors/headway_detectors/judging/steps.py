@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from headway_detectors.calls import Outcome
 from headway_detectors.features.observation import DIRECT, OBSERVED, RELAYED, WIRE, Intent, Observation
-from headway_detectors.grading.detectors import DETECTORS
+from headway_detectors.grading.detectors import detectors_for
 from headway_detectors.grading.grade import weigh
 from headway_detectors.grading.novelty import boilerplate_in, exchange_without_boilerplate
 from headway_detectors.grading.retries import (
@@ -36,7 +36,7 @@ from headway_detectors.state.steps import FRESH, Grade, Lane, Step
 from headway_detectors.verdict import ALLOW, Verdict, most_severe
 
 # Bound once, since looking up a member of an enum is slow.
-_PROGRESS, _RUNNING, _PENDING = Grade.PROGRESS, Status.RUNNING, Outcome.PENDING
+_RUNNING, _PENDING = Status.RUNNING, Outcome.PENDING
 
 
 class Graded(Struct, frozen=True):
@@ -259,9 +259,8 @@ def _signals(
 ) -> Sequence[Signal]:
     limits = policy.limits
     hooks = policy.hooks if hooked else None
-    # No built-in detector could object to plain news, which nearly every step of a healthy run is.
-    is_plain_news = step.grade is _PROGRESS and not (step.waste or step.failures or step.classification.cause)
-    if is_plain_news and not (hooks and hooks.detects):
+    detectors = detectors_for(step)
+    if not (detectors or (hooks and hooks.detects)):
         return ()
     window = Window(
         step,
@@ -272,5 +271,5 @@ def _signals(
         in_a_pool=attribution is Attribution.OWN,
         in_a_conversation=intent.lane not in DIRECT,
     )
-    signals = [signal for detect in DETECTORS if (signal := detect(window))]
+    signals = [signal for detect in detectors if (signal := detect(window))]
     return hooks.review(signals, window) if hooks else signals

@@ -16,30 +16,7 @@ from headway_detectors.verdict import ALLOW, Decision, Reason, Scope, Verdict, m
 from headway_proxy.admin.history import CommandReport, DayTotal, report_command, totals_by_day
 from headway_proxy.admin.rows import Listed, Row
 
-# What the dashboard calls each reason.
-REASON_TITLES: dict[str, str] = {
-    Reason.REPEAT: "Repeating one call",
-    Reason.CYCLE: "Going round in a cycle",
-    Reason.STALL: "Learning nothing new",
-    Reason.REWORDING: "Rewording one question",
-    Reason.PERMANENT_FAILURE: "A failure that will not pass",
-    Reason.TRANSIENT_FAILURE: "Hammering an outage",
-    Reason.THROTTLE_IGNORED: "Ignoring a throttle",
-    Reason.FAILURE_CAP: "Too many failures",
-    Reason.IMPATIENT_POLLING: "Polling too fast",
-    Reason.ENDLESS_WAIT: "Waiting without end",
-    Reason.STEP_BUDGET: "Step budget",
-    Reason.TIME_BUDGET: "Time budget",
-    Reason.PROGRESS_BUDGET: "Too long without progress",
-    Reason.TOKEN_BUDGET: "Token budget",
-    Reason.COST_BUDGET: "Cost budget",
-    Reason.QUOTA: "Quota",
-    Reason.UNCOUNTED_SPEND: "Spend that is not counted",
-    Reason.DEGENERATE_OUTPUT: "Degenerate output",
-    Reason.REFUSALS_IGNORED: "Ignoring refusals",
-    Reason.SILENCE: "Gone silent",
-    Reason.OPERATOR: "By a person",
-}
+REASON_TITLES: dict[str, str] = {reason: reason.label for reason in Reason}
 
 _MOST_GROUPS = 12
 _MOST_LATEST = 5

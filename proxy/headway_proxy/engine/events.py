@@ -46,7 +46,7 @@ class RunEvent(Struct, frozen=True):
     started_at: float
     observed: bool  # The run's verdicts are only reported.
     findings: Sequence[Finding]  # All that stand.
-    raised: Sequence[Finding] = ()
+    raised: Sequence[Finding] = ()  # Halts and silences that began with it. Each is in one event only.
     resolved: Sequence[Finding] = ()
     is_final: bool = False  # It stopped or completed the run.
     intent: Intent | None = None  # Of a step or a refused call.
@@ -62,6 +62,7 @@ class RunEvent(Struct, frozen=True):
 
     @property
     def verdict(self) -> Verdict:
+        """A halt's comes again with each call that it covers."""
         return self.entry.silence or self.entry.verdict
 
     @property
