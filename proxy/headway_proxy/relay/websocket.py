@@ -16,7 +16,7 @@ from multidict import CIMultiDict, MultiMapping
 from headway_detectors.calls import Transport
 from headway_proxy.engine.core import Engine
 from headway_proxy.engine.forwarding import Forward, Tap
-from headway_proxy.protocols.llm.apis.responses_socket import as_server_sent_event, envelope_of, error_event
+from headway_proxy.protocols.llm.calls import socket_format
 from headway_proxy.protocols.messages import Body, Reply, Request, Response
 from headway_proxy.protocols.refusals import problem_reply
 from headway_proxy.relay.aiohttp_internals import FrameSocket, UpstreamConnection
@@ -99,7 +99,7 @@ class ModelSocket:
     """A WebSocket to a model. Each request on it is judged as a POST would be, but is never edited."""
 
     def __init__(self, engine: Engine, handshake: Request) -> None:
-        self._engine, self._handshake = engine, handshake
+        self._engine, self._handshake, self._format = engine, handshake, socket_format(handshake)
         self.limit = engine.request_limit(
             handshake.upstream, handshake.path, handshake.query, handshake.headers
         )
@@ -109,21 +109,21 @@ class ModelSocket:
 
     async def refusal_of(self, message: bytes) -> bytes | None:
         """What the client gets for a message that may not go on."""
-        if not (sent := envelope_of(message)).is_request:
+        if not (sent := self._format.envelope_of(message)).is_request:
             return None
         if len(self._waiting) >= _MOST_WAITING:
             detail = f"{_MOST_WAITING} requests on this connection are waiting for their answers."
             busy = problem_reply(503, "too-many-calls", detail, proxy_error="connection_limit_reached")
-            return error_event(busy, sent.stream_id)
+            return self._format.error_message(busy, sent.stream_id)
         answer = await self._engine.before(replace(self._handshake, method="POST", body=Body(message)))
         if isinstance(answer, Reply):
-            return error_event(answer, sent.stream_id)
+            return self._format.error_message(answer, sent.stream_id)
         self._waiting.append((sent.stream_id, answer))
         return None
 
     async def observe(self, message: bytes) -> None:
         """Before the client gets a message of the upstream's, so that its next request meets the verdict."""
-        event = envelope_of(message)
+        event = self._format.envelope_of(message)
         stream = event.stream_id
         if event.begins_answer:
             await self._end(stream)
@@ -131,10 +131,10 @@ class ModelSocket:
             self._latest = self._next_in(stream) or self._latest
             self._taps[stream] = self._engine.tap(self._latest, _STREAM) if self._latest else None
         elif event.ends_answer and stream not in self._taps and (failed := self._next_in(stream)):
-            self._latest, status = failed, event.status if isinstance(event.status, int) else 400
-            await self._engine.after(failed, Response(status, CIMultiDict(), Body(message)))
+            self._latest = failed
+            await self._engine.after(failed, Response(event.status, CIMultiDict(), Body(message)))
         if tap := self._taps.get(stream):
-            await tap.pass_on(as_server_sent_event(message))
+            await tap.pass_on(self._format.as_stream_event(message))
         if event.ends_answer:
             await self._end(stream)
 

@@ -16,9 +16,9 @@ from headway_detectors.state.spend import Spend
 from headway_proxy.config import Config
 from headway_proxy.engine.context import RunContext
 from headway_proxy.protocols.llm import estimates
-from headway_proxy.protocols.llm.apis.bedrock import usage_in_headers
 from headway_proxy.protocols.llm.base import Completion, Ending, Usage
-from headway_proxy.protocols.llm.calls import ModelCall, readable_name
+from headway_proxy.protocols.llm.calls import RUNTIME_PATHS, ModelCall, readable_name
+from headway_proxy.protocols.llm.other_calls import usage_in_headers
 from headway_proxy.protocols.llm.parsing import as_dollars
 from headway_proxy.protocols.llm.pricing import Pricing, Server
 from headway_proxy.protocols.messages import Body, Request, Response
@@ -34,7 +34,6 @@ _LARGEST_CALL = Usage(200_000, 32_000)
 _NO_USAGE = Usage()
 # Headers that a gateway adds, or passes on from a provider. They are looked for among names joined by spaces.
 _GATEWAY_HEADER = re.compile(r" (?:x-(?:litellm|portkey|kong|bf|amzn)-|helicone-|openai-|anthropic-|cf-ray)")
-_OLLAMA_ROUTES = ("/api/chat", "/api/generate", "/api/embed", "/api/embeddings")
 
 
 class BilledCall(Struct, frozen=True):
@@ -145,7 +144,7 @@ class Meter:
         return Server(
             self._upstreams[call.request.upstream].url,
             _GATEWAY_HEADER.search(f" {' '.join(headers)}".lower()) is not None,
-            call.request.path.endswith(_OLLAMA_ROUTES) or headers.get("Server", "").startswith("llama.cpp"),
+            call.request.path.endswith(RUNTIME_PATHS) or headers.get("Server", "").startswith("llama.cpp"),
         )
 
     def _tell(self, notice: str) -> None:

@@ -11,7 +11,7 @@ from headway_proxy.protocols.base import Unjudged
 from headway_proxy.protocols.encodings import decoded
 from headway_proxy.protocols.llm.apis import DIALECTS
 from headway_proxy.protocols.llm.base import Edits, UnreadableError
-from headway_proxy.protocols.llm.dialect import Dialect
+from headway_proxy.protocols.llm.dialect import Dialect, SocketFormat
 from headway_proxy.protocols.llm.history import History
 from headway_proxy.protocols.messages import Body, Reply, Request
 
@@ -24,6 +24,8 @@ _WRITING_METHODS = ("POST", "PUT", "PATCH")
 
 # One search tells the many requests that are for no LLM API.
 _ANY_ROUTE = re.compile("|".join(dialect.route.pattern for dialect in DIALECTS))
+_COMPACTION_PATHS = tuple(dialect.compaction_path for dialect in DIALECTS if dialect.compaction_path)
+RUNTIME_PATHS = tuple(dict.fromkeys(path for dialect in DIALECTS for path in dialect.runtime_paths))
 
 
 def _side_calls_of(dialects: Iterable[Dialect]) -> dict[str, re.Pattern[str]]:
@@ -97,7 +99,7 @@ class Llm:
 
     def serves(self, path: str) -> bool:
         """Whether a request is read whole. A compaction's answer does not name its model."""
-        return _dialect_at(path) is not None or path.endswith("/responses/compact")
+        return _dialect_at(path) is not None or path.endswith(_COMPACTION_PATHS)
 
     def read_request(self, request: Request, *, declared: bool) -> ModelCall | Unjudged | Reply | None:
         """None if it is not for an LLM API. `declared`: its upstream is set to be one."""
@@ -137,6 +139,14 @@ def is_model_socket(request: Request) -> bool:
     return _socket_dialect(request) is not None
 
 
+def socket_format(handshake: Request) -> SocketFormat:
+    """For one that `is_model_socket`."""
+    dialect = _socket_dialect(handshake)
+    assert dialect
+    assert dialect.socket
+    return dialect.socket
+
+
 def is_side_call(method: str, path: str) -> bool:
     routes = _SIDE_CALLS.get(method)
     return routes is not None and routes.search(path) is not None
@@ -165,4 +175,4 @@ def _dialect_at(path: str) -> Dialect | None:
 def _socket_dialect(request: Request) -> Dialect | None:
     is_upgrade = request.headers.get("Upgrade", "").lower() == "websocket"
     dialect = _dialect_at(request.path) if is_upgrade else None
-    return dialect if dialect and dialect.has_socket else None
+    return dialect if dialect and dialect.socket else None

@@ -1,16 +1,18 @@
 """What Headway must know of an LLM API.
 
 To add one, write a file in `apis/` with a `Dialect`, a `Prompt` and a `CompletionStream`, and list the
-dialect in `apis.DIALECTS`. No other module names an API.
+dialect in `apis.DIALECTS`. Only `name`, `route` and the abstract methods are required.
 """
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
+from msgspec import Struct
+
 from headway_proxy.protocols.base import StreamReader
-from headway_proxy.protocols.llm.base import Completion, Edits, UnreadableError
+from headway_proxy.protocols.llm.base import Completion, Edits, UnreadableError, Usage
 from headway_proxy.protocols.llm.completions import media_type
 from headway_proxy.protocols.llm.parsing import Object, as_object, decoded, encoded
 from headway_proxy.protocols.llm.prompts import Prompt
@@ -23,6 +25,29 @@ API_ROOT = r"(?:/v1(?:alpha|beta)?\d?|/openai)"
 _TELLING_START = 4096  # Bytes of a body that could not be read.
 
 
+class Envelope(Struct, gc=False):
+    """What a message on a WebSocket is."""
+
+    stream_id: str | None = None  # Requests that share one are answered in order.
+    is_request: bool = False
+    begins_answer: bool = False
+    ends_answer: bool = False
+    status: int = 400  # Of an answer that ends without having begun.
+
+
+class SocketFormat(ABC):
+    """Lets a request on a WebSocket be judged as a POST, and its answer as a stream."""
+
+    @abstractmethod
+    def envelope_of(self, message: bytes) -> Envelope: ...
+
+    @abstractmethod
+    def as_stream_event(self, message: bytes) -> bytes: ...
+
+    @abstractmethod
+    def error_message(self, reply: Reply, stream_id: str | None) -> bytes: ...
+
+
 class Dialect(ABC):
     """It does no I/O and keeps no state. Whatever reads a body raises `UnreadableError`."""
 
@@ -31,7 +56,13 @@ class Dialect(ABC):
     # Requests that an agent makes again and again, and are no tool calls: a method and the end of a path.
     side_calls: ClassVar[Sequence[tuple[str, str]]] = ()
     has_common_side_calls: ClassVar[bool] = False  # Ordinary APIs have them too, so `is_meant_by` decides.
-    has_socket: ClassVar[bool] = False  # Its route also takes requests over WebSocket.
+    # The side calls that are billed, each by the end of its path.
+    embeddings_route: ClassVar[str] = ""
+    compaction_path: ClassVar[str] = ""
+    fetch_route: ClassVar[str] = ""  # Of an answer that may have been made in the background.
+    usage_members: ClassVar[Sequence[str]] = ()  # Those of an answer that `usage_in` is given.
+    runtime_paths: ClassVar[Sequence[str]] = ()  # Ends of paths that show a server which runs models itself.
+    socket: ClassVar[SocketFormat | None] = None  # Set if its route also takes requests over WebSocket.
 
     def serves(self, path: str) -> bool:
         return self.route.search(path) is not None
@@ -43,6 +74,14 @@ class Dialect(ABC):
     def model_at(self, path: str) -> str:
         """A name in the path that tells the price better than the answer's does."""
         return ""
+
+    def usage_in(self, answer: Object) -> Usage | None:
+        """For an answer that is no completion, such as embeddings. Each API is asked in turn."""
+        return None
+
+    def usage_in_headers(self, headers: Mapping[str, str]) -> Usage | None:
+        """Likewise, for an answer whose body states none."""
+        return None
 
     def declined_socket(self, handshake: Request) -> Reply | None:
         """An answer that makes the client fall back to HTTP, if it is known to."""

@@ -1,18 +1,14 @@
 """Requests that a provider bills and that hold no conversation, such as embeddings, and their usage."""
 
 import re
+from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 from urllib.parse import unquote
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headway_proxy.protocols.llm.apis import bedrock
-from headway_proxy.protocols.llm.apis.chat import chat_usage
-from headway_proxy.protocols.llm.apis.gemini import gemini_usage
-from headway_proxy.protocols.llm.apis.interactions import interactions_usage
-from headway_proxy.protocols.llm.apis.ollama import ollama_usage
-from headway_proxy.protocols.llm.apis.responses import responses_usage
+from headway_proxy.protocols.llm.apis import DIALECTS
 from headway_proxy.protocols.llm.base import Completion, Ending, UnreadableError, Usage
 from headway_proxy.protocols.llm.calls import is_model_socket, readable_name
 from headway_proxy.protocols.llm.dialect import API_ROOT
@@ -32,12 +28,16 @@ class Kind(Enum):
     POSSIBLE = auto()  # It names a model, as a car dealer's API may. Only usage in its answer makes it sure.
 
 
+def _any_of(routes: Iterable[str]) -> str:
+    return "|".join(dict.fromkeys(filter(None, routes)))
+
+
 _SIDE_CALLS = {
-    Kind.EMBEDDINGS: r"/embed(?:dings)?|:embedContent|:batchEmbedContents|embedding[^/]*:predict"
-    f"|{bedrock.EMBEDDINGS}",
-    Kind.COMPACTION: r"/responses/compact",
-    Kind.FETCH: r"/(?:responses|interactions)/(?!input_tokens)[^/]+(?:/cancel)?",
+    Kind.EMBEDDINGS: _any_of(dialect.embeddings_route for dialect in DIALECTS),
+    Kind.COMPACTION: _any_of(re.escape(dialect.compaction_path) for dialect in DIALECTS),
+    Kind.FETCH: _any_of(dialect.fetch_route for dialect in DIALECTS),
 }
+# From here on, the routes are those of APIs that hold no conversation, and so have no dialect.
 _TOOL_CALLS = {
     Kind.COMPLETIONS: rf"{API_ROOT}(?:/deployments/[^/]+|/fim)?/completions",
     Kind.MEDIA: rf"{API_ROOT}(?:/deployments/[^/]+)?"
@@ -55,7 +55,9 @@ _FREE = re.compile(
 )
 _MODEL_IN_PATH = re.compile(r"/(?:models?|deployments)/([^/:]+)[/:]")
 _MODEL_IN_BODY = re.compile(rb'"model"(?:\s*:\s*"|\r\n\r\n)([^"\r\\]{1,256})')  # JSON, or a form's field.
-_READ = ("id", "model", "modelVersion", "status", "error", "service_tier", "usage", "usageMetadata", "output")
+_READ = frozenset({"id", "model", "modelVersion", "status", "error", "usage"}).union(
+    *(dialect.usage_members for dialect in DIALECTS)
+)
 _MOST_EVENTS_READ = 4  # From the end of a stream.
 _LONGEST_GUESS = 4096  # Tokens. A longer answer of an unknown shape is more likely data than writing.
 
@@ -136,22 +138,23 @@ def read_answer(body: bytes, kind: Kind = Kind.UNKNOWN) -> Completion:
     )
 
 
+def usage_in_headers(headers: Mapping[str, str]) -> Usage | None:
+    return next(filter(None, (dialect.usage_in_headers(headers) for dialect in DIALECTS)), None)
+
+
 def _fields(data: bytes) -> Object:
     """Only those that are wanted are decoded, since vectors and images are large."""
     try:
         fields = members(data)
         fields = members(fields.get("response") or fields.get("interaction")) or fields  # An event.
-        return {
-            name: decoded(value) if name in _READ or name.endswith("_count") else None
-            for name, value in fields.items()
-        }
+        return {name: decoded(value) if name in _READ else None for name, value in fields.items()}
     except UnreadableError:
         return {}
 
 
 def _usage(answer: Object) -> Usage | None:
-    for read in (chat_usage, responses_usage, gemini_usage, interactions_usage, ollama_usage):
-        if usage := read(answer):
+    for dialect in DIALECTS:
+        if usage := dialect.usage_in(answer):
             return usage
     # As the embedding and reranking APIs of others count.
     total = as_count(as_object(answer.get("usage")).get("total_tokens"))

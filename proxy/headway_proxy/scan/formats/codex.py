@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from headway_proxy.protocols.llm.apis.responses import read_item
+from headway_proxy.protocols.llm.apis.responses.items import read_item
 from headway_proxy.protocols.llm.base import Usage
 from headway_proxy.protocols.llm.parsing import Object, as_count, as_object, as_text
 from headway_proxy.scan.formats.base import Item, Session, counts_in, time_of, usage_of

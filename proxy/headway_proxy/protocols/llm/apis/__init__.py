@@ -1,4 +1,4 @@
-"""The LLM APIs, one to a file. `protocols/llm/dialect.py` says how to add one."""
+"""The LLM APIs, each in a file or a folder of its own. `protocols/llm/dialect.py` says how to add one."""
 
 from headway_proxy.protocols.llm.apis.anthropic import AnthropicMessages
 from headway_proxy.protocols.llm.apis.bedrock import BedrockConverse, BedrockInvoke

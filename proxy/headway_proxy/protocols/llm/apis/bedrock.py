@@ -8,10 +8,11 @@ import binascii
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
+from typing import ClassVar
 from urllib.parse import unquote
 
 import msgspec
-from msgspec import Raw, Struct, field
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from headway_detectors.calls import Transport
@@ -31,6 +32,7 @@ from headway_proxy.protocols.llm.base import (
     UnreadableError,
     Usage,
 )
+from headway_proxy.protocols.llm.blocks import BlockStream, ToolBlock
 from headway_proxy.protocols.llm.completions import CompletionStream, media_type, opened, whole_completion
 from headway_proxy.protocols.llm.dialect import Dialect
 from headway_proxy.protocols.llm.parsing import (
@@ -53,10 +55,9 @@ from headway_proxy.protocols.llm.parsing import (
     written,
 )
 from headway_proxy.protocols.llm.prompts import SILENCE, Prompt, require_roles
-from headway_proxy.protocols.llm.repetition import RepetitionWatch
 from headway_proxy.protocols.messages import Request
 
-EMBEDDINGS = r"/model/(?=[^/]*embed)[^/]++/invoke"
+_EMBEDDINGS = r"/model/(?=[^/]*embed)[^/]++/invoke"
 
 _MODEL = r"/model/([^/]+(?:/[^/]+)?)"  # Some clients leave the slash in an ARN as it is.
 _MODEL_ID = re.compile(r"arn:aws|[a-z-]+\.[a-z]")
@@ -79,7 +80,7 @@ _ANTHROPIC, _CHAT = AnthropicMessages(), OpenAIChat()
 class _Bedrock(Dialect):
     side_calls = (
         ("POST", rf"{_MODEL}/count-tokens"),
-        ("POST", EMBEDDINGS),
+        ("POST", _EMBEDDINGS),
         ("POST", r"/guardrail/[^/]+/version/[^/]+/apply|/guardrail-checks/invoke"),
         ("GET", r"/(?:inference-profiles|foundation-models)(?:/[^/]+)?"),
     )
@@ -129,7 +130,8 @@ class BedrockInvoke(_Bedrock):
     """The body shows its format, since an inference profile's id does not. Amazon's own is Converse's."""
 
     name = "bedrock-invoke"
-    route = re.compile(rf"(?!{EMBEDDINGS}){_MODEL}/invoke(?:-with-response-stream)?$")
+    route = re.compile(rf"(?!{_EMBEDDINGS}){_MODEL}/invoke(?:-with-response-stream)?$")
+    embeddings_route = _EMBEDDINGS
 
     def read_prompt(self, path: str, body: bytes) -> Prompt:
         model = self.model_at(path)
@@ -142,6 +144,14 @@ class BedrockInvoke(_Bedrock):
             return prompt_as_chat
         return prompt
 
+    def usage_in_headers(self, headers: Mapping[str, str]) -> Usage | None:
+        """InvokeModel states it there for every model, whatever its body is like."""
+        if "X-Amzn-Bedrock-Input-Token-Count" not in headers:
+            return None
+        kinds = ("Input", "Output", "Cache-Read-Input", "Cache-Write-Input")
+        stated = (headers.get(f"X-Amzn-Bedrock-{kind}-Token-Count", "") for kind in kinds)
+        return _usage(*(int(text) if text.isdecimal() and len(text) < 13 else 0 for text in stated))
+
     def read_completion(self, body: bytes) -> Completion:
         maker = _maker_of(body)
         return maker.read_completion(body) if maker else super().read_completion(body)
@@ -149,15 +159,6 @@ class BedrockInvoke(_Bedrock):
     def wrapped_up(self, body: bytes) -> bytes:
         maker = _maker_of(body)
         return maker.wrapped_up(body) if maker else super().wrapped_up(body)
-
-
-def usage_in_headers(headers: Mapping[str, str]) -> Usage | None:
-    """InvokeModel states it there for every model, whatever its body is like."""
-    if "X-Amzn-Bedrock-Input-Token-Count" not in headers:
-        return None
-    kinds = ("Input", "Output", "Cache-Read-Input", "Cache-Write-Input")
-    stated = (headers.get(f"X-Amzn-Bedrock-{kind}-Token-Count", "") for kind in kinds)
-    return _usage(*(int(text) if text.isdecimal() and len(text) < 13 else 0 for text in stated))
 
 
 class _Version(Struct):
@@ -220,22 +221,14 @@ class ConversePrompt(Prompt):
         """Converse has no such choice, and a history with calls needs its tools. The note must do."""
 
 
-class _ToolBlock(Struct):
-    start: Object
-    data: bytearray = field(default_factory=bytearray)  # A call's arguments, or a result's text.
+class ConverseStream(BlockStream):
+    """Each event is `{type: body}`, as Amazon's models also send it through InvokeModel.
 
+    Only a tool's block has a start. Any other opens with its first delta.
+    """
 
-class ConverseStream(CompletionStream):
-    """Each event is `{type: body}`, as Amazon's models also send it through InvokeModel."""
-
-    def __init__(self, edits: Edits, limit: int) -> None:
-        super().__init__(edits, limit)
-        self._reasoning_watch = RepetitionWatch(is_signed=True)
-        self._tool_blocks: dict[int, _ToolBlock] = {}
-        # The client's view, in which a wrap-up has dropped blocks and numbered the rest anew.
-        self._dropped: int | None = None
-        self._open_block: int | None = None
-        self._blocks_sent = 0
+    _empty_text_block: ClassVar[Object] = {}
+    _dropped: int | None = None  # The latest block of a tool, which a wrap-up leaves out.
 
     def _read(self, event: Event, payload: Object) -> bytes:
         if error := payload.get("error"):
@@ -262,7 +255,7 @@ class ConverseStream(CompletionStream):
         if not _TOOL_BLOCKS.isdisjoint(start):
             self._dropped = index
             if self._has_room_for(size):
-                self._tool_blocks[index] = _ToolBlock(start)
+                self._tool_blocks[index] = ToolBlock(start)
         self._hear_delta(index, delta)
         is_stop = kind == "contentBlockStop"
         if not self._edits.wrap_up:
@@ -273,11 +266,12 @@ class ConverseStream(CompletionStream):
         if is_stop:
             return self._stop_block()
         if text := as_text(delta.get("text")):
-            body = body | {"delta": {"text": self._opening(text)}}
-        return self._send(kind, body)
+            body = body | {"delta": self._text_delta(self._opening(text))}
+        if self._open_block is None:
+            self._send_block(start)
+        return _event(kind, body | {"contentBlockIndex": self._open_block})
 
     def _hear_delta(self, index: int, delta: Object) -> None:
-        block = self._tool_blocks.get(index)
         if "text" in delta:
             self._hear_text(as_text(delta["text"]))
         elif "reasoningContent" in delta:
@@ -285,29 +279,26 @@ class ConverseStream(CompletionStream):
         elif not _TOOL_BLOCKS.isdisjoint(delta):
             arguments = written(as_object(delta.get("toolUse")).get("input"))
             piece = arguments or "".join(map(_block_text, as_objects(delta.get("toolResult"))))
-            self._hear(piece, self._arguments_watch, block.data if block else None)
+            self._hear_arguments(index, piece)
 
-    def _send(self, kind: str, body: Object) -> bytes:
-        if self._open_block is None:
-            self._open_block, self._blocks_sent = self._blocks_sent, self._blocks_sent + 1
-        return _event(kind, body | {"contentBlockIndex": self._open_block})
+    def _start_event(self, index: int, block: Object) -> bytes:
+        return b""
 
-    def _stop_block(self) -> bytes:
-        index, self._open_block = self._open_block, None
-        return b"" if index is None else _event("contentBlockStop", {"contentBlockIndex": index})
+    def _delta_event(self, index: int, delta: Object) -> bytes:
+        return _event("contentBlockDelta", {"delta": delta, "contentBlockIndex": index})
 
-    def _end_content(self) -> bytes:
-        events = self._stop_block()
-        if self._edits.wrap_up and not self._opened:
-            events += self._send("contentBlockDelta", {"delta": {"text": self._opening("")}})
-        return events + self._stop_block()
+    def _stop_event(self, index: int) -> bytes:
+        return _event("contentBlockStop", {"contentBlockIndex": index})
+
+    def _text_delta(self, text: str) -> Object:
+        return {"text": text}
 
     def _message(self) -> Message:
         blocks = [
-            {kind: as_object(block.start[kind]) | {"input": text, "content": [{"text": text}]}}
+            {kind: as_object(block.body[kind]) | {"input": text, "content": [{"text": text}]}}
             for block in self._tool_blocks.values()
-            for kind in _TOOL_BLOCKS & block.start.keys()
-            for text in [block.data.decode()]
+            for kind in _TOOL_BLOCKS & block.body.keys()
+            for text in [block.arguments.decode()]
         ]
         return replace(_read_blocks(Role.MODEL, blocks), text=self._text.decode())
 

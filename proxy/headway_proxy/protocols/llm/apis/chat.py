@@ -70,6 +70,11 @@ class OpenAIChat(Dialect):
     name = "openai-chat"
     route = re.compile(r"/chat/completions/*$")
     side_calls = (*SIDE_CALLS, ("GET", r"/chat/completions(?:/[^/]+(?:/messages)?)?"))
+    embeddings_route = r"/embeddings"
+    usage_members = ("usage", "service_tier")
+
+    def usage_in(self, answer: Object) -> Usage | None:
+        return chat_usage(answer)
 
     def read_prompt(self, path: str, body: bytes) -> Prompt:
         return ChatPrompt(path, body)

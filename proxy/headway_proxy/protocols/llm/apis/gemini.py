@@ -80,6 +80,8 @@ _MOST_CANDIDATES = 8  # The API's own bound.
 class Gemini(Dialect):
     name = "gemini"
     route = _ROUTE
+    embeddings_route = r":embedContent|:batchEmbedContents|embedding[^/]*:predict"
+    usage_members = ("usageMetadata",)
     side_calls = (
         ("GET", rf"{API_ROOT}/models(?:/(?:gemini|gemma)[^/]*)?"),
         ("GET", r"/publishers/[^/]+/models(?:/[^/]+)?"),
@@ -87,6 +89,9 @@ class Gemini(Dialect):
         ("POST", r"/publishers/[^/]+/models/[^/]*embedding[^/]*:predict"),
         *((method, _CACHE) for method in ("GET", "POST", "PATCH", "DELETE")),
     )
+
+    def usage_in(self, answer: Object) -> Usage | None:
+        return gemini_usage(answer)
 
     def read_prompt(self, path: str, body: bytes) -> Prompt:
         return GeminiPrompt(path, body)

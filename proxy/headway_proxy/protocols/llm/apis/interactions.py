@@ -78,6 +78,8 @@ class GeminiInteractions(Dialect):
     route = re.compile(rf"{GOOGLE_ROOT}/interactions$")
     side_calls = (("GET", _STORED), ("DELETE", _STORED), ("POST", rf"{_STORED}/cancel"))
     has_common_side_calls = True
+    fetch_route = r"/interactions/(?!input_tokens)[^/]+(?:/cancel)?"
+    usage_members = ("usage", "service_tier")
 
     def is_meant_by(self, request: Request) -> bool:
         is_for_google = "x-goog-api-key" in request.headers or "x-goog-api-client" in request.headers
@@ -86,6 +88,9 @@ class GeminiInteractions(Dialect):
     def refusal(self, problem: Reply) -> Reply:
         """The SDKs read an error only under this content type."""
         return as_plain_json(problem, decoded(problem.body))
+
+    def usage_in(self, answer: Object) -> Usage | None:
+        return interactions_usage(answer)
 
     def read_prompt(self, path: str, body: bytes) -> Prompt:
         return InteractionsPrompt(body)

@@ -51,6 +51,9 @@ class OllamaChat(Dialect):
     route = re.compile(r"/api/chat$")
     side_calls = (("GET", r"/api/(?:tags|ps|version)"), ("POST", r"/api/(?:show|embed|embeddings)"))
     has_common_side_calls = True
+    embeddings_route = r"/embed(?:dings)?"
+    usage_members = ("prompt_eval_count", "eval_count", "prompt_eval_cached_count")
+    runtime_paths = ("/api/chat", "/api/generate", "/api/embed", "/api/embeddings")
 
     def is_meant_by(self, request: Request) -> bool:
         return "ollama" in request.headers.get("User-Agent", "").lower()
@@ -59,6 +62,9 @@ class OllamaChat(Dialect):
         """Its clients show `error` as it is, and the Go client needs a string there."""
         error = decoded(problem.body)["error"]
         return as_plain_json(problem, {"error": error["message"], **without(error, "message")})
+
+    def usage_in(self, answer: Object) -> Usage | None:
+        return ollama_usage(answer)
 
     def read_prompt(self, path: str, body: bytes) -> Prompt:
         return OllamaChatPrompt(body)
