@@ -1,21 +1,24 @@
 """The order of things for a model's answer, whole or streamed."""
 
-import logging
-
 from msgspec import Struct
 from msgspec.structs import replace
 
-from headway_detectors.calls import Cause, Classification, Outcome, Result, Transport
-from headway_detectors.classify import NO_RULES, classify, read_payload
-from headway_detectors.judging.commands import ModelAnswer, ProviderResult, WithdrawNotes
+from headway_detectors.calls import Classification, Outcome, Result, Transport
+from headway_detectors.judging.commands import ModelAnswer
 from headway_detectors.state.conversations import Awaited, Chain, Conversation, KeptHistory
 from headway_detectors.state.run import RunState
 from headway_detectors.state.spend import Spend, total
-from headway_detectors.verdict import ALLOW, Verdict, most_severe
+from headway_detectors.verdict import Verdict, most_severe
 from headway_proxy.config import Config
 from headway_proxy.engine.context import RunFinder
 from headway_proxy.engine.llm.caps import Caps
 from headway_proxy.engine.llm.context import RequestContext
+from headway_proxy.engine.llm.failures import (
+    classify_completion,
+    has_been_failing,
+    judge_provider,
+    will_come_again,
+)
 from headway_proxy.engine.llm.matching import (
     KeptReplies,
     KeptReply,
@@ -24,9 +27,10 @@ from headway_proxy.engine.llm.matching import (
     match_history,
     reply_key,
 )
-from headway_proxy.engine.llm.metering import Meter, UsageAsks
+from headway_proxy.engine.llm.metering import Meter
 from headway_proxy.engine.llm.news import asks_to_act, read_exchange
 from headway_proxy.engine.llm.note_store import NoteStore, notes_key
+from headway_proxy.engine.llm.rejections import record_accepted_edits
 from headway_proxy.engine.llm.turns import MOST_CALLS, observer_of
 from headway_proxy.engine.plugin_threads import awaiting_plugins
 from headway_proxy.engine.runs import RunService
@@ -123,7 +127,9 @@ class PendingAnswer:
         if failure is None:
             if self._wanted.notes or self._context.had_notes:
                 await self._record_notes(answer)
-            await learn(services.run_service, services.meter.asks, self._context, self._wanted, self._edits)
+            await record_accepted_edits(
+                services.run_service, services.meter.asks, self._context, self._wanted, self._edits
+            )
         afresh = answer is not None and self._context.is_nameless and await self._name_the_run(answer)
         context, verdict = self._context, self._verdict
         kept = await self._keep(answer) if answer and answer.id else None
@@ -141,7 +147,7 @@ class PendingAnswer:
             if (
                 context.is_counted
                 and answer is None
-                and _will_come_again(context, completion, failure, classification)
+                and will_come_again(context, completion, failure, classification)
             ):
                 await services.run_service.refund(
                     context.run.name, context.policy, now, context.match.lane, context.series
@@ -231,15 +237,6 @@ def _is_accepted(response: Response) -> bool:
     return response.status is not None and 200 <= response.status < 300 and response.fault is None
 
 
-def _will_come_again(
-    context: RequestContext, completion: Completion | None, failure: Result | None, reading: Classification
-) -> bool:
-    """Whether a request that got no answer leaves its step to its retry. Openings need not be retries."""
-    if context.match.is_opening:
-        return _lane_for(context, failure, reading) == context.match.pace_lane
-    return completion is not None or failure is not None
-
-
 def _is_an_answer(completion: Completion) -> bool:
     return completion.ending not in (Ending.FAILED, Ending.BROKEN)
 
@@ -304,110 +301,3 @@ def _chained(chain: Chain, context: RequestContext, answer: Completion, kept: Ke
     request = b"" if stored else chain.request
     link, said = prints.of(stored or answer.id), prints.of(identity_of(answer.message))
     return Chain(link, request, tuple(awaited), prints.of(answer.id), said, chain.before, kept)
-
-
-# How a model's own answer is classified.
-
-_OK = Transport.OK
-_BY_ENDING = {
-    Ending.FINISHED: Classification(_OK, Outcome.SUCCESS),
-    Ending.EMPTY: Classification(_OK, Outcome.EMPTY, summary="The model said nothing."),
-    Ending.CUT_OFF: Classification(
-        _OK, Outcome.SUCCESS, truncated=True, summary="Cut off at the token limit."
-    ),
-    Ending.REFUSED: Classification(_OK, Outcome.REJECTED, Cause.OTHER, summary="The model refused."),
-    Ending.FAILED: Classification(_OK, Outcome.UPSTREAM, Cause.OUTAGE, summary="The answer held an error."),
-    Ending.DEGENERATE: Classification(
-        _OK, Outcome.RUNTIME, Cause.OTHER, summary="One phrase, over and over."
-    ),
-}
-
-
-def classify_completion(completion: Completion, context: RequestContext, now: float) -> Classification:
-    if completion.ending is Ending.BROKEN:
-        summary = "The stream stopped before its end."
-        return Classification(completion.fault or _OK, Outcome.UPSTREAM, Cause.OUTAGE, summary=summary)
-    if completion.ending is Ending.FAILED:
-        result = Result(completion.error, 200, is_error=True)
-        stated = classify(context.as_call(), result, read_payload(result), NO_RULES, now)
-        if stated.failed and stated.outcome is not Outcome.RUNTIME:
-            return stated
-    return _BY_ENDING[completion.ending]
-
-
-# The provider's own failures. They are no steps, and are judged only for a dead key and for hammering.
-
-
-def has_been_failing(state: RunState, context: RequestContext) -> bool:
-    if state.halts and any(halt.lane == _key_lane(context) for halt in state.halts):
-        return True  # Its window may have been dropped since.
-    return _key_lane(context) in state.lanes or context.match.pace_lane in state.lanes
-
-
-async def judge_provider(
-    run_service: RunService,
-    context: RequestContext,
-    failure: Result | None,
-    classification: Classification,
-    now: float,
-) -> Verdict:
-    """`failure` is None for an answer with a 2xx status, which may have failed all the same."""
-    lane, run = _lane_for(context, failure, classification), context.run
-    if lane is None:
-        return ALLOW
-    observation = await awaiting_plugins(run.observe, context.observer(lane), failure or Result(), now)
-    result = ProviderResult(replace(observation, classification=classification), context.match.pace_lane)
-    entry = (await run_service.execute(run.name, result, context.policy)).entry
-    return entry.verdict if entry and classification.failed else ALLOW
-
-
-def _lane_for(context: RequestContext, failure: Result | None, classification: Classification) -> str | None:
-    if not classification.failed or classification.cause in (Cause.CREDENTIAL, Cause.CREDIT):
-        return _key_lane(context)
-    has_left = failure is None and classification.transport is Transport.TIMEOUT
-    return context.match.pace_lane if classification.transient and not has_left else None
-
-
-def _key_lane(context: RequestContext) -> str:
-    return f"key {context.upstream}"
-
-
-# A request that a provider rejects is sent again with fewer edits, since one of them may be the cause.
-
-_log = logging.getLogger("headway")
-
-REJECTIONS = (400, 413, 422)  # The model has not run, so sending again does nothing twice.
-_TEMPLATE_ERROR = 500  # As local servers report a history that their chat template refuses.
-
-
-def fewer_edits(context: RequestContext, edits: Edits, status: int) -> Edits | None:
-    """Gives up the ask for usage, then the new note, then all notes. A wrap-up keeps its notes."""
-    is_rejected = status in REJECTIONS
-    if is_rejected and edits.ask_usage:
-        return replace(edits, ask_usage=False)
-    if edits.wrap_up:
-        return None
-    earlier = earlier_notes(context, edits)
-    if earlier != edits.notes and (is_rejected or (status == _TEMPLATE_ERROR and context.is_retry)):
-        return replace(edits, notes=earlier)
-    return replace(edits, notes={}) if is_rejected and earlier else None
-
-
-def earlier_notes(context: RequestContext, edits: Edits) -> dict[int, str]:
-    """Those that the model has answered."""
-    last = context.call.history.last_user_index if context.call.history else None
-    return {index: note for index, note in edits.notes.items() if index != last}
-
-
-async def learn(
-    run_service: RunService, asks: UsageAsks, context: RequestContext, wanted: Edits, accepted: Edits
-) -> None:
-    """Later requests must carry what the provider has seen, and nothing that it rejected."""
-    dropped = wanted.notes.keys() - accepted.notes.keys()
-    if not dropped:
-        if wanted.ask_usage:
-            asks.learn(context.call, accepted=accepted.ask_usage)
-        return
-    _log.warning("%s rejected a request with a note, so it was sent without.", context.call.tool)
-    indexes = {context.match.kept.length + index for index in dropped}
-    await run_service.execute(context.run.name, WithdrawNotes(context.at, context.match.lane, indexes))

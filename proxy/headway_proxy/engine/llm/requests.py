@@ -18,13 +18,7 @@ from headway_detectors.verdict import ALLOW, Scope, Verdict, most_severe
 from headway_proxy.config import Config
 from headway_proxy.engine.context import RunFinder
 from headway_proxy.engine.forwarding import Forward
-from headway_proxy.engine.llm.answers import (
-    REJECTIONS,
-    LlmServices,
-    PendingAnswer,
-    earlier_notes,
-    fewer_edits,
-)
+from headway_proxy.engine.llm.answers import LlmServices, PendingAnswer
 from headway_proxy.engine.llm.caps import SpendReservation
 from headway_proxy.engine.llm.context import RequestContext
 from headway_proxy.engine.llm.matching import (
@@ -38,6 +32,7 @@ from headway_proxy.engine.llm.matching import (
 from headway_proxy.engine.llm.metering import Meter, is_capped
 from headway_proxy.engine.llm.notes import texts_by_index, wrap_up_claim
 from headway_proxy.engine.llm.other_calls import PendingCharge
+from headway_proxy.engine.llm.rejections import REJECTIONS, earlier_notes, fewer_edits
 from headway_proxy.engine.llm.turns import TurnReader
 from headway_proxy.engine.runs import Refused
 from headway_proxy.protocols.base import Refusal
