@@ -124,7 +124,7 @@ async def test_a_full_disk_does_not_affect_traffic(rig, tape, caplog):
 
 
 async def test_a_stalled_disk_drops_lines_and_owns_up(rig, tape, caplog, monkeypatch):
-    monkeypatch.setattr(writer, "_MOST_WAITING", 20_000)
+    monkeypatch.setattr(writer, "MAX_BACKLOG", 20_000)
     os.mkfifo(tape.path)  # It takes nothing more once its buffer is full.
     tape.extras = [recorder(tape.path)]
     proxy, calls, written = await rig.start(), 0, bytearray()

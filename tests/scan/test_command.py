@@ -178,7 +178,7 @@ def test_several_processes_find_the_same_and_progress_is_shown(home, monkeypatch
     home.save("logs/2027-01-15T09.jsonl", logs.pi([*loop(12), *HEALTHY], "fork"))
     config = ("-c", home.save("headway.yaml", "limits: {repeat_threshold: 5}"))
     alone = home.run("scan", "--json", *config, "logs")
-    monkeypatch.setattr("headway_proxy.scan.findings._WORTH_WORKERS", 0)
+    monkeypatch.setattr("headway_proxy.scan.findings.BYTES_WORTH_WORKERS", 0)
     monkeypatch.setattr("headway_proxy.cli.progress.time.monotonic", count(step=60).__next__)
     together = home.run("scan", "--json", *config, "logs")
     assert (together.stdout, alone.stdout.count('"halt_after": 5')) == (alone.stdout, 1)

@@ -141,7 +141,7 @@ def with_ledger_update(
         and not (content.required or ledger.declared or ledger.jobs or is_pending or content.keeps_excerpts)
     ):
         return entry
-    return replace(entry, marks=_ledger_update(ledger, seen, content, number, is_pending=is_pending))
+    return replace(entry, ledger_update=_ledger_update(ledger, seen, content, number, is_pending=is_pending))
 
 
 def _copy_of_progress(state: RunState, graded: Graded, policy: CallPolicy) -> Step | None:

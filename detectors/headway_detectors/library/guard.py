@@ -149,14 +149,14 @@ class Guard:
 
     def progress(self) -> None:
         """Report a milestone or a user's message. It clears the window, but lifts no halt."""
-        self._steer(Event.PROGRESS)
+        self._intervene(Event.PROGRESS)
 
     def resume(self, *, extra_steps: int = 0) -> None:
         """Lift every halt and clear the window."""
         check_count("extra_steps", extra_steps, 0)
-        self._steer(Event.RESUME, Grant(steps=extra_steps))
+        self._intervene(Event.RESUME, Grant(steps=extra_steps))
 
-    def _steer(self, event: Event, grant: Grant | None = None) -> None:
+    def _intervene(self, event: Event, grant: Grant | None = None) -> None:
         shared = self._shared
         with shared.lock:
             now = shared.clock() if self._latest_event is None else self._latest_event[0]

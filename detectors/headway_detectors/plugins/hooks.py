@@ -16,6 +16,9 @@ from headway_detectors.features.embedding import Embedder
 from headway_detectors.grading.signals import Detector, Level, Signal, Window
 from headway_detectors.plugins import checks
 
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoints
+
 # What a package offers under the entry point group `headway.plugins`.
 
 
@@ -126,9 +129,6 @@ class Hooks:
 
 
 # Find plug-ins by name. Being installed does nothing: only those that are named are imported.
-
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoints
 
 GROUP = "headway.plugins"
 

@@ -85,7 +85,7 @@ class Conversation(Struct, frozen=True, array_like=True, gc=False):
     answered_at: float = 0.0  # When that answer ended, and so when its calls began.
 
 
-# What a run keeps across its conversations. It is stored: new fields go last, with defaults.
+# What a run keeps across its conversations.
 #
 # A round begins whenever an agent starts afresh, where no lane's window can follow it: in a new conversation,
 # after a summary, on a message that follows finished work, or with its last calls missing from the history.

@@ -45,8 +45,6 @@ def move(status: Status, event: Event) -> Status:
     return TRANSITIONS[status].get(event, status)
 
 
-# A halt in force, and which calls it refuses. It is stored: new fields go last, with defaults.
-
 _SPENT = frozenset({Reason.STEP_BUDGET, Reason.TIME_BUDGET, Reason.TOKEN_BUDGET, Reason.COST_BUDGET})
 _BINDING_REASONS = _SPENT | {Reason.OPERATOR}
 _BUDGET_REASONS = _SPENT | {Reason.PROGRESS_BUDGET, Reason.QUOTA}

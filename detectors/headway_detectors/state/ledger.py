@@ -12,12 +12,12 @@ from headway_detectors.calls import Classification, Outcome, Transport
 from headway_detectors.state.steps import FRUITLESS, Grade, Step
 from headway_detectors.verdict import Decision, Verdict
 
-# What a run must have seen before it may complete. It is stored: new fields go last, with defaults.
-
 INCOMPLETE, HIDDEN_FAILURE = "incomplete", "hidden-failure"
 
 
 class Requirement(Struct, frozen=True, array_like=True, gc=False):
+    """What a run must have seen before it may complete."""
+
     tool: str  # A pattern.
     arguments: tuple[tuple[str, str], ...] = ()  # Names and globs, sorted.
     outcomes: tuple[Outcome, ...] = (Outcome.SUCCESS,)
@@ -42,10 +42,6 @@ def worth_of(classification: Classification) -> str:
         return INCOMPLETE
     return classification.outcome
 
-
-# What a run has to show for itself, however often its window is cleared.
-#
-# The completion gate and the report read it. It is stored: new fields go last, with defaults.
 
 MOST_DECLARED = 32
 MOST_RECEIPTS = 100
@@ -152,18 +148,18 @@ class Ledger(Struct, array_like=True):
         if verdict.advice and (verdict.decision is Decision.REPLAN or (verdict.halts and verdict.evidence)):
             self.replan = ReplanRequest(step.ended, verdict.detail)
 
-    def add_unjudged_step(self, marks: LedgerUpdate) -> None:
-        self._tally(marks.tool, marks.number, marks.classification, marks.excerpt, False)
+    def add_unjudged_step(self, update: LedgerUpdate) -> None:
+        self._tally(update.tool, update.number, update.classification, update.excerpt, False)
 
-    def add_marks(self, marks: LedgerUpdate) -> None:
-        for key in marks.matched:
-            self.proofs.setdefault(key, {})[worth_of(marks.classification)] = marks.number
-        for job in marks.closed:
+    def add_update(self, update: LedgerUpdate) -> None:
+        for key in update.matched:
+            self.proofs.setdefault(key, {})[worth_of(update.classification)] = update.number
+        for job in update.closed:
             self.jobs.pop(job, None)
-        if marks.opened:
-            self.jobs[marks.opened.key] = marks.opened
+        if update.opened:
+            self.jobs[update.opened.key] = update.opened
             _trim(self.jobs, _MOST_JOBS)
-        self.profile = marks.profile or self.profile
+        self.profile = update.profile or self.profile
 
     def add_receipt(self, step_id: bytes, receipt: Receipt) -> None:
         self.receipts[step_id] = receipt

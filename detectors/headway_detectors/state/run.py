@@ -85,7 +85,7 @@ class Entry(Struct, frozen=True, array_like=True):
     intervention: Intervention | None = None
     silence: Verdict | None = None  # The run has gone silent past its progress limit.
     alerted: int = 0  # The number of a finding that a proxy has taken on to announce.
-    marks: LedgerUpdate | None = None
+    ledger_update: LedgerUpdate | None = None
     receipt: Receipt | None = None  # Of a reported step.
     counted: Sequence[str] = ()  # The budgets that it used. In a conversation, only those of tools.
     refunded: Sequence[str] = ()  # The store's counters that a refused call had been counted against.
@@ -207,7 +207,7 @@ class RunState(Struct, array_like=True):
         elif (entry.step or entry.cleared_lanes) and self._may_replace_advice(entry):
             self.advice = entry.verdict if entry.step and entry.verdict.advice else None
         self._apply_to_rounds(entry)
-        self._apply_to_oversight(entry)
+        self._apply_to_operator(entry)
         if entry.step_id:
             self._enter_step(entry)
         else:
@@ -230,19 +230,19 @@ class RunState(Struct, array_like=True):
             self.concurrency.forget_tries()
 
     def _enter_step(self, entry: Entry) -> None:
-        ledger, marks = self.ledger, entry.marks
+        ledger, update = self.ledger, entry.ledger_update
         if entry.step:
             verdict = ALLOW if entry.upstream_observed else entry.verdict  # The gate must not ask about it.
-            ledger.add_step(entry.step, verdict, marks.excerpt if marks else "")
-        elif marks:
-            ledger.add_unjudged_step(marks)
+            ledger.add_step(entry.step, verdict, update.excerpt if update else "")
+        elif update:
+            ledger.add_unjudged_step(update)
             self.operator.keep_unjudged(
-                UnjudgedStep(entry.lane, marks.number, marks.tool, entry.at, marks.classification)
+                UnjudgedStep(entry.lane, update.number, update.tool, entry.at, update.classification)
             )
-            if self.operator.grant.left_alone and not marks.classification.failed:
+            if self.operator.grant.left_alone and not update.classification.failed:
                 ledger.settle(entry.at)  # No step of such a run is graded, so any answer must do.
-        if marks:
-            ledger.add_marks(marks)
+        if update:
+            ledger.add_update(update)
         if entry.receipt:
             self.reported_steps += 1
             ledger.add_receipt(entry.step_id, entry.receipt)
@@ -272,14 +272,14 @@ class RunState(Struct, array_like=True):
     def _has_a_persons_note(self) -> bool:
         return self.advice is not None and self.advice.reason == Reason.OPERATOR
 
-    def _apply_to_oversight(self, entry: Entry) -> None:
+    def _apply_to_operator(self, entry: Entry) -> None:
         operator, verdict = self.operator, entry.verdict
         if entry.step_id or entry.spend:
             operator.observed = entry.observed and not entry.upstream_observed
         if verdict is not ALLOW and entry.step and verdict.decision is not Decision.ALLOW:
             operator.keep_ruling(Ruling(entry.lane, entry.step.number, verdict, entry.upstream_observed))
-        if entry.marks and entry.marks.excerpt:
-            operator.keep_excerpt(entry.lane, entry.marks.number, entry.marks.excerpt)
+        if entry.ledger_update and entry.ledger_update.excerpt:
+            operator.keep_excerpt(entry.lane, entry.ledger_update.number, entry.ledger_update.excerpt)
         if entry.advised and entry.lane in DIRECT:
             operator.note_for_wire = ""
         if entry.intervention:

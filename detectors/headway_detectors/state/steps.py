@@ -14,8 +14,6 @@ from headway_detectors.calls import Classification
 from headway_detectors.features.observation import Intent
 from headway_detectors.features.sketches import Sketch, Wording
 
-# What a run has already seen.
-
 _BUCKETS = 32
 
 
@@ -51,8 +49,6 @@ class FingerprintSet(Struct, array_like=True, gc=False):
             self.young, self.old, count = _empty_buckets(), young, 0
         self.young_count = count
 
-
-# A judged step, and the lane that keeps a window of them. They are stored: new fields go last.
 
 _CONTENT_GENERATION = 2048
 _STEPS_KEPT_PER_ATTEMPT = 8
@@ -240,8 +236,6 @@ class Lane(Struct, array_like=True):
         self.attempt_size, self.quiet_steps, self.wait, self.waste = 0, 0, None, 0.0
 
 
-# What a run has shown of how many workers make its calls. It is stored: new fields go last.
-
 _BURST, _BURST_TIME = 3, 1.0  # Distinct calls, and seconds. One model does not call that fast.
 _MOST_WATCHED = 32
 FEW_TRIES_TIME = 3.0  # Seconds over which the tries of a shared call are counted, unless a wait is stated.
@@ -254,6 +248,8 @@ def copies_of(call: bytes, steps: Iterable[Step]) -> int:
 
 
 class Concurrency(Struct, array_like=True):
+    """What a run has shown of how many workers make its calls."""
+
     widest: int = 1  # The most calls that were under way at once.
     is_quick: bool = False  # Distinct calls have come in a burst.
     watched: list[Step] = []  # The tries of one failing call, which a wide pool pushes out of the window.

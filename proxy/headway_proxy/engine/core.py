@@ -1,4 +1,4 @@
-"""Where a front end hands over each request and its answer. The engine knows no wire format and no store."""
+"""Where a front end hands over each request and its answer."""
 
 import asyncio
 import logging
@@ -75,7 +75,10 @@ class Engine:
         runs = RunFinder(config, self._store)
         self.run_service.teams.update(config.client_keys)
         self._config, self.runs, self._turns = config, runs, self._turns.reconfigure(config, runs)
-        self._wire, self._llm = ToolCalls(runs, self.run_service, self._clock), Llm(config.conversation_limit)
+        self._wire, self._llm = (
+            ToolCalls(runs, self.run_service, self._clock),
+            Llm(config.conversation_limit),
+        )
 
     def request_limit(self, upstream: str, path: str, query: str, headers: MultiMapping[str]) -> int:
         """How much of a request's body the front end should read before it calls `before`."""
@@ -253,11 +256,10 @@ def _describe(error: Exception) -> str:
     )
 
 
-# What the parts of a running proxy share.
-
-
 @dataclass(frozen=True)
 class Services:
+    """What the parts of a running proxy share."""
+
     config: Config  # As it was at the start.
     clock: Clock
     store: Store

@@ -33,8 +33,8 @@ from headway_proxy.stores.base import Admission, Clock, StepCounter, Store, Stor
 
 _STEP_NUMBERS = (StepCounter("steps"),)
 _TURNS = "turns:"  # Requests to a model are counted apart from the wire's calls, which they bring about.
-_LOOK_EVERY = 0.25  # Seconds. The resume may come through another proxy, so only the store can tell of it.
-_SEATS = 2048
+_POLL_INTERVAL = 0.25  # Seconds. The resume may come through another proxy, so only the store can tell of it.
+_MOST_HELD = 2048
 
 _C = TypeVar("_C", bound=Command)
 
@@ -204,7 +204,7 @@ class HeldCalls:
     def __init__(self, run_service: RunService, clock: Clock) -> None:
         self._run_service, self._clock = run_service, clock
         self._closed = asyncio.Event()
-        self.free_seats = _SEATS
+        self.free_slots = _MOST_HELD
         self.default_hold: float | None = None  # Where none is set, for a pause that awaits a person.
 
     def close(self) -> None:
@@ -215,21 +215,21 @@ class HeldCalls:
         """Whether the pause ended, or the run was stopped, while the call could still be held."""
         verdict = refused.verdict
         hold = refused.hold or (None if verdict.until else self.default_hold)
-        if hold is None or verdict.decision is not Decision.PAUSE or not self.free_seats:
+        if hold is None or verdict.decision is not Decision.PAUSE or not self.free_slots:
             return False
         deadline = self._clock() + hold
         if verdict.until is not None and verdict.until > deadline:
             return False
         if on_hold:
             on_hold()
-        self.free_seats -= 1
+        self.free_slots -= 1
         call, ending = HeldCall(secrets.token_bytes(6), refused.tool, self._clock(), deadline), "dropped"
         try:
             await self._record(refused.run_id, call)
             ending = "released" if await self._wait_until(deadline, refused) else "refused"
             return ending == "released"
         finally:
-            self.free_seats += 1
+            self.free_slots += 1
             await self._record(refused.run_id, replace(call, until=self._clock(), ending=ending))
 
     async def _record(self, run_id: str, call: HeldCall) -> None:
@@ -241,7 +241,7 @@ class HeldCalls:
             if await self._is_settled(refused, now):
                 return True
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._closed.wait(), min(_LOOK_EVERY, deadline - now))
+                await asyncio.wait_for(self._closed.wait(), min(_POLL_INTERVAL, deadline - now))
         return False
 
     async def _is_settled(self, refused: Refused, now: float) -> bool:

@@ -1,4 +1,4 @@
-"""Feed the proxy's events to a recording."""
+"""`--record` and `--record-bodies`, for any command that starts a proxy."""
 
 import functools
 import shutil
@@ -60,8 +60,6 @@ async def _start(path: Path, with_bodies: bool, services: "Services") -> None:
     services.on_reload.append(lambda _: writer.reopen())
     services.stack.push_async_callback(close)
 
-
-# `--record` and `--record-bodies`, for any command that starts a proxy.
 
 _AS_A_FLAG = "\0"  # No argument can hold it.
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from queue import SimpleQueue
 
-_MOST_WAITING = 64_000_000  # Bytes held for a slow disk. Past that, lines are dropped.
+MAX_BACKLOG = 64_000_000  # Bytes held for a slow disk. Past that, lines are dropped.
 _PRIVATE = 0o600
 
 _log = logging.getLogger("headway")
@@ -35,7 +35,7 @@ class Writer:
 
     def put(self, make_line: Callable[[], bytes], size: int) -> None:
         """`size` is about how much memory the line holds on to until it has been made."""
-        if self._bytes_in - self._bytes_out > _MOST_WAITING:
+        if self._bytes_in - self._bytes_out > MAX_BACKLOG:
             self._dropped += 1
             self._warn("it cannot keep up")
         else:

@@ -1,1 +1,1 @@
-"""Front ends move bytes between a client, the engine and an upstream. They know no protocol or verdict."""
+"""Front ends move bytes between a client, the engine and an upstream. They judge nothing."""

@@ -62,7 +62,7 @@ class ReverseProxy:
         self._pseudonym = f"headway-{secrets.token_hex(4)}"
         self._most_calls, most_connections = most_calls_and_connections()
         # Held calls are in flight too, and one paused run must leave room for the others.
-        engine.held_calls.free_seats = min(engine.held_calls.free_seats, self._most_calls // 2)
+        engine.held_calls.free_slots = min(engine.held_calls.free_slots, self._most_calls // 2)
         self._connections = Connections(self.handle, most_connections)
         self._listeners: list[asyncio.Server] = []
         self._pool, self._buffers = Pool(), MemoryBudget(config.conversation_memory)

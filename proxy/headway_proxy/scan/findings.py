@@ -24,7 +24,7 @@ from headway_proxy.scan.formats.base import Session, UnusableLogError
 from headway_proxy.scan.judging import JudgedSession, SessionJudge, ShownStep
 
 _MOST_WORKERS = 4
-_WORTH_WORKERS = 64_000_000  # Bytes. Each worker takes a second or two to start.
+BYTES_WORTH_WORKERS = 64_000_000  # Bytes. Each worker takes a second or two to start.
 
 
 class Finding(Struct, frozen=True):
@@ -125,7 +125,7 @@ def _judge_files(
 ) -> Iterator[tuple[Path, JudgedSession | Problem]]:
     judge, done = SessionJudge(config), 0
     processors = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if processors == 1 or sum(sizes.values()) - max(sizes.values(), default=0) < _WORTH_WORKERS:
+    if processors == 1 or sum(sizes.values()) - max(sizes.values(), default=0) < BYTES_WORTH_WORKERS:
         for path, size in sizes.items():
             for found in _judge_file(judge, path, lambda read: on_progress(done + read)):
                 yield path, found

@@ -326,7 +326,7 @@ class _CachedRun:
 
 def _can_wait(entry: Entry) -> bool:
     """Whether losing it to a kill costs no more than a step's place in the window."""
-    is_weighty = entry.halts or entry.spend or entry.notes is not None or entry.marks or entry.receipt
+    is_weighty = entry.halts or entry.spend or entry.notes is not None or entry.ledger_update or entry.receipt
     return bool(entry.step or entry.conversation) and not (is_weighty or entry.counted or entry.advised)
 
 

@@ -1,4 +1,4 @@
-"""What is read by a short way reads as it does by the long one."""
+"""A fast path reads what the general one does."""
 
 from contextlib import suppress
 
