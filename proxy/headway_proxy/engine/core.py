@@ -75,10 +75,7 @@ class Engine:
         runs = RunFinder(config, self._store)
         self.run_service.teams.update(config.client_keys)
         self._config, self.runs, self._turns = config, runs, self._turns.reconfigure(config, runs)
-        self._wire, self._llm = (
-            ToolCalls(runs, self.run_service, self._clock),
-            Llm(config.conversation_limit),
-        )
+        self._wire, self._llm = ToolCalls(runs, self.run_service, self._clock), Llm(config.conversation_limit)
 
     def request_limit(self, upstream: str, path: str, query: str, headers: MultiMapping[str]) -> int:
         """How much of a request's body the front end should read before it calls `before`."""
