@@ -69,6 +69,8 @@ limits:
   credential_failures: 2 # Credential or credit failures in a row that stop an upstream.
   max_quiet_steps: 1000 # New actions in a row that may get only a familiar acknowledgement in a conversation.
   max_wait: 1h # How long a wait of 100 polls or more may find no change.
+  watch: null # For how long a call may be asked again, at any pace, without counting as a loop.
+  max_watch: 4h # The most time that a run may claim in all with the Headway-Watch header.
   cool_down: 5m # When a halt lapses if the run's id was inferred.
   on_stuck: stop # Or pause: wait for a person.
   hold: null # How long a call to a paused run waits for it to be resumed, before it is refused.

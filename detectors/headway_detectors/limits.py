@@ -78,6 +78,8 @@ class Limits:
     credential_failures: int = 2  # Credential or credit failures in a row that stop an upstream.
     max_quiet_steps: int = 1000  # New actions in a row that may get only a familiar acknowledgement.
     max_wait: float = 3600.0  # How long a job that is polled often may stay pending with no change.
+    watch: float | None = None  # For how long a call may be asked again without counting as a loop.
+    max_watch: float | None = 4 * 3600.0  # The total of the watches that a run may declare for itself.
     cool_down: float = 300.0  # When a halt lapses if the run's id was inferred.
     on_stuck: Decision = Decision.STOP  # Or PAUSE.
     hold: float | None = None  # How long a call to a paused run waits for it to be resumed.

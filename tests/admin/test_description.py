@@ -46,7 +46,7 @@ async def test_every_typed_answer_is_as_described(proxy):
     await go_round(proxy)
     description = await get(proxy, "openapi.json")
     typed = [one for one in operations(description) if "operationId" in one[2]]
-    assert len(typed) == 6
+    assert len(typed) == 7
     for method, path, operation in typed:
         address = path.removeprefix("/api/")
         requests = {200: (address.format(run="job"), {})}

@@ -24,7 +24,11 @@ TOOL = "upstreams:\n  a:\n    url: http://example.com\n    tools:\n      "
         ("limits: {repeat_threshold: 1}", "1: limits.repeat_threshold", "greater than or equal to 2"),
         ("limits: {window: 1001}", "1: limits.window", "less than or equal to 1000"),
         ("limits: {max_wait: 1:30}", "1: limits.max_wait", "1h30m or 1m30s"),
-        ("limits: {max_wait: null}", "1: limits.max_wait", "only a budget or a hold can be switched off"),
+        (
+            "limits: {max_wait: null}",
+            "1: limits.max_wait",
+            "only a budget, a hold or a watch can be switched off",
+        ),
         ("limits: {on_stuck: warn}", "1: limits.on_stuck", "'stop' or 'pause'"),
         ("listen: ::1:80", "1: listen", "needs brackets"),
         ("listen: 70000", "1: listen", "up to 65535"),

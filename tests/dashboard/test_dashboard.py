@@ -4,6 +4,7 @@ import asyncio
 import re
 
 import pytest
+import yaml
 from aiohttp import ClientTimeout, web
 from playwright.async_api import expect
 
@@ -365,3 +366,22 @@ async def test_reported_steps_are_not_taken_for_a_conversation(page, rig):
     await visit(page, proxy, "job")
     await expect(page.locator(".lane")).to_contain_text(["Reported calls"])
     await expect(page.locator("main")).not_to_contain_text("Conversation")
+
+
+async def test_a_false_alarm_resumes_the_run_and_shows_its_rule_as_text(page, rig):
+    proxy, named = await rig.start(), {"headers": {"Headway-Tool": MARKUP}}
+    await proxy.call(**named)
+    await visit(page, proxy, "job")
+    button, dialog = page.get_by_role("button", name="False alarm"), page.get_by_role("dialog")
+    await expect(button).to_have_count(0)
+    await proxy.until_halted(**named)
+    await button.click()
+    await expect(dialog.get_by_role("heading")).to_have_text("job was resumed")
+    await dialog.get_by_role("button", name="Copy").click()
+    rule = yaml.safe_load(await page.evaluate("getSelection().getRangeAt(0).toString()"))
+    assert rule["upstreams"]["api"]["tools"] == {MARKUP: {"limits": {"watch": "1h"}}}
+    await page.keyboard.press("Escape")
+    await expect(state(page)).to_have_text("Running")
+    assert {(await proxy.call(**named)).decision for _ in range(15)} == {"allow"}
+    await page.get_by_role("link", name="Overview").click()
+    await expect(page.locator(".days td").nth(3)).to_have_text("25")

@@ -243,3 +243,14 @@ async def test_two_proxies_that_share_a_store_and_a_file(redis_rig, tape):
     for proxy in proxies:
         await proxy.stop()
     assert tape.reproduced()[8:] == ["step replan repeat", "step stop repeat", *["refusal stop repeat"] * 2]
+
+
+async def test_a_declared_watch_and_a_false_alarms_rule(rig, tape):
+    proxy = await rig.start()
+    halted = await proxy.until_halted(headers={"Headway-Watch": "1m"})
+    assert (await proxy.order("false-alarm")).status == 200
+    later = [await proxy.call() for _ in range(20)]
+    await proxy.stop()
+    assert (len(halted), later[-1].decision) == (22, "allow")
+    assert len(tape.reproduced()) == 42
+    assert tape.json(tape.bodies)[0]["halt_after"] == 22

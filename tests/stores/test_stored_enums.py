@@ -19,6 +19,7 @@ MEMBERS = {
         "Grade": "check hasty progress quiet repeat reworded stale wait",
         "Outcome": "empty pending rejected runtime success unknown upstream validation",
         "Scope": "calls conversation run upstream",
+        "Sensitivity": "balanced patient strict",
         "Status": "completed paused running stopped",
         "Transport": "client-error not-sent ok server-error timeout unreachable",
     }

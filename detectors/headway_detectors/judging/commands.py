@@ -11,6 +11,7 @@ from headway_detectors.classify import NO_RULES, ToolRules
 from headway_detectors.features.jobs import JobClues
 from headway_detectors.features.observation import WIRE, Intent, Observation, Observer
 from headway_detectors.features.sketches import Fingerprinter
+from headway_detectors.grading.weights import Weight
 from headway_detectors.limits import Limits, Quota
 from headway_detectors.plugins.hooks import Hooks
 from headway_detectors.state.conversations import Conversation, Exchange, Note, Trail
@@ -19,6 +20,7 @@ from headway_detectors.state.interventions import HeldCall, Intervention
 from headway_detectors.state.ledger import Requirement
 from headway_detectors.state.run import Launch
 from headway_detectors.state.spend import Spend
+from headway_detectors.state.steps import Step
 from headway_detectors.verdict import ALLOW, Verdict
 
 
@@ -46,6 +48,7 @@ class CallPolicy(Struct, frozen=True, kw_only=True):
     inferred: bool = False  # Nobody stated the run's id, so it may span many tasks and agents.
     halting: Halting = Halting.ANYTHING
     full_name: str = ""  # The call's, since a stored halt may know its tool by that.
+    declared_watch: float = 0.0  # Seconds that its request asks for.
 
     def observer(self, call: Call, prints: Fingerprinter, started: float, lane: str = WIRE) -> Observer:
         return Observer(call, prints, started, lane=lane, rules=self.rules, hooks=self.hooks)
@@ -168,6 +171,14 @@ class ConversationStep(Command, frozen=True):
 
 
 STEPS = (RelayedStep, ReportedStep, ConversationStep)
+
+
+class StoredStep(Command, frozen=True):
+    """A step that was graded before is judged again. Its content is gone, so it keeps its weight."""
+
+    lane: str
+    step: Step
+    weight: Weight
 
 
 class UserMessage(Command, frozen=True):

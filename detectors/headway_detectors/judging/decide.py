@@ -19,6 +19,7 @@ from headway_detectors.state.halts import Event, Halt, Status, latest_verdict, m
 from headway_detectors.state.interventions import Intervention
 from headway_detectors.state.ledger import Milestone
 from headway_detectors.state.run import Entry, Refusals, RunState
+from headway_detectors.state.steps import Watch
 from headway_detectors.verdict import Decision, Reason, Scope, Verdict, most_severe
 
 _BURST = 0.1  # Seconds. Refusals are instant, so calls this close together may have been sent in parallel.
@@ -36,6 +37,8 @@ def decide(state: RunState, command: Command, policy: CallPolicy = DEFAULT_POLIC
         state = RunState()
     if policy.observes_upstream and type(command) is not commands.Tick:
         return _on_an_observed_upstream(state, command, policy)
+    if state.operator.grant.rules:
+        policy = _under_rules(state, command, policy)
     entry = _HANDLERS[type(command)](state, command, granted(state, policy))
     if (policy.limits.budgets or state.operator.budgets) and entry and (entry.step_id or entry.spend):
         entry = with_budgets_met(state, entry, policy)
@@ -46,6 +49,19 @@ def admission_verdict(state: RunState, call: commands.Admit, policy: CallPolicy)
     """Also the warnings, and the halts that are only observed, which `decide` has no entry for."""
     state = _as_if_enforced(state) if policy.observes_upstream else state
     return _admission_verdict(state, call, granted(state, policy))
+
+
+def _under_rules(state: RunState, command: Command, policy: CallPolicy) -> CallPolicy:
+    """Those that a person gave this run with a false alarm."""
+    if not isinstance(command, (*commands.STEPS, commands.StoredStep)):
+        return policy
+    call = command.step if isinstance(command, commands.StoredStep) else command.observation.intent
+    for rule in state.operator.grant.rules:
+        if rule.covers(call.upstream, call.tool):
+            policy = replace(
+                policy, limits=rule.loosening(policy.limits), exempt=policy.exempt or rule.exempt
+            )
+    return policy
 
 
 def _on_an_observed_upstream(state: RunState, command: Command, policy: CallPolicy) -> Entry | None:
@@ -162,7 +178,7 @@ def _moved(state: RunState, event: Event, now: float) -> Entry:
         case Event.RESUME:
             status = move(state.status, event)
             entry = Entry(now, cleared_lanes=lanes, progressed=True, status=status, refusals=Refusals())
-            return replace(entry, halts=(), observed_halts=())
+            return replace(entry, halts=(), observed_halts=(), watch=state.watch and Watch())
         case Event.PAUSE | Event.STOP:
             decision, done = (
                 (Decision.PAUSE, "paused") if event is Event.PAUSE else (Decision.STOP, "stopped")
@@ -268,6 +284,7 @@ _HANDLERS: dict[type[Command], Callable[[RunState, Any, CallPolicy], Entry | Non
     commands.Refund: _refund,
     commands.RelayedStep: steps.relayed_step,
     commands.ReportedStep: steps.reported_step,
+    commands.StoredStep: steps.stored_step,
     commands.ConversationStep: conversations.step,
     commands.UserMessage: conversations.user_message,
     commands.SaveConversation: conversations.save,

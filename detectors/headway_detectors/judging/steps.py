@@ -1,5 +1,6 @@
 """Judge one step: grade it, run the detectors, check the budgets, and make the entry that records it."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -19,7 +20,7 @@ from headway_detectors.grading.retries import (
 from headway_detectors.grading.signals import Signal, Window
 from headway_detectors.grading.weights import Weight, waste_that_is_told
 from headway_detectors.judging.budgets import budget_after_step, counters_of, with_budget_halt
-from headway_detectors.judging.commands import CallPolicy, Content, RelayedStep, ReportedStep
+from headway_detectors.judging.commands import CallPolicy, Content, RelayedStep, ReportedStep, StoredStep
 from headway_detectors.judging.halts import (
     Judgement,
     after_a_new_credential,
@@ -28,12 +29,14 @@ from headway_detectors.judging.halts import (
     status_after_lifting,
     with_halt,
 )
+from headway_detectors.judging.watches import relieved, watched
 from headway_detectors.limits import Limits
 from headway_detectors.state.halts import Event, Halt, Status, move, status_under
+from headway_detectors.state.interventions import Grounds
 from headway_detectors.state.ledger import Job, Ledger, LedgerUpdate, Receipt, ends_a_job
 from headway_detectors.state.run import Entry, Refusals, RunState
-from headway_detectors.state.steps import FRESH, Grade, Lane, Step
-from headway_detectors.verdict import ALLOW, Verdict, most_severe
+from headway_detectors.state.steps import FRESH, Grade, Lane, Step, Watch
+from headway_detectors.verdict import ALLOW, Reason, Verdict, most_severe
 
 # Bound once, since looking up a member of an enum is slow.
 _RUNNING, _PENDING = Status.RUNNING, Outcome.PENDING
@@ -49,6 +52,7 @@ class Graded(Struct, frozen=True):
     halts: tuple[Halt, ...]  # Those that still stand.
     standing: Verdict  # Of the one that covers this call.
     signal: Signal | None  # The gravest.
+    watch: Watch | None = None  # Set if it changes.
 
 
 def relayed_step(state: RunState, call: RelayedStep, policy: CallPolicy) -> Entry:
@@ -77,6 +81,20 @@ def reported_step(state: RunState, call: ReportedStep, policy: CallPolicy) -> En
     return with_ledger_update(state, entry, graded, call.content, number)
 
 
+def stored_step(state: RunState, call: StoredStep, policy: CallPolicy) -> Entry | None:
+    """Only the detectors are asked, as for a relayed call."""
+    if policy.exempt:
+        return None
+    old, lane, limits = call.step, state.lane(call.lane), policy.limits
+    intent = Intent(old.tool, old.upstream, call.lane, old.call, old.question, old.credential, old.started)
+    waste = call.weight.share_of_a_halt(limits)
+    step = replace(old, waste=waste, total=_waste_after(lane, call.weight, waste, old.attempt, limits))
+    step, signal, watch = _examined(state, lane, step, intent, policy, True, None)
+    judgement = judgement_of(signal, intent, policy, step.ended) if signal else Judgement(ALLOW)
+    step = replace(step, told=judgement.is_told)
+    return Entry(step.ended, judgement.verdict, call.lane, step=step, window=limits.window, watch=watch)
+
+
 def grade(
     state: RunState, observation: Observation, policy: CallPolicy, step_id: bytes, number: int
 ) -> Graded:
@@ -88,9 +106,29 @@ def grade(
     step, learned = (None, []) if policy.exempt else _step(lane, observation, policy, number, attribution)
     halts = after_a_new_credential(state.halts, observation, policy.limits) if state.halts else ()
     standing = standing_verdict(halts, intent, policy, observation.ended) if halts else ALLOW
-    signals = step and not standing.halts and _signals(lane, step, intent, policy, bool(step_id), attribution)
-    signal = max(signals, key=lambda one: one.level) if signals else None
-    return Graded(observation, step_id, step, learned, halts, standing, signal)
+    signal = watch = None
+    if step and not standing.halts:
+        step, signal, watch = _examined(state, lane, step, intent, policy, bool(step_id), attribution)
+    return Graded(observation, step_id, step, learned, halts, standing, signal, watch)
+
+
+def _examined(
+    state: RunState,
+    lane: Lane,
+    step: Step,
+    intent: Intent,
+    policy: CallPolicy,
+    is_a_step: bool,
+    attribution: Attribution | None,
+) -> tuple[Step, Signal | None, Watch | None]:
+    """The step under any watch, its gravest signal, and the watch if that changes."""
+    may_be_watched = is_a_step and (policy.limits.watch or policy.declared_watch)
+    excused = watched(state.watch, lane, step, policy) if may_be_watched else None
+    step, watch = excused or (step, state.watch and relieved(state.watch, step))
+    signals = _signals(lane, step, intent, policy, is_a_step, attribution)
+    if excused:
+        signals = [one for one in signals if one.reason != Reason.ENDLESS_WAIT]
+    return step, max(signals, key=lambda one: one.level) if signals else None, watch
 
 
 def judge(graded: Graded, policy: CallPolicy) -> Judgement:
@@ -127,7 +165,17 @@ def entry_for(
         status=status if status is not state.status else None,
         halts=halts if halts != state.halts else None,
         refusals=Refusals() if ends_refusals else None,
+        watch=graded.watch,
+        grounds=_grounds(state, lane, policy) if judgement.halt and graded.id else None,
     )
+
+
+def _grounds(state: RunState, lane: Lane, policy: CallPolicy) -> Grounds:
+    limits, pattern = (
+        dataclasses.replace(policy.limits, budgets=()),
+        policy.section[1] if policy.section else "",
+    )
+    return Grounds(limits, pattern, lane.quiet_steps, lane.wait, state.watch)
 
 
 def with_ledger_update(

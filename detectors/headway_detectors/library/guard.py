@@ -173,6 +173,8 @@ def checked_limits(limits: Limits | None, budget: Budget | None) -> Limits:
         raise TypeError(f"limits must be a Limits, not {limits!r}. A budget goes in budget=.")
     _check_counts(limits)
     _check_seconds("max_wait", limits.max_wait)
+    if limits.watch is not None:
+        _check_seconds("watch", limits.watch)
     _check_seconds("cool_down", limits.cool_down)
     if limits.on_stuck not in (Decision.STOP, Decision.PAUSE):
         raise ValueError(f"on_stuck must be 'stop' or 'pause', not {limits.on_stuck!r}.")

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace as with_settings
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from headway_detectors.calls import Classification
-from headway_detectors.limits import Budget
+from headway_detectors.limits import Budget, Limits
 from headway_detectors.state.halts import Event
-from headway_detectors.state.steps import Step
+from headway_detectors.state.steps import Step, Wait, Watch
 from headway_detectors.verdict import ALLOW, Decision, Reason, Verdict
 
 MOST_KEPT = 50
@@ -22,9 +23,25 @@ EXTRA_NEEDED: dict[str, str] = {
     Reason.COST_BUDGET: "extra_cost",
     Reason.TIME_BUDGET: "extra_time",
 }
+_MOST_RULES = 16
 _MOST_HALT_RECORDS = 10
 _MOST_EXCERPTS = 100
 _ORDERS = frozenset({Event.PAUSE, Event.RESUME, Event.STOP})
+
+
+class Rule(Struct, frozen=True, array_like=True, gc=False):
+    """Settings that replace the configured ones for some tools."""
+
+    tools: tuple[tuple[str, str], ...]  # Each after its upstream. With none, it covers them all.
+    limits: tuple[tuple[str, int], ...] = ()  # By their names in `Limits`.
+    exempt: bool = False
+
+    def covers(self, upstream: str, tool: str) -> bool:
+        return not self.tools or (upstream, tool) in self.tools
+
+    def loosening(self, limits: Limits) -> Limits:
+        known: dict[str, Any] = {name: value for name, value in self.limits if name in Limits.__slots__}
+        return with_settings(limits, **known)
 
 
 class Grant(Struct, frozen=True, array_like=True, gc=False):
@@ -35,6 +52,7 @@ class Grant(Struct, frozen=True, array_like=True, gc=False):
     cost: float = 0.0
     run_time: float = 0.0  # The age that the run may reach, since a pause may have outlasted its budget.
     left_alone: bool = False  # It is no longer judged for loops. Budgets still count.
+    rules: tuple[Rule, ...] = ()  # From false alarms.
 
     def __add__(self, other: "Grant") -> "Grant":
         return Grant(
@@ -43,6 +61,7 @@ class Grant(Struct, frozen=True, array_like=True, gc=False):
             self.cost + other.cost,
             max(self.run_time, other.run_time),
             other.left_alone,
+            tuple(dict.fromkeys((*self.rules, *other.rules)))[-_MOST_RULES:],
         )
 
     def raising(self, budget: Budget) -> Budget:
@@ -112,6 +131,16 @@ class CitedStep(Struct, frozen=True, array_like=True, gc=False):
     excerpt: str
 
 
+class Grounds(Struct, frozen=True, array_like=True, gc=False):
+    """What it takes, besides the steps, to judge a halt again."""
+
+    limits: Limits
+    pattern: str  # The tool pattern that the halting call matched.
+    quiet_steps: int  # These three can outlast the window.
+    wait: Wait | None
+    watch: Watch | None
+
+
 class HaltRecord(Struct, frozen=True, array_like=True, gc=False):
     """The step that brought a halt and those that it cites, kept however far the run goes on."""
 
@@ -119,6 +148,7 @@ class HaltRecord(Struct, frozen=True, array_like=True, gc=False):
     lane: str
     number: int
     steps: tuple[CitedStep, ...]
+    grounds: Grounds | None = None  # None for a budget's.
 
 
 class RefusedCalls(Struct, frozen=True, array_like=True, gc=False):
@@ -191,7 +221,9 @@ class OperatorState(Struct, array_like=True):
     def keep_excerpt(self, lane: str, number: int, excerpt: str) -> None:
         self.excerpts = (*self.excerpts, (lane, number, excerpt))[-_MOST_EXCERPTS:]
 
-    def keep_evidence(self, halt: Verdict, lane: str, step: Step, window: Sequence[Step]) -> None:
+    def keep_evidence(
+        self, halt: Verdict, lane: str, step: Step, window: Sequence[Step], grounds: Grounds | None
+    ) -> None:
         """`step` has just brought the halt."""
         verdicts = {
             one.number: replace(one.verdict, evidence=(), advice="")
@@ -207,7 +239,7 @@ class OperatorState(Struct, array_like=True):
         kept, standing = list(self.halt_records), [finding.verdict for finding in self.findings]
         if len(kept) >= _MOST_HALT_RECORDS:  # Those that have ended go first, and then those that will.
             kept.remove(min(kept, key=lambda one: (one.verdict in standing, one.verdict.until is None)))
-        self.halt_records = (*kept, HaltRecord(halt, lane, step.number, cited))
+        self.halt_records = (*kept, HaltRecord(halt, lane, step.number, cited, grounds))
 
     def keep_refusal(self, tool: str, reason: str, at: float, steps: int) -> None:
         self.refused_count += 1

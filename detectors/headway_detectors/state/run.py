@@ -19,6 +19,7 @@ from headway_detectors.state.eviction import (
 )
 from headway_detectors.state.halts import Event, Halt, Status, latest_verdict
 from headway_detectors.state.interventions import (
+    Grounds,
     HeldCall,
     Intervention,
     OperatorState,
@@ -36,7 +37,7 @@ from headway_detectors.state.ledger import (
     Requirement,
 )
 from headway_detectors.state.spend import Spend
-from headway_detectors.state.steps import Concurrency, FingerprintSet, Grade, Lane, Step
+from headway_detectors.state.steps import Concurrency, FingerprintSet, Grade, Lane, Step, Watch
 from headway_detectors.verdict import ALLOW, Decision, Reason, Verdict
 
 _ID_GENERATION = 256
@@ -100,6 +101,8 @@ class Entry(Struct, frozen=True, array_like=True):
     copied: Step | None = None  # For the other relayed lane.
     launch: Launch | None = None
     budgets: tuple[Budget, ...] | None = None
+    watch: Watch | None = None
+    grounds: Grounds | None = None  # Of the halt that its step brings.
 
 
 class RunState(Struct, array_like=True):
@@ -134,6 +137,7 @@ class RunState(Struct, array_like=True):
     progress_before_reset: tuple[float, float] | None = None  # The reset's time, and the real progress's.
     observed_halts: tuple[Halt, ...] = ()  # Those of upstreams that are only observed. They refuse nothing.
     launch: Launch | None = None
+    watch: Watch | None = None
 
     @property
     def steps(self) -> int:
@@ -200,7 +204,7 @@ class RunState(Struct, array_like=True):
         self.status = entry.status or self.status
         self.halts = self.halts_with(entry)
         self.refusals = entry.refusals or self.refusals
-        self.launch = entry.launch or self.launch
+        self.launch, self.watch = entry.launch or self.launch, entry.watch or self.watch
         self.operator.budgets = self.operator.budgets if entry.budgets is None else entry.budgets
         if entry.lane not in DIRECT:
             self._apply_to_conversation(entry)
@@ -303,7 +307,7 @@ class RunState(Struct, array_like=True):
         for finding in operator.findings:
             if entry.step and finding.number > known:
                 window = [*self.concurrency.watched * (entry.lane in DIRECT), *self.lane(entry.lane).steps]
-                operator.keep_evidence(finding.verdict, entry.lane, entry.step, window)
+                operator.keep_evidence(finding.verdict, entry.lane, entry.step, window, entry.grounds)
 
     def _forget_all(self) -> None:
         blank = RunState()

@@ -141,6 +141,14 @@ class Wait(Struct, frozen=True, array_like=True, gc=False):
     polls: int
 
 
+class Watch(Struct, frozen=True, array_like=True, gc=False):
+    """The seconds for which a run's repeats were excused as a watch."""
+
+    spent: float = 0.0  # News gives some of it back,
+    declared: float = 0.0  # but none of what the run claimed for itself.
+    until: float = 0.0  # Up to when they have been counted.
+
+
 class Lane(Struct, array_like=True):
     """The recent steps of one conversation, or of the wire.
 

@@ -8,17 +8,21 @@ from typing import TypeVar, cast
 import msgspec
 from aiohttp import web
 from msgspec import inspect
+from msgspec.structs import asdict
 
 from headway_detectors.judging.commands import OperatorAction
+from headway_detectors.judging.false_alarms import NoRemedyError, Trial
 from headway_detectors.state.halts import Event, Status
 from headway_detectors.state.interventions import EXTRA_NEEDED, MOST_WAITING_NOTES, Grant, Intervention
 from headway_detectors.state.run import RunState
 from headway_detectors.verdict import Verdict
-from headway_proxy.admin.details import RunDetail, detail_of
+from headway_proxy.admin.details import FalseAlarm, RunDetail, detail_of
+from headway_proxy.admin.false_alarms import disputed, objection, written
 from headway_proxy.admin.openapi import Operation
 from headway_proxy.admin.orders import Order, Resume, budgets_of, deadline, spent_budgets
 from headway_proxy.admin.queries import BadCursorError, Overview, Query, RunPage, overview_of, page_of
 from headway_proxy.admin.run_list import RunList
+from headway_proxy.config import Config
 from headway_proxy.engine.core import Services
 
 READ_ONLY = web.RequestKey("read_only", bool)  # Set on a request that came with the read-only token.
@@ -28,6 +32,7 @@ _OBSERVED = "The run is only observed, so its calls still go through."
 _NOTE_UNSENT = "The run is only observed, so the model will not be given the note."
 _REPEATED = "This order had already been carried out, so nothing changed. To give it twice, use another id."
 _CHANGED = "The run has been halted or given an order since you looked. Look again, and then decide."
+_MAY_HALT_AGAIN = "It may be halted again. A resume that leaves it alone would prevent that."
 _NOTES_WAITING = "too many earlier notes are still waiting for the model; leave this one out, or shorten it"
 
 _T = TypeVar("_T", bound=msgspec.Struct)
@@ -42,7 +47,11 @@ class ApiError(Exception):
 class Api:
     def __init__(self, services: Services) -> None:
         self._engine, self._clock = services.engine, services.clock
-        self._list = RunList(services)
+        self._list, self._config = RunList(services), services.config
+        services.on_reload.append(self._configure)
+
+    def _configure(self, config: Config) -> None:
+        self._config = config
 
     def operations(self) -> list[Operation]:
         return [
@@ -51,6 +60,7 @@ class Api:
             Operation("GET", _RUN, self.get_run, RunDetail),
             Operation("POST", f"{_RUN}/pause", self.pause_run, RunDetail, body=Order),
             Operation("POST", f"{_RUN}/resume", self.resume_run, RunDetail, body=Resume),
+            Operation("POST", f"{_RUN}/false-alarm", self.mark_false_alarm, FalseAlarm, body=Order),
             Operation("POST", f"{_RUN}/stop", self.stop_run, RunDetail, body=Order),
         ]
 
@@ -96,6 +106,28 @@ class Api:
         warnings += [_NOTE_UNSENT] if state.operator.observed and order.note else []
         warnings += _halts_again(spent_budgets(state, now, unmet), state)
         return self._detail(run_id, state, warnings, unmet)
+
+    async def mark_false_alarm(self, request: web.Request) -> FalseAlarm:
+        """Resume a run that was halted for a loop, under the narrowest rule that would have spared it."""
+        run_id, order = request.match_info["run"], await _body(request, Order)
+        state = self._known(run_id, await self._engine.read(run_id))
+        if why_not := objection(state):
+            raise ApiError(409, "not-a-loop", why_not)
+        if order.if_revision is None:  # The replay takes a moment, in which a colleague may stop the run.
+            order.if_revision = state.operator.revision
+        order.cause = f"False alarm. {order.cause}".strip()
+        record, rule, grant = disputed(state), None, None
+        try:
+            if not (record and record.grounds):
+                raise NoRemedyError("the halt does not rest on stored steps of any tool")
+            remedy = await asyncio.to_thread(Trial(state, record, record.grounds).remedy)
+            rule, remarks = written(remedy, record, self._config)
+            grant = Grant(left_alone=state.operator.grant.left_alone, rules=(remedy.rule,))
+        except NoRemedyError as error:
+            remarks = [f"No rule can be offered: {error}.", _MAY_HALT_AGAIN]
+        state, warnings = await self._give(request, Event.RESUME, order, grant=grant)
+        warnings += _halts_again(spent_budgets(state, self._clock()), state)
+        return FalseAlarm(**asdict(self._detail(run_id, state, warnings)), rule=rule, remarks=remarks)
 
     async def _halt(self, request: web.Request, event: Event) -> RunDetail:
         run_id, order = request.match_info["run"], await _body(request, Order)

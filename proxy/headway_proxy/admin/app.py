@@ -34,6 +34,7 @@ _SCRIPTS = (
     "timeline.js",
     "run.js",
     "orders.js",
+    "false_alarm.js",
     "main.js",
 )
 

@@ -10,6 +10,7 @@ from headway_detectors.state.halts import Event
 from headway_detectors.state.interventions import EXTRA_NEEDED, Grant
 from headway_detectors.state.run import RunState
 from headway_detectors.verdict import Scope, Verdict
+from headway_proxy.admin.false_alarms import objection
 from headway_proxy.admin.history import CommandReport, report_command
 from headway_proxy.admin.timeline import Graph, TimelineStep, timeline_of
 from headway_proxy.engine.reports import RunReport, VerdictReport, report_run, report_verdict
@@ -100,6 +101,14 @@ class RunDetail(RunReport):
     unsent: list[UnsentCalls]
     undelivered_note: str | None
     command: CommandReport | None
+    may_be_a_false_alarm: bool
+
+
+class FalseAlarm(RunDetail):
+    """`rule` is YAML for the configuration file, which this run already follows, or null if none would do."""
+
+    rule: str | None
+    remarks: list[str]
 
 
 def detail_of(
@@ -144,6 +153,7 @@ def detail_of(
         unsent=_unsent(state, now),
         undelivered_note=state.undelivered_note or None,
         command=report_command(state.launch),
+        may_be_a_false_alarm=not objection(state),
     )
 
 

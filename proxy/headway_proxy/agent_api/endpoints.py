@@ -17,7 +17,7 @@ from headway_proxy.agent_api.bodies import RequestError, read_object
 from headway_proxy.agent_api.gate import Item, describe_latest, describe_report, find_missing
 from headway_proxy.agent_api.steps import StepJudge, advice_in
 from headway_proxy.config import Mode, UnknownProfileError
-from headway_proxy.engine.context import RunContext, UnknownKeyError
+from headway_proxy.engine.context import InvalidWatchError, RunContext, UnknownKeyError, declared_watch
 from headway_proxy.engine.core import Services
 from headway_proxy.engine.reports import describe_run
 from headway_proxy.protocols.identity import InvalidRunIdError, checked_run_id
@@ -72,6 +72,7 @@ class AgentEndpoints:
             team = self._runs.teams.team_of(headers)
             asked_profile, trace = headers.get("Headway-Profile"), headers.get("traceparent")
             run = await self._runs.named(checked_run_id(run_id), asked_profile, trace, team)
+            run = replace(run, watch=declared_watch(headers))
             if action is None:
                 return await self._actions.report(run)
             return await self._posts[action](run, await read_object(request))
@@ -79,8 +80,8 @@ class AgentEndpoints:
             return error.reply()
         except RequestError as error:
             return _problem(error.status, error.code, str(error))
-        except InvalidRunIdError as error:
-            return _problem(400, "invalid-run-id", str(error))
+        except (InvalidRunIdError, InvalidWatchError) as error:
+            return _problem(400, error.code, str(error))
         except UnknownProfileError as error:
             return _problem(400, "unknown-profile", str(error))
         except StoreError:

@@ -11,7 +11,7 @@ from headway_proxy.cli.demo import demo
 from headway_proxy.cli.mcp import mcp
 from headway_proxy.cli.replay import replay
 from headway_proxy.cli.run import run
-from headway_proxy.cli.runs import dashboard, pause, resume, runs, show, stop
+from headway_proxy.cli.runs import dashboard, false_alarm, pause, resume, runs, show, stop
 from headway_proxy.cli.scan import scan
 from headway_proxy.cli.serve import check, serve
 from headway_proxy.system.terminal import open_closed_streams
@@ -27,7 +27,22 @@ def _show_version(context: click.Context, _: click.Parameter, is_asked: bool) ->
 
 
 @click.group(
-    commands=[serve, run, mcp, demo, scan, replay, check, dashboard, runs, show, pause, resume, stop],
+    commands=[
+        serve,
+        run,
+        mcp,
+        demo,
+        scan,
+        replay,
+        check,
+        dashboard,
+        runs,
+        show,
+        pause,
+        resume,
+        false_alarm,
+        stop,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.option(

@@ -34,6 +34,7 @@ _FATES = {
 _NUMBERS = ("STEP", "STEPS", "TOKENS", "COST", "RUNS", "HALTED")
 _UNWRAPPED = 10_000  # Columns. In a pipe, each run stays on one line.
 _ROOMY = 120
+_LONGEST_WHOLE_ID = 32
 
 
 def print_runs(listing: Json, *, with_address: bool) -> None:
@@ -49,7 +50,7 @@ def print_runs(listing: Json, *, with_address: bool) -> None:
         "COST": [_cost(run) if run["cost"] else "" for run in runs],
         "ACTIVE": [_ago(run["updated_at"]) for run in runs],
         "ADMIN": [run["admin"].partition("//")[2] if with_address else "" for run in runs],
-        "WHY": [run["detail" if console.width >= _ROOMY else "reason"] or "" for run in runs],
+        "WHY": [_why(run, "detail" if console.width >= _ROOMY else "reason") for run in runs],
     }
     filled = {name: cells for name, cells in columns.items() if any(cells)}
     _print_table(console, list(filled), list(zip(*filled.values(), strict=True)))
@@ -68,14 +69,6 @@ def print_run(run: Json, admin_url: str, most_steps: int) -> None:
     halts = sorted((one for one in run["findings"] if one["scope"]), key=lambda one: not one["observed"])
     state = _state(run | (halts[-1] if halts else {}), bool(halts), bool(run["findings"]))
     console.print(Text.assemble((plain(run["run"]), "bold"), "  ", (state, _COLOURS.get(state, ""))))
-    if command := run.get("command"):
-        ended = (
-            command["ended_at"]
-            and f", ended {_moment(command['ended_at'])} with status {command['exit_status']}"
-        )
-        console.print(
-            plain(f"{_command(run)}, began {_moment(run['started_at'])}{ended or ''}"), soft_wrap=True
-        )
     used = f", {_tokens(spend)} tokens, {_cost(spend)}" if spend["tokens"] else ""
     if unpriced := ", ".join(spend["unpriced_models"]):
         used += f" (fallback price for {unpriced})"
@@ -85,7 +78,12 @@ def print_run(run: Json, admin_url: str, most_steps: int) -> None:
     if run["started_at"]:
         used += f", began {_ago(run['started_at'])}"
         used += "" if run["grant"]["left_alone"] else f", last progress {_ago(run['progress_at'])}"
-    for line in (f"{_counted(run['steps'], 'step')}{used}", *_limits(run), *_explanation(run)):
+    for line in (
+        *_history(run),
+        f"{_counted(run['steps'], 'step')}{used}",
+        *_limits(run),
+        *_explanation(run),
+    ):
         console.print(plain(line), soft_wrap=True)
     if run["timeline"]:
         console.print()
@@ -97,11 +95,26 @@ def print_run(run: Json, admin_url: str, most_steps: int) -> None:
         console.print()
         _print_table(console, ["WHEN", "EVENT", "CAUSE"], list(map(_order_cells, run["interventions"])))
     console.print()
+    page = f"{admin_url}/#/runs/{quote(run['run'], safe='')}" if admin_url else "headway dashboard"
+    for line in (*_ways_on(run, halts), f"Dashboard: {page}"):
+        console.print(plain(line), soft_wrap=True)
+
+
+def _history(run: Json) -> Iterator[str]:
+    if command := run.get("command"):
+        began = f"{_command(run)}, began {_moment(run['started_at'])}"
+        if command["ended_at"]:
+            yield f"{began}, ended {_moment(command['ended_at'])} with status {command['exit_status']}"
+        else:
+            yield began
+
+
+def _ways_on(run: Json, halts: Sequence[Json]) -> Iterator[str]:
     if halts and not halts[-1]["observed"]:
         needs = [one["needs"] for one in run["spent_budgets"]]
-        console.print(plain(f"Let it go on: {command_for('resume', run['run'], *needs)}"), soft_wrap=True)
-    page = f"{admin_url}/#/runs/{quote(run['run'], safe='')}" if admin_url else "headway dashboard"
-    console.print(f"Dashboard: {page}", soft_wrap=True)
+        yield f"Let it go on: {command_for('resume', run['run'], *needs)}"
+    if halts and run.get("may_be_a_false_alarm"):
+        yield f"If it was no loop: {command_for('false-alarm', run['run'])}"
 
 
 def after_an_order(before: Json, after: Json) -> Iterator[str]:
@@ -128,6 +141,11 @@ def after_an_order(before: Json, after: Json) -> Iterator[str]:
 
 def _has_ended(run: Json) -> bool:
     return bool(run.get("command") and run["command"]["ended_at"])
+
+
+def _why(run: Json, field: str) -> str:
+    """A last warning says nothing of a command that went on to its end."""
+    return "" if _has_ended(run) and not run["scope"] else run[field] or ""
 
 
 def _command(run: Json) -> str:
@@ -253,8 +271,10 @@ def _console() -> Console:
 
 def _print_table(console: Console, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     table = Table(box=None, pad_edge=False, header_style="dim")
-    for heading in headings:
+    for place, heading in enumerate(headings):
         is_prose = heading in ("RUN", "COMMAND", "TOOL", "WHY", "SUMMARY", "CAUSE", "NOT SENT", "EXCERPT")
+        if heading == "RUN":  # An id that is folded cannot be copied.
+            is_prose = max(len(row[place]) for row in rows) > _LONGEST_WHOLE_ID
         table.add_column(
             heading, justify="right" if heading in _NUMBERS else "left", no_wrap=not is_prose, overflow="fold"
         )

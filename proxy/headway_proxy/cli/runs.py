@@ -151,6 +151,18 @@ def resume(proxies: Sequence[LocalProxy], as_json: bool, run: str, why: str, **t
     _give("resume", proxies, as_json, run, why, {name: one for name, one in terms.items() if one is not None})
 
 
+@click.command("false-alarm")
+@_run_argument
+@_why_option
+@admin_options
+def false_alarm(proxies: Sequence[LocalProxy], as_json: bool, run: str, why: str) -> None:
+    """Resume a wrongly halted run, and print the narrowest rule that would have spared it.
+
+    Only the rule goes to standard output.
+    """
+    _give("false-alarm", proxies, as_json, run, why, {})
+
+
 @click.command()
 @admin_options
 def dashboard(proxies: Sequence[LocalProxy], as_json: bool) -> None:
@@ -208,9 +220,10 @@ def _give(
     from headway_proxy.cli.admin_client import NO_ANSWER, AdminError, call, find_run, run_path
     from headway_proxy.cli.run_tables import after_an_order
 
-    if order == "resume":
-        refuse_the_agent(run)
-    proxy, before = find_run(proxies, run, needs="revision" if order == "resume" else "run")
+    needs = {"resume": "revision", "false-alarm": "may_be_a_false_alarm"}.get(order)
+    if needs and os.environ.get("HEADWAY_RUN") == run:  # A model may take a refusal's command for advice.
+        raise click.ClickException("A run cannot resume itself. A person can, from another terminal.")
+    proxy, before = find_run(proxies, run, needs=needs or "run")
     cause = f"{_user()}, by command" + (f": {why}" if why else "")
     body = {"cause": cause, **terms}
     if order == "resume":  # A halt is safe to repeat, whatever has happened meanwhile.
@@ -228,18 +241,19 @@ def _give(
     if as_json:
         click.echo(json.dumps(after))
     else:
-        click.echo("\n".join(map(plain, after_an_order(before, after))))
+        click.echo("\n".join(map(plain, after_an_order(before, after))), err="rule" in after)
+        if after.get("rule"):
+            click.echo(
+                "It now follows this rule. For other runs, put it in your configuration file:\n", err=True
+            )
+            click.echo(after["rule"])
+        for remark in after.get("remarks", ()):
+            click.echo(plain(remark), err=True)
     for warning in after["warnings"]:
         warning = warning.replace("another id", "another --id")
         for budget in after["spent_budgets"]:
             warning = warning.replace(budget["needs"], f"--{budget['needs'].replace('_', '-')}")
         click.secho(plain(f"Warning: {warning}"), fg="yellow", err=True)
-
-
-def refuse_the_agent(run: str) -> None:
-    """A model may read the command in a refusal, and take it for advice."""
-    if os.environ.get("HEADWAY_RUN") == run:
-        raise click.ClickException("A run cannot resume itself. A person can, from another terminal.")
 
 
 def _user() -> str:

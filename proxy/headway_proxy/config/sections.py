@@ -38,7 +38,7 @@ from headway_proxy.config.fields import (
 )
 
 BUDGET_KEYS = ("max_steps", "max_run_time", "max_time_without_progress", "max_tokens", "max_cost")
-KEYS_WITH_OFF = (*BUDGET_KEYS, "hold")
+KEYS_WITH_OFF = (*BUDGET_KEYS, "hold", "watch", "max_watch")
 NO_OUTBOUND_PROXY = "off"
 
 _KEY_PREFIX = "whsec_"
@@ -66,6 +66,10 @@ class LimitSettings(Section):
     """New actions in a row that may get only a familiar acknowledgement in a conversation."""
     max_wait: Duration | None = None
     """How long a wait of 100 polls or more may find no change."""
+    watch: Annotated[Duration | None, OrOff] = None
+    """For how long a call may be asked again, at any pace, without counting as a loop."""
+    max_watch: Annotated[Duration | None, OrOff] = None
+    """The most time that a run may claim in all with the Headway-Watch header."""
     cool_down: Duration | None = None
     """When a halt lapses if the run's id was inferred."""
     on_stuck: Annotated[Literal["stop", "pause"], AnyCase] | None = None
@@ -91,7 +95,9 @@ class LimitSettings(Section):
     @classmethod
     def _refuse_null(cls, value: object, info: ValidationInfo) -> object:
         if value is None and info.field_name not in KEYS_WITH_OFF:
-            raise ValueError("only a budget or a hold can be switched off; give a value, or remove the key")
+            raise ValueError(
+                "only a budget, a hold or a watch can be switched off; give a value, or remove the key"
+            )
         return value
 
 

@@ -19,7 +19,7 @@ from headway_detectors.features.observation import Observation, Observer
 from headway_detectors.features.sketches import Fingerprinter
 from headway_detectors.judging.commands import CallPolicy
 from headway_detectors.state.ledger import Requirement
-from headway_proxy.config import Address, Config, Policies
+from headway_proxy.config import Address, Config, Policies, parse_duration
 from headway_proxy.config.addresses import LOOPBACK
 from headway_proxy.engine.evidence import as_text, is_met_by
 from headway_proxy.engine.plugin_threads import in_threads
@@ -59,6 +59,7 @@ class RunContext(Struct, frozen=True):
     secret_fields: tuple[str, ...] = ()
     url_secrets: tuple[str, ...] = ()  # What may be a key in the upstreams' URLs.
     is_plain_http: bool = False  # Any program speaks it, whereas MCP and a model's tools show an agent.
+    watch: float = 0.0  # Seconds that the request declares.
 
     @property
     def own_id(self) -> str:
@@ -67,6 +68,8 @@ class RunContext(Struct, frozen=True):
 
     def policy(self, upstream: str, names: Sequence[str]) -> CallPolicy:
         policy = self.policies.for_call(self.profile, upstream, names)
+        if self.watch:
+            policy = replace(policy, declared_watch=self.watch)
         if self.origin is _STATED:
             return policy
         return self.policies.without_a_stated_id(
@@ -141,6 +144,17 @@ def _clipped(text: str) -> str:
     return text if len(text) <= _EXCERPT else text[: _EXCERPT - 3] + "..."
 
 
+class InvalidWatchError(ValueError):
+    code = "invalid-watch"
+
+
+def declared_watch(headers: Mapping[str, str]) -> float:
+    try:
+        return parse_duration(text) if (text := headers.get("Headway-Watch")) else 0.0
+    except ValueError as error:
+        raise InvalidWatchError(f"Headway-Watch: {error}. The call was not sent.") from None
+
+
 class RunFinder:
     def __init__(self, config: Config, store: Store) -> None:
         self._config, self._store, self.policies = config, store, Policies(config, in_threads)
@@ -188,8 +202,10 @@ class RunFinder:
         headers = request.headers
         found = self._context_of(run.name, headers.get("Headway-Profile"), team, secret)
         bare = replace(request, body=_NO_BODY) if request.body.data else request
-        trace = headers.get("traceparent")
-        return replace(found, origin=run.origin, trace=trace, request=bare, is_plain_http=is_plain_http)
+        trace, watch = headers.get("traceparent"), declared_watch(headers)
+        return replace(
+            found, origin=run.origin, trace=trace, request=bare, is_plain_http=is_plain_http, watch=watch
+        )
 
     async def named(
         self, run: RunId, asked_profile: str | None = None, trace: str | None = None, team: str = ""

@@ -19,7 +19,7 @@ from headway_detectors.verdict import ALLOW
 from headway_proxy.build import build_name
 from headway_proxy.config import Config, UnknownProfileError
 from headway_proxy.engine.accounts import Accounts
-from headway_proxy.engine.context import RunFinder, UnknownKeyError
+from headway_proxy.engine.context import InvalidWatchError, RunFinder, UnknownKeyError
 from headway_proxy.engine.events import EventBus
 from headway_proxy.engine.forwarding import Forward, Tap
 from headway_proxy.engine.llm.answers import LlmServices
@@ -104,8 +104,8 @@ class Engine:
             return answer.reply if isinstance(answer, Refused) else answer
         except UnknownKeyError as error:
             return error.reply()
-        except (InvalidRunIdError, UnknownProfileError) as error:
-            code = error.code if isinstance(error, InvalidRunIdError) else "unknown-profile"
+        except (InvalidRunIdError, InvalidWatchError, UnknownProfileError) as error:
+            code = "unknown-profile" if isinstance(error, UnknownProfileError) else error.code
             return problem_reply(400, code, str(error), proxy_error="http_request_error")
         except Exception as error:
             labels = self.degradation.headers_for(error)

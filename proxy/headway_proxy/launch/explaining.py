@@ -47,3 +47,5 @@ def ways_on(run_id: str, halts: Sequence[Halt], *, has_ended: bool) -> Iterator[
     else:
         needs = dict.fromkeys(filter(None, (EXTRA_NEEDED.get(halt.verdict.reason) for halt in halts)))
         yield f"To let it go on, in another terminal: {command_for('resume', run_id, *needs)}"
+    if not any(halt.is_budget or halt.is_binding for halt in halts):
+        yield f"If it was no loop: {command_for('false-alarm', run_id)}"

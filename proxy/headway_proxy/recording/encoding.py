@@ -101,6 +101,7 @@ def _step(event: RunEvent, seen: Observation, run: RunContext, head: dict[str, A
         is_late=seen.intent.lane != WIRE and (was_spared or is_backdated),
         is_after_clearing=entry.lane in entry.cleared_lanes,
         is_plain_http=run.is_plain_http and run.origin is not Origin.STATED,
+        watch=run.watch,
     )
 
 
@@ -175,6 +176,7 @@ def _step_with_bodies(event: RunEvent, seen: Observation, content: CapturedCall)
         unread=unread,
         outcome_hint=result.outcome_hint,
         progress_hint=result.progress_hint,
+        watch=run.watch,
     )
     return {
         "tool": call.tool,

@@ -91,6 +91,7 @@ class StepLine(Line, frozen=True, kw_only=True, tag="step"):
     is_late: bool = False  # It was read from a history after the agent had gone on.
     is_after_clearing: bool = False  # Its conversation's window had just been cleared.
     is_plain_http: bool = False  # Said only of a run whose id was inferred.
+    watch: float = 0.0  # Seconds that its request declared.
 
 
 class RefusalLine(Line, frozen=True, kw_only=True, tag="refusal"):
@@ -173,6 +174,7 @@ class Circumstances(Struct, frozen=True, omit_defaults=True):
     outcome_hint: Outcome | None = None
     progress_hint: bool | None = None
     account: str = ""  # A stand-in.
+    watch: float = 0.0
 
 
 class Part(Struct, frozen=True, omit_defaults=True):

@@ -48,6 +48,7 @@ class Replayer:
             profile = profile_of(self._config, name, step.headway.profile if step.headway else None)
             if known := step.headway:
                 policy = self._policies.for_recorded_call(profile, known.settings, step.tool, known.pattern)
+                policy = replace(policy, declared_watch=known.watch)
                 call = Call(
                     step.tool, step.args, known.upstream, known.credential, known.read_only, known.account
                 )

@@ -104,7 +104,7 @@ class RecordingReplay:
 
     def _step(self, line: StepLine, step_id: bytes) -> Replayed:
         intent, seen, self._latest_step = line.intent, observation_in(line), line
-        policy = self._policy(line.upstream, intent.tool, line.pattern)
+        policy = replace(self._policy(line.upstream, intent.tool, line.pattern), declared_watch=line.watch)
         # A conversation's step comes to the proxy only when it has ended.
         tick = commands.Tick.before(intent) if intent.lane in DIRECT else commands.Tick(line.at)
         self._run.execute(tick, policy)

@@ -15,7 +15,7 @@ function askForToken(complaint = "") {
   refreshes += 1;
   openRun = null;
   delete document.body.dataset.view;
-  byId("order").close();
+  for (const id of ["order", "remedy"]) byId(id).close();
   for (const id of ["runs", "filters", "main"]) byId(id).replaceChildren();
   document.title = "Headway";
   byId("sign-in").hidden = false;
@@ -130,7 +130,7 @@ const LIST_KEYS = { ArrowDown: 1, ArrowUp: -1, Home: -Infinity, End: Infinity };
 
 document.addEventListener("keydown", (event) => {
   const { key, target } = event;
-  if (!document.body.dataset.view || byId("order").open || event.ctrlKey || event.metaKey || event.altKey)
+  if (!document.body.dataset.view || document.querySelector("dialog[open]") || event.ctrlKey || event.metaKey || event.altKey)
     return;
   if (key === "ArrowDown" && target === byId("search")) byId("runs").querySelector("a")?.focus();
   else if (target.closest("#runs") && key in LIST_KEYS) moveInList(LIST_KEYS[key]);

@@ -22,6 +22,7 @@ function runView(run) {
         { class: "buttons" },
         orderButton("pause", { disabled: run.state === "paused" || run.state === "stopped" }),
         orderButton("stop", { disabled: run.state === "stopped" }),
+        run.may_be_a_false_alarm && falseAlarmButton(),
         orderButton("resume", { class: halt && !halt.observed && "primary" }),
       ),
     ),
