@@ -51,6 +51,10 @@ alerts:
   delay: 2s # A finding that resolves within this time is not sent.
   dashboard_url: null # Where people reach the admin port, for the link in each alert.
 
+# A model that is asked when the rules are in doubt, as in {url: http://localhost:11434/v1, model: NAME}.
+# It also takes api_key, timeout (60s) and max_questions (20 a run).
+review: off
+
 runs:
   idle_expiry: 1h # A run is forgotten after this long without a call.
   halted_expiry: 7d # The same for a halted run. Each refusal renews it.

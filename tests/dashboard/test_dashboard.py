@@ -11,6 +11,7 @@ from playwright.async_api import expect
 from tests.admin.desk import QUICK, TRIALS, ask, encoded, get, go_round, with_routes, work
 from tests.dashboard.browser import FIREFOX
 from tests.harness import ADMIN_TOKEN, PATIENCE, Answer, Proxy
+from tests.review.reviewer import archive, opinion, reviewing
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 expect.set_options(timeout=PATIENCE * 1000)
@@ -217,6 +218,16 @@ async def test_markup_stays_text_and_long_names_fit_a_phone(page, rig):
         overflows = "(nodes) => nodes.some((node) => node.scrollWidth > node.clientWidth)"
         assert not await page.locator("html, main, #scroller").evaluate_all(overflows), address
     await expect(page.locator("main")).to_be_hidden()
+
+
+async def test_a_second_opinion_is_shown_as_text(page, rig):
+    with reviewing() as reviewer:
+        reviewer.script = [opinion("fine", MARKUP)]
+        proxy = await rig.start(**reviewer.settings())
+        await archive(proxy, calls=20)
+    await visit(page, proxy, "job")
+    notice = page.locator(".notice", has_text="1 question to the reviewer (1,000 tokens, $0.0019)")
+    await expect(notice).to_contain_text(f"After step 17: fine. “{MARKUP}”")
 
 
 async def test_the_overview_leads_to_its_runs_and_the_list_is_paged(page, rig):

@@ -27,7 +27,7 @@ from headway_detectors.verdict import Reason
 # The slow detector: whatever the calls and the noise, waste has outweighed news for a long time.
 
 # A note must be true even if the run turns out to be honest.
-_BOTH_WAYS = (
+BOTH_WAYS = (
     "If you are waiting for something, wait longer between calls. If not, use what you have or change course."
 )
 _IF_A_BATCH = "If each of them is needed, go on. If not, use what you have or change course."
@@ -66,15 +66,15 @@ def detect_stall(window: Window) -> Signal | None:
         else:
             same = [other for other in wasted if other.call == step.call]
             detail = f"The same call to {step.tool} got nearly the same answer {times(attempts_in(same))}."
-        return Signal(Reason.REPEAT, level, detail, _BOTH_WAYS, same)
+        return Signal(Reason.REPEAT, level, detail, BOTH_WAYS, same, is_weak=True)
     if cycle := _describe_cycle(window.steps):
-        return Signal(Reason.CYCLE, level, cycle, _BOTH_WAYS, wasted)
+        return Signal(Reason.CYCLE, level, cycle, BOTH_WAYS, wasted, is_weak=True)
     reworded = [other for other in wasted if other.grade is Grade.REWORDED and other.same_tool(step)]
     if 2 * sum(other.waste for other in reworded) > sum(other.waste for other in wasted):
         detail = f"A call to {step.tool} was reworded {times(len(reworded))} and brought nothing new."
-        return Signal(Reason.REWORDING, level, detail, _IF_A_BATCH, reworded)
+        return Signal(Reason.REWORDING, level, detail, _IF_A_BATCH, reworded, is_weak=True)
     detail = f"{len(wasted)} of the last {len(steps)} calls brought little or nothing new."
-    return Signal(Reason.STALL, level, detail, _BOTH_WAYS, wasted)
+    return Signal(Reason.STALL, level, detail, BOTH_WAYS, wasted, is_weak=True)
 
 
 def _with_earlier(same: Sequence[Step], window: Window) -> int:
@@ -154,9 +154,9 @@ def detect_repeat(window: Window) -> Signal | None:
         level = spaced(level, window) or level
     evidence = [other for other in same if other.grade not in FRESH]
     if cycle := len({other.call for other in idle}) > 1 and _describe_cycle(window.steps):
-        return Signal(Reason.CYCLE, level, cycle, _BOTH_WAYS, idle)
+        return Signal(Reason.CYCLE, level, cycle, BOTH_WAYS, idle)
     detail = f"The same call to {step.tool} got the same answer {times(count)}."
-    return Signal(Reason.REPEAT, level, detail, _BOTH_WAYS, evidence)
+    return Signal(Reason.REPEAT, level, detail, BOTH_WAYS, evidence)
 
 
 # The upstream refuses the run's credential, or says that its credit is spent.
@@ -262,14 +262,15 @@ def detect_failure_cap(window: Window) -> Signal | None:
         level = spaced(level, window)
     if level is None:
         return None
+    is_weak = not limits.failure_cap  # A cap that was set holds.
     if len(own) == len(tries[start:]):
         detail = f"The same call to {step.tool} failed in the same way {times(count)}."
-        return Signal(Reason.FAILURE_CAP, level, detail, _ADVICE, own, Reach.CALL)
+        return Signal(Reason.FAILURE_CAP, level, detail, _ADVICE, own, Reach.CALL, is_weak=is_weak)
     if 2 * sum(other.same_tool(step) for other in tries[start:]) < len(tries[start:]):
         detail = f"{count} calls to various tools failed in the same way."
-        return Signal(Reason.FAILURE_CAP, level, detail, _ADVICE, tries[start:])
+        return Signal(Reason.FAILURE_CAP, level, detail, _ADVICE, tries[start:], is_weak=is_weak)
     detail = f"{step.tool} failed in the same way {times(count)}."
-    return Signal(Reason.FAILURE_CAP, level, detail, _ADVICE, tries[start:], Reach.TOOL)
+    return Signal(Reason.FAILURE_CAP, level, detail, _ADVICE, tries[start:], Reach.TOOL, is_weak=is_weak)
 
 
 # A throttle or an outage is retried without backing off.

@@ -47,6 +47,7 @@ class Signal(Struct, frozen=True):
     evidence: Sequence[Step]
     reach: Reach = Reach.LANE
     pause: float | None = None  # Seconds; set when time is the cure.
+    is_weak: bool = False  # Honest work can look the same, so a reviewer may put off its halt.
 
 
 Detector = Callable[[Window], Signal | None]

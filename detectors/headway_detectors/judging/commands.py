@@ -18,6 +18,7 @@ from headway_detectors.state.conversations import Conversation, Exchange, Note, 
 from headway_detectors.state.halts import Halt
 from headway_detectors.state.interventions import HeldCall, Intervention
 from headway_detectors.state.ledger import Requirement
+from headway_detectors.state.reviews import Review
 from headway_detectors.state.run import Launch
 from headway_detectors.state.spend import Spend
 from headway_detectors.state.steps import Step
@@ -49,6 +50,7 @@ class CallPolicy(Struct, frozen=True, kw_only=True):
     halting: Halting = Halting.ANYTHING
     full_name: str = ""  # The call's, since a stored halt may know its tool by that.
     declared_watch: float = 0.0  # Seconds that its request asks for.
+    max_questions: int = 0  # To a reviewer, for the whole run.
 
     def observer(self, call: Call, prints: Fingerprinter, started: float, lane: str = WIRE) -> Observer:
         return Observer(call, prints, started, lane=lane, rules=self.rules, hooks=self.hooks)
@@ -226,6 +228,12 @@ class ProviderResult(Command, frozen=True):
 
     observation: Observation
     pace_lane: str  # Where the failures of this one request are kept.
+
+
+class SecondOpinion(Command, frozen=True):
+    """The reviewer answered the question that a step's entry asked for, or failed to."""
+
+    review: Review
 
 
 class OperatorAction(Command, frozen=True):

@@ -63,6 +63,8 @@ def step(state: RunState, call: commands.ConversationStep, policy: CallPolicy) -
     intent, lane = call.observation.intent, state.lane(call.observation.intent.lane)
     # A conversation is one agent at one task, however its run came by its id.
     own = replace(policy, inferred=False) if policy.inferred else policy
+    if policy.max_questions and call.moment is Moment.PAST:  # A note would reach nobody.
+        own = replace(own, max_questions=0)
     graded = grade(state, call.observation, own, call.id, lane.count + 1)
     if call.is_reply and graded.signal and graded.step:
         graded = replace(graded, signal=_worded_for_a_reply(graded.signal, graded.step, lane))

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from headway_detectors.features.observation import OBSERVED, WIRE
-from headway_detectors.judging import commands, conversations, steps
+from headway_detectors.judging import commands, conversations, reviews, steps
 from headway_detectors.judging.budgets import budget_at_admission, granted, with_budget_halt, with_budgets_met
 from headway_detectors.judging.commands import DEFAULT_POLICY, CallPolicy, Command
 from headway_detectors.judging.halts import standing_verdict, status_after_lifting
@@ -292,6 +292,7 @@ _HANDLERS: dict[type[Command], Callable[[RunState, Any, CallPolicy], Entry | Non
     commands.WithdrawNotes: conversations.withdraw_notes,
     commands.ModelAnswer: conversations.model_answer,
     commands.ProviderResult: conversations.provider_result,
+    commands.SecondOpinion: reviews.second_opinion,
     commands.OperatorAction: _operator_action,
     commands.Progress: _progress,
     commands.Declare: _declare,

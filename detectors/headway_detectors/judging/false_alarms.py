@@ -73,7 +73,7 @@ class Trial:
         kept, reached = dict[str, int](), self._halted_at(Rule(self._tools))
         if reached is None:
             raise NoRemedyError(
-                "its stored steps do not bring the halt about again, as a plug-in's would not"
+                "its stored steps do not bring the halt about again, as a plug-in's or a reviewer's would not"
             )
         if any("*" in tool for _, tool in self._tools):
             raise NoRemedyError("a tool has * in its name, so a pattern for it would cover other tools too")

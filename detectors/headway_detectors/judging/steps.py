@@ -29,11 +29,13 @@ from headway_detectors.judging.halts import (
     status_after_lifting,
     with_halt,
 )
+from headway_detectors.judging.reviews import doubted
 from headway_detectors.judging.watches import relieved, watched
 from headway_detectors.limits import Limits
 from headway_detectors.state.halts import Event, Halt, Status, move, status_under
 from headway_detectors.state.interventions import Grounds
 from headway_detectors.state.ledger import Job, Ledger, LedgerUpdate, Receipt, ends_a_job
+from headway_detectors.state.reviews import Doubt
 from headway_detectors.state.run import Entry, Refusals, RunState
 from headway_detectors.state.steps import FRESH, Grade, Lane, Step, Watch
 from headway_detectors.verdict import ALLOW, Reason, Verdict, most_severe
@@ -53,6 +55,8 @@ class Graded(Struct, frozen=True):
     standing: Verdict  # Of the one that covers this call.
     signal: Signal | None  # The gravest.
     watch: Watch | None = None  # Set if it changes.
+    doubt: Doubt | None = None  # If it has changed.
+    asks_for_review: bool = False
 
 
 def relayed_step(state: RunState, call: RelayedStep, policy: CallPolicy) -> Entry:
@@ -89,7 +93,8 @@ def stored_step(state: RunState, call: StoredStep, policy: CallPolicy) -> Entry 
     intent = Intent(old.tool, old.upstream, call.lane, old.call, old.question, old.credential, old.started)
     waste = call.weight.share_of_a_halt(limits)
     step = replace(old, waste=waste, total=_waste_after(lane, call.weight, waste, old.attempt, limits))
-    step, signal, watch = _examined(state, lane, step, intent, policy, True, None)
+    step, signals, watch = _examined(state, lane, step, intent, policy, True, None)
+    signal = _gravest(signals)
     judgement = judgement_of(signal, intent, policy, step.ended) if signal else Judgement(ALLOW)
     step = replace(step, told=judgement.is_told)
     return Entry(step.ended, judgement.verdict, call.lane, step=step, window=limits.window, watch=watch)
@@ -107,9 +112,13 @@ def grade(
     halts = after_a_new_credential(state.halts, observation, policy.limits) if state.halts else ()
     standing = standing_verdict(halts, intent, policy, observation.ended) if halts else ALLOW
     signal = watch = None
+    doubt, asks = None, False
     if step and not standing.halts:
-        step, signal, watch = _examined(state, lane, step, intent, policy, bool(step_id), attribution)
-    return Graded(observation, step_id, step, learned, halts, standing, signal, watch)
+        step, signals, watch = _examined(state, lane, step, intent, policy, bool(step_id), attribution)
+        if policy.max_questions and step_id:
+            signals, doubt, asks = doubted(state, lane, step, signals, policy)
+        signal = _gravest(signals)
+    return Graded(observation, step_id, step, learned, halts, standing, signal, watch, doubt, asks)
 
 
 def _examined(
@@ -120,15 +129,19 @@ def _examined(
     policy: CallPolicy,
     is_a_step: bool,
     attribution: Attribution | None,
-) -> tuple[Step, Signal | None, Watch | None]:
-    """The step under any watch, its gravest signal, and the watch if that changes."""
+) -> tuple[Step, Sequence[Signal], Watch | None]:
+    """The step under any watch, its signals, and the watch if that changes."""
     may_be_watched = is_a_step and (policy.limits.watch or policy.declared_watch)
     excused = watched(state.watch, lane, step, policy) if may_be_watched else None
     step, watch = excused or (step, state.watch and relieved(state.watch, step))
     signals = _signals(lane, step, intent, policy, is_a_step, attribution)
     if excused:
         signals = [one for one in signals if one.reason != Reason.ENDLESS_WAIT]
-    return step, max(signals, key=lambda one: one.level) if signals else None, watch
+    return step, signals, watch
+
+
+def _gravest(signals: Sequence[Signal]) -> Signal | None:
+    return max(signals, key=lambda one: one.level) if signals else None
 
 
 def judge(graded: Graded, policy: CallPolicy) -> Judgement:
@@ -167,6 +180,8 @@ def entry_for(
         refusals=Refusals() if ends_refusals else None,
         watch=graded.watch,
         grounds=_grounds(state, lane, policy) if judgement.halt and graded.id else None,
+        doubt=graded.doubt,
+        asks_for_review=graded.asks_for_review,
     )
 
 

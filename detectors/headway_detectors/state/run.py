@@ -7,6 +7,7 @@ entries holds the same state, whatever its own configuration.
 from collections.abc import Sequence
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from headway_detectors.features.observation import DIRECT, OBSERVED, RELAYED, WIRE
 from headway_detectors.limits import Budget
@@ -36,6 +37,7 @@ from headway_detectors.state.ledger import (
     ReplanRequest,
     Requirement,
 )
+from headway_detectors.state.reviews import Doubt, Review, Reviews
 from headway_detectors.state.spend import Spend
 from headway_detectors.state.steps import Concurrency, FingerprintSet, Grade, Lane, Step, Watch
 from headway_detectors.verdict import ALLOW, Decision, Reason, Verdict
@@ -103,6 +105,9 @@ class Entry(Struct, frozen=True, array_like=True):
     budgets: tuple[Budget, ...] | None = None
     watch: Watch | None = None
     grounds: Grounds | None = None  # Of the halt that its step brings.
+    doubt: Doubt | None = None  # That of the step's lane, or of the review's.
+    asks_for_review: bool = False  # Whoever stored the entry is to ask.
+    review: Review | None = None
 
 
 class RunState(Struct, array_like=True):
@@ -138,6 +143,7 @@ class RunState(Struct, array_like=True):
     observed_halts: tuple[Halt, ...] = ()  # Those of upstreams that are only observed. They refuse nothing.
     launch: Launch | None = None
     watch: Watch | None = None
+    reviews: Reviews = Reviews()
 
     @property
     def steps(self) -> int:
@@ -260,6 +266,9 @@ class RunState(Struct, array_like=True):
             self.operator.keep_held(entry.held)
         _count(self.refunds, entry.refunded)
         ledger.declare(entry.declared)
+        if entry.review:
+            lane, self.reviews = self.lane(entry.review.lane), self.reviews.with_answer(entry.review)
+            lane.doubt = entry.doubt or lane.doubt
         for job in entry.detached:
             ledger.jobs.pop(job, None)
         if entry.milestone:
@@ -348,6 +357,10 @@ class RunState(Struct, array_like=True):
         if len(self.lanes) > WHOLE_LANES:
             evict_lanes(self.lanes, self.conversations, entry.at, has_grown=known is None)
         lane.append(step, entry.window)
+        if entry.doubt:
+            lane.doubt = entry.doubt
+            if entry.asks_for_review:
+                self.reviews = replace(self.reviews, questions=self.reviews.questions + 1)
         concurrency = self.concurrency
         is_telling = (
             lane.attempt_size > concurrency.widest or step.classification.cause or concurrency.watched

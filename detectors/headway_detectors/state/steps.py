@@ -13,6 +13,7 @@ from msgspec import Struct, field, msgpack
 from headway_detectors.calls import Classification
 from headway_detectors.features.observation import Intent
 from headway_detectors.features.sketches import Sketch, Wording
+from headway_detectors.state.reviews import Doubt
 
 _BUCKETS = 32
 
@@ -174,6 +175,7 @@ class Lane(Struct, array_like=True):
     news_attempt: int = 0
     # Kept apart, since the lines of a few long answers push them out of `seen`.
     exchanges: FingerprintSet = field(default_factory=lambda: FingerprintSet(_EXCHANGE_GENERATION))
+    doubt: Doubt | None = None  # Kept only where a reviewer may be asked.
 
     @property
     def steps(self) -> list[Step]:
@@ -242,6 +244,7 @@ class Lane(Struct, array_like=True):
         """Start counting afresh. What the lane has seen stays seen."""
         self.latest, self.blocks, self.packed = [], [], 0
         self.attempt_size, self.quiet_steps, self.wait, self.waste = 0, 0, None, 0.0
+        self.doubt = None
 
 
 _BURST, _BURST_TIME = 3, 1.0  # Distinct calls, and seconds. One model does not call that fast.

@@ -13,7 +13,14 @@ from headway_detectors.verdict import Scope, Verdict
 from headway_proxy.admin.false_alarms import objection
 from headway_proxy.admin.history import CommandReport, report_command
 from headway_proxy.admin.timeline import Graph, TimelineStep, timeline_of
-from headway_proxy.engine.reports import RunReport, VerdictReport, report_run, report_verdict
+from headway_proxy.engine.reports import (
+    ReviewsReport,
+    RunReport,
+    VerdictReport,
+    report_reviews,
+    report_run,
+    report_verdict,
+)
 
 
 class FindingReport(VerdictReport):
@@ -101,6 +108,7 @@ class RunDetail(RunReport):
     unsent: list[UnsentCalls]
     undelivered_note: str | None
     command: CommandReport | None
+    reviews: ReviewsReport
     may_be_a_false_alarm: bool
 
 
@@ -153,6 +161,7 @@ def detail_of(
         unsent=_unsent(state, now),
         undelivered_note=state.undelivered_note or None,
         command=report_command(state.launch),
+        reviews=report_reviews(state.reviews),
         may_be_a_false_alarm=not objection(state),
     )
 

@@ -15,6 +15,7 @@ from headway_proxy.cli.progress import Progress
 from headway_proxy.system.terminal import escape_unencodable, plain, step_line
 
 if TYPE_CHECKING:
+    from headway_detectors.state.reviews import Review
     from headway_proxy.config import Config
     from headway_proxy.recording.lines import RunLine
     from headway_proxy.replay.judging import JudgedStep, Summary
@@ -41,6 +42,8 @@ def replay(config: "Config", as_json: bool, flagged: bool, changed: bool, files:
     They may also be what --record or --record-bodies wrote. For observations, it shows what changed
     from the recorded verdicts. A bad line is named and skipped, and the exit status is then 1.
     """
+    from headway_proxy.replay.reviews import review_totals
+
     escape_unencodable()
     sizes = [0 if name == "-" else Path(name).stat().st_size for name in files]
     with Progress("Runs judged", sum(sizes)) as progress:
@@ -51,6 +54,8 @@ def replay(config: "Config", as_json: bool, flagged: bool, changed: bool, files:
     totals = job.totals
     if not as_json:
         click.echo(f"Runs judged: {totals['runs']}. Halted: {totals['halted']}.{changes}")
+    if config.review and totals["runs"] > totals["compared"]:
+        click.echo(plain(review_totals(job.reviews)), err=True)
     if changed and (others := totals["runs"] - totals["compared"]):
         click.echo(f"Runs with no verdicts to compare with, which only --record keeps: {others}.", err=True)
     if totals["lost"]:
@@ -71,7 +76,7 @@ class _Replay:
 
         self._config, self._progress, self._judge = config, progress, SessionJudge(config, every_step=True)
         self._as_json, self._flagged, self._changed = as_json, flagged, changed
-        self.totals = Counter[str]()
+        self.totals, self.reviews = Counter[str](), list["Review"]()
         # A recorded run's lines may lie in any of the files, so those are set aside until all are read.
         self._parts: list[RecordedPart] = []
         self._observations: list[RunLine] = []
@@ -149,18 +154,19 @@ class _Replay:
                 for turn in judged.turns
                 for step in turn.steps
             ]
-            self._print(found.summary, found.as_json(), steps, found.calls, title_of(found))
+            self._print(found.summary, found.as_json(), steps, found.calls, found.reviews, title_of(found))
 
     def _play(self, run: "RecordedRun") -> None:
         import msgspec
 
         from headway_proxy.replay.judging import summarise
+        from headway_proxy.replay.reviews import review_fields
 
-        steps = list(self._judge.replayer.play(run))
+        reviews: list[Review] = []
+        steps = list(self._judge.replayer.play(run, reviews.append))
         summary = summarise(run.id, steps)
-        self._print(
-            summary, msgspec.to_builtins(summary), [(step, step.tool) for step in steps], len(run.steps)
-        )
+        fields = msgspec.to_builtins(summary) | review_fields(reviews)
+        self._print(summary, fields, [(step, step.tool) for step in steps], len(run.steps), reviews)
 
     def _print(
         self,
@@ -168,8 +174,10 @@ class _Replay:
         fields: dict[str, object],
         labelled: Iterable[tuple["JudgedStep", str]],
         calls: int,
+        reviews: Sequence["Review"],
         title: str = "",
     ) -> None:
+        self.reviews += reviews
         self.totals.update(runs=1, halted=int(summary.halt_after is not None))
         shown = [(step, label) for step, label in labelled if self._shows(step.verdict.decision)]
         if not shown and (self._flagged or self._changed):
@@ -182,6 +190,9 @@ class _Replay:
             outcome = step.classification.outcome if step.classification else "refused"
             facts = f"{outcome:<10} {step.grade or '':<8}"
             lines.append(step_line(step.number, label, facts, step.verdict.decision, step.verdict.detail))
+        lines += [
+            plain(f"  Second opinion after call {one.step}: {one.verdict}. {one.why}") for one in reviews
+        ]
         halt = f"Halted after call {summary.halt_after} of {calls}: {summary.reason}"
         lines.append(f"  {'Finished without a halt' if summary.halt_after is None else halt}.\n")
         self._progress.echo("\n".join(lines))

@@ -91,6 +91,7 @@ def print_run(run: Json, admin_url: str, most_steps: int) -> None:
     if unsent := run["unsent"][-most_steps:]:
         console.print()
         _print_table(console, ["WHEN", "TOOL", "NOT SENT"], list(map(_unsent_cells, unsent)))
+    _print_reviews(console, run["reviews"])
     if run["interventions"]:
         console.print()
         _print_table(console, ["WHEN", "EVENT", "CAUSE"], list(map(_order_cells, run["interventions"])))
@@ -210,6 +211,15 @@ def _print_steps(console: Console, timeline: Sequence[Json], most: int) -> None:
     if excerpts := _excerpt_rows(steps):
         console.print()
         _print_table(console, ["STEP", "EXCERPT"], excerpts)
+
+
+def _print_reviews(console: Console, reviews: Json) -> None:
+    if not reviews["questions"]:
+        return
+    used = f"{'~' * reviews['is_estimate']}{reviews['tokens']:,} tokens, {dollars(reviews['cost'])}"
+    console.print(f"\n{_counted(reviews['questions'], 'question')} to the reviewer: {used}")
+    if rows := [[str(one["step"]), one["verdict"], one["why"]] for one in reviews["latest"]]:
+        _print_table(console, ["STEP", "OPINION", "WHY"], rows)
 
 
 def _excerpt_rows(steps: Sequence[Json]) -> list[list[str]]:

@@ -31,14 +31,15 @@ def scan(config: "Config", as_json: bool, paths: Sequence[Path]) -> None:
 
     It reads the logs of Claude Code, Codex, Gemini CLI, opencode, pi and OpenClaw in their usual places.
     PATHS are files or folders to read instead, which may also hold ATIF trajectories and OpenTelemetry
-    GenAI traces. It changes nothing and uses no network.
+    GenAI traces. It changes nothing, and uses no network unless `review` is set.
     """
+    from headway_proxy.replay.reviews import review_totals
     from headway_proxy.scan import files, findings
     from headway_proxy.scan.findings import Problem
     from headway_proxy.scan.report import Report, few_problems, problem_line
 
     escape_unencodable()
-    report, problems = Report(), list[Problem]()
+    report, problems, reviews = Report(), list[Problem](), []
     places = [] if paths else files.usual_places(os.environ)
     usual = (file for folder, pattern in places for file in folder.glob(pattern) if os.path.isfile(file))  # noqa: PTH113
     given = files.files_in(
@@ -51,9 +52,11 @@ def scan(config: "Config", as_json: bool, paths: Sequence[Path]) -> None:
                 problems.append(found)
                 continue
             report.add(found)
+            reviews += found.reviews
             if as_json:
                 progress.echo(json.dumps(found.as_json()))
     notices = list(map(problem_line, problems)) if as_json else few_problems(problems)
+    notices += [plain(review_totals(reviews))] if config.review else []
     for line in notices:
         click.echo(line, err=True)
     if report.sessions:

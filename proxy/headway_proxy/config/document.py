@@ -243,7 +243,9 @@ class _Walker:
     def _check_swallowed_secret(self, node: yaml.Node, path: KeyPath) -> None:
         """`token: #x9` is a comment and `token: &x9` an anchor. Either would leave the token unset."""
         start = node.start_mark.index
-        if path in (("secret",), ("admin", "token")) and re.match(r" *[#&]\S", self._source[start:]):
+        if path in (("secret",), ("admin", "token"), ("review", "api_key")) and re.match(
+            r" *[#&]\S", self._source[start:]
+        ):
             self._report(node, path, "a value that starts with # or & needs quotes")
 
     def _count(self, node: yaml.Node, depth: int) -> None:

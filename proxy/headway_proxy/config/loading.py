@@ -26,7 +26,17 @@ _VARIABLES: Mapping[str, KeyPath] = {
     "HEADWAY_WORKERS": ("workers",),
 }
 _SECTION_ERRORS = ("model_type", "dict_type")
-_MAY_HOLD_SECRETS = ("token", "read_token", "secret", "store", "url", "proxy", "key_file", "cert_file")
+_MAY_HOLD_SECRETS = (
+    "api_key",
+    "token",
+    "read_token",
+    "secret",
+    "store",
+    "url",
+    "proxy",
+    "key_file",
+    "cert_file",
+)
 _ANY_NAME = "NAME"
 
 _Place = tuple[str, ...]  # The path of a section, with _ANY_NAME for each name that the user chooses.
@@ -193,7 +203,7 @@ class _Draft:
         mistake = self._document.mistake(path, message)
         if error["type"] == "extra_forbidden" or path[:-1] == ("client_keys",):
             # With no space after its colon, a key takes in its value, which may be a secret.
-            separators = "[:= ]" if path[0] == "client_keys" else "[:=]|(?<=token) |(?<=secret) "
+            separators = "[:= ]" if path[0] == "client_keys" else "[:=]|(?<=token) |(?<=secret) |(?<=key) "
             return replace(mistake, path=(*path[:-1], re.split(separators, str(path[-1]))[0]))
         return mistake
 
@@ -291,9 +301,12 @@ def _sections(model: type[Section], place: _Place) -> Iterator[tuple[_Place, lis
     for key, field in model.model_fields.items():
         if isinstance(field.default, Section):
             yield from _sections(type(field.default), (*place, key))
-        for member in get_args(field.annotation):  # Of a mapping or a list.
+        members = get_args(field.annotation)  # Of a mapping, a list, or a section that may be unset.
+        for member in members:
             if isinstance(member, type) and issubclass(member, Section):
-                yield from _sections(member, (*place, key, _ANY_NAME))
+                yield from _sections(
+                    member, (*place, key) if type(None) in members else (*place, key, _ANY_NAME)
+                )
 
 
 def _shared_depth(place: _Place, path: KeyPath) -> int:

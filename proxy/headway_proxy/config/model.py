@@ -48,6 +48,7 @@ from headway_proxy.config.sections import (
     LimitSettings,
     Outbound,
     QuotaSettings,
+    ReviewSettings,
     Tls,
     merge_limits,
 )
@@ -267,6 +268,8 @@ class Config(Section):
     plugins: Annotated[Texts, AfterValidator(check_installed)] = ()
     """Installed plug-ins to use, by name."""
     alerts: Alerts = Alerts()
+    review: Annotated[ReviewSettings | None, OrOff] = None
+    """A second opinion from a model. It is off unless set."""
     runs: Runs = Runs()
     limits: LimitSettings = LimitSettings()
     quotas: tuple[QuotaSettings, ...] = ()

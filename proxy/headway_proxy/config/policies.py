@@ -84,7 +84,11 @@ class _ProfilePolicies:
         run_budgets = merge_budget(Scope.RUN, "run", *layers)
         enforce = (profile.mode or config.mode) is Mode.ENFORCE
         run = CallPolicy(
-            limits=limits_of(run_budgets), quotas=merge_quotas(config.quotas), hooks=hooks, enforce=enforce
+            limits=limits_of(run_budgets),
+            quotas=merge_quotas(config.quotas),
+            hooks=hooks,
+            enforce=enforce,
+            max_questions=config.review.max_questions if config.review else 0,
         )
         self.upstreams: dict[str, CallPolicy] = {}
         self.tools: dict[str, list[tuple[str, ToolPattern, CallPolicy]]] = {}

@@ -33,6 +33,7 @@ _WHEN_UNSET = {
     "tls.key_file": "none",
     "forward.ca_folder": "in the user's state directory",
     "alerts.dashboard_url": "none",
+    "review.api_key": "none",
 }
 
 
@@ -145,6 +146,8 @@ def _shown(key: str, value: object) -> object:
             return hide_password(value.get_secret_value()) if key == "outbound.proxy" else "set (hidden)"
         case str() if key == "store":
             return hide_password(value)
+        case str() if key == "review.url":
+            return hide_path(value)
         case int() if key in _SIZES:
             return format_size(value)
     return _WHEN_UNSET.get(key) if value is None else value

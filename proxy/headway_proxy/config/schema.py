@@ -78,10 +78,10 @@ def _widen(key: str, setting: Schema) -> Schema:
     text_forms = {
         "digits": "integer" in kinds and "string" not in kinds,
         "yesOrNo": "boolean" in kinds,
-        "off": key in (*KEYS_WITH_OFF, "notice", "proxy"),
+        "off": key in (*KEYS_WITH_OFF, "notice", "proxy", "review"),
         "variable": True,
     }
-    if key in ("token", "read_token", "secret"):
+    if key in ("token", "read_token", "secret", "api_key"):
         forms = [{"type": ["string", "number", "null"]}]
     elif key == "url":
         forms = [{"type": "string", "pattern": "^https?://[^/?#@]+(/[^?#]*)?$"}]

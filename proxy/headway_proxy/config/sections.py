@@ -21,6 +21,7 @@ from pydantic import (
 from headway_detectors.calls import Outcome
 from headway_detectors.limits import MINIMUMS, Budget, Limits, Quota, Sensitivity
 from headway_detectors.state.ledger import Requirement, check_outcomes
+from headway_detectors.state.reviews import LONGEST_TIMEOUT
 from headway_detectors.verdict import Decision, Scope
 from headway_proxy.config.addresses import check_upstream_url, split_url
 from headway_proxy.config.fields import (
@@ -213,6 +214,37 @@ def merge_quotas(settings: Sequence[QuotaSettings]) -> tuple[Quota, ...]:
         Quota(per=per, each=each, **{key: lowest((each, per), key) for key in ("max_cost", "max_tokens")})
         for each, per in kinds
     )
+
+
+def _check_review_url(url: str) -> str:
+    if "@" in url or "?" in url:
+        raise ValueError("the URL cannot have a login or a query; give the key as api_key")
+    return check_upstream_url(url).removesuffix("/chat/completions")
+
+
+def _check_api_key(key: SecretStr | None) -> SecretStr | None:
+    if key and not re.fullmatch(r"[!-~]+", key.get_secret_value()):
+        raise ValueError("a key goes in a header, so it has only ASCII characters and no spaces")
+    return key
+
+
+def _check_review_timeout(seconds: float) -> float:
+    if seconds > LONGEST_TIMEOUT:
+        raise ValueError(f"must be at most {LONGEST_TIMEOUT:g}s")
+    return seconds
+
+
+class ReviewSettings(Section):
+    """A model that is asked when the rules are in doubt. It is sent redacted excerpts of steps."""
+
+    url: Annotated[Text, AfterValidator(_check_review_url)]
+    """The base URL of a Chat Completions server, as in http://localhost:11434/v1."""
+    model: Text
+    api_key: Annotated[Secret, AfterValidator(_check_api_key)] = None
+    timeout: Annotated[Duration, AfterValidator(_check_review_timeout)] = 60.0
+    """How long an answer may take. No call waits for it."""
+    max_questions: Annotated[int, Field(ge=1), WholeNumber] = 20
+    """For one run."""
 
 
 class Evidence(Section):

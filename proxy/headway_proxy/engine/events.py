@@ -29,6 +29,7 @@ class Kind(StrEnum):
     STEP = "step"  # A call was answered, or a conversation told of one.
     COMPLETION = "completion"  # A model answered, or failed to.
     REFUSAL = "refusal"
+    REVIEW = "review"  # The reviewing model answered, or failed to.
     SIGNAL = "signal"  # A person, the application or time changed the run.
 
 
@@ -57,7 +58,7 @@ class RunEvent(Struct, frozen=True):
 
     @property
     def at(self) -> float:
-        order = self.entry.intervention
+        order = self.entry.intervention or self.entry.review
         return order.at if order else self.entry.at
 
     @property
@@ -100,6 +101,8 @@ def event_of(
         kind, intent = Kind.REFUSAL, command.intent
     elif isinstance(command, ModelAnswer):
         kind = Kind.COMPLETION
+    elif entry.review:
+        kind = Kind.REVIEW
     elif entry.intervention or entry.progressed or entry.launch or raised or resolved:
         kind = Kind.SIGNAL
         if isinstance(command, ProviderResult) and command.observation.classification.failed:

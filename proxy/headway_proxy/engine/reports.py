@@ -5,6 +5,7 @@ from msgspec.structs import asdict
 
 from headway_detectors.calls import Outcome, Transport
 from headway_detectors.state.halts import Status
+from headway_detectors.state.reviews import Review, Reviews
 from headway_detectors.state.run import RunState
 from headway_detectors.state.spend import total
 from headway_detectors.state.steps import Grade, Step
@@ -48,6 +49,28 @@ class SpendReport(Struct):
     estimated_cost: float
     unread: tuple[str, ...]
     unfetched_responses: int
+
+
+class ReviewReport(Struct):
+    """`verdict` is stuck, fine, unsure or failed. `why` is the reviewing model's own text."""
+
+    lane: str
+    step: int
+    at: float
+    verdict: str
+    why: str
+    tokens: int
+    cost: float
+
+
+class ReviewsReport(Struct):
+    """The run's second opinions, which only people see. Their spend is apart from the run's own."""
+
+    questions: int
+    tokens: int
+    cost: float
+    is_estimate: bool
+    latest: list[ReviewReport]
 
 
 class RunReport(VerdictReport):
@@ -96,6 +119,17 @@ def report_run(run_id: str, state: RunState) -> RunReport:
             for step in lane.steps
             if not step.is_copy
         ],
+    )
+
+
+def report_reviews(reviews: Reviews) -> ReviewsReport:
+    spend, latest = reviews.spend, list(map(report_review, reviews.latest))
+    return ReviewsReport(reviews.questions, spend.tokens, round(spend.cost, 6), spend.is_estimate, latest)
+
+
+def report_review(one: Review) -> ReviewReport:
+    return ReviewReport(
+        one.lane, one.step, one.at, one.verdict, one.why, one.spend.tokens, round(one.spend.cost, 6)
     )
 
 

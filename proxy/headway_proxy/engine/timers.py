@@ -57,7 +57,7 @@ class Timers:
 
     def __call__(self, events: Sequence[RunEvent]) -> None:
         for event in events:
-            if self._minds_silence or event.findings:
+            if (self._minds_silence or event.findings) and not event.entry.review:
                 limit = self._limit_of(event)
                 self._set(event.run_id, _next_look(event.status, event.findings, event.at + limit), limit)
 

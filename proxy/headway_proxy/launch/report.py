@@ -13,9 +13,10 @@ from msgspec.structs import asdict
 from headway_detectors.state.run import RunState
 from headway_proxy.build import build_name
 from headway_proxy.config import Mode, format_duration
-from headway_proxy.engine.reports import describe_run
+from headway_proxy.engine.reports import ReviewsReport, describe_run, report_reviews
 from headway_proxy.launch.monitor import RunMonitor
 from headway_proxy.system.discovery import state_folder
+from headway_proxy.system.terminal import dollars
 
 VERSION = 1  # Reports are saved, so within a version fields are only added.
 
@@ -76,6 +77,7 @@ class Report(Struct, frozen=True, kw_only=True):
     halts: list[ReportedHalt]
     window: list[dict[str, Any]]
     warnings: list[str]
+    reviews: ReviewsReport | None = None
 
 
 def build_report(run_id: str, monitor: RunMonitor, **launch: Any) -> Report:
@@ -86,6 +88,7 @@ def build_report(run_id: str, monitor: RunMonitor, **launch: Any) -> Report:
         "build": build_name(),
         "complete": not monitor.is_stale,
         "halts": halts,
+        "reviews": report_reviews(state.reviews) if state.reviews.questions else None,
     }
     return convert(to_builtins(describe_run(run_id, state) | fields | launch), Report)
 
@@ -124,6 +127,9 @@ def summarise(report: Report, calls: Sequence[Iterable[str]]) -> Iterator[str]:
     if report.calls:
         yield f"{_count(report.steps, 'step')} in {_count(report.calls, 'call')}, {_usage(report.spend)}."
     yield from _caveats(report.spend)
+    if reviews := report.reviews:
+        used = f"{'about ' * reviews.is_estimate}{_count(reviews.tokens, 'token')}, {dollars(reviews.cost)}"
+        yield f"Besides that, {_count(reviews.questions, 'question')} to the reviewer: {used}."
     if len(report.halts) > _MOST_HALTS_SHOWN:
         yield f"The saved report has {_count(len(report.halts) - _MOST_HALTS_SHOWN, 'earlier halt')}."
     for halt, lines in [*zip(report.halts, calls, strict=True)][-_MOST_HALTS_SHOWN:]:
@@ -161,9 +167,9 @@ def _usage(spend: Usage) -> str:
         return "no tokens reported"
     tokens = f"{_count(spend.tokens, 'token')} ({spend.input_tokens:,} in, {spend.output_tokens:,} out)"
     cost = spend.cost
-    dollars = f"${cost:,.{2 if cost >= 0.1 or not cost else 4 if cost >= 0.001 else 6}f}"
+    price = f"${cost:,.{2 if cost >= 0.1 or not cost else 4 if cost >= 0.001 else 6}f}"
     return (
-        f"{'about ' * bool(spend.estimated_tokens)}{tokens}, {'about ' * bool(spend.estimated_cost)}{dollars}"
+        f"{'about ' * bool(spend.estimated_tokens)}{tokens}, {'about ' * bool(spend.estimated_cost)}{price}"
     )
 
 

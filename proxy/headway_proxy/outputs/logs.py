@@ -11,6 +11,7 @@ from logging.handlers import QueueHandler, QueueListener
 from queue import SimpleQueue
 from typing import Any
 
+from headway_detectors.state.reviews import FAILED, Review
 from headway_detectors.verdict import ALLOW, Decision
 from headway_proxy.engine.events import Kind, RunEvent
 from headway_proxy.outputs.public import describe_event, heading, signal_of, to_json
@@ -47,6 +48,8 @@ def log_as_text(events: Sequence[RunEvent]) -> None:
         entry = event.entry
         if entry.intervention or (entry.progressed and event.kind is Kind.SIGNAL):
             _log_signal(event)
+        elif entry.review:
+            _log_review(event.run_id, entry.review)
         elif (entry.verdict is not ALLOW or entry.silence) and event.decides:
             _log_decision(event)
 
@@ -60,6 +63,18 @@ def _log_signal(event: RunEvent) -> None:
         json.dumps(event.run_id),
         event.status,
         json.dumps(cause),
+    )
+
+
+def _log_review(run_id: str, review: Review) -> None:
+    _log.log(
+        logging.WARNING if review.verdict == FAILED else logging.INFO,
+        "review=%s run=%s step=%d tokens=%d why=%s",
+        review.verdict,
+        json.dumps(run_id),
+        review.step,
+        review.spend.tokens,
+        json.dumps(review.why),
     )
 
 

@@ -77,6 +77,9 @@ class Metrics(Collector):
         self._estimated_cost = counter(
             "estimated_cost_dollars", "upstream", "The estimated part of the cost."
         )
+        self._reviews = counter("reviews", "verdict", "Second opinions, and questions that failed.")
+        self._review_tokens = counter("review_tokens", "verdict", "Tokens of second opinions.")
+        self._review_cost = counter("review_cost_dollars", "verdict", "US dollars spent on second opinions.")
         self._runs = histogram(
             "run_duration_seconds", "state", _RUN_BUCKETS, "The age of runs when they stopped or completed."
         )
@@ -128,6 +131,10 @@ class Metrics(Collector):
             self._refusals.labels(*team, self._upstream(event.intent.upstream), _reason(verdict.reason)).inc()
         elif event.kind is Kind.SIGNAL:
             self._signals.labels(*team, signal_of(event)[0]).inc()
+        elif review := event.entry.review:
+            self._reviews.labels(*team, review.verdict).inc()
+            self._review_tokens.labels(*team, review.verdict).inc(review.spend.tokens)
+            self._review_cost.labels(*team, review.verdict).inc(review.spend.cost)
         for name, spend in (event.entry.spend or {}).items():
             upstream = self._upstream(name)
             self._completions.labels(*team, upstream).inc(spend.calls)

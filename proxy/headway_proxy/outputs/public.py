@@ -11,6 +11,7 @@ from headway_detectors.state.spend import Spend
 from headway_detectors.verdict import Verdict
 from headway_proxy.build import build_name
 from headway_proxy.engine.events import Kind, RunEvent
+from headway_proxy.engine.reports import report_review
 
 VERSION = 1
 
@@ -25,7 +26,7 @@ def heading(kind: str) -> Document:
 
 def describe_event(event: RunEvent) -> Document:
     """Fields are picked one by one, since the record also holds the call and its result."""
-    spent = event.entry.spend
+    spent, review = event.entry.spend, event.entry.review
     return {
         **heading(event.kind.value),
         "at": event.at,
@@ -40,6 +41,7 @@ def describe_event(event: RunEvent) -> Document:
         "call": event.intent and _call(event, event.intent),
         "usage": next(({"upstream": name, **_spend(spent[name])} for name in spent), None) if spent else None,
         "signal": _signal(event) if event.kind is Kind.SIGNAL else None,
+        **({"review": msgspec.to_builtins(report_review(review))} if review else {}),
         "raised": [describe_finding(finding) for finding in event.raised],
         "resolved": [describe_finding(finding) for finding in event.resolved],
     }

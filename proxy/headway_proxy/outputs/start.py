@@ -14,6 +14,7 @@ from headway_proxy.outputs.fleet import Fleet, LocalChannel
 from headway_proxy.outputs.logs import log_as_json, log_as_text
 from headway_proxy.outputs.metrics import METRICS_PATH, Metrics
 from headway_proxy.outputs.public import VERSION
+from headway_proxy.outputs.reviews import Reviews
 from headway_proxy.outputs.stream import LiveStream
 from headway_proxy.stores.local import LocalStore
 from headway_proxy.stores.memory import MemoryStore
@@ -43,6 +44,8 @@ async def start_outputs(services: Services) -> None:
         add(_fleet(services, stream, metrics.dropped))
     if config.alerts.webhooks:
         add(Alerts(services, metrics.deliveries))
+    if config.review:
+        add(Reviews(services))
 
     services.on_reload.append(lambda new: metrics.add_upstreams(new.upstreams))
     services.admin_routes.append(web.get(METRICS_PATH, metrics.serve))

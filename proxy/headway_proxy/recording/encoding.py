@@ -10,7 +10,14 @@ from msgspec.structs import replace
 from headway_detectors.classify import Payload, read_payload
 from headway_detectors.classify.redaction import Redactor
 from headway_detectors.features.observation import WIRE, Intent, Observation
-from headway_detectors.judging.commands import Admit, ModelAnswer, ProviderResult, Tick, UserMessage
+from headway_detectors.judging.commands import (
+    Admit,
+    ModelAnswer,
+    ProviderResult,
+    SecondOpinion,
+    Tick,
+    UserMessage,
+)
 from headway_detectors.state.halts import Event
 from headway_detectors.state.run import Entry
 from headway_detectors.verdict import ALLOW, Decision, Reason, Verdict
@@ -72,6 +79,10 @@ def _line(event: RunEvent, head: dict[str, Any]) -> lines.Line | None:
             return lines.ProviderLine(**head, at=entry.at, intent=seen.intent, verdict=verdict)
         case UserMessage() if entry.progressed:
             return lines.UserLine(**head, at=entry.at, lane=entry.lane)
+        case SecondOpinion(review):
+            return lines.ReviewLine(
+                **head, at=event.at, lane=review.lane, asked=review.asked, answer=review.verdict
+            )
         case Tick():
             at = max(entry.at, event.at)
             return lines.TimeLine(**head, at=at, active_at=entry.at, is_new_task=entry.progressed)
@@ -141,9 +152,12 @@ def encode_with_bodies(event: RunEvent, order: float) -> bytes:
     else:
         is_lapse = entry.intervention is not None and entry.intervention.event is Event.LAPSE
         steps, cleared = [], tuple(entry.cleared_lanes) if entry.progressed and not is_lapse else ()
-    if not (steps or cleared):
+    lane, answer = (
+        (entry.review.lane, entry.review.verdict) if entry.review and entry.doubt else (entry.lane, "")
+    )
+    if not (steps or cleared or answer):
         return b""
-    part = msgspec.to_builtins(Part(PARTS_VERSION, event.started_at, order, entry.lane, cleared))
+    part = msgspec.to_builtins(Part(PARTS_VERSION, event.started_at, order, lane, cleared, answer))
     line = json.dumps({"id": event.run_id, "steps": steps, "headway": part}, ensure_ascii=False, default=str)
     return line.encode("utf-8", "backslashreplace") + b"\n"  # Which is also JSON's escape for a surrogate.
 

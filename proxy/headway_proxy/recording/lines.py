@@ -146,12 +146,30 @@ class RecoveryLine(Line, frozen=True, kw_only=True, tag="recovery"):
     lane: str
 
 
+class ReviewLine(Line, frozen=True, kw_only=True, tag="review"):
+    """A reviewer's answer, without its reason, which may quote content."""
+
+    lane: str
+    asked: int
+    answer: str
+
+
 class GapLine(Struct, frozen=True, tag_field=KIND_FIELD, tag="gap"):
     version: int
     lost: int  # Lines, of any runs, that could not be written before this one.
 
 
-RunLine = StepLine | RefusalLine | ProviderLine | AnswerLine | OrderLine | UserLine | TimeLine | RecoveryLine
+RunLine = (
+    StepLine
+    | RefusalLine
+    | ProviderLine
+    | AnswerLine
+    | OrderLine
+    | UserLine
+    | TimeLine
+    | RecoveryLine
+    | ReviewLine
+)
 
 
 # What `--record-bodies` adds to the replay format.
@@ -175,6 +193,7 @@ class Circumstances(Struct, frozen=True, omit_defaults=True):
     progress_hint: bool | None = None
     account: str = ""  # A stand-in.
     watch: float = 0.0
+    review: str = ""  # The reviewer's answer that came after it.
 
 
 class Part(Struct, frozen=True, omit_defaults=True):
@@ -183,6 +202,7 @@ class Part(Struct, frozen=True, omit_defaults=True):
     order: float
     lane: str
     cleared: tuple[str, ...] = ()  # Lanes whose windows start afresh here.
+    review: str = ""  # The reviewer's answer, in a part with no step.
 
 
 # An observation as it is recorded, and back. What the judge would work out on demand is worked out ahead.

@@ -1,19 +1,23 @@
 """Play one recorded run to the judge."""
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from headway_detectors.calls import Call, span_of
 from headway_detectors.calls import result_of as recorded_result
+from headway_detectors.features.observation import WIRE
 from headway_detectors.features.sketches import Fingerprinter
 from headway_detectors.judging.commands import CallPolicy
 from headway_detectors.judging.local_run import JudgedStep, LocalRun
+from headway_detectors.state.reviews import Review
 from headway_detectors.verdict import Decision
 from headway_proxy.config import Config, Policies, UnknownProfileError
 from headway_proxy.replay.reading import RecordedRun, RecordedStep
+from headway_proxy.replay.reviews import ReviewedRun, repeat, with_recorded_reviews
+from headway_proxy.reviewer import Reviewer
 
 __all__ = [
     "JudgedStep",
@@ -38,11 +42,16 @@ class Replayer:
     def __init__(self, config: Config) -> None:
         self._config, self._policies = config, Policies(config)
         self._secret = secrets.token_bytes(32)
+        self._reviewer = Reviewer(config) if config.review else None
 
-    def play(self, run: RecordedRun) -> Iterator[JudgedStep]:
+    def play(
+        self, run: RecordedRun, on_review: Callable[[Review], object] = lambda _: None
+    ) -> Iterator[JudgedStep]:
         """Each step up to the first halt. What a halted agent would have done next is not on record."""
         name, local = str(run.id), LocalRun()
         fingerprinter = Fingerprinter(self._secret, name)
+        was_reviewed = any(step.headway and step.headway.review for step in run.steps)
+        reviewed = None if was_reviewed else self.reviewed(local, fingerprinter)
         for step, (started, ended) in zip(run.steps, spans_of(run.steps), strict=True):
             call, result = Call(step.tool, step.args), recorded_result(step)
             profile = profile_of(self._config, name, step.headway.profile if step.headway else None)
@@ -64,10 +73,19 @@ class Replayer:
                 policy = self.policy(profile, step.tool)
             call = replace(call, tool=policy.tool_name or step.tool)
             observer, policy = policy.observer(call, fingerprinter, started), replace(policy, enforce=True)
+            policy = with_recorded_reviews(policy) if was_reviewed else policy
             judged = local.play(observer, result, ended, policy, user_turn=bool(step.user_turn))
             yield judged
             if judged.verdict.halts:
                 return
+            if known and known.review:
+                repeat(local, Review(WIRE, 0, known.review))
+            elif reviewed and (review := reviewed.after_step(WIRE, call, result)):
+                on_review(review)
+
+    def reviewed(self, run: LocalRun, prints: Fingerprinter) -> ReviewedRun | None:
+        """None unless `review` is set."""
+        return ReviewedRun(run, self._config, self._reviewer, prints) if self._reviewer else None
 
     def policy(self, profile: str | None, tool: str) -> CallPolicy:
         """A step names no upstream: it is the first with a pattern for its tool, or else the only one."""

@@ -165,4 +165,6 @@ def joined(parts: Iterable[RecordedPart]) -> Iterator[RecordedRun]:
             run = runs.setdefault(key, RecordedRun(part.id, []))
             run.steps.append(replace(step, user_turn=True) if key in cleared else step)
             cleared.discard(key)
+        if part.headway.review and key in runs and (known := (steps := runs[key].steps)[-1].headway):
+            steps[-1] = replace(steps[-1], headway=replace(known, review=part.headway.review))
     return iter(runs.values())

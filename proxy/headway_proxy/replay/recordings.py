@@ -16,6 +16,7 @@ from headway_detectors.judging.local_run import LocalRun
 from headway_detectors.state.conversations import Conversation, LatestTurn
 from headway_detectors.state.halts import Halt
 from headway_detectors.state.interventions import Intervention
+from headway_detectors.state.reviews import Review
 from headway_detectors.state.spend import total
 from headway_detectors.state.steps import Grade
 from headway_detectors.verdict import ALLOW, Reason, Scope, Verdict, most_severe
@@ -30,6 +31,7 @@ from headway_proxy.recording.lines import (
     StepLine,
     observation_in,
 )
+from headway_proxy.replay import reviews
 from headway_proxy.replay.judging import profile_of
 
 _UNDER_WAY = LatestTurn(b"recorded")  # The judge asks only whether a conversation has had a turn.
@@ -51,6 +53,7 @@ class RecordingReplay:
 
     def __init__(self, config: Config, policies: Policies, run: Sequence[RunLine]) -> None:
         self._config, self._policies, self._lines = config, policies, run
+        self._was_reviewed = any(isinstance(line, lines.ReviewLine) for line in run)
         self._run, first = LocalRun(), run[0]
         if not (isinstance(first, StepLine) and first.began in (first.intent.started, first.at)):
             self._run.execute(commands.Start(first.began))
@@ -94,6 +97,8 @@ class RecordingReplay:
             case lines.TimeLine():
                 execute(commands.Tick(line.at, line.is_new_task, line.active_at), self._policy("", ""))
                 self._unbroken.clear()
+            case lines.ReviewLine():
+                reviews.repeat(self._run, Review(line.lane, line.asked, line.answer))
             case lines.RecoveryLine():
                 halts = tuple(halt for halt in self._run.state.halts if halt.lane != line.lane)
                 execute(commands.SetHalts(line.at, halts))
@@ -234,4 +239,5 @@ class RecordingReplay:
             policy = policies.without_a_stated_id(
                 policy, is_shared=step.origin == "caller", is_plain_http=step.is_plain_http
             )
+        policy = reviews.with_recorded_reviews(policy) if self._was_reviewed else policy
         return replace(policy, enforce=True)

@@ -15,10 +15,12 @@ from typing import BinaryIO
 import msgspec
 from msgspec import Struct
 
+from headway_detectors.state.reviews import Review
 from headway_detectors.verdict import Decision
 from headway_proxy.config import Config
 from headway_proxy.replay.judging import Summary, summarise
 from headway_proxy.replay.reading import text_lines
+from headway_proxy.replay.reviews import review_fields
 from headway_proxy.scan.files import Log
 from headway_proxy.scan.formats.base import Session, UnusableLogError
 from headway_proxy.scan.judging import JudgedSession, SessionJudge, ShownStep
@@ -42,6 +44,7 @@ class Finding(Struct, frozen=True):
     loop_cost: float
     cost_past_halt: float
     unpriced: set[str]
+    reviews: list[Review]
 
     def as_json(self) -> dict[str, object]:
         started = self.started and datetime.fromtimestamp(self.started, UTC).isoformat(timespec="seconds")
@@ -55,6 +58,7 @@ class Finding(Struct, frozen=True):
             "cost": round(self.cost, 6),
             "loop_cost": round(self.loop_cost, 6),
             "unpriced_models": sorted(self.unpriced),
+            **review_fields(self.reviews),
         }
 
 
@@ -84,6 +88,7 @@ def finding_of(judged: JudgedSession, path: Path, copied: Container[bytes] = ())
         sum(turn.cost for turn in turns if turn.is_looping),
         sum(turn.cost for turn in turns if turn.is_looping and turn.is_past_halt),
         judged.unpriced,
+        judged.reviews,
     )
 
 

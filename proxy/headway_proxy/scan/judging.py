@@ -25,6 +25,7 @@ from headway_detectors.judging.commands import (
 from headway_detectors.judging.conversations import after_a_turn
 from headway_detectors.judging.local_run import JudgedStep, LocalRun
 from headway_detectors.state.conversations import Conversation, LatestTurn
+from headway_detectors.state.reviews import Review
 from headway_detectors.state.spend import Spend
 from headway_detectors.state.steps import FRESH
 from headway_detectors.verdict import SEVERITY, Decision, Verdict, most_severe
@@ -68,6 +69,7 @@ class JudgedSession(Struct):
     task: str = ""  # Its first words, without secrets.
     turns: list[JudgedTurn] = []
     unpriced: set[str] = set()  # Models that are left out of the costs.
+    reviews: list[Review] = []
 
 
 class SessionJudge:
@@ -127,6 +129,7 @@ class _Conversation:
         self._profile = profile_of(judge.config, session.id, None)
         self._prints = Fingerprinter(secrets.token_bytes(32), "")
         self._run, self._record, self._lane = LocalRun(), Conversation(), "conversation"
+        self._reviewed = judge.replayer.reviewed(self._run, self._prints)
         self._draft, self._restarts = _Draft(), False
         self._steps, self._clock = 0, 0.0
         self._prompt = ""  # What the user said last.
@@ -242,6 +245,8 @@ class _Conversation:
         )
         entry = self._run.execute(command, policy)
         assert entry
+        if self._reviewed and (review := self._reviewed.after_step(self._lane, call, result)):
+            self._judged.reviews.append(replace(review, step=self._steps))
         grade = entry.step.grade if entry.step else None
         return JudgedStep(self._steps, call.tool, seen.classification, grade, entry.verdict), self._lift(
             period.ended

@@ -96,6 +96,13 @@ function findingView(verdict) {
   );
 }
 
+function reviewTerms({ questions, tokens, cost, is_estimate, latest }) {
+  const last = latest.at(-1);
+  const used = `${is_estimate ? "about " : ""}${counted(tokens, "token")}, ${dollars(cost)}`;
+  const opinion = last ? ` After step ${last.step}: ${last.verdict}.${last.why && ` “${last.why}”`}` : "";
+  return `${counted(questions, "question")} to the reviewer (${used}).${opinion}`;
+}
+
 function runNotices(run) {
   const unannounced = run.spent_budgets.filter(
     ({ reason }) => !run.findings.some((one) => one.reason === reason),
@@ -109,6 +116,7 @@ function runNotices(run) {
         ` ${held.length > 1 ? "The first" : "It"} will be refused at ${clockTime(Math.min(...held.map((call) => call.until)))}.`,
       "amber",
     ],
+    run.reviews.questions && [reviewTerms(run.reviews), "grey"],
     run.undelivered_note && [`Waiting for the agent’s next call: “${run.undelivered_note}”`, "blue"],
     granted.length && [`Allowed beyond its limits: ${granted.join(", ")}.`, "blue"],
     limits.length && [`Limits of ${limits.join("; ")}.`, "grey"],
