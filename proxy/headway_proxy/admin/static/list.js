@@ -39,6 +39,7 @@ function runRow(run, openId) {
       run.command &&
         html("small", { class: "why muted clip", title: commandTerms(run.command) }, commandTerms(run.command)),
       run.reason &&
+        (run.scope || !run.command?.ended_at) &&
         html(
           "small",
           { class: `why clip toned ${whyTone}`, title: run.detail },

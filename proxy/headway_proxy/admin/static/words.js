@@ -39,7 +39,7 @@ const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 // The label and tone of a run, from its row in the list.
 function standing({ state, flag, decision, command }) {
   if (flag === "would-halt") return [`Would ${state === "stopped" ? "stop" : decision}`, "violet"];
-  if (state === "running" && flag === "halted") return ["Partly halted", "amber"];
+  if (state === "running" && flag === "halted") return [command?.ended_at ? "Halted, ended" : "Partly halted", "amber"];
   if (state === "running" && command?.ended_at) return ["Ended", "grey"];
   if (flag === "silent") return ["Silent", "amber"];
   return [capital(state), STATE_TONES[state] ?? "grey"];
