@@ -83,13 +83,14 @@ def chunk(data: bytes) -> bytes:
 class Connection:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, port: int) -> None:
         self.reader, self._writer = reader, writer
-        self._fields = f"Host: {HOST}:{port}\r\nAuthorization: Bearer {API_KEY}\r\nAccept: */*\r\n"
+        self._fields = f"Host: {HOST}:{port}\r\nAccept: */*\r\n"
 
     @classmethod
     async def open(cls, port: int) -> "Connection":
         return cls(*await asyncio.open_connection(HOST, port, limit=_BUFFER_BYTES), port)
 
-    def write(self, call: Call, fields: str = "") -> None:
+    def write(self, call: Call, fields: str = "", key: str = API_KEY) -> None:
+        fields = f"Authorization: Bearer {key}\r\n{fields}"
         if call.body:
             fields += f"Content-Type: application/json\r\nContent-Length: {len(call.body)}\r\n"
         start = f"{'POST' if call.body else 'GET'} {call.target} HTTP/1.1\r\n"
@@ -97,8 +98,8 @@ class Connection:
             f"{start}{self._fields}Headway-Run: {call.run}\r\n{fields}\r\n".encode() + call.body
         )
 
-    async def send(self, call: Call, fields: str = "") -> Message:
-        self.write(call, fields)
+    async def send(self, call: Call, fields: str = "", key: str = API_KEY) -> Message:
+        self.write(call, fields, key)
         return await read_body(self.reader, await read_head(self.reader))
 
     def close(self) -> None:

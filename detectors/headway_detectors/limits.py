@@ -46,11 +46,14 @@ class Budget:
     max_cost: float | None = None  # US dollars.
 
 
+Period = Literal["hour", "day", "week", "month"]
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Quota:
     """A cap on what all runs spend in one period of the calendar, in UTC. A week starts on Monday."""
 
-    per: Literal["hour", "day", "week", "month"]
+    per: Period
     each: Literal["team", "credential"] | None = None  # Unset, all traffic counts together.
     max_tokens: int | None = None
     max_cost: float | None = None  # US dollars.

@@ -58,5 +58,6 @@ def with_routes(rig, *routes):
         "listen": "127.0.0.1:0",
         "admin": {"listen": "127.0.0.1:0", "token": ADMIN_TOKEN},
         "upstreams": {"api": rig.upstream.url},
+        "quotas": [{"per": "day", "max_cost": 1}],
     }
     return running(Config.model_validate(settings), clock=rig.clock, extras=[add])

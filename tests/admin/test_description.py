@@ -46,14 +46,15 @@ async def test_every_typed_answer_is_as_described(proxy):
     await go_round(proxy)
     description = await get(proxy, "openapi.json")
     typed = [one for one in operations(description) if "operationId" in one[2]]
-    assert len(typed) == 7
+    assert len(typed) == 9
     for method, path, operation in typed:
         address = path.removeprefix("/api/")
-        requests = {200: (address.format(run="job"), {})}
-        if "{run}" in path:
-            requests[404] = (address.format(run="nobody"), {})
+        body = {"json": {"extra_cost": 1}} if "{quota}" in path else {}
+        requests = {200: (address.format(run="job", quota="day"), body)}
+        if "{" in path:
+            requests[404] = (address.format(run="nobody", quota="year"), body)
         if "400" in operation["responses"]:
-            requests[400] = (address.format(run="job") + "?limit=0", {"data": b"["})
+            requests[400] = (address.format(run="job", quota="day") + "?limit=0", {"data": b"["})
         for status, (target, options) in requests.items():
             seen = await ask(proxy, target, method=method, **options)
             assert seen.status == status
@@ -78,7 +79,7 @@ async def test_the_read_only_token_sees_everything_and_changes_nothing(rig):
     before = await get(proxy, "runs/job")
     for method, path, _ in operations(await get(proxy, "openapi.json")):
         if path != "/api/events":  # It never ends.
-            address = proxy.admin_url + path.format(run="job")
+            address = proxy.admin_url + path.format(run="job", quota="day")
             seen = await rig.fetch(address, method=method, headers=bearer("viewer"))
             assert seen.status == (200 if method == "get" else 403), path
     assert await get(proxy, "runs/job") == before

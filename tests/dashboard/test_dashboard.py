@@ -11,6 +11,7 @@ from playwright.async_api import expect
 from tests.admin.desk import QUICK, TRIALS, ask, encoded, get, go_round, with_routes, work
 from tests.dashboard.browser import FIREFOX
 from tests.harness import ADMIN_TOKEN, PATIENCE, Answer, Proxy
+from tests.outputs.outputs import CHAT, CHAT_ANSWER, PRICES
 from tests.review.reviewer import archive, opinion, reviewing
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -396,3 +397,22 @@ async def test_a_false_alarm_resumes_the_run_and_shows_its_rule_as_text(page, ri
     assert {(await proxy.call(**named)).decision for _ in range(15)} == {"allow"}
     await page.get_by_role("link", name="Overview").click()
     await expect(page.locator(".days td").nth(3)).to_have_text("25")
+
+
+async def test_a_quota_is_shown_and_an_addition_whose_answer_was_lost_is_made_once(page, rig):
+    proxy = await rig.start(prices=PRICES, quotas=[{"per": "day", "max_cost": 0.004}])
+    for _ in range(2):
+        await proxy.call("/v1/chat/completions", CHAT_ANSWER, json=CHAT)
+    await visit(page, proxy, "job")
+    await page.keyboard.press("r")
+    await expect(page.locator("#order-warning")).to_contain_text("a resume alone will not help")
+    await page.keyboard.press("Escape")
+    await visit(page, proxy)
+    await expect(page.locator(".quotas li")).to_contain_text("$0.00 of $0.004 left")
+    await page.get_by_role("button", name="Add to day").click()
+    await expect(page.get_by_label("Tokens to add")).to_be_hidden()
+    await page.evaluate(LOSE_ONE_ANSWER)
+    await page.keyboard.type("2\n")
+    await expect(page.locator("#quota-error")).to_contain_text("safe to send it again")
+    await page.keyboard.press("Enter")
+    await expect(page.locator("#toast")).to_contain_text("day has $2.00 of $2.004 left")

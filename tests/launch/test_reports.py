@@ -127,6 +127,7 @@ for variable, path in ("OPENAI_BASE_URL", "/responses"), ("GOOGLE_GEMINI_BASE_UR
     (warning,) = ended.report["warnings"]
     assert warning.startswith("A WebSocket to gemini was not read")
     assert warning in ended.err
+    assert ended.err.count("WebSocket") == 1
 
 
 async def test_a_terminal_hears_of_unread_traffic_while_the_command_runs(stage):

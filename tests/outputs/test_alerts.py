@@ -13,7 +13,7 @@ from headway_proxy.build import build_name
 from headway_proxy.config import Config, ConfigError, Overrides, load_config
 from headway_proxy.outputs import webhooks
 from tests.harness import Answer, eventually
-from tests.outputs.outputs import PRIVATE, QUICK, THROTTLED, delivery, metric
+from tests.outputs.outputs import CHAT, CHAT_ANSWER, PRICES, PRIVATE, QUICK, THROTTLED, delivery, metric
 
 KEY = "whsec_" + base64.b64encode(b"a key for signing the tests' alerts").decode()
 RAISED, RESOLVED = "finding.raised", "finding.resolved"
@@ -251,3 +251,23 @@ def test_a_lone_url_is_read_as_a_list_and_never_quoted(tmp_path):
     with pytest.raises(ConfigError, match="starts with http") as caught:
         load_config(path, Overrides(), {})
     assert PRIVATE not in str(caught.value)
+
+
+async def test_a_quota_that_pauses_many_runs_brings_one_alert(inbox, redis_rig):
+    settings = {"prices": PRICES, "quotas": [{"per": "day", "max_tokens": 1000}]}
+    proxies = await fleet(redis_rig, {"url": inbox.url}, **settings)
+    for number in range(12):
+        await proxies[number % 2].call(
+            "/v1/chat/completions", CHAT_ANSWER, run=f"job-{number}", json=CHAT, wait=0
+        )
+    assert "headway quota day --extra-tokens" in (await inbox.has(1)).json()["text"]
+
+    async def is_delivered():
+        return sum([await metric(one, "alert_deliveries_total", result="delivered") for one in proxies])
+
+    await eventually(is_delivered)
+    redis_rig.clock.advance(3600)  # By now, a finding that nobody was told of is taken up.
+    for number in range(1, 12):
+        await proxies[0].call("/v1/chat/completions", CHAT_ANSWER, run=f"job-{number}", json=CHAT, wait=0)
+    await stop(*proxies)
+    assert inbox.types == [RAISED]

@@ -254,3 +254,30 @@ async def test_a_declared_watch_and_a_false_alarms_rule(rig, tape):
     assert (len(halted), later[-1].decision) == (22, "allow")
     assert len(tape.reproduced()) == 42
     assert tape.json(tape.bodies)[0]["halt_after"] == 22
+
+
+async def test_a_quota_that_warns_refuses_and_is_added_to(rig, tape):
+    async with provided(rig) as provider:
+        client = await provider.start(quotas=[{"per": "day", "max_tokens": 280}])
+        for number in range(6):
+            if number == 4:
+                address = f"{client.proxy.admin_url}/api/quotas/day/add"
+                await rig.fetch(address, json={"extra_tokens": 1000}, headers=bearer(ADMIN_TOKEN))
+            await client.send("chat", [f"Name part {number}."])
+        await client.proxy.stop()
+    assert [row.partition(" ")[2] for row in tape.reproduced()] == [
+        *["allow"] * 3,
+        "pause quota",
+        "allow",
+        "allow",
+    ]
+
+
+async def test_a_cap_that_was_set_by_a_flag_is_replayed_by_the_same_flag(rig, tape):
+    async with provided(rig) as provider:
+        client = await provider.start(limits={"max_cost": 1}, prices={"*": {"input": 5000, "output": 0}})
+        for number in range(3):
+            await client.send("chat", [f"Name part {number}."])
+        await client.proxy.stop()
+    assert "Halted: 0" in tape.replay(tape.path).stdout
+    assert "Halted: 1" in tape.replay("--max-cost", "1", tape.path).stdout

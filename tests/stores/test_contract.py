@@ -7,7 +7,7 @@ import pytest
 from msgspec.msgpack import encode
 
 from headway_detectors.state.run import RunState
-from headway_proxy.stores.accounts import LEASE, NOTHING, Account, AccountChange, Amount
+from headway_proxy.stores.accounts import LEASE, NOTHING, READ, Account, AccountChange, Amount
 from headway_proxy.stores.base import StepCounter
 from tests.stores.entries import (
     HALTED,
@@ -207,12 +207,16 @@ async def test_accounts_agree_with_their_model_on_every_store(store):
             lifetime=3600,
             floor=amount(),
             charge=amount(-3),
-            add=amount() if chance.random() < 0.01 else NOTHING,
-            holder=chance.choice([b"", b"a", b"b", b"c"]),
+            add=amount() if chance.random() < 0.03 else NOTHING,
+            order=chance.choice([b"", b"", b"%024d" % chance.randrange(120)]),
+            holder=chance.choice([b"aaaaaaa1", b"aaaaaaa2", b"bbbbbbb1"]),
+            earlier_hops=chance.choice([b"", b"", b"ccccccc aaaaaaa", b"ccccccc"]),
             reserve=chance.choice([None, amount()]),
             limit=amount() + amount() + amount(),
         )
         assert await store.update_account("day", change, now) == model.apply(change, now)
+        if chance.random() < 0.1:
+            assert await store.update_account("day", READ, now) == model.apply(READ, now)
 
 
 async def test_racing_reservations_take_only_the_room_that_there_is(backend):

@@ -151,18 +151,19 @@ def check_spend(budget: Budget, spend: Spend) -> Verdict:
 
 
 def check_quota(quota: Quota, spend: Spend, now: float) -> Verdict:
-    """`quota` includes what an operator has added for this period."""
+    """`quota` includes what an operator has added. Once it is spent, every run gets the same verdict."""
     who = {None: "All runs have", "team": "This team has", "credential": "This credential has"}[quota.each]
     cost, tokens = quota.max_cost, quota.max_tokens
-    uses = [(spend.cost / cost, f"spent ${spend.cost:.4f} of the ${cost:g}")] if cost else []
-    uses += [(spend.tokens / tokens, f"used {spend.tokens} of the {tokens} tokens")] if tokens else []
-    share, use = max(uses)
+    uses = [(spend.cost / cost, f"${spend.cost:.4f}", f"${cost:.10g}")] if cost else []
+    uses += [(spend.tokens / tokens, str(spend.tokens), f"{tokens} tokens")] if tokens else []
+    share, used, most = max(uses, default=(0.0, "", ""))
     if share < _WARN_AT:
         return ALLOW
-    until = quota.period_at(now)[1]
+    until, is_spent = quota.period_at(now)[1], share + _ROUNDING >= 1
+    use = f"spent the {most}" if is_spent else f"spent {used} of the {most}"
     ends = f"{datetime.fromtimestamp(until, UTC):%Y-%m-%d %H:%M} UTC"
     detail = f"{who} {use} that the quota allows in one {quota.per}. The {quota.per} ends at {ends}."
-    if share + _ROUNDING < 1:
+    if not is_spent:
         return Verdict(Decision.WARN, Reason.QUOTA, detail)
     return Verdict(Decision.PAUSE, Reason.QUOTA, detail, (), "Finish with what you have.", Scope.RUN, until)
 

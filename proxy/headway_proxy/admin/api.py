@@ -15,7 +15,7 @@ from headway_detectors.judging.false_alarms import NoRemedyError, Trial
 from headway_detectors.state.halts import Event, Status
 from headway_detectors.state.interventions import EXTRA_NEEDED, MOST_WAITING_NOTES, Grant, Intervention
 from headway_detectors.state.run import RunState
-from headway_detectors.verdict import Verdict
+from headway_detectors.verdict import Reason, Verdict
 from headway_proxy.admin.details import FalseAlarm, RunDetail, detail_of
 from headway_proxy.admin.false_alarms import disputed, objection, written
 from headway_proxy.admin.openapi import Operation
@@ -30,7 +30,7 @@ READ_ONLY = web.RequestKey("read_only", bool)  # Set on a request that came with
 _RUN = "/api/runs/{run:[^/]+}"  # The default pattern would refuse an id with braces.
 _OBSERVED = "The run is only observed, so its calls still go through."
 _NOTE_UNSENT = "The run is only observed, so the model will not be given the note."
-_REPEATED = "This order had already been carried out, so nothing changed. To give it twice, use another id."
+REPEATED = "This order had already been carried out, so nothing changed. To give it twice, use another id."
 _CHANGED = "The run has been halted or given an order since you looked. Look again, and then decide."
 _MAY_HALT_AGAIN = "It may be halted again. A resume that leaves it alone would prevent that."
 _NOTES_WAITING = "too many earlier notes are still waiting for the model; leave this one out, or shorten it"
@@ -97,19 +97,28 @@ class Api:
 
     async def resume_run(self, request: web.Request) -> RunDetail:
         """Lift every halt and start the count afresh. A spent budget stays spent unless it is added to."""
-        run_id, order = request.match_info["run"], await _body(request, Resume)
+        run_id, order = request.match_info["run"], await read_body(request, Resume)
         state, now = self._known(run_id, await self._engine.read(run_id)), self._clock()
         grant = order.grant(state.operator.grant, deadline(state, now))
         spent = spent_budgets(state, now)
         unmet = [verdict for verdict in spent if not getattr(order, EXTRA_NEEDED[verdict.reason])]
+        quotas = await self._quotas_still_spent(state)
         state, warnings = await self._give(request, Event.RESUME, order, order.note.strip(), grant)
         warnings += [_NOTE_UNSENT] if state.operator.observed and order.note else []
         warnings += _halts_again(spent_budgets(state, now, unmet), state)
-        return self._detail(run_id, state, warnings, unmet)
+        return self._detail(run_id, state, [*warnings, *quotas], unmet)
+
+    async def _quotas_still_spent(self, state: RunState) -> list[str]:
+        paused = [halt.verdict for halt in state.halts if halt.verdict.reason == Reason.QUOTA]
+        return [
+            f"A resume alone will not help: the run's next call to a model will be refused. {verdict.detail}"
+            for use in (await self._engine.quotas.uses() if paused else ())
+            if any(map(use.account.is_named_in, paused)) and (verdict := use.verdict()).halts
+        ]
 
     async def mark_false_alarm(self, request: web.Request) -> FalseAlarm:
         """Resume a run that was halted for a loop, under the narrowest rule that would have spared it."""
-        run_id, order = request.match_info["run"], await _body(request, Order)
+        run_id, order = request.match_info["run"], await read_body(request, Order)
         state = self._known(run_id, await self._engine.read(run_id))
         if why_not := objection(state):
             raise ApiError(409, "not-a-loop", why_not)
@@ -130,7 +139,7 @@ class Api:
         return FalseAlarm(**asdict(self._detail(run_id, state, warnings)), rule=rule, remarks=remarks)
 
     async def _halt(self, request: web.Request, event: Event) -> RunDetail:
-        run_id, order = request.match_info["run"], await _body(request, Order)
+        run_id, order = request.match_info["run"], await read_body(request, Order)
         self._known(run_id, await self._engine.read(run_id))
         state, warnings = await self._give(request, event, order)
         warnings += [_OBSERVED] if state.operator.observed else []
@@ -160,7 +169,7 @@ class Api:
         async def give() -> tuple[RunState, list[str]]:
             done = await self._engine.run_service.execute(request.match_info["run"], checked)
             await self._list.share()
-            return done.state, [] if done.command else [_REPEATED]
+            return done.state, [] if done.command else [REPEATED]
 
         # An order that reached the store must be announced, even if whoever gave it has gone.
         return await asyncio.shield(give())
@@ -187,7 +196,7 @@ def _halts_again(spent: Sequence[Verdict], state: RunState) -> list[str]:
     ]
 
 
-async def _body(request: web.Request, shape: type[_T]) -> _T:
+async def read_body(request: web.Request, shape: type[_T]) -> _T:
     try:
         return msgspec.json.decode((await request.read()).strip() or b"{}", type=shape)
     except (ValueError, RecursionError) as error:

@@ -14,6 +14,7 @@ from aiohttp.typedefs import Handler, Middleware
 from headway_proxy.admin.api import READ_ONLY, Api, ApiError
 from headway_proxy.admin.openapi import Operation, describe_api
 from headway_proxy.admin.queries import REASON_TITLES
+from headway_proxy.admin.quotas import QuotaApi
 from headway_proxy.engine.core import Services
 from headway_proxy.protocols.messages import HeaderList, Reply
 from headway_proxy.protocols.refusals import json_reply, problem_reply
@@ -30,6 +31,7 @@ _SCRIPTS = (
     "api.js",
     "list.js",
     "overview.js",
+    "quotas.js",
     "graph.js",
     "timeline.js",
     "run.js",
@@ -43,7 +45,7 @@ async def build_admin_app(services: Services, token: str) -> web.Application:
     read_token = services.config.admin.read_token
     guard = _guard(token, read_token.get_secret_value() if read_token else None)
     app = web.Application(middlewares=[guard, _as_problems], client_max_size=_LARGEST_BODY)
-    operations = Api(services).operations()
+    operations = [*Api(services).operations(), *QuotaApi(services.engine.quotas).operations()]
 
     @cache
     def description() -> Reply:

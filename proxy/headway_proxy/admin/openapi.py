@@ -87,13 +87,13 @@ def _add_types(described: Schema, operation: Operation, schemas: Schema) -> None
     responses = described["responses"]
     responses["200"]["content"] = _content("application/json", operation.answer)
     if described["parameters"]:
-        responses["404"] = _problem("The run is unknown or has expired.")
+        responses["404"] = _problem("The run or quota is unknown or has expired.")
         responses["503"] = _problem("The store did not answer.")
     if operation.query or operation.body:
         responses["400"] = _problem("The request cannot be used.")
     if operation.body:
         responses["403"] = _problem("The token may only read.")
-        responses["409"] = _problem("The order does not fit the run as it now stands.")
+        responses["409"] = _problem("The order does not fit the run or quota as it now stands.")
         described["requestBody"] = {
             "required": False,
             "content": _content("application/json", operation.body),

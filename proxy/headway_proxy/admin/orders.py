@@ -20,15 +20,20 @@ _LONGEST_NOTE = MOST_WAITING_NOTES // 2  # Bytes.
 _MOST = 10**12  # Sums of these must stay within the stored integers.
 _Count = Annotated[int, Meta(ge=0, le=_MOST)]
 _Amount = Annotated[float, Meta(ge=0, le=_MOST)]
+OrderId = Annotated[
+    str, Meta(max_length=200, description="Any unique text. The same order with it is carried out once.")
+]
+
+
+def fingerprint_of(terms: object) -> bytes:
+    return hashlib.blake2s(msgspec.json.encode(terms), digest_size=12).digest()
 
 
 class Order(Struct, forbid_unknown_fields=True):
     cause: Annotated[
         str, Meta(max_length=500, description="Who gave the order and why. The agent is not told.")
     ] = ""
-    id: Annotated[
-        str, Meta(max_length=200, description="Any unique text. The same order with it is carried out once.")
-    ] = ""
+    id: OrderId = ""
     if_revision: Annotated[
         int | None,
         Meta(description="The `revision` that was seen. After a later halt or order the answer is 409."),
@@ -36,8 +41,7 @@ class Order(Struct, forbid_unknown_fields=True):
 
     def fingerprint(self) -> bytes:
         """Empty without an id. The same id with other terms is another order."""
-        terms = msgspec.json.encode(replace(self, if_revision=None))
-        return hashlib.blake2s(terms, digest_size=12).digest() if self.id else b""
+        return fingerprint_of(replace(self, if_revision=None)) if self.id else b""
 
 
 class Resume(Order):

@@ -102,6 +102,26 @@ def find_run(proxies: Sequence[LocalProxy], run_id: str, *, needs: str = "run") 
     return proxy, run
 
 
+def find_quotas(proxies: Sequence[LocalProxy]) -> tuple[list[Json], int]:
+    """With how many there are. One that proxies on the same store report is given once."""
+    found: dict[object, Json] = {}
+    unlisted, faults = 0, []
+    for proxy in proxies:
+        try:
+            page = call(proxy, "/api/quotas")
+        except AdminError as error:
+            faults.append(error)
+            continue
+        unlisted = max(unlisted, page["total"] - len(page["quotas"]))
+        store = proxy.admin_url if proxy.store == "memory" else proxy.store
+        for quota in page["quotas"]:
+            # Two Redis stores can be told apart only by their figures.
+            found.setdefault((store or quota["tokens"], quota["name"]), quota | {"admin": proxy.admin_url})
+    if len(faults) == len(proxies):
+        raise faults[0]
+    return list(found.values()), len(found) + unlisted
+
+
 def run_path(run_id: str) -> str:
     return f"/api/runs/{quote(run_id, safe='', errors='replace')}"
 
@@ -112,7 +132,7 @@ def call(proxy: LocalProxy, path: str, body: Json | None = None) -> Json:
         raise AdminError(f"The admin API at {proxy.admin_url} refused the token. {_HOW_TO_GIVE_A_TOKEN}")
     try:
         answer: Json = json.loads(content)
-        if status == 200 and answer.keys() & {"run", "runs"}:
+        if status == 200 and answer.keys() & {"run", "runs", "quota", "quotas"}:
             return answer
         if field := answer.get("field"):
             option = "why" if field == "cause" else field.replace("_", "-")

@@ -9,6 +9,7 @@ import click
 from headway_proxy.build import build_name
 from headway_proxy.cli.demo import demo
 from headway_proxy.cli.mcp import mcp
+from headway_proxy.cli.quota import quota
 from headway_proxy.cli.replay import replay
 from headway_proxy.cli.run import run
 from headway_proxy.cli.runs import dashboard, false_alarm, pause, resume, runs, show, stop
@@ -42,6 +43,7 @@ def _show_version(context: click.Context, _: click.Parameter, is_asked: bool) ->
         resume,
         false_alarm,
         stop,
+        quota,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

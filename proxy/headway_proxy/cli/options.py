@@ -109,6 +109,12 @@ def config_file_option(command: Command) -> Command:
     return _with_config(command, {})
 
 
+def budget_options(command: Command) -> Command:
+    """Add `--config` and the flags for a run's own budgets."""
+    names = ("max_cost", "max_tokens", "max_steps")
+    return _with_config(command, {name: _override_options[name] for name in names})
+
+
 def admin_options(command: Command) -> Command:
     """Give a command `proxies` and `as_json`."""
 

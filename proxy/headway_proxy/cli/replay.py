@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from headway_proxy.cli.options import config_file_option
+from headway_proxy.cli.options import budget_options
 from headway_proxy.cli.progress import Progress
 from headway_proxy.system.terminal import escape_unencodable, plain, step_line
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@config_file_option
+@budget_options
 @click.option("--json", "as_json", is_flag=True, help="Print one line of JSON a run, instead of a timeline.")
 @click.option("--flagged", is_flag=True, help="Show only the steps that were warned, told or halted.")
 @click.option("--changed", is_flag=True, help="Show only the steps whose verdict differs from the recording.")

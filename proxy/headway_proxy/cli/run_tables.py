@@ -4,7 +4,7 @@ import shlex
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import groupby
 from urllib.parse import quote
 
@@ -20,7 +20,8 @@ _COLOURS = {
     **dict.fromkeys(
         ("paused", "pause", "warn", "silent", "partly halted", "halted, ended", "would pause"), "yellow"
     ),
-    **dict.fromkeys(("stopped", "stop"), "red"),
+    **dict.fromkeys(("stopped", "stop", "spent"), "red"),
+    "nearly spent": "yellow",
     **dict.fromkeys(("replan", "would stop"), "magenta"),
 }
 _HALTS = ("pause", "stop")
@@ -62,6 +63,24 @@ def print_runs(listing: Json, *, with_address: bool) -> None:
         _print_table(
             console, ["DAY", "RUNS", "HALTED", "STEPS", "TOKENS", "COST"], list(map(_day_cells, days))
         )
+
+
+def print_quotas(quotas: Sequence[Json], total: int = 0) -> None:
+    def figures(quota: Json, cost: str, tokens: str) -> str:
+        parts = [dollars(quota[cost])] if quota["max_cost"] else []
+        return ", ".join([*parts, _counted(quota[tokens], "token")] if quota["max_tokens"] else parts)
+
+    rows = [
+        [
+            *(one["name"], one["state"], figures(one, "cost", "tokens")),
+            *(figures(one, "max_cost", "max_tokens"), figures(one, "cost_left", "tokens_left")),
+            f"{datetime.fromtimestamp(one['ends_at'], UTC):%Y-%m-%d %H:%M} UTC",
+        ]
+        for one in quotas
+    ]
+    _print_table(console := _console(), ["QUOTA", "STATE", "SPENT", "OF", "LEFT", "UNTIL"], rows)
+    if total > len(quotas):
+        console.print(f"The fullest {len(quotas):,} of {total:,} quotas.", style="dim")
 
 
 def print_run(run: Json, admin_url: str, most_steps: int) -> None:
@@ -111,7 +130,7 @@ def _history(run: Json) -> Iterator[str]:
 
 
 def _ways_on(run: Json, halts: Sequence[Json]) -> Iterator[str]:
-    if halts and not halts[-1]["observed"]:
+    if halts and not halts[-1]["observed"] and any(halt["reason"] != "quota" for halt in halts):
         needs = [one["needs"] for one in run["spent_budgets"]]
         yield f"Let it go on: {command_for('resume', run['run'], *needs)}"
     if halts and run.get("may_be_a_false_alarm"):
@@ -282,7 +301,17 @@ def _console() -> Console:
 def _print_table(console: Console, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     table = Table(box=None, pad_edge=False, header_style="dim")
     for place, heading in enumerate(headings):
-        is_prose = heading in ("RUN", "COMMAND", "TOOL", "WHY", "SUMMARY", "CAUSE", "NOT SENT", "EXCERPT")
+        is_prose = heading in (
+            "RUN",
+            "QUOTA",
+            "COMMAND",
+            "TOOL",
+            "WHY",
+            "SUMMARY",
+            "CAUSE",
+            "NOT SENT",
+            "EXCERPT",
+        )
         if heading == "RUN":  # An id that is folded cannot be copied.
             is_prose = max(len(row[place]) for row in rows) > _LONGEST_WHOLE_ID
         table.add_column(

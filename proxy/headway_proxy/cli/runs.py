@@ -18,6 +18,7 @@ from headway_proxy.system.discovery import HISTORY, LocalProxy
 from headway_proxy.system.terminal import plain
 
 _LARGEST_PAGE = 1000
+_MOST_QUOTAS = 10
 _SORT_FIELDS = {"started": "started_at", "updated": "updated_at", "steps": "steps", "cost": "cost"}
 
 _run_argument = click.argument("run")
@@ -57,7 +58,7 @@ def runs(
     limit: int,
 ) -> None:
     """List runs, or those with TEXT in their id, reason, tools, program or folder, and total each day."""
-    from headway_proxy.cli.admin_client import AdminError
+    from headway_proxy.cli.admin_client import AdminError, find_quotas
 
     query = {"q": text, "state": state or "", "flag": flag or "", "sort": sort}
     pages, faults = [], []
@@ -73,8 +74,11 @@ def runs(
     listing = _merged(pages, _SORT_FIELDS[sort], limit)
     if listing["stale"]:
         click.echo("Warning: the store did not answer, so other proxies' latest runs are missing.", err=True)
+    quotas, quota_count = list[dict[str, Any]](), 0
+    with suppress(AdminError):  # The runs are worth listing while the store is down.
+        quotas, quota_count = find_quotas(proxies)
     if as_json:
-        click.echo(json.dumps(listing))
+        click.echo(json.dumps(listing | {"quotas": quotas}))
     elif listing["runs"]:
         from headway_proxy.cli.run_tables import print_runs
 
@@ -83,6 +87,11 @@ def runs(
         click.echo(
             "No run matches." if text or state or flag else "No runs yet. A run begins with its first call."
         )
+    if quotas and not as_json:
+        from headway_proxy.cli.run_tables import print_quotas
+
+        click.echo()
+        print_quotas(quotas[:_MOST_QUOTAS], quota_count)
 
 
 @click.command()
@@ -224,8 +233,7 @@ def _give(
     if needs and os.environ.get("HEADWAY_RUN") == run:  # A model may take a refusal's command for advice.
         raise click.ClickException("A run cannot resume itself. A person can, from another terminal.")
     proxy, before = find_run(proxies, run, needs=needs or "run")
-    cause = f"{_user()}, by command" + (f": {why}" if why else "")
-    body = {"cause": cause, **terms}
+    body = {"cause": cause_of(why), **terms}
     if order == "resume":  # A halt is safe to repeat, whatever has happened meanwhile.
         # The same grant for the same halt is one order, so a command whose answer was lost can be run again.
         grants = any(name.startswith("extra_") for name in terms)
@@ -254,6 +262,10 @@ def _give(
         for budget in after["spent_budgets"]:
             warning = warning.replace(budget["needs"], f"--{budget['needs'].replace('_', '-')}")
         click.secho(plain(f"Warning: {warning}"), fg="yellow", err=True)
+
+
+def cause_of(why: str) -> str:
+    return f"{_user()}, by command" + (f": {why}" if why else "")
 
 
 def _user() -> str:

@@ -98,6 +98,8 @@ def cautions(config: Config) -> Iterator[str]:
                 f"{key}.max_time_without_progress cannot report a silent run, which is forgotten after"
                 f" {format_duration(config.runs.idle_expiry)}. Raise runs.idle_expiry above it."
             )
+    if not config.client_keys and any(quota.each == "team" for quota in config.quotas):
+        yield "A quota for each team counts all traffic together, since client_keys names no team."
 
 
 def _global_lines(config: Config) -> Iterator[str]:

@@ -19,7 +19,7 @@ from pydantic import (
 )
 
 from headway_detectors.calls import Outcome
-from headway_detectors.limits import MINIMUMS, Budget, Limits, Quota, Sensitivity
+from headway_detectors.limits import MINIMUMS, Budget, Limits, Period, Quota, Sensitivity
 from headway_detectors.state.ledger import Requirement, check_outcomes
 from headway_detectors.state.reviews import LONGEST_TIMEOUT
 from headway_detectors.verdict import Decision, Scope
@@ -188,12 +188,12 @@ class Alerts(Section):
 class QuotaSettings(Section):
     """A cap on what runs spend together in one period, in UTC."""
 
-    per: Annotated[Literal["hour", "day", "week", "month"], AnyCase]
+    per: Annotated[Period, AnyCase]
     each: Annotated[Literal["team", "credential"], AnyCase] | None = None
     """Whether each team, or each provider's credential, has this much. Unset, all traffic shares it."""
-    max_cost: Annotated[Dollars, Field(gt=0)] | None = None
+    max_cost: Annotated[Dollars, Field(ge=0.000001, le=4_000_000)] | None = None  # As an account can count.
     """US dollars."""
-    max_tokens: Annotated[int, Field(ge=1), WholeNumber] | None = None
+    max_tokens: Annotated[int, Field(ge=1, le=10**15), WholeNumber] | None = None
 
     @model_validator(mode="after")
     def _check_something_is_capped(self) -> Self:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,7 +18,7 @@ from headway_detectors.state.run import RunState
 from headway_detectors.verdict import ALLOW
 from headway_proxy.build import build_name
 from headway_proxy.config import Config, UnknownProfileError
-from headway_proxy.engine.accounts import Accounts
+from headway_proxy.engine.accounts import Accounts, NoRoomError
 from headway_proxy.engine.context import InvalidWatchError, RunFinder, UnknownKeyError
 from headway_proxy.engine.events import EventBus
 from headway_proxy.engine.forwarding import Forward, Tap
@@ -36,7 +36,7 @@ from headway_proxy.protocols.base import Protocol, Reading, Unjudged
 from headway_proxy.protocols.encodings import StreamDecoder
 from headway_proxy.protocols.identity import InvalidRunIdError, stated_run_id
 from headway_proxy.protocols.llm.calls import Llm, ModelCall, is_model_socket
-from headway_proxy.protocols.llm.other_calls import read_side_call, read_tool_call
+from headway_proxy.protocols.llm.other_calls import OtherCall, read_side_call, read_tool_call
 from headway_proxy.protocols.messages import Annotation, Headers, Reply, Request, Response, unjudged_headers
 from headway_proxy.protocols.refusals import problem_reply
 from headway_proxy.protocols.rest import Rest
@@ -56,7 +56,8 @@ class Engine:
         self._wire = ToolCalls(self.runs, self.run_service, clock)
         capacity = config.runs.max_in_memory
         accounts = Accounts(store, clock, capacity, fail_closed=config.on_error == "closed")
-        self.caps = Caps(self.run_service, accounts, Quotas(store, clock, capacity), config.runs.idle_expiry)
+        self.quotas = Quotas(config, store, clock)
+        self.caps = Caps(self.run_service, accounts, self.quotas, clock, config.runs.idle_expiry)
         kept = KeptReplies(), NoteStore(store, capacity)
         self._turns = ModelCalls(
             LlmServices(config, self.runs, self.run_service, clock, Meter(config), *kept, self.caps)
@@ -74,6 +75,9 @@ class Engine:
         config = config.model_copy(update={"upstreams": {**self._config.upstreams, **config.upstreams}})
         runs = RunFinder(config, self._store)
         self.run_service.teams.update(config.client_keys)
+        self.quotas.config = config
+        if config.prices != self._config.prices:
+            self.caps.forget_costs()
         self._config, self.runs, self._turns = config, runs, self._turns.reconfigure(config, runs)
         self._wire, self._llm = ToolCalls(runs, self.run_service, self._clock), Llm(config.conversation_limit)
 
@@ -102,7 +106,7 @@ class Engine:
             if isinstance(answer, Forward) and answer.pending is None and not answer.parts:
                 return self._announced(answer)
             return answer.reply if isinstance(answer, Refused) else answer
-        except UnknownKeyError as error:
+        except (UnknownKeyError, NoRoomError) as error:
             return error.reply()
         except (InvalidRunIdError, InvalidWatchError, UnknownProfileError) as error:
             code = "unknown-profile" if isinstance(error, UnknownProfileError) else error.code
@@ -157,14 +161,25 @@ class Engine:
         return unjudged
 
     async def _degraded(self, request: Request, labels: Headers) -> Forward | Reply:
+        answer: Forward | Reply = Forward(request, ALLOW, labels)
         with suppress(Exception):  # Whatever failed may fail again.
-            declared = self._config.upstreams[request.upstream].protocol
-            if declared in ("auto", "llm"):
-                found = self._llm.read_request(request, declared=declared == "llm")
-                if isinstance(found, ModelCall):
-                    answer = await self._turns.unjudged(found, labels)
-                    return answer if isinstance(answer, Reply) else self._announced(answer)
-        return self._announced(Forward(request, ALLOW, labels))
+            try:
+                answer = await self._within_caps(Forward(request, ALLOW, labels))
+            except NoRoomError as error:
+                answer = error.reply()
+        return answer if isinstance(answer, Reply) else self._announced(answer)
+
+    async def _within_caps(self, unjudged: Forward) -> Forward | Reply:
+        request = unjudged.request
+        if (declared := self._config.upstreams[request.upstream].protocol) not in ("auto", "llm"):
+            return unjudged
+        found = self._llm.read_request(request, declared=declared == "llm")
+        if isinstance(found, ModelCall):
+            return await self._turns.unjudged(found, unjudged.labels)
+        is_provider = declared == "llm" or request.upstream in self._providers
+        other = read_side_call(request) or read_tool_call(request, is_to_a_provider=is_provider)
+        answer = await self._admit_unjudged(other, unjudged, is_degraded=True) if other else unjudged
+        return answer.reply if isinstance(answer, Refused) else answer
 
     async def _admit(self, request: Request) -> Forward | Refused | Reply:
         self.runs.teams.team_of(request.headers)  # First, since some calls are never given a run.
@@ -196,14 +211,18 @@ class Engine:
     async def _admit_side_call(self, request: Request, why: Unjudged) -> Forward | Refused:
         if (other := read_side_call(request)) is None:
             return _untouched(request, why)
+        return await self._admit_unjudged(other, _untouched(request, why))
 
+    def _admit_unjudged(
+        self, other: OtherCall, unjudged: Forward, *, is_degraded: bool = False
+    ) -> Awaitable[Forward | Refused]:
         async def admit() -> Forward:
-            return self._announced(_untouched(request, why))
+            return self._announced(unjudged)
 
+        request, services = other.request, self._turns.services
         names = [other.name.partition(" ")[0], other.name, f"{request.method} {request.path}"]
-        return await admit_other_call(
-            self._turns.services, other, f"{request.upstream} {other.name}", names, admit
-        )
+        tool = f"{request.upstream} {other.name}"
+        return admit_other_call(services, other, tool, names, admit, is_degraded=is_degraded)
 
 
 def _untouched(request: Request, why: Unjudged) -> Forward:

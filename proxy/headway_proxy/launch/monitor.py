@@ -7,7 +7,7 @@ from headway_detectors.features.observation import DIRECT
 from headway_detectors.state.halts import Event, Halt, Status
 from headway_detectors.state.run import RunState
 from headway_detectors.state.spend import total
-from headway_detectors.verdict import Decision, Scope
+from headway_detectors.verdict import Decision, Reason, Scope
 from headway_proxy.config import Config
 from headway_proxy.engine.core import Engine
 from headway_proxy.protocols.messages import Request
@@ -94,11 +94,11 @@ class RunMonitor:
 
 
 def _stops(state: RunState) -> list[Halt]:
-    """Those that an agent can neither work round nor wait out."""
+    """Those that an agent can neither work round nor wait out. A quota's pause may last for weeks."""
     return [
         halt
         for halt in state.halts
-        if halt.verdict.decision is Decision.STOP
-        and halt.verdict.scope in (Scope.RUN, Scope.CONVERSATION)
-        and halt.verdict.until is None
+        if halt.verdict.scope in (Scope.RUN, Scope.CONVERSATION)
+        if halt.verdict.reason == Reason.QUOTA
+        or (halt.verdict.decision is Decision.STOP and halt.verdict.until is None)
     ]

@@ -126,7 +126,7 @@ def summarise(report: Report, calls: Sequence[Iterable[str]]) -> Iterator[str]:
     yield f"Run {report.run} ended after {took}; the command's status was {report.exit.command_status}."
     if report.calls:
         yield f"{_count(report.steps, 'step')} in {_count(report.calls, 'call')}, {_usage(report.spend)}."
-    yield from _caveats(report.spend)
+    yield from _caveats(report.spend, " ".join(report.warnings).lower())
     if reviews := report.reviews:
         used = f"{'about ' * reviews.is_estimate}{_count(reviews.tokens, 'token')}, {dollars(reviews.cost)}"
         yield f"Besides that, {_count(reviews.questions, 'question')} to the reviewer: {used}."
@@ -173,14 +173,14 @@ def _usage(spend: Usage) -> str:
     )
 
 
-def _caveats(spend: Usage) -> Iterator[str]:
+def _caveats(spend: Usage, warned_of: str) -> Iterator[str]:
     if spend.calls_without_usage:
         yield f"Usage is estimated for {_count(spend.calls_without_usage, 'call')} that did not report it."
     if spend.unpriced_models:
         names = ", ".join(spend.unpriced_models)
         yield f"The cost is estimated, at the fallback price, for {names}. Add a price under `prices`."
-    if spend.unread:
-        yield f"Warning: the totals may be too low, as Headway could not read {', '.join(spend.unread)}."
+    if unread := [what for what in spend.unread if f"{what.lower()} was not read" not in warned_of]:
+        yield f"Warning: the totals may be too low, as Headway could not read {', '.join(unread)}."
     if spend.unfetched_responses:
         left = _count(spend.unfetched_responses, "background response")
         yield f"Warning: the totals leave out {left} that the command never fetched."

@@ -7,7 +7,7 @@ finding is gone before it can be marked, the first proxy itself tells those whom
 
 import asyncio
 import logging
-from collections.abc import Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -18,12 +18,15 @@ from headway_detectors.judging.commands import MarkAlerted
 from headway_detectors.state.halts import Event
 from headway_detectors.state.interventions import Finding, Intervention
 from headway_detectors.state.run import RunState
+from headway_detectors.verdict import Reason
+from headway_proxy.engine.accounts import NoRoomError
 from headway_proxy.engine.core import Services
 from headway_proxy.engine.events import Kind, RunEvent
 from headway_proxy.engine.timers import read_up_to_date
 from headway_proxy.outputs.public import Document, describe_event, signal_of
 from headway_proxy.outputs.webhooks import GIVE_UP_AFTER, Alert, WebhookClient
 from headway_proxy.relay.outbound import Egress
+from headway_proxy.stores.accounts import NOTHING, AccountChange, Amount
 from headway_proxy.stores.base import StoreError
 
 _MOST_OPEN = 5000
@@ -39,6 +42,7 @@ _ENDINGS = {
     Event.COMPLETE: "The run was completed.",
 }
 _NO_LONGER = "The finding no longer stands."
+_ONE_ALERT = Amount(tokens=1)
 
 _log = logging.getLogger("headway")
 
@@ -126,7 +130,7 @@ class Alerts:
 
     async def _announce(self, opened: _OpenAlert) -> None:
         await _wait_for_any(self._delay, opened.ended, self._closing)
-        reached = await self._deliver(opened.alert, self._webhooks, opened)
+        reached = await self._once(opened, lambda: self._deliver(opened.alert, self._webhooks, opened))
         if not reached:
             return
         for _ in range(int(GIVE_UP_AFTER / _STORE_RETRY)):
@@ -142,9 +146,37 @@ class Alerts:
 
     async def _adopt(self, opened: _OpenAlert) -> None:
         """Any proxy may come upon an abandoned finding, so here the mark comes first, as a claim."""
-        with suppress(StoreError):
-            if await self._mark(opened):
-                await self._deliver(opened.alert, self._webhooks, opened)
+
+        async def claim_and_deliver() -> list[WebhookClient]:
+            with suppress(StoreError):
+                if await self._mark(opened):
+                    return await self._deliver(opened.alert, self._webhooks, opened)
+            return []
+
+        await self._once(opened, claim_and_deliver)
+
+    async def _once(
+        self, opened: _OpenAlert, deliver: Callable[[], Awaitable[list[WebhookClient]]]
+    ) -> list[WebhookClient]:
+        """A spent quota pauses many runs with one verdict. They share an account that allows one alert."""
+        verdict, accounts = opened.alert.finding.verdict, self._services.engine.caps.accounts
+        if verdict.reason != Reason.QUOTA or verdict.until is None:
+            return await deliver()
+        key, lifetime = f"alert\0{verdict.detail}", max(verdict.until - self._services.clock(), 1)
+        claim = AccountChange(lifetime=lifetime, holder=opened.alert.id.encode())
+        try:
+            balance, _ = await accounts.reserve(
+                key, lambda: replace(claim, reserve=_ONE_ALERT, limit=_ONE_ALERT)
+            )
+        except NoRoomError:
+            return []
+        except StoreError:
+            return await deliver()
+        if not balance.has_room:
+            return []
+        reached = await deliver()
+        await accounts.update(key, replace(claim, floor=_ONE_ALERT if reached else NOTHING))
+        return reached
 
     async def _mark(self, opened: _OpenAlert) -> bool:
         def mark(state: RunState) -> MarkAlerted | None:

@@ -12,7 +12,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from headway_detectors.state.reviews import FAILED, Review
-from headway_detectors.verdict import ALLOW, Decision
+from headway_detectors.verdict import ALLOW, Decision, Reason
 from headway_proxy.engine.events import Kind, RunEvent
 from headway_proxy.outputs.public import describe_event, heading, signal_of, to_json
 
@@ -80,8 +80,8 @@ def _log_review(run_id: str, review: Review) -> None:
 
 def _log_decision(event: RunEvent) -> None:
     verdict, step, seen = event.verdict, event.entry.step, event.observation
-    if verdict.decision is Decision.ALLOW:
-        return
+    if verdict.decision is Decision.ALLOW or (verdict.reason == Reason.QUOTA and not event.raised):
+        return  # A quota that runs low is logged once, and not with every call of every run.
     _log.log(
         logging.WARNING if verdict.halts or event.raised else logging.INFO,
         "%s%s run=%s step=%d%s reason=%s detail=%s",

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from operator import attrgetter
 
 from aiohttp import ClientError, ClientSession, ClientTimeout, TCPConnector, web
 from aiohttp.typedefs import Handler
@@ -25,7 +26,9 @@ from headway_detectors.verdict import ALLOW, Reason
 from headway_proxy.build import VERSION, build_name
 from headway_proxy.engine.core import Services
 from headway_proxy.engine.events import Kind, RunEvent
+from headway_proxy.engine.quotas import Quotas, QuotaUse
 from headway_proxy.outputs.public import mode_name, signal_of
+from headway_proxy.stores.base import StoreError
 
 METRICS_PATH = "/metrics"
 
@@ -36,17 +39,21 @@ _OTHER = "_other"  # No upstream can have this name.
 _REASONS = frozenset({"", *Reason})
 _MODES = (mode_name(False), mode_name(True))
 _THIS_WORKER = "this-worker"
+_QUOTA_SECONDS = 1.0
 _WORKER_TIMEOUT = ClientTimeout(total=2.0)  # Well within a scrape's usual 10 s.
 
 
 class Metrics(Collector):
     """Every label's value comes from the configuration or from a closed set, never from an agent."""
 
-    def __init__(self, upstreams: Iterable[str], degraded: Mapping[str, int], *, has_teams: bool) -> None:
+    def __init__(
+        self, upstreams: Iterable[str], degraded: Mapping[str, int], quotas: Quotas, *, has_teams: bool
+    ) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         # An agent's PROMETHEUS_MULTIPROC_DIR would otherwise put our series among its own.
         values.ValueClass = values.MutexValue
         self._upstreams, self._degraded = frozenset({"", *upstreams}), degraded
+        self._quotas, self._quota_uses = quotas, list[QuotaUse]()
         self._registry = registry = CollectorRegistry()
         registry.register(self)
         ProcessCollector(namespace="headway", registry=registry)
@@ -102,6 +109,9 @@ class Metrics(Collector):
         self._upstreams |= frozenset(upstreams)
 
     async def serve(self, request: web.Request) -> web.Response:
+        with suppress(TimeoutError):  # The last figures then stand.
+            async with asyncio.timeout(_QUOTA_SECONDS):
+                await asyncio.shield(self._read_quotas())
         return _exposition(self._registry, request)
 
     def collect(self) -> Iterable[Metric]:
@@ -113,7 +123,13 @@ class Metrics(Collector):
         )
         for part, count in self._degraded.items():
             degraded.add_metric([part], count)
-        return build, degraded
+        return build, degraded, *_quota_series(self._quota_uses)
+
+    async def _read_quotas(self) -> None:
+        try:
+            self._quota_uses = await self._quotas.uses()
+        except StoreError:
+            self._quota_uses = []
 
     def _count_step(self, seen: Observation, team: Sequence[str]) -> None:
         intent, reading = seen.intent, seen.classification
@@ -208,6 +224,25 @@ async def _scrape(client: ClientSession, url: str) -> str | None:
         async with client.get(f"{url}{METRICS_PATH}?{_THIS_WORKER}", raise_for_status=True) as response:
             return await response.text()
     return None
+
+
+def _quota_series(uses: Sequence[QuotaUse]) -> Iterable[Metric]:
+    """`uses` has the fullest first. Of the credentials under a quota, that one stands for all."""
+    fullest: dict[tuple[str, str, str], QuotaUse] = {}
+    for use in uses:
+        quota = use.account.quota
+        fullest.setdefault((quota.per, quota.each or "", use.account.owner * (quota.each == "team")), use)
+    for name, meaning, field in (
+        ("left_dollars", "US dollars left in the present period.", "cost_left"),
+        ("limit_dollars", "US dollars allowed in it, with what was added.", "quota.max_cost"),
+        ("left_tokens", "Tokens left in the present period.", "tokens_left"),
+        ("limit_tokens", "Tokens allowed in it, with what was added.", "quota.max_tokens"),
+    ):
+        gauge = GaugeMetricFamily(f"headway_quota_{name}", meaning, labels=["per", "each", "team"])
+        for labels, use in fullest.items():
+            if (value := attrgetter(field)(use)) is not None:
+                gauge.add_metric(labels, value)
+        yield gauge
 
 
 def _exposition(registry: CollectorRegistry, request: web.Request) -> web.Response:

@@ -28,9 +28,9 @@ async def start_outputs(services: Services) -> None:
         if close := getattr(output, "close", None):
             services.stack.push_async_callback(close)
 
-    config = services.config
+    config, engine = services.config, services.engine
     metrics = Metrics(
-        config.upstreams, services.engine.degradation.counts, has_teams=bool(config.client_keys)
+        config.upstreams, engine.degradation.counts, engine.quotas, has_teams=bool(config.client_keys)
     )
     stream, timers = LiveStream(metrics.dropped), Timers(services)
 

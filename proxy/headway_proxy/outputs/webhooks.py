@@ -18,7 +18,7 @@ from prometheus_client import Counter
 from yarl import URL
 
 from headway_detectors.state.interventions import Finding
-from headway_detectors.verdict import Decision, Scope
+from headway_detectors.verdict import Decision, Reason, Scope
 from headway_proxy.build import build_name
 from headway_proxy.config.sections import Webhook, signing_key
 from headway_proxy.outputs.public import Document, describe_finding, heading, mode_name, to_json
@@ -69,7 +69,9 @@ class Alert(Struct, frozen=True):
         else:
             done = f"{'would have ' if self.observed else ''}{_DONE.get(verdict.decision, 'halted')}"
             what = f"Headway {done} {_PART.get(verdict.scope, '')}{run} ({verdict.reason})."
-        return what if self.resolution is None else f"Resolved: {what}"
+        if self.resolution is not None:
+            return f"Resolved: {what}"
+        return f"{what} Other runs under that quota get no alert." if verdict.reason == Reason.QUOTA else what
 
     @property
     def detail(self) -> str:

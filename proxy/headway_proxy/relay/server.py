@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import secrets
 import socket
 import ssl
 import time
@@ -59,7 +58,7 @@ class ReverseProxy:
         self.draining = False
         self._engine = engine
         # Unique, so that a loop through this proxy can be told from a chain of two.
-        self._pseudonym = f"headway-{secrets.token_hex(4)}"
+        self._pseudonym = f"headway-{engine.caps.hop}{int(intercepted)}"
         self._most_calls, most_connections = most_calls_and_connections()
         # Held calls are in flight too, and one paused run must leave room for the others.
         engine.held_calls.free_slots = min(engine.held_calls.free_slots, self._most_calls // 2)

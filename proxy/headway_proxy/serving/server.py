@@ -107,6 +107,7 @@ class _AgentPort:
 
     async def close(self) -> None:
         self._services.engine.held_calls.close()
+        self._services.engine.caps.accounts.stop_waiting()
         await self.proxy.close(self._services.config.shutdown.drain)
 
     def _endpoints(self) -> AgentEndpoints:

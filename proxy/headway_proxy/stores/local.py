@@ -149,13 +149,19 @@ class LocalStore:
     async def update_account(self, key: str, change: AccountChange, now: float) -> Balance:
         name = key.encode("utf-8", "surrogatepass")
 
+        def stored(file: Connection) -> Account:
+            for (value,) in file.execute(_ACCOUNT, (name, now)).fetchall():
+                with suppress(ValueError):  # A damaged one starts from what its users know.
+                    return _decode_account(value)
+            return Account()
+
+        if not change.lifetime:
+            return self.database.read(stored).apply(change, now)
+
         def update(file: Connection) -> Balance:
             with file:
                 file.execute("BEGIN IMMEDIATE")
-                account = Account()
-                for (value,) in file.execute(_ACCOUNT, (name, now)).fetchall():
-                    with suppress(ValueError):  # A damaged one starts from what its users know.
-                        account = _decode_account(value)
+                account = stored(file)
                 balance = account.apply(change, now)
                 file.execute(
                     "REPLACE INTO accounts VALUES (?, ?, ?)", (name, account.expires, _encode(account))

@@ -33,7 +33,8 @@ class MemoryStore:
         self._expiry, self._clock = expiry, clock
         self._runs: RunCache[_Run] = RunCache(capacity)
         self._notes: Lru[bytes, tuple[float, dict[bytes, bytes]]] = Lru(capacity)  # With expiries.
-        self._accounts: Lru[str, Account] = Lru(capacity)
+        self._accounts: dict[str, Account] = {}  # No LRU, or a flood of runs would reset a quiet quota.
+        self._sweep_above = 0
         self._secret = secrets.token_bytes(32)
 
     async def start(self) -> None:
@@ -85,8 +86,10 @@ class MemoryStore:
     async def update_account(self, key: str, change: AccountChange, now: float) -> Balance:
         account = self._accounts.get(key)
         account = account if account and account.expires > now else Account()
-        self._accounts.evict_while(lambda oldest: oldest.expires <= now)
-        self._accounts.put(key, account)
+        if len(self._accounts) > self._sweep_above:
+            self._accounts = {name: one for name, one in self._accounts.items() if one.expires > now}
+            self._sweep_above = 2 * len(self._accounts)
+        self._accounts[key] = account
         return account.apply(change, now)
 
     async def secret(self) -> bytes:

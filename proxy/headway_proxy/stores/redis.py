@@ -179,15 +179,17 @@ class RedisStore:
         name = hashlib.sha256(key.encode("utf-8", "surrogatepass")).hexdigest()[:32]
         times = (now, now + LEASE, change.lifetime, change.unused_lifetime)
         amounts = (change.floor, change.charge, change.add, change.reserve or NOTHING, change.limit)
-        *found, has_room = await self._servers.run(
+        found = await self._servers.run(
             _ACCOUNT,
             f"headway:account:v1:{name}".encode(),
-            *(max(round(seconds * 1000), 1) for seconds in times),
+            *(max(round(seconds * 1000), 1) if seconds else 0 for seconds in times),
             change.holder,
             int(change.reserve is not None),
+            change.order,
+            change.earlier_hops,
             *(number for amount in amounts for number in astuple(amount)),
         )
-        return Balance(Amount(*found[:2]), Amount(*found[2:4]), Amount(*found[4:]), bool(has_room))
+        return Balance(Amount(*found[:2]), Amount(*found[2:4]), Amount(*found[4:6]), *map(bool, found[6:]))
 
     async def secret(self) -> bytes:
         if not self._secret:

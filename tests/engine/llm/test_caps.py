@@ -1,15 +1,21 @@
 """Caps on spend, under races and across runs. Every answer costs $0.50 and 130 tokens."""
 
 import asyncio
+import logging
 from collections import Counter
 from datetime import UTC, datetime
 
 import pytest
 
+from headway_proxy.engine.llm import caps
 from headway_proxy.stores.accounts import LEASE
+from tests.admin.desk import ask as ask_admin
+from tests.admin.desk import get
 from tests.engine.llm.histories import TASK, Use, news
 from tests.engine.llm.provider import Say, provided
-from tests.harness import bearer, eventually, rigged
+from tests.engine.llm.test_sockets import ask as ask_over
+from tests.engine.llm.test_sockets import connected
+from tests.harness import Answer, bearer, eventually, rigged
 from tests.stores.deployments import deployed
 
 PRICES = {"*": {"input": 5000, "output": 0}}
@@ -20,6 +26,13 @@ DAILY = [{"per": "day", "max_cost": 1}]
 async def provider(request):
     store = request.getfixturevalue("redis_url") if request.param == "redis" else request.param
     async with rigged(store) as rig, provided(rig) as made:
+        yield made
+
+
+@pytest.fixture
+async def simple():
+    """For what no store has a part in."""
+    async with rigged() as rig, provided(rig) as made:
         yield made
 
 
@@ -67,6 +80,13 @@ async def test_calls_that_have_room_go_together(provider):
     client = await start(provider, limits={"max_cost": 100})
     await ask(client)
     provider.gate = provider.rig.together(20)
+    seen = await asyncio.gather(*(ask(client, n) for n in range(20)))
+    assert {one.status for one in seen} == {200}
+
+
+async def test_calls_that_waited_for_the_first_answer_then_go_together(simple):
+    client, together = await start(simple, limits={"max_cost": 100}), simple.rig.together(19)
+    simple.gate = lambda: together() if len(simple.asked) > 1 else asyncio.sleep(0.2)
     seen = await asyncio.gather(*(ask(client, n) for n in range(20)))
     assert {one.status for one in seen} == {200}
 
@@ -119,6 +139,142 @@ async def test_a_reservation_that_is_not_renewed_lapses(provider):
     release.set()
     await first
     assert (await ask(client, 3, run="third"))["Reason"] == "quota"
+
+
+async def waiting(client, number=2, **options):
+    call = asyncio.create_task(ask(client, number, **options))
+    assert (await asyncio.wait([call], timeout=0.2))[1]
+    return call
+
+
+async def test_a_call_that_outlasts_its_lease_keeps_its_room_but_nobody_waits_for_ever(simple, monkeypatch):
+    monkeypatch.setattr(caps, "_RENEW_EVERY", 0.01)
+    client = await start(simple, quotas=DAILY)
+    first, release = await held_up(simple, client)
+    second, began = await waiting(client, run="other"), simple.rig.clock.now
+    while not (await asyncio.wait([second], timeout=0.1))[0]:
+        simple.rig.clock.advance(LEASE / 2)
+    seen = await second
+    assert (seen.status, seen.json()["error"]["code"], seen.headers["Retry-After"]) == (503, "no-room", "1")
+    assert (len(simple.asked), simple.rig.clock.now - began >= 300) == (1, True)
+    release.set()
+    await first
+
+
+async def test_a_client_that_leaves_while_it_waits_uses_no_step_and_no_room(simple):
+    client = await start(simple, limits={"max_cost": 5, "max_steps": 2})
+    first, release = await held_up(simple, client)
+    (await waiting(client)).cancel()
+    await asyncio.sleep(0.1)
+    release.set()
+    await first
+    assert ((await ask(client, 3)).status, len(simple.asked)) == (200, 2)
+
+
+async def test_a_shutdown_sends_those_that_wait_elsewhere_and_lets_those_in_flight_end(simple):
+    client = await start(simple, quotas=DAILY)
+    first, release = await held_up(simple, client)
+    others = [await waiting(client, n) for n in (2, 3)]
+    stopping = asyncio.create_task(client.proxy.stop())
+    assert [(one.status, one.refused) for one in await asyncio.gather(*others)] == [(503, True)] * 2
+    release.set()
+    assert ((await first).status, len(simple.asked)) == (200, 1)
+    await stopping
+
+
+async def test_a_call_that_waits_into_the_next_period_counts_there(simple):
+    move_to(simple, "2040-02-15 23:59:55")
+    client = await start(simple, quotas=[{"per": "day", "max_cost": 0.5}])
+    first, release = await held_up(simple, client)
+    second = await waiting(client, run="other")
+    simple.rig.clock.advance(10)
+    release.set()
+    assert [(await call).status for call in (first, second)] == [200, 200]
+    assert "2040-02-17" in (await ask(client, 3))["Detail"]
+
+
+@pytest.mark.parametrize("store", ["local", "redis"])
+async def test_a_call_through_two_proxies_on_one_store_counts_once(request, store):
+    """As under one `headway run` inside another."""
+    store = request.getfixturevalue("redis_url") if store == "redis" else store
+    async with rigged(store) as rig, provided(rig) as provider:
+        provider.url = (await start(provider, quotas=DAILY)).base("outer")
+        inner = await start(provider, quotas=DAILY)
+        seen = await race(provider, [inner], 6)
+        assert Counter(one.status for one in seen) == {200: 2, 423: 4}
+        assert (await get(inner.proxy, "quotas"))["quotas"][0]["cost"] == 1
+
+
+async def test_streams_count_under_a_race(simple):
+    client = await start(simple, quotas=DAILY)
+    await race(simple, [client], 10, streamed=True, runs="abc")
+    assert len(simple.asked) == 2
+
+
+async def test_requests_over_websockets_count_under_a_race(simple):
+    client = await start(simple, quotas=DAILY)
+    async with connected(client, "a") as a, connected(client, "b") as b, connected(client, "c") as c:
+        events = await asyncio.gather(*map(ask_over, (a, b, c)))
+    assert [one.error.reason for one in events if one.type == "error"] == ["quota"]
+    assert len(simple.asked) == 2
+
+
+BILLED = Answer({"usage": {"prompt_tokens": 100, "total_tokens": 100}}, before=lambda: asyncio.sleep(0.05))
+OTHER_CALLS = {
+    "embeddings": ("/v1/embeddings", {"json": {"model": "e", "input": "bolts " * 66}}),
+    "image": ("/v1/images/generations", {"json": {"model": "i", "prompt": "A bolt"}}),
+    "upload": ("/v1/audio/transcriptions", {"data": b'--x\r\nname="model"\r\n\r\nwhisper\r\n--x--'}),
+}
+
+
+@pytest.mark.parametrize("kind", OTHER_CALLS)
+async def test_calls_that_hold_no_conversation_count_under_a_race(simple, kind):
+    target, body = OTHER_CALLS[kind]
+    simple.rig.upstream.default = BILLED
+    proxy = await simple.rig.start(prices=PRICES, quotas=DAILY)
+    seen = await asyncio.gather(*(proxy.call(target, run=f"job-{n}", wait=0, **body) for n in range(10)))
+    assert Counter(one["Reason"] if one.refused else None for one in seen) == {None: 2, "quota": 8}
+
+
+async def test_a_free_model_passes_a_spent_quota_and_does_not_end_the_pause(simple):
+    client = await simple.start(quotas=DAILY, prices={"mine": {"input": 0, "output": 0}, "paid": PRICES["*"]})
+    seen = [await ask(client, n, extra={"model": name}) for n, name in enumerate(["paid"] * 3 + ["mine"] * 2)]
+    assert [one.refused for one in seen] == [False, False, True, False, False]
+    assert (await client.proxy.state())["state"] == "paused"
+
+
+async def test_a_model_that_only_looks_local_is_refused_once_its_gateway_has_charged_for_it(simple):
+    proxy, question = await simple.rig.start(quotas=DAILY), [{"role": "user", "content": "Hello"}]
+    choice = {"index": 0, "message": {"role": "assistant", "content": "Hi"}, "finish_reason": "stop"}
+    answer = {
+        "object": "chat.completion",
+        "choices": [choice],
+        "usage": {"prompt_tokens": 9, "completion_tokens": 1},
+    }
+    simple.rig.upstream.default = Answer(answer, headers={"x-litellm-response-cost": "0.5"})
+    body = {"model": "qwen3:8b", "messages": question}
+    seen = [await proxy.call("/v1/chat/completions", run=run, json=body) for run in "abc"]
+    assert [one.refused for one in seen] == [False, False, True]
+
+
+async def test_a_quota_is_logged_once_as_it_runs_low_and_once_when_it_is_spent(simple, caplog):
+    caplog.set_level(logging.INFO, "headway")
+    client = await start(simple, quotas=[{"per": "day", "max_cost": 20}])
+    seen = [await ask(client, n, run=f"job-{n}") for n in range(40)]
+    assert [one.decision for one in seen[-5:]] == ["allow", "warn", "warn", "warn", "warn"]
+    lines = [record.message for record in caplog.records if "quota" in record.message]
+    assert [line.partition(". ")[0] for line in lines] == [
+        "The quota day is nearly spent",
+        "The quota day is spent",
+    ]
+
+
+async def test_a_flood_of_runs_does_not_push_a_quiet_quota_out_of_memory(simple):
+    quotas = [{"per": "month", "max_cost": 0.5, "each": "credential"}]
+    client = await start(simple, quotas=quotas, limits={"max_cost": 5}, runs={"max_in_memory": 4})
+    for number in range(10):
+        await ask(client, run=f"job-{number}", headers=bearer(f"key-{number}"))
+    assert (await ask(client, run="later", headers=bearer("key-0"))).refused
 
 
 @pytest.mark.parametrize("run", ["job", None])
@@ -205,6 +361,7 @@ async def test_each_credential_has_its_own_quota(provider):
     client = await start(provider, quotas=[{"per": "day", "max_cost": 0.5, "each": "credential"}])
     seen = [await ask(client, run=f"job-{n}", headers=bearer(key)) for n, key in enumerate("abab")]
     assert [one.refused for one in seen] == [False, False, True, True]
+    assert (await ask(client, run="job-5", headers={"Authorization": "", "x-api-key": "a"})).refused
 
 
 async def test_each_team_has_its_own_quota_within_a_common_one(provider):
@@ -248,3 +405,24 @@ async def test_a_quota_outlasts_a_fault_of_redis(tmp_path, mishap):
                 server.start()
                 await eventually(is_ready)
             assert [(await ask(client, n, run=f"job-{n}")).refused for n in range(3)] == [False, False, True]
+
+
+async def test_caps_hold_through_an_outage_and_its_spend_reaches_the_quota_afterwards(tmp_path):
+    with deployed("redis", tmp_path) as deployment:
+        server = deployment.primaries[0]
+        async with rigged(server.url) as rig, provided(rig) as provider:
+            client = await start(provider, quotas=[{"per": "day", "max_cost": 2}], limits={"max_cost": 1})
+            await ask(client)
+            server.stop()
+            assert [(await ask(client, n))["Reason"] for n in range(2)] == [None, "cost-budget"]
+            target, body = OTHER_CALLS["embeddings"]
+            seen = [await client.proxy.call(target, BILLED, run=run, **body) for run in "abc"]
+            assert [(one["Degraded"], one["Reason"]) for one in seen[:2]] == [("store", None)] * 2
+            assert seen[2]["Reason"] == "quota"
+            server.start()
+
+            async def is_saved():
+                seen = await ask_admin(client.proxy, "quotas")
+                return seen.status == 200 and seen.json()["quotas"][0]["cost"] == 2
+
+            await eventually(is_saved)

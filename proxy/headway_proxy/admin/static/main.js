@@ -34,14 +34,15 @@ async function refresh() {
   const runOrFault = (error) => (error.status > 401 ? { fault: error } : Promise.reject(error));
   const pageOrFault = (error) => (error.status === 400 ? { runs: [], total: 0 } : Promise.reject(error)); // A bad link.
   try {
-    const [page, overview, run] = await Promise.all([
+    const [page, overview, run, quotas] = await Promise.all([
       api(listPath(route.list)).catch(pageOrFault),
       api("overview"),
       route.id && api(runPath(route.id)).catch(runOrFault),
+      !route.id && api("quotas").catch(() => null), // The rest is worth showing while the store is down.
     ]);
     if (number !== refreshes) return;
     acceptToken(token, !byId("sign-in").hidden && byId("remember").checked);
-    draw(route, page, overview, run);
+    draw(route, page, { ...overview, quotas }, run);
     showPulse(...(page.stale ? ["Redis is not answering", "amber"] : ["Live", "green"]));
   } catch (error) {
     if (number !== refreshes) return;

@@ -27,10 +27,11 @@ function warnOfSpentBudgets() {
   const unmet = asked.run.spent_budgets.filter(
     ({ needs }) => !(parseFloat(orderForm.elements[needs]?.value) > 0),
   );
-  byId("order-warning").hidden = !unmet.length;
-  byId("order-warning").textContent = unmet
-    .map(({ detail, needs }) => `${detail} Without ${needs.replace("_", " ")}, it will halt again.`)
-    .join(" ");
+  const warnings = unmet.map(({ detail, needs }) => `${detail} Without ${needs.replace("_", " ")}, it will halt again.`);
+  if (asked.run.findings.some(({ reason }) => reason === "quota"))
+    warnings.push("A quota paused this run, so a resume alone will not help. Add to the quota in the Overview.");
+  byId("order-warning").hidden = !warnings.length;
+  byId("order-warning").textContent = warnings.join(" ");
 }
 
 // `field` is the API's name for the one at fault.

@@ -38,6 +38,7 @@ function overviewView(overview) {
         html("strong", {}, usage(avoidable).join(", ")),
         " after the point where Headway would have halted them.",
       ),
+    overview.quotas && quotaCard(overview.quotas),
     overview.latest.length > 0 &&
       card("Latest halts", null, html("ul", { class: "runs" }, overview.latest.map(haltRow))),
     overview.days.length > 0 && card("By day", null, dayTable(overview.days)),

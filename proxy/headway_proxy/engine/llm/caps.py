@@ -1,17 +1,18 @@
 """Caps on spend that hold under races: a call reserves its likely cost, and settles at its real one."""
 
 import asyncio
-import dataclasses
+import re
 import secrets
 import weakref
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from headway_detectors.features.observation import Intent
-from headway_detectors.judging.budgets import check_quota, check_spend, granted, spent_against
+from headway_detectors.judging.budgets import check_spend, granted, spent_against
 from headway_detectors.judging.commands import Admit, CallPolicy, QuotaRenewed, Start
 from headway_detectors.limits import Budget, Quota
 from headway_detectors.state.run import RunState
@@ -20,16 +21,19 @@ from headway_detectors.verdict import ALLOW, Reason, Verdict, most_severe
 from headway_proxy.engine.accounts import Accounts
 from headway_proxy.engine.context import RunContext, RunFinder
 from headway_proxy.engine.llm.metering import BilledCall
-from headway_proxy.engine.quotas import QuotaAccount, Quotas
+from headway_proxy.engine.quotas import QuotaAccount, Quotas, QuotaUse
 from headway_proxy.engine.runs import RunService
 from headway_proxy.protocols.identity import Origin, find_credential
-from headway_proxy.stores.accounts import LEASE, NOTHING, AccountChange, Amount, Balance
+from headway_proxy.stores.accounts import HOP_LENGTH, LEASE, NOTHING, AccountChange, Amount, Balance
+from headway_proxy.stores.base import Clock
 from headway_proxy.stores.cache import Lru
 
 _RENEW_EVERY = LEASE / 3
-_MOST_MODELS = 1024
+_MOST_MODELS = _MOST_RUNS = 1024
 _FADING = 0.9  # Of a dear call's weight in what is typical, with each later call.
 _FOR_NO_RUN_ID = " Calls that state no run id share this budget."
+_HOP = re.compile(rf"headway-([0-9a-f]{{{HOP_LENGTH}}})")  # In Via.
+_KEY_ENDING = re.compile(r"\S{16}([A-Za-z0-9_-]{4})$")  # As providers show a key, unless it is short.
 
 
 class _Cap(Struct, frozen=True):
@@ -49,10 +53,12 @@ class _Typical(Struct, frozen=True):
 
 class Caps:
     def __init__(
-        self, run_service: RunService, accounts: Accounts, quotas: Quotas, idle_expiry: float
+        self, run_service: RunService, accounts: Accounts, quotas: Quotas, clock: Clock, idle_expiry: float
     ) -> None:
         self.run_service, self.accounts, self.quotas = run_service, accounts, quotas
-        self._idle_expiry = idle_expiry
+        self.hop = secrets.token_hex(HOP_LENGTH)[:HOP_LENGTH]  # Names this process in Via and in accounts.
+        self._clock, self._idle_expiry = clock, idle_expiry
+        self._last_seen: Lru[str, RunState] = Lru(_MOST_RUNS)  # For while the store is down.
         self._typical: Lru[str, _Typical] = Lru(_MOST_MODELS)
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -67,14 +73,23 @@ class Caps:
         run, policy, most = call.run, call.policy, _amount_of(dearest)
         if state and state.started_at is None and run.origin is not Origin.CALLER and _budgets_of(policy):
             state = (await self.run_service.execute(run.name, Start(call.started))).state
-        reserved = SpendReservation(
-            self, call, await self._caps_of(call, runs, state or RunState(), is_free=not most.nanodollars)
-        )
+        if state and _budgets_of(policy):
+            self._last_seen.put(run.name, state)
+        known, typical = state or self._last_seen.get(run.name) or RunState(), self._typical.get(call.tool)
+        # A model that looks local may be a gateway's, which only an answer shows.
+        is_free = not (most.nanodollars or (typical and typical.amount.nanodollars))
+        caps = await self._caps_of(call, runs, known, is_free=is_free)
+        reserved = SpendReservation(self, call, caps)
         try:
-            spending, has_waited = await reserved.take(self._likely(call, state, most))
-            reserved.verdict, reserved.state = spending, state or RunState()
+            spending, has_waited = await reserved.take(partial(self._likely, call, known, most))
+            if has_waited:
+                reserved.call = replace(call, started=(now := self._clock()))
+                if any(cap.quota and cap.quota.ends <= now for cap in caps):
+                    await reserved.release()
+                    return await self.reserve(reserved.call, runs, state, dearest, intent)
+            reserved.verdict, reserved.state = spending, known
             if intent and policy.enforce:
-                await self._admit(reserved, intent, has_waited=has_waited)
+                await self._admit(reserved, intent, has_waited=has_waited, is_free=is_free)
         except BaseException:
             self.in_background(reserved.release())
             raise
@@ -100,6 +115,9 @@ class Caps:
             amount = spent.at_least(_scaled(known.amount, _FADING)) if known else spent
             self._typical.put(call.tool, _Typical(amount, len(call.request.body.data)))
 
+    def forget_costs(self) -> None:
+        self._typical = Lru(_MOST_MODELS)
+
     def in_background(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
@@ -108,13 +126,11 @@ class Caps:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self.accounts.close()
 
-    async def _admit(self, reserved: "SpendReservation", intent: Intent, *, has_waited: bool) -> None:
-        name, policy, service, spending = (
-            reserved.call.run.name,
-            reserved.call.policy,
-            self.run_service,
-            reserved.verdict,
-        )
+    async def _admit(
+        self, reserved: "SpendReservation", intent: Intent, *, has_waited: bool, is_free: bool
+    ) -> None:
+        name, policy = reserved.call.run.name, reserved.call.policy
+        service, spending = self.run_service, reserved.verdict
         if has_waited:
             reserved.state = await service.read(name, intent.started) or reserved.state
         if spending.halts or (has_waited and reserved.state.halts):
@@ -123,16 +139,16 @@ class Caps:
                 done.proposed.verdict if done.proposed else spending,
                 done.state,
             )
-        if not reserved.verdict.halts and any(
-            halt.verdict.reason == Reason.QUOTA for halt in reserved.state.halts
-        ):
-            reserved.state = (
-                await service.execute(name, QuotaRenewed(intent.started, intent.upstream))
-            ).state
+        is_paused = any(halt.verdict.reason == Reason.QUOTA for halt in reserved.state.halts)
+        # That a free call passes says nothing of a cap on cost.
+        is_telling = not (is_free and any(quota.max_cost for quota in policy.quotas))
+        if is_paused and is_telling and not reserved.verdict.halts:
+            renewed = QuotaRenewed(intent.started, intent.upstream)
+            reserved.state = (await service.execute(name, renewed)).state
 
-    def _likely(self, call: BilledCall, state: RunState | None, most: Amount) -> Amount:
+    def _likely(self, call: BilledCall, state: RunState, most: Amount) -> Amount:
         """Until a model's first answer nothing is typical. Reserving too much only makes others wait."""
-        so_far = state.spend.get(call.request.upstream) if state else None
+        so_far = state.spend.get(call.request.upstream)
         mean = _scaled(_amount_of(so_far), 1 / so_far.calls) if so_far and so_far.calls else NOTHING
         if (typical := self._typical.get(call.tool)) is None:
             return most.at_least(mean)
@@ -171,7 +187,7 @@ class SpendReservation:
 
     def __init__(self, owner: Caps, call: BilledCall, caps: Sequence[_Cap]) -> None:
         self.call, self.verdict, self.state = call, ALLOW, RunState()
-        self._owner, self._caps, self._holder = owner, caps, secrets.token_hex(8).encode()
+        self._owner, self._caps, self._holder = owner, caps, (owner.hop + secrets.token_hex(6)).encode()
         self._held: list[_Cap] = []
         self._amount = NOTHING
         self._renewing = asyncio.Lock()  # So that a renewal cannot overtake the settlement.
@@ -181,21 +197,28 @@ class SpendReservation:
     def is_refused(self) -> bool:
         return self.verdict.halts and self.call.policy.enforce
 
-    async def take(self, amount: Amount) -> tuple[Verdict, bool]:
-        """The verdict on the accounts, and whether it waited."""
-        self._amount, verdicts, has_waited = amount, [], False
+    async def take(self, likely: Callable[[], Amount]) -> tuple[Verdict, bool]:
+        """The verdict on the accounts, and whether it waited. What is `likely` may be learnt meanwhile."""
+        hops = " ".join(_HOP.findall(",".join(self.call.request.headers.getall("Via", ())))).encode()
+
+        def next_try(change: AccountChange) -> AccountChange:
+            self._amount, limit = likely(), change.limit if self.call.policy.enforce else NOTHING
+            return replace(change, holder=self._holder, reserve=self._amount, limit=limit, earlier_hops=hops)
+
+        verdicts, has_waited = [], False
         self._renew_later()
         for cap in self._caps:
-            change = replace(cap.change, holder=self._holder, reserve=amount)
-            if not self.call.policy.enforce:
-                change = replace(change, limit=NOTHING)
             try:
-                balance, waited = await self._owner.accounts.reserve(cap.key, change)
+                balance, waited = await self._owner.accounts.reserve(cap.key, partial(next_try, cap.change))
             finally:
                 self._held.append(cap)  # If it was cancelled, the store may have reserved it all the same.
+            if balance.is_held_earlier:
+                self._caps = [other for other in self._caps if other is not cap]
+                self._held.pop()
             has_waited |= waited
-            verdicts.append(self._verdict_on(cap, balance))
+            verdicts.append(_verdict_on(cap, balance))
             if not balance.has_room:
+                await self._note(cap, balance)
                 break
         return most_severe(verdicts), has_waited
 
@@ -209,16 +232,14 @@ class SpendReservation:
             if cap.mirrors_the_run and cap.budget and state:
                 change = replace(cap.change, floor=_amount_of(spent_against(cap.budget, state, upstream)))
             changes.append((cap, change))
-        await self._end(changes)
-        if amount != NOTHING:
-            for cap in self._caps:
-                if cap.quota:
-                    await self._owner.quotas.note_use(cap.quota)
+        for cap, balance in zip(self._caps, await self._end(changes), strict=True):
+            if amount != NOTHING:
+                await self._note(cap, balance)
 
     async def release(self) -> None:
         await self._end([(cap, cap.change) for cap in self._held])
 
-    async def _end(self, changes: Sequence[tuple[_Cap, AccountChange]]) -> None:
+    async def _end(self, changes: Sequence[tuple[_Cap, AccountChange]]) -> list[Balance]:
         if self._timer:
             self._timer.cancel()
         self._held, update = [], self._owner.accounts.update
@@ -226,23 +247,11 @@ class SpendReservation:
             ending = (
                 update(cap.key, replace(one, holder=self._holder, limit=NOTHING)) for cap, one in changes
             )
-            await asyncio.shield(asyncio.gather(*ending))
+            return await asyncio.shield(asyncio.gather(*ending))
 
-    def _verdict_on(self, cap: _Cap, balance: Balance) -> Verdict:
-        spend = Spend(input_tokens=balance.spent.tokens, cost=balance.spent.cost)
+    async def _note(self, cap: _Cap, balance: Balance) -> None:
         if cap.quota:
-            quota = cap.quota.raised_by(balance.added)
-            if not cap.change.limit.nanodollars:
-                quota = dataclasses.replace(quota, max_cost=None)
-            return (
-                check_quota(quota, spend, self.call.started) if quota.max_cost or quota.max_tokens else ALLOW
-            )
-        if cap.budget is None or (cap.mirrors_the_run and balance.has_room):
-            return ALLOW  # The run's own admission gives the warning.
-        verdict = check_spend(cap.budget, spend)
-        if cap.mirrors_the_run or verdict is ALLOW:
-            return verdict
-        return replace(verdict, detail=verdict.detail + _FOR_NO_RUN_ID)
+            await self._owner.quotas.note(QuotaUse(cap.quota, balance))
 
     def _renew_later(self) -> None:
         renewal, start = weakref.WeakMethod(self._renew), self._owner.in_background
@@ -263,6 +272,17 @@ class SpendReservation:
                 await self._owner.accounts.update(cap.key, change)
 
 
+def _verdict_on(cap: _Cap, balance: Balance) -> Verdict:
+    if cap.quota:
+        return QuotaUse(cap.quota, balance).verdict(is_free=not cap.change.limit.nanodollars)
+    if cap.budget is None or (cap.mirrors_the_run and balance.has_room):
+        return ALLOW  # The run's own admission gives the warning.
+    verdict = check_spend(cap.budget, Spend(input_tokens=balance.spent.tokens, cost=balance.spent.cost))
+    if cap.mirrors_the_run or verdict is ALLOW:
+        return verdict
+    return replace(verdict, detail=verdict.detail + _FOR_NO_RUN_ID)
+
+
 def _budgets_of(policy: CallPolicy) -> list[Budget]:
     return [budget for budget in policy.limits.budgets if budget.max_cost or budget.max_tokens]
 
@@ -272,9 +292,16 @@ def _callers_key(caller: RunContext, budget: Budget) -> str:
 
 
 async def _owner_under(quota: Quota, call: BilledCall, runs: RunFinder) -> str:
-    if quota.each == "credential":
-        return (await runs.prints_across_runs("")).of(find_credential(call.request) or "").hex()
-    return call.run.team if quota.each == "team" else ""
+    if quota.each != "credential":
+        return call.run.team if quota.each else ""
+    # Without its scheme, since one key may come in several headers.
+    if not (words := find_credential(call.request).split()):
+        return "none"
+    mark, ending = (
+        (await runs.prints_across_runs("")).of(words[-1]).hex(),
+        _KEY_ENDING.search(words[-1][-20:]),
+    )
+    return f"{mark}...{ending[1]}" if ending else mark
 
 
 def _amount_of(spend: Spend) -> Amount:

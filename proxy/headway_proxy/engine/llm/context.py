@@ -82,7 +82,8 @@ class RequestContext(Struct, frozen=True):
         model, continues = (
             (call.model, history.prompt.continues) if history else (model_of(call.request), None)
         )
-        bill = BilledCall(call.request, self.run, self.policy, call.tool, model, self.at, continues)
+        sent = self.reserved.call.started if self.reserved else self.at
+        bill = BilledCall(call.request, self.run, self.policy, call.tool, model, sent, continues)
         return replace(bill, priced_as=call.dialect.model_at(call.request.path))
 
     def as_call(self) -> Call:

@@ -96,9 +96,9 @@ class Meter:
             self._histories.put(answer.id[:_LONGEST_ID], usage.input_tokens + usage.output_tokens)
         return spend
 
-    def most_for(self, call: BilledCall) -> Spend:
+    def most_for(self, call: BilledCall, *, is_embedding: bool = False) -> Spend:
         """What a call to this model can come to: a full context, and a long answer."""
-        usage = _LARGEST_CALL if call.writes else Usage(estimates.prompt_tokens(call.request))
+        usage = Usage(max(estimates.prompt_tokens(call.request), 1)) if is_embedding else _LARGEST_CALL
         charge = self._pricing.charge(
             [name for name in (call.priced_as, call.model) if name], usage, self._server(call, {})
         )

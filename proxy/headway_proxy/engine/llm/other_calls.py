@@ -42,6 +42,8 @@ async def admit_other_call(
     tool: str,
     names: Sequence[str],
     admit: Callable[[], Awaitable[Forward | Refused]],
+    *,
+    is_degraded: bool = False,
 ) -> Forward | Refused:
     """`admit` is what would become of the request if it cost nothing."""
     request, kind = other.request, other.kind
@@ -54,10 +56,17 @@ async def admit_other_call(
     policy, writes = run.policy(request.upstream, names), kind not in _WITHOUT_OUTPUT
     call = BilledCall(request, run, policy, tool, other.model, services.clock(), writes=writes)
     # A fetch adds nothing to the bill, and its result has been paid for.
-    reserved = None if kind in (Kind.FETCH, Kind.POSSIBLE) else await _reserve(services, call)
+    is_bound = kind not in (Kind.FETCH, Kind.POSSIBLE) and is_capped(policy)
+    reserved = await _reserve(services, call, kind, is_degraded=is_degraded) if is_bound else None
     if reserved and reserved.is_refused:
         return _refused(reserved)
-    forward = await admit()
+    call = reserved.call if reserved else call
+    try:
+        forward = await admit()
+    except BaseException:
+        if reserved:
+            services.caps.in_background(reserved.release())
+        raise
     if reserved and (isinstance(forward, Refused) or kind is Kind.SOCKET):
         await reserved.release()
     if isinstance(forward, Refused):
@@ -74,13 +83,16 @@ async def admit_other_call(
     return replace(forward, labels=[*forward.labels, *said], pending=pending, body_limit=limit)
 
 
-async def _reserve(services: LlmServices, call: BilledCall) -> SpendReservation | None:
-    if not is_capped(call.policy):
-        return None
+async def _reserve(
+    services: LlmServices, call: BilledCall, kind: Kind, *, is_degraded: bool
+) -> SpendReservation:
     await services.meter.prepare()
+    dearest = services.meter.most_for(call, is_embedding=kind is Kind.EMBEDDINGS)
+    if is_degraded:
+        return await services.caps.reserve(call, services.runs, None, dearest, None)
     state = await services.run_service.read(call.run.name, call.started) or RunState()
     intent = Intent(call.tool, call.request.upstream, _LANE, b"", b"", b"", call.started)
-    return await services.caps.reserve(call, services.runs, state, services.meter.most_for(call), intent)
+    return await services.caps.reserve(call, services.runs, state, dearest, intent)
 
 
 def _refused(reserved: SpendReservation) -> Refused:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from itertools import compress
 from weakref import WeakValueDictionary
 
@@ -16,6 +16,7 @@ from headway_detectors.state.run import RunState
 from headway_detectors.state.spend import Spend, total
 from headway_detectors.verdict import ALLOW, Scope, Verdict, most_severe
 from headway_proxy.config import Config
+from headway_proxy.engine.accounts import NoRoomError
 from headway_proxy.engine.context import RunFinder
 from headway_proxy.engine.forwarding import Forward
 from headway_proxy.engine.llm.answers import LlmServices, PendingAnswer
@@ -43,6 +44,7 @@ from headway_proxy.protocols.llm.history import History, abridged
 from headway_proxy.protocols.llm.other_calls import Kind
 from headway_proxy.protocols.messages import Headers, Reply, call_headers, spend_headers
 from headway_proxy.protocols.refusals import http_refusal
+from headway_proxy.stores.base import StoreError
 
 _COMPACTIONS = "compaction"  # A lane that holds no steps, and so is never halted.
 
@@ -124,17 +126,25 @@ class ModelCalls:
         self, context: RequestContext, state: RunState, verdict: Verdict, notes: Sequence[Note]
     ) -> Forward | Refused:
         """Unless a cap on spend refuses it."""
-        run, policy = context.run, context.policy
-        if reserved := await self._reserve(context, state):
+        try:
+            reserved = await self._reserve(context, state)
+        except (asyncio.CancelledError, NoRoomError):
+            self.services.caps.in_background(self._give_back_step(context))
+            raise
+        if reserved:
             if reserved.is_refused:
-                if context.is_counted:
-                    await self._run_service.refund(
-                        run.name, policy, context.at, context.match.lane, context.series
-                    )
+                await self._give_back_step(context)
                 return _refused(context, reserved.state, reserved.verdict)
             context, state = replace(context, reserved=reserved), reserved.state
             verdict = most_severe((verdict, reserved.verdict))
         return self._forward(context, state, verdict, self._edits(context, state, notes))
+
+    async def _give_back_step(self, context: RequestContext) -> None:
+        if context.is_counted:
+            with suppress(StoreError):
+                await self._run_service.refund(
+                    context.run.name, context.policy, context.at, context.match.lane, context.series
+                )
 
     async def _wrap_up_or_refuse(
         self, context: RequestContext, state: RunState, halt: Verdict, notes: tuple[Note, ...]
