@@ -48,7 +48,7 @@ def test_what_the_rules_can_decide_never_reaches_it(replay, reviewer, steps, lim
     assert reviewer.asked == []
 
 
-@pytest.mark.parametrize("steps", [drafts(100), pings(100), counter(100)], ids=["drafts", "pings", "counter"])
+@pytest.mark.parametrize("steps", [pings(100), counter(100)], ids=["pings", "counter"])
 def test_stuck_brings_a_note_and_a_second_one_the_halt(replay, steps):
     alone, line = replay(steps), replay(steps, "stuck")
     (first, _), (second, _) = line["opinions"]
@@ -64,6 +64,13 @@ def test_a_run_that_changes_course_after_the_note_is_not_halted(replay):
     line = replay(pings(25) + checks, "stuck")
     assert line["replan_at"] < 25
     assert (line["halt_after"], len(line["opinions"])) == (None, 1)
+
+
+def test_a_run_with_much_news_gets_a_second_note(replay):
+    line = replay(drafts(150), "stuck")
+    assert replay(drafts(150))["halt_after"] is None
+    assert len(line["opinions"]) == 3
+    assert line["halt_after"] > line["opinions"][-1][0]
 
 
 def test_only_two_in_a_row_halt(replay):

@@ -30,6 +30,7 @@ _MOST_SPARED = 120  # Steps of a lane, however often the reviewer says `fine`.
 # In attempts:
 _BETWEEN_QUESTIONS = SHOWN_STEPS + 2  # So that a second `stuck` rests only on what followed the note.
 _STUCK_HOLDS = 10
+_SOON = 24  # A doubt that takes longer to come back had much news in it.
 _NOTE_HOLDS = 100
 _PATIENCE = 60
 _LEAD = 20  # By which a question comes before the patience ends.
@@ -66,11 +67,11 @@ def doubted(
     if not is_familiar or any(signal.level is Level.HALT for signal in signals):
         pass
     elif step.attempt <= doubt.stuck_until and not _has_moved_on(doubt, step):
-        if not doubt.told:
+        if not _has_had_its_chance(doubt):
             signals = [*signals, _signal(lane, step, Level.TELL)]
-            doubt = replace(doubt, level=0.0, stuck_until=0, told=step.attempt)
+            doubt = replace(doubt, level=0.0, stuck_until=0, notes=doubt.notes + 1, told=step.attempt)
         elif not step.waiting:
-            signals, doubt = [_signal(lane, step, Level.HALT)], replace(doubt, stuck_until=0, told=0)
+            signals, doubt = [_signal(lane, step, Level.HALT)], replace(doubt, stuck_until=0, notes=0)
     elif state.reviews.questions < policy.max_questions and _is_due(doubt, step, policy):
         doubt, asks = replace(doubt, level=0.0, asked=step.attempt, open_since=step.ended), True
     return Doubted(signals, None if doubt == (lane.doubt or _NO_DOUBT) else doubt, asks)
@@ -85,12 +86,12 @@ def second_opinion(state: RunState, opinion: SecondOpinion, _: CallPolicy) -> En
     if doubt is None or doubt.open_since is None or doubt.asked != review.asked:
         return entry
     if review.verdict == STUCK:
-        told = doubt.told if doubt.asked - doubt.told <= _NOTE_HOLDS else 0
+        notes = doubt.notes if doubt.asked - doubt.told <= _NOTE_HOLDS else 0
         until = lane.attempt + _STUCK_HOLDS
-        doubt = replace(doubt, idle_questions=0, stuck_until=until, told=told, patient_until=0)
+        doubt = replace(doubt, idle_questions=0, stuck_until=until, notes=notes, patient_until=0)
     else:
         until = lane.attempt + _PATIENCE if review.verdict == FINE else doubt.patient_until
-        doubt = replace(doubt, idle_questions=doubt.idle_questions + 1, told=0, patient_until=until)
+        doubt = replace(doubt, idle_questions=doubt.idle_questions + 1, notes=0, patient_until=until)
     return replace(entry, doubt=replace(doubt, open_since=None))
 
 
@@ -98,6 +99,11 @@ def _is_clear_progress(lane: Lane, step: Step) -> bool:
     """An answer that differs from an earlier one only in its digits is not, unless they near an end."""
     is_news = step.grade is Grade.PROGRESS and step.is_news and not step.waste
     return is_news and (step.is_advancing or step.shape not in lane.seen)
+
+
+def _has_had_its_chance(doubt: Doubt) -> bool:
+    """Ordinary work mixes news with edits and checks, so such a run gets a second note."""
+    return doubt.notes >= (1 if doubt.asked - doubt.told <= _SOON else 2)
 
 
 def _has_moved_on(doubt: Doubt, step: Step) -> bool:

@@ -19,7 +19,8 @@ class Doubt(Struct, frozen=True, array_like=True, gc=False):
     open_since: float | None = None  # and its time, until it is answered.
     idle_questions: int = 0  # In a row, that did not find it stuck.
     stuck_until: int = 0  # Up to here, a familiar step bears the latest `stuck`.
-    told: int = 0  # Where one last brought a note.
+    notes: int = 0  # That such answers in a row have brought,
+    told: int = 0  # and the place of the latest.
     patient_until: int = 0
     spared: int = 0  # Steps that the rules would have halted.
 
