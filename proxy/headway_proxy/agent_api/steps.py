@@ -19,7 +19,6 @@ from headway_proxy.agent_api.bodies import ReportedStep
 from headway_proxy.engine.context import CapturedCall, RunContext
 from headway_proxy.engine.plugin_threads import awaiting_plugins
 from headway_proxy.engine.runs import RunService
-from headway_proxy.engine.tool_calls import READ_IN_PLACE
 from headway_proxy.stores.base import StoreError
 
 _LETTERS = str.maketrans("0123456789abcdef", "ghjklmnpqrstvwxz")
@@ -48,7 +47,7 @@ class StepJudge:
         # In-process tools share no service, so a dead credential of one must not halt the others.
         call = Call(policy.tool_name or step.tool, self._arguments(step), step.upstream or step.tool)
         observing = (step, policy, call, result, span)
-        seen = await awaiting_plugins(self._observe, *observing, in_thread=len(result.body) > READ_IN_PLACE)
+        seen = await awaiting_plugins(self._observe, *observing, run=run.name, size=len(result.body))
         if step.user_turn:
             await self._run_service.execute(run.name, Progress(now, step_id, step_id))
         command = commands.ReportedStep(seen, step_id, CapturedCall(call, result, run, [step.tool]))

@@ -1,7 +1,7 @@
 """Plug-ins run in threads of their own, so that a slow one holds up only the calls that it is asked about.
 
 The judge is synchronous. So a hook that does not answer at once abandons the work that asked it, which is
-done again when the answer is there.
+done again when the answer is there. Large results are read in threads too.
 """
 
 import asyncio
@@ -9,11 +9,12 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import ContextVar
 from functools import cache
 from queue import SimpleQueue
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 T = TypeVar("T")
 Answers = dict[Hashable, Any]
@@ -23,6 +24,11 @@ _AT_ONCE = 0.001
 _FOR_THE_RECORD = 0.1  # For work that cannot be done again, which keeps the event loop waiting.
 _REST = 30.0  # How long a hook that ran out of time is left out.
 _THREADS = 16  # For each hook.
+READ_IN_PLACE = 16 * 1024  # A larger result is read in a thread, so that other calls go on meanwhile.
+
+# They share the GIL with the event loop, so more would only hold it up.
+_readers = ThreadPoolExecutor(2, "reader")
+_turns: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Lock] = WeakValueDictionary()
 
 _answers: ContextVar[Answers | None] = ContextVar("answers", default=None)
 _log = logging.getLogger("headway")
@@ -49,14 +55,17 @@ def with_answers(answers: Answers, work: Callable[..., T], *arguments: object) -
         _answers.reset(token)
 
 
-async def awaiting_plugins(work: Callable[..., T], *arguments: object, in_thread: bool = False) -> T:
-    """For work that may ask plug-ins, and changes nothing."""
+async def awaiting_plugins(work: Callable[..., T], *arguments: object, run: str = "", size: int = 0) -> T:
+    """For work that may ask plug-ins, and changes nothing. `size` is that of the result that it reads."""
     answers: Answers = {}
     while True:
         try:
-            if in_thread:
-                return await asyncio.to_thread(with_answers, answers, work, *arguments)
-            return with_answers(answers, work, *arguments)
+            if size <= READ_IN_PLACE:
+                return with_answers(answers, work, *arguments)
+            loop = asyncio.get_running_loop()
+            # A run has one place in the threads' queue, so its burst never stands before another run.
+            async with _turns.setdefault((loop, run), asyncio.Lock()):
+                return await loop.run_in_executor(_readers, with_answers, answers, work, *arguments)
         except NotYetError as slow:
             await slow.wait(answers)
 

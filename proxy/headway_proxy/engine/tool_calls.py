@@ -27,8 +27,6 @@ from headway_proxy.protocols.messages import (
 )
 from headway_proxy.stores.base import Clock
 
-READ_IN_PLACE = 64 * 1024  # A larger result is read in a thread, so that other calls go on meanwhile.
-
 
 class ToolCalls:
     def __init__(self, runs: RunFinder, run_service: RunService, clock: Clock) -> None:
@@ -85,7 +83,9 @@ class _PendingCall(Struct, frozen=True):
 
     async def judge(self, response: Response) -> Annotation:
         now = self.owner.clock()
-        observed = await awaiting_plugins(self._read, response, now, in_thread=is_large(response))
+        observed = await awaiting_plugins(
+            self._read, response, now, run=self.run.name, size=plain_size(response)
+        )
         if isinstance(observed, InputRequest):
             await self.refund()
         if not isinstance(observed, tuple):
@@ -107,7 +107,7 @@ class _PendingCall(Struct, frozen=True):
             return None
         now = self.owner.clock()
         observed = await awaiting_plugins(
-            self._observe, answer, now, in_thread=len(answer.body) > READ_IN_PLACE
+            self._observe, answer, now, run=self.run.name, size=len(answer.body)
         )
         return (await self._conclude(*observed))[1]
 
@@ -138,9 +138,9 @@ class _PendingCall(Struct, frozen=True):
         return verdict, Advice(note, doubt) if note or doubt else None
 
 
-def is_large(response: Response) -> bool:
+def plain_size(response: Response) -> int:
     # Text shrinks about tenfold when it is compressed.
-    return len(response.body.data) * (10 if "Content-Encoding" in response.headers else 1) > READ_IN_PLACE
+    return len(response.body.data) * (10 if "Content-Encoding" in response.headers else 1)
 
 
 # What a trusted upstream may say about its own answer.

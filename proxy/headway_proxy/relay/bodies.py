@@ -47,25 +47,28 @@ def unfinished_body(start: bytes) -> Body:
 
 
 class BodyCapture:
-    """Keeps the start of a body as it passes, and a checksum of all of it."""
+    """Keeps the start of a body as it passes, and a checksum of all of it if that is more."""
 
-    __slots__ = ("_crc", "_limit", "_start", "length")
+    __slots__ = ("_crc", "_limit", "length", "start")
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._start = bytearray()
+        self.start = bytearray()  # Whole chunks, up to the one that passes the limit.
         self._crc = 0
         self.length = 0
 
     def add(self, chunk: bytes) -> None:
-        if self.length < self._limit:
-            self._start += chunk[: self._limit - self.length]
+        if self.length > self._limit:
+            self._crc = zlib.crc32(chunk, self._crc)
+        else:
+            self.start += chunk
+            if len(self.start) > self._limit:
+                self._crc = zlib.crc32(self.start)
         self.length += len(chunk)
-        self._crc = zlib.crc32(chunk, self._crc)
 
     def body(self) -> Body:
         checksum = f"{self.length}-{self._crc:08x}" if self.length > self._limit else None
-        return Body(bytes(self._start), checksum)
+        return Body(bytes(memoryview(self.start)[: self._limit]), checksum)
 
 
 class MemoryBudget:

@@ -146,17 +146,16 @@ class Exchange:
     async def _hold_or_stream(self, answer: UpstreamResponse, hold: float) -> web.StreamResponse:
         capture = self._capture = BodyCapture(self._limit)
         download = Download(answer, capture)
-        held = bytearray()
         if hold:
             try:
                 async with asyncio.timeout(hold):
-                    while len(held) <= self._limit and (chunk := await download.read()):
-                        held += chunk
+                    while capture.length <= self._limit and not download.finished:
+                        await download.read()
             except TimeoutError:
                 pass  # The hold ran out. The upstream's own timeout is a FaultError.
-            if len(held) <= self._limit and download.finished:
-                return await self._deliver(answer, bytes(held))
-        return await self._stream(answer, download, capture, bytes(held))
+            if capture.length <= self._limit and download.finished:
+                return await self._deliver(answer, bytes(capture.start))
+        return await self._stream(answer, download, capture, bytes(capture.start))
 
     async def _stream(
         self, answer: UpstreamResponse, download: Download, capture: BodyCapture, chunk: bytes

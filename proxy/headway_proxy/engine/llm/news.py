@@ -162,7 +162,8 @@ class _Reader:
         seen, text = step.observation, step.text
         if seen.intent.started < latest_start:
             # Another conversation's step ran within this one, which may therefore be its parent's wait.
-            self.is_news |= any(_without_numbers(self._learn(_words_in(text))))
+            if not self.is_news or len(self.learned) < _MOST_LEARNED:  # Or no word could change anything.
+                self.is_news |= any(_without_numbers(self._learn(_words_in(text))))
             return
         if len(text) > 2 * _ENDS_OF_A_RESULT:
             text = f"{text[:_ENDS_OF_A_RESULT]} {text[-_ENDS_OF_A_RESULT:]}"

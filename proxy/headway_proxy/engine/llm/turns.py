@@ -44,7 +44,6 @@ from headway_proxy.engine.llm.speech import (
 )
 from headway_proxy.engine.plugin_threads import awaiting_plugins
 from headway_proxy.engine.runs import Execution, RunService
-from headway_proxy.engine.tool_calls import READ_IN_PLACE
 from headway_proxy.protocols.llm.base import ToolCall, ToolResult
 from headway_proxy.protocols.llm.calls import readable_name
 from headway_proxy.protocols.llm.history import History, Turn, abridged, canonical
@@ -222,6 +221,7 @@ class TurnReader:
 # The steps that one turn tells of, and how each is observed.
 
 MOST_CALLS = 256  # Of one turn.
+_LONGEST_CALL = 64 * 1024  # Characters. A longer one is abridged.
 _NEAR_THE_START = 200
 _JUST_BEFORE = (
     0.001  # Seconds. So that the calls of one turn count as one attempt, even if they took no time.
@@ -276,7 +276,7 @@ def reply_in(new: NewTurn, earlier: Iterable[Turn]) -> ToldStep:
     said, heard = new.turn.said.text, new.turn.heard.text
     if calls := calls_written_in(said)[:MOST_CALLS]:
         return _written_step(f"{new.name} reply", calls, heard)
-    said = said if len(said) <= READ_IN_PLACE else abridged(said)
+    said = said if len(said) <= _LONGEST_CALL else abridged(said)
     action = action_in(said)
     is_progress = progress_of_talk(said, heard, earlier) if action is None else None
     call, is_first = ToolCall("", REPLY_TOOL, action or said), not new.turn.said.results
@@ -307,7 +307,7 @@ def observer_of(call: ToolCall, context: RequestContext, started: float) -> tupl
 
 def as_judged(call: ToolCall, policy: CallPolicy) -> Call:
     written = canonical(call.arguments)
-    arguments = call.arguments if len(written) <= READ_IN_PLACE else abridged(written)
+    arguments = call.arguments if len(written) <= _LONGEST_CALL else abridged(written)
     return Call(policy.tool_name or readable_name(call.name) or "tool", arguments)
 
 
@@ -315,8 +315,8 @@ async def observe(
     step: ToldStep, context: RequestContext, lane: Lane, period: Period, limit: int
 ) -> SeenStep:
     """`limit` is how much of the result is read."""
-    is_large = len(step.result.text) > READ_IN_PLACE
-    return await awaiting_plugins(_observe, step, context, lane, period, limit, in_thread=is_large)
+    run, size = context.run.name, len(step.result.text)
+    return await awaiting_plugins(_observe, step, context, lane, period, limit, run=run, size=size)
 
 
 def _observe(step: ToldStep, context: RequestContext, lane: Lane, period: Period, limit: int) -> SeenStep:
