@@ -16,7 +16,7 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks.speed import cost, report, state
+from benchmarks.speed import bursts, cost, report, state
 from benchmarks.speed.neighbours import neighbours
 from benchmarks.speed.options import positive
 from benchmarks.speed.peers import LITELLM, NGINX, Stage
@@ -35,6 +35,11 @@ ROWS = {
     "stream": cost.stream,
     "late-step": cost.late_step,
     "neighbours": neighbours,
+    "large-result": bursts.large_result,
+    "burst": bursts.burst,
+    "wide-turn": bursts.wide_turn,
+    "distant-redis": bursts.distant_redis,
+    "long-line": state.long_line,
     "full-window": state.full_window,
     "short-runs": state.short_runs,
     "open-streams": state.open_streams,
@@ -48,7 +53,11 @@ def _parse() -> argparse.Namespace:
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", help=f"any of {', '.join(ROWS)} (all)")
     add("--laps", type=positive, help=f"for each contender ({Sizes.laps})")
-    add("--short-runs", type=positive, help=f"with fewer than {Sizes.short_runs}, the figure is projected")
+    add(
+        "--short-runs",
+        type=positive,
+        help=f"the figure for 100,000 is projected from these ({Sizes.short_runs})",
+    )
     add("--smallest", action="store_true", help="only show that the benchmark works; its figures are noise")
     add("--without", action="append", choices=_PEERS, default=[], help="leave this peer out")
     add(

@@ -1,8 +1,10 @@
 """Invented text and records, put together from ready parts so that new content costs a few microseconds."""
 
 import hashlib
+import json
 import random
 import struct
+from collections.abc import Callable
 
 _VOCABULARY = """
 account address agreed analysis annual approved archive balance before billing branch budget carrier change
@@ -43,3 +45,31 @@ def results(topic: str, count: int = 3) -> bytes:
     records = ",".join(_record(*each) for each in _DRAWS.iter_unpack(draws))
     envelope = f'"request_id":"{random.getrandbits(128):032x}","took_ms":{random.randrange(5, 90)}'
     return f'{{{envelope},"count":{count},"results":[{records}]}}'.encode()
+
+
+def _log_line(rng: random.Random) -> str:
+    return f"2025-03-04T11:{rng.randrange(10, 60)}:07Z INFO {rng.getrandbits(64):016x} {rng.choice(_PHRASES)}"
+
+
+def _tree(rng: random.Random, depth: int = 4) -> dict[str, object]:
+    return {word: _tree(rng, depth - 1) if depth else rng.randrange(99) for word in rng.sample(WORDS, 2)}
+
+
+# For each shape of JSON: its opening, what makes a member, what stands between two, and its end.
+SHAPES: dict[str, tuple[str, Callable[[random.Random], str], str, str]] = {
+    "records": ('{"results":[', lambda rng: _record(*_DRAWS.unpack(rng.randbytes(_DRAWS.size))), ",", "]}"),
+    "numbers": ("[", lambda rng: f"{rng.random() * 100:.3f}", ",", "]"),
+    "keys": ("{", lambda rng: f'"{rng.getrandbits(40):010x}":"{rng.choice(WORDS)}"', ",", "}"),
+    "trees": ("[", lambda rng: json.dumps(_tree(rng)), ",", "]"),
+    "log": ('{"stdout":"', _log_line, "\\n", '"}'),
+}
+
+
+def shaped(shape: str, size: int, rng: random.Random) -> bytes:
+    """JSON of a little over `size` bytes."""
+    start, make, between, end = SHAPES[shape]
+    members = []
+    while size > 0:
+        members.append(make(rng))
+        size -= len(members[-1]) + len(between)
+    return f"{start}{between.join(members)}{end}".encode()

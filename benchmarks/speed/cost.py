@@ -92,13 +92,13 @@ async def redis(stage: Stage, sizes: Sizes) -> Row:
 
 async def small_llm(stage: Stage, sizes: Sizes) -> Row:
     row = Row("Small LLM call", await _compare(stage, sizes, _EVERYONE, agents.short_talker))
-    row.targets = [_latency_target(row)]
+    row.targets = [_cpu_target(row, MEMORY, 2), _latency_target(row)]
     return row
 
 
 async def large_llm(stage: Stage, sizes: Sizes) -> Row:
     row = Row("LLM call, 200 KB history", await _compare(stage, sizes, _EVERYONE, agents.long_talker))
-    row.targets = [_cpu_target(row, MEMORY, 2), _latency_target(row)]
+    row.targets = [_cpu_target(row, MEMORY, 1.8), _latency_target(row)]
     return row
 
 

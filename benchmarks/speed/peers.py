@@ -80,7 +80,7 @@ class Stage:
             RELAY: self._relay,
             LITELLM: self._litellm,
             MEMORY: lambda: headway(MEMORY, self.settings()),
-            REDIS: lambda: headway(REDIS, self.settings(store=self._redis_server.url, secret="s" * 32)),
+            REDIS: lambda: headway(REDIS, self.settings(store=self.redis_server.url, secret="s" * 32)),
         }
         present = [name for name in names if name not in self.absent]
         for name in present:
@@ -94,7 +94,7 @@ class Stage:
 
     @cached_property
     def redis(self) -> Redis:
-        return self._stack.enter_context(Redis(HOST, self._redis_server.port, protocol=2))
+        return self._stack.enter_context(Redis(HOST, self.redis_server.port, protocol=2))
 
     def versions(self) -> dict[str, str]:
         """Of the peers that ran."""
@@ -115,7 +115,7 @@ class Stage:
             raise BenchmarkError(f"LiteLLM asked for {strays}, and was refused. Switch that look-up off.")
 
     @cached_property
-    def _redis_server(self) -> RedisServer:
+    def redis_server(self) -> RedisServer:
         folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory()))
         return self._stack.enter_context(RedisServer(folder))
 

@@ -9,13 +9,15 @@ class Sizes:
     lap_seconds: float = 0.4
     late_step: int = 5000
     download_bytes: int = 1_000_000_000
-    full_runs: int = 160
-    short_runs: int = 100_000
+    full_runs: int = 80
+    short_runs: int = 25_000
     streams: int = 2000
     full_steps: tuple[int, ...] = (110, 1000)  # The window holds 100; the memory of content fills later.
+    parallel_calls: int = 50
+    line_megabytes: int = 100
 
 
-SMALLEST = Sizes(1, 0.02, 100, 20_000_000, 16, 160, 20, (110,))
+SMALLEST = Sizes(1, 0.02, 100, 20_000_000, 16, 160, 20, (110,), 3, 2)
 
 
 @dataclass(frozen=True)

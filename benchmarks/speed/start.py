@@ -1,4 +1,4 @@
-"""Time to `--help` and to the first answer, beside the time to import the libraries that each needs."""
+"""Time to `--help` and to the first answer, beside that to import their libraries, and memory when idle."""
 
 import random
 import subprocess
@@ -44,6 +44,7 @@ def _reworder(rng: random.Random) -> Agent:
 
 async def start(stage: Stage, sizes: Sizes) -> Row:
     samples: dict[str, list[float]] = defaultdict(list)
+    idle = []
     for _ in range(sizes.laps):
         samples["help imports"].append(_seconds(sys.executable, "-c", _HELP_LIBRARIES))
         samples["help"].append(_seconds(HEADWAY, "--help"))
@@ -53,6 +54,7 @@ async def start(stage: Stage, sizes: Sizes) -> Row:
             if (reply := await fetch(server.port, "/_headway/ready")).status != 200:
                 raise BenchmarkError(f"Headway listens, but is not ready: {reply}")
             samples["ready"].append(time.perf_counter() - began)
+            idle.append(server.rss() / 1e6)
             samples["stall"].append(max((await Concurrency(server, _reworder, 1).play(calls=40)).delays))
     ms = {name: median(values) * 1e3 for name, values in samples.items()}
     stages = {"help": "--help", "ready": "ready to serve"}
@@ -65,5 +67,6 @@ async def start(stage: Stage, sizes: Sizes) -> Row:
                 for key, label in stages.items()
             ),
             Target("slowest of the first 40 calls, half of them reworded", ms["stall"], _STALL_MS, "ms"),
+            Target("RSS when idle", median(idle), 80, "MB"),
         ],
     )

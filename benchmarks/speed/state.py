@@ -1,22 +1,34 @@
-"""Memory for runs and for open streams. Each figure comes from a fresh process."""
+"""Memory for runs, open streams and long lines. Each figure comes from a fresh process."""
 
 import asyncio
 import random
+import re
+import subprocess
+import sys
+import tempfile
 from contextlib import ExitStack, closing
 from functools import partial
+from pathlib import Path
 from statistics import mean
 
 from benchmarks.speed.agents import listener, searcher
 from benchmarks.speed.cost import AGENTS
 from benchmarks.speed.load import Concurrency, check
 from benchmarks.speed.peers import MEMORY, REDIS, Stage
-from benchmarks.speed.processes import headway
+from benchmarks.speed.processes import HEADWAY, bare_environment, headway
 from benchmarks.speed.results import Row, Sizes, Target
 from benchmarks.speed.upstream import HELD
-from benchmarks.speed.wire import Connection, fetch, read_body, read_chunks, read_head
+from benchmarks.speed.wire import BenchmarkError, Connection, fetch, read_body, read_chunks, read_head
 
 _SHORT_STEPS = 3
 _STREAM_SECONDS = 60
+_LINE_GROWTH_MB = 10  # A few copies of what is inspected, which is 1 MB.
+_CALL_START = b'{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{"name":"save","arguments":{"data":"'
+_MCP_SERVER = """
+import sys
+for number, line in enumerate(sys.stdin.buffer):
+    print('{"jsonrpc":"2.0","id":%d,"result":{"content":[],"bytes":%d}}' % (number, len(line)), flush=True)
+"""
 
 
 async def _fill(stage: Stage, runs: int, steps: int) -> tuple[float, int]:
@@ -79,4 +91,34 @@ async def open_streams(stage: Stage, sizes: Sizes) -> Row:
         "Open streams on one worker",
         {MEMORY: {"KB a stream": (rss - before) / sizes.streams / 1e3, "RSS MB": rss / 1e6}},
         [Target("open at once, and ended whole", len(streams), sizes.streams, "", at_least=True)],
+    )
+
+
+def _peak_after_a_line(proxy: subprocess.Popen, number: int, megabytes: int) -> float:
+    """The most RSS that the proxy has ever had, in MB, once its server has answered."""
+    proxy.stdin.writelines([_CALL_START % number, *[b"A" * 1_000_000] * megabytes, b'"}}}\n'])
+    proxy.stdin.flush()
+    answer = proxy.stdout.readline()
+    if not (received := re.search(rb'"bytes":(\d+)', answer)) or int(received[1]) < megabytes * 1e6:
+        raise BenchmarkError(f"headway mcp answered {answer[:300]!r}")
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{proxy.pid}/status").read_text())[0]) * 1024 / 1e6
+
+
+def _peaks(megabytes: int) -> tuple[float, float]:
+    command, pipe = [HEADWAY, "mcp", "--", sys.executable, "-c", _MCP_SERVER], subprocess.PIPE
+    with (
+        tempfile.TemporaryDirectory() as home,
+        subprocess.Popen(
+            command, cwd=home, env=bare_environment(Path(home)), stdin=pipe, stdout=pipe, stderr=pipe
+        ) as proxy,
+    ):
+        return _peak_after_a_line(proxy, 0, 0), _peak_after_a_line(proxy, 1, megabytes)
+
+
+async def long_line(stage: Stage, sizes: Sizes) -> Row:
+    before, after = await asyncio.to_thread(_peaks, sizes.line_megabytes)
+    return Row(
+        f"A {sizes.line_megabytes} MB line through headway mcp",
+        {MEMORY: {"peak RSS MB before": before, "after": after}},
+        [Target("rise in peak RSS", after - before, _LINE_GROWTH_MB, "MB")],
     )

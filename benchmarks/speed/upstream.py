@@ -10,7 +10,7 @@ from functools import cache
 
 import uvloop
 
-from benchmarks.speed.content import WORDS, results, sentence
+from benchmarks.speed.content import WORDS, results, sentence, shaped
 from benchmarks.speed.wire import LAST_CHUNK, Message, answer, chunk, head, listen
 
 EMPTY_PERCENT = 8
@@ -30,7 +30,7 @@ def search(query: str) -> bytes:
     return results(topic, 0 if zlib.crc32(topic.encode()) % 100 < EMPTY_PERCENT else 3)
 
 
-def tool_request(query: str) -> dict[str, object]:
+def tool_request(query: str) -> dict:
     function = {"name": "search", "arguments": json.dumps({"query": query})}
     call = {"id": f"call_{_rng.getrandbits(96):024x}", "type": "function", "function": function}
     return {"role": "assistant", "content": None, "tool_calls": [call]}
@@ -52,6 +52,12 @@ def _large_result(size: int) -> bytes:
     return results("large", size // 300)
 
 
+@cache
+def _shaped_result(query: str) -> bytes:
+    shape, _, size = query.partition("=")
+    return shaped(shape, int(size), _rng)
+
+
 class Upstream:
     def __init__(self) -> None:
         self._released = asyncio.Event()
@@ -71,6 +77,8 @@ class Upstream:
                 writer.write(answer(completion(tool_request(sentence(_rng, 7)))))
         elif path.endswith("/result"):
             writer.write(answer(_large_result(int(query.partition("bytes=")[2]))))
+        elif path.endswith("/shaped"):
+            writer.write(answer(_shaped_result(query)))
         elif path.endswith("/download"):
             await _download(int(query.partition("bytes=")[2]), writer)
         elif path == "/release":

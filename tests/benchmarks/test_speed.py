@@ -18,7 +18,7 @@ def test_the_smallest_run_measures_every_row(tmp_path):
     assert done.returncode == 0, done.stderr
 
     rows = json.loads((tmp_path / "speed.json").read_text())["rows"]
-    assert len(rows) == 11
+    assert len(rows) == 16
     assert all(row["figures"] and row["targets"] for row in rows.values())
     assert rows["tool"]["figures"].keys() == {"direct", "bare relay", "Headway"}
     assert rows["tool"]["figures"]["Headway"]["CPU us/call"] > 0
