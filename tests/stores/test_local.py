@@ -75,6 +75,19 @@ async def test_two_users_that_wrote_to_one_run_while_it_was_locked_lose_nothing(
     assert (sorted(numbers(admission.state)), list(admission.counts)) == ([1, 2, 3], [4])
 
 
+async def test_runs_that_are_written_together_lose_nothing_if_another_user_came_first_to_some(local):
+    one, other, runs = local.open(), local.open(), [f"job-{number}" for number in range(40)]
+    await one.read("job"), await other.read("job")
+    with locked(local.path):
+        for store, number, own in ((one, 1, runs[:30]), (other, 2, runs[10:])):
+            for run in own:
+                await store.commit(run, lambda _, number=number: step(number))
+    await local.close()
+    store = local.open()
+    found = [sorted(numbers(await store.read(run))) for run in runs]
+    assert found == [[1]] * 10 + [[1, 2]] * 20 + [[2]] * 10
+
+
 async def test_calls_go_on_while_the_disk_hangs(local, monkeypatch):
     store, is_syncing, is_over = local.open(), threading.Event(), threading.Event()
     monkeypatch.setattr(os, "fsync", lambda descriptor: (is_syncing.set(), is_over.wait()))

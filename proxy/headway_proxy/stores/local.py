@@ -39,6 +39,7 @@ _SNAPSHOT_EVERY = 128  # Changes, which a row's number counts.
 _MOST_UNSAVED = 256  # Changes to one run. Past this, a snapshot stands for them.
 _SWEEP_EVERY = 60.0
 _MOST_TRIES = 10
+_RUNS_A_WRITE = 16
 
 _LAST = "SELECT coalesce(max(number), 0) FROM runs WHERE key = ?"
 _APPEND = f"INSERT INTO runs SELECT ?, ?, ?, ?, ? WHERE ({_LAST}) = ?"
@@ -221,24 +222,24 @@ class LocalStore:
 
     def _append(self, cached: _CachedRun, changes: list[Raw], expires: float, *, is_halted: bool) -> bool:
         """With those that are unsaved. False if the file is behind, or has rows that the cache lacks."""
-        if self.database.is_behind:
+        return not self.database.is_behind and self._add([_NewRow(cached, changes, expires, is_halted)])
+
+    def _add(self, rows: Sequence[_NewRow]) -> bool:
+        """Whether the file took them all. They share a transaction, which costs more than a row."""
+
+        def add(file: Connection) -> list[_NewRow]:
+            with file:
+                if len(rows) > 1 or rows[0].is_whole:
+                    file.execute("BEGIN IMMEDIATE")
+                return [row for row in rows if row.add_to(file)]
+
+        try:
+            added = self.database.write(add)
+        except StoreError:
             return False
-        # A run begins at a random number, so that it is not taken for an expired one of the same id.
-        key, last = cached.key, cached.number
-        number = (last or random.getrandbits(48)) + max(len(cached.unsaved) + len(changes), 1)
-        is_whole = cached.is_detached or number // _SNAPSHOT_EVERY > last // _SNAPSHOT_EVERY
-        value = _encode((changes, (cached.state, cached.counts)) if is_whole else (cached.unsaved + changes,))
-
-        def append(file: Connection) -> None:
-            if file.execute(_APPEND, (key, number, expires, is_halted, value, key, last)).rowcount:
-                cached.number, cached.unsaved, cached.is_detached, cached.is_ahead = number, [], False, False
-                cached.lease = self.database.lease
-                if is_whole and last:
-                    file.execute("DELETE FROM runs WHERE key = ? AND number < ?", (key, number))
-
-        with suppress(StoreError):
-            self.database.write(append)
-        return cached.number == number
+        for row in added:
+            row.run.saved_as(row.number, self.database.lease)
+        return len(added) == len(rows)
 
     def _refresh(self, cached: _CachedRun) -> bool:
         """Whether the file had news."""
@@ -274,16 +275,18 @@ class LocalStore:
         await self._save(list(self._batch))
 
     async def _save(self, runs: list[_CachedRun]) -> None:
-        for cached in runs:
-            self._batch.discard(cached)
-            if cached.epoch != self.database.epoch:
-                self._refresh(cached)
-            while (cached.unsaved or cached.is_ahead) and not self.database.is_behind:
-                is_halted = is_halted_for_good(cached.state)
-                if self._append(cached, [], cached.expires, is_halted=is_halted):
+        for start in range(0, len(runs), _RUNS_A_WRITE):
+            group = dict.fromkeys(runs[start : start + _RUNS_A_WRITE])
+            self._batch.difference_update(group)
+            for cached in group:
+                if cached.epoch != self.database.epoch:
+                    self._refresh(cached)
+            while not self.database.is_behind and (due := [one for one in group if one.has_changes]):
+                if self._add([_NewRow(one, [], one.expires, is_halted_for_good(one.state)) for one in due]):
                     await asyncio.sleep(0)
                     break
-                self._refresh(cached)
+                for cached in due:
+                    self._refresh(cached)
 
 
 class _CachedRun:
@@ -301,6 +304,14 @@ class _CachedRun:
         self.unsaved: list[Raw] = []
         self.is_detached = True  # The file's rows do not lead here, so the next must hold a snapshot.
         self.is_ahead = False  # It has changes that only a snapshot can save.
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self.unsaved) or self.is_ahead
+
+    def saved_as(self, number: int, lease: int) -> None:
+        self.number, self.lease = number, lease
+        self.unsaved, self.is_detached, self.is_ahead = [], False, False
 
     def rely_on_a_snapshot(self) -> None:
         self.unsaved, self.is_detached, self.is_ahead = [], True, True
@@ -328,6 +339,25 @@ class _CachedRun:
             self.counts[counter] = self.counts.get(counter, 0) + 1
         if change.entry:
             self.state.apply(change.entry)
+
+
+class _NewRow:
+    """A run's unsaved changes, and these."""
+
+    def __init__(self, run: _CachedRun, changes: list[Raw], expires: float, is_halted: bool) -> None:
+        # A run begins at a random number, so that it is not taken for an expired one of the same id.
+        self.number = (run.number or random.getrandbits(48)) + max(len(run.unsaved) + len(changes), 1)
+        self.is_whole = run.is_detached or self.number // _SNAPSHOT_EVERY > run.number // _SNAPSHOT_EVERY
+        value = _encode((changes, (run.state, run.counts)) if self.is_whole else (run.unsaved + changes,))
+        self.run, self._columns = run, (run.key, self.number, expires, is_halted, value)
+
+    def add_to(self, file: Connection) -> bool:
+        """False if the file has rows that the run lacks."""
+        key, last = self.run.key, self.run.number
+        is_added = file.execute(_APPEND, (*self._columns, key, last)).rowcount > 0
+        if is_added and self.is_whole and last:
+            file.execute("DELETE FROM runs WHERE key = ? AND number < ?", (key, self.number))
+        return is_added
 
 
 def _can_wait(entry: Entry) -> bool:
