@@ -1,10 +1,12 @@
-"""Runs take turns at the threads that read large results."""
+"""Runs take turns at the threads that read large results, and no result is kept."""
 
 import asyncio
+import gc
 import threading
 
+from headway_proxy.engine.context import CapturedCall
 from headway_proxy.engine.plugin_threads import READ_IN_PLACE, awaiting_plugins
-from tests.harness import PATIENCE
+from tests.harness import PATIENCE, Answer
 
 
 async def test_a_burst_of_one_run_is_read_in_order_and_keeps_no_other_run_waiting():
@@ -24,3 +26,13 @@ async def test_a_burst_of_one_run_is_read_in_order_and_keeps_no_other_run_waitin
         may_end.set()
         await asyncio.gather(*burst)
     assert begun == list(range(50))
+    assert gc.isenabled()
+
+
+async def test_a_result_is_freed_once_the_outputs_have_had_it(rig):
+    proxy = await rig.start()
+    await proxy.call(answer=Answer(b"the first run's result"), run="first")
+    await proxy.call(run="second")
+    gc.collect()
+    kept = [one.result.body for one in gc.get_objects() if type(one) is CapturedCall]
+    assert b"the first run's result" not in kept

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from headway_detectors.judging.commands import Tick
 from headway_proxy.admin.rows import BATCH, Listed, LocalRows, Rows, listed_from
 from headway_proxy.engine.core import Services
 from headway_proxy.engine.events import RunEvent
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from headway_proxy.admin.redis_rows import RedisRows
 
 _MOST_UNLISTED = 256
+_NO_COMMAND = Tick(0.0)
 
 
 class RunList:
@@ -90,7 +92,8 @@ class RunList:
     def _consume(self, events: Sequence[RunEvent]) -> None:
         """Most events are outdated by the run's next before anyone looks, so they never become rows."""
         for event in events:
-            self._unlisted[event.run_id] = replace(event, observation=None)  # That holds content.
+            # Without the three fields that hold content.
+            self._unlisted[event.run_id] = replace(event, command=_NO_COMMAND, observation=None, content=None)
             if event.intent:
                 self._tools[event.run_id].add(event.intent.tool)
             if event.findings or len(self._unlisted) > _MOST_UNLISTED:

@@ -5,6 +5,7 @@ done again when the answer is there. Large results are read in threads too.
 """
 
 import asyncio
+import gc
 import logging
 import threading
 import time
@@ -65,9 +66,20 @@ async def awaiting_plugins(work: Callable[..., T], *arguments: object, run: str 
             loop = asyncio.get_running_loop()
             # A run has one place in the threads' queue, so its burst never stands before another run.
             async with _turns.setdefault((loop, run), asyncio.Lock()):
-                return await loop.run_in_executor(_readers, with_answers, answers, work, *arguments)
+                return await loop.run_in_executor(
+                    _readers, _without_gc, with_answers, answers, work, *arguments
+                )
         except NotYetError as slow:
             await slow.wait(answers)
+
+
+def _without_gc(work: Callable[..., T], *arguments: object) -> T:
+    """Decoded JSON has no cycles and is soon freed. Searching it for garbage can double the cost."""
+    gc.disable()
+    try:
+        return work(*arguments)
+    finally:
+        gc.enable()
 
 
 class _Threads:
