@@ -1,7 +1,7 @@
 """`GET /metrics`: counts of events, as Prometheus reads them."""
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from operator import attrgetter
@@ -22,6 +22,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 
 from headway_detectors.features.observation import WIRE, Observation
+from headway_detectors.state.spend import Spend
 from headway_detectors.verdict import ALLOW, Reason
 from headway_proxy.build import VERSION, build_name
 from headway_proxy.engine.core import Services
@@ -68,12 +69,13 @@ class Metrics(Collector):
         steps = counter("steps", "upstream transport outcome", "Tool calls that were judged.")
         decisions = counter("decisions", "decision reason mode", "Decisions reached, observed ones too.")
         calls = histogram("call_duration_seconds", "upstream", _CALL_BUCKETS, "How long tool calls took.")
-        # Every call touches these three, and finding a series costs more than adding to it.
+        # Every call touches some of these, and finding a series costs more than adding to it.
         self._steps, self._decisions, self._calls = (
             cache(steps.labels),
             cache(decisions.labels),
             cache(calls.labels),
         )
+        self._spend_series = cache(self._find_spend_series)
         self._refusals = counter("refusals", "upstream reason", "Calls that a halt refused.")
         self._findings = counter("findings", "reason mode", "Halts and silences that were raised.")
         self._signals = counter("signals", "signal", "Changes to runs that no call brought.")
@@ -152,19 +154,25 @@ class Metrics(Collector):
             self._review_tokens.labels(*team, review.verdict).inc(review.spend.tokens)
             self._review_cost.labels(*team, review.verdict).inc(review.spend.cost)
         for name, spend in (event.entry.spend or {}).items():
-            upstream = self._upstream(name)
-            self._completions.labels(*team, upstream).inc(spend.calls)
-            self._tokens.labels(*team, upstream, "input").inc(spend.input_tokens)
-            self._tokens.labels(*team, upstream, "output").inc(spend.output_tokens)
-            self._cost.labels(*team, upstream).inc(spend.cost)
-            self._estimated_tokens.labels(*team, upstream).inc(spend.estimated_tokens)
-            self._estimated_cost.labels(*team, upstream).inc(spend.estimated_cost)
+            for series, amount_in in self._spend_series(*team, self._upstream(name)):
+                if amount := amount_in(spend):
+                    series.inc(amount)
         for finding in event.raised:
             self._findings.labels(
                 *team, _reason(finding.verdict.reason), _MODES[event.observed or finding.observed]
             ).inc()
         if event.is_final:
             self._runs.labels(*team, event.status).observe(max(event.at - event.started_at, 0))
+
+    def _find_spend_series(self, *labels: str) -> list[tuple[Counter, Callable[[Spend], float]]]:
+        return [
+            (self._completions.labels(*labels), attrgetter("calls")),
+            (self._tokens.labels(*labels, "input"), attrgetter("input_tokens")),
+            (self._tokens.labels(*labels, "output"), attrgetter("output_tokens")),
+            (self._cost.labels(*labels), attrgetter("cost")),
+            (self._estimated_tokens.labels(*labels), attrgetter("estimated_tokens")),
+            (self._estimated_cost.labels(*labels), attrgetter("estimated_cost")),
+        ]
 
     def _upstream(self, name: str) -> str:
         return name if name in self._upstreams else _OTHER

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from headway_detectors.calls import Outcome
-from headway_detectors.features.masking import MASK, mask_text
+from headway_detectors.features.masking import MASK, has_nothing_to_mask, mask_text
 from headway_detectors.features.sketches import Fingerprinter, terms_in
 from headway_detectors.judging.restarts import PATIENT_PAUSE, PAUSE, TOLERANCE
 from headway_detectors.state.conversations import Exchange, Trail
@@ -139,7 +139,7 @@ class _Reader:
     def read_opening(self, words: list[str], trail: Trail) -> tuple[bool, Trail]:
         """Whether it sets another task. A run may well go over many tasks a second time."""
         name = f"task\0{' '.join(words)}"
-        is_worded_anew = not all(map(self.knows, set(_without_numbers(words))))
+        is_worded_anew = not all(map(self.knows, _without_numbers(words)))
         is_new, task = self.read_message(words), self._prints.of(name)
         if not (is_new or self.knows(name)) or task in trail.tasks:
             return False, trail
@@ -167,10 +167,9 @@ class _Reader:
             return
         if len(text) > 2 * _ENDS_OF_A_RESULT:
             text = f"{text[:_ENDS_OF_A_RESULT]} {text[-_ENDS_OF_A_RESULT:]}"
-        is_new_question = bool(self._learn([seen.intent.question.hex()]))
-        is_new_call = bool(self._learn([seen.intent.call.hex()]))
-        is_new_result = bool(self._learn([seen.result.hex()]))
-        is_reworded = bool(self._learn([f"result\0{' '.join(_without_numbers(terms_in(text)))}"]))
+        wording = f"result\0{' '.join(_without_numbers(terms_in(text)))}"
+        parts = (seen.intent.question.hex(), seen.intent.call.hex(), seen.result.hex(), wording)
+        is_new_question, is_new_call, is_new_result, is_reworded = map(self._learn(parts).__contains__, parts)
         if seen.classification.failed:
             is_news = is_new_result and is_reworded
         else:
@@ -180,23 +179,23 @@ class _Reader:
 
     def read_handover(self, message: str, said: Message) -> None:
         """A random id in a message is noise, unless the model acts on it."""
-        passed_on = set(terms_in(abridged(canonical([call.arguments for call in said.calls]))))
-        ids = [word for word in terms_in(abridged(message)) if word in passed_on] if passed_on else []
-        self.is_news |= bool(self._learn(f"id\0{word}" for word in ids if _is_an_id(word)))
+        if passed_on := set(_ids_in(canonical([call.arguments for call in said.calls]))):
+            ids = (word for word in terms_in(abridged(message)) if word in passed_on)
+            self.is_news |= bool(self._learn(f"id\0{word}" for word in ids))
 
     def read_answer(self, said: Message, *, is_sample: bool, is_work: bool) -> None:
         """`is_sample`: its prompt was sent before, so all that may be new is in the answer."""
         written = set(_words_in(said.text))
-        new = self._learn(written)
+        new = self._learn(written) if written else []
         if is_work and not said.calls:
             self.is_news |= len(new) >= max(_FEWEST_NEW_WORDS, _LEAST_NEW_SHARE * len(written))
         strings = list(islice(_strings_in([call.arguments for call in said.calls]), _MOST_STRINGS))
         new += self._learn(_words_in("\n".join(strings)))
         self.is_news |= is_sample and any(_without_numbers(new))
-        self._learn(f"id\0{word}" for word in terms_in(abridged(" ".join(strings))) if _is_an_id(word))
+        ids = [f"id\0{word}" for word in _ids_in(" ".join(strings))]
         lines = "\n".join([said.text, *strings])[:_LONGEST_TEXT].splitlines()[:_MOST_QUOTES]
-        starts = (_words_in(line[:_ENDS_OF_A_RESULT])[:_QUOTE] for line in lines)
-        self._learn(f"quote\0{' '.join(start)}" for start in starts if len(start) == _QUOTE)
+        starts = [_words_in(line[:_ENDS_OF_A_RESULT])[:_QUOTE] for line in lines if line]
+        self._learn(ids + [f"quote\0{' '.join(start)}" for start in starts if len(start) == _QUOTE])
 
     def _learn(self, texts: Iterable[str]) -> list[str]:
         """Those that the run had not seen."""
@@ -213,15 +212,19 @@ def _words_in(text: str) -> list[str]:
     lines = dict.fromkeys(text.splitlines())
     if sum(map(len, lines)) > _LONGEST_TEXT:
         return [abridged(text).translate(_AS_LETTERS)]
-    return terms_in("\n".join(dict.fromkeys(map(mask_text, lines))).lower())
+    masked = lines if has_nothing_to_mask(text) else dict.fromkeys(map(mask_text, lines))
+    return terms_in("\n".join(masked).lower())
 
 
-def _is_an_id(word: str) -> bool:
-    return ":" not in word and MASK in mask_text(word)  # Not a time of day.
+def _ids_in(text: str) -> list[str]:
+    """Random ones, and no times of day."""
+    if has_nothing_to_mask(text := abridged(text)):
+        return []
+    return [word for word in terms_in(text) if ":" not in word and MASK in mask_text(word)]
 
 
-def _without_numbers(words: Iterable[str]) -> Iterator[str]:
-    return (word for word in words if word.isalpha() or not _DIGIT.search(word))
+def _without_numbers(words: Iterable[str]) -> list[str]:
+    return [word for word in words if word.isalpha() or not _DIGIT.search(word)]
 
 
 def _strings_in(value: object) -> Iterator[str]:

@@ -98,13 +98,15 @@ class TurnReader:
         turns, now, lane = self._context.match.turns, self._context.at, self.state.lane(self._lane)
         # Another proxy's clock may be ahead of this one's.
         since = min(max(self._conversation.answered_at, lane.attempt_answered), now)
+        if len(turns) == 1:
+            return [(turns[0], Period(since or now, now), Moment.LIVE)]
         ages = range(len(turns))[::-1]
         if since:  # What cannot be told apart goes to the tools, so that a wait is never taken for haste.
             ends = [now - (now - since) * age / len(turns) for age in ages]
             periods = list(starmap(Period, pairwise([since, *ends])))
         else:
             periods = [Period(at, at) for at in (now - age * _UNKNOWN_PAUSE for age in ages)]
-        latest = Moment.LIVE if len(turns) == 1 or self._conversation.verdict.advice else Moment.JOINED
+        latest = Moment.LIVE if self._conversation.verdict.advice else Moment.JOINED
         return list(zip(turns, periods, (Moment.PAST if age else latest for age in ages), strict=True))
 
     async def _judge_turn(self, new: NewTurn, period: Period, moment: Moment) -> None:
