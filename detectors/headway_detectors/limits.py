@@ -110,6 +110,15 @@ class Limits:
         return self.repeat_threshold - 1 if self.repeat_threshold else _PATIENCE[self.sensitivity]
 
     @property
+    def spared_repeats(self) -> int:
+        """Those that bring no note, because the threshold was raised for work that repeats."""
+        return max(self.patience - _PATIENCE[Sensitivity.PATIENT], 0) // 2
+
+    @property
+    def spared_failures(self) -> int:
+        return max(self.most_like_failures - _LIKE_FAILURES[Sensitivity.PATIENT], 0) // 2
+
+    @property
     def scale(self) -> float:
         """Of the waste that halts. It falls faster than the patience, for those who want early halts."""
         ratio = self.patience / _PATIENCE[Sensitivity.BALANCED]

@@ -145,12 +145,13 @@ def detect_repeat(window: Window) -> Signal | None:
     same = [other for other in with_first if (other.call, other.result) == (step.call, step.result)]
     count = max(attempts_in(same), step.repeats + 1)
     # However doubtful the repeats, the agent hears of them early; only the halt waits.
-    level = level_for(count, min(_TELL_AT_REPEATS, halt_at - 1), halt_at) if count > 1 else None
+    tell_at = min(_TELL_AT_REPEATS, halt_at - 1) + window.limits.spared_repeats
+    level = level_for(count, tell_at, halt_at) if count > 1 else None
     if level is None:
         return None
     if step.repeats + 1 < halt_at and level is Level.HALT:
         level = Level.TELL
-    if not step.repeats and count > _TELL_AT_REPEATS:
+    if not step.repeats and count > max(tell_at, _TELL_AT_REPEATS):
         level = spaced(level, window) or level
     evidence = [other for other in same if other.grade not in FRESH]
     if cycle := len({other.call for other in idle}) > 1 and _describe_cycle(window.steps):
@@ -257,7 +258,8 @@ def detect_failure_cap(window: Window) -> Signal | None:
     start = max((at for at, other in enumerate(tries) if other.failures == 1), default=0)
     own = [other for other in tries[start:] if other.call == step.call]
     count, halt_at = max(attempts_in(tries[start:]), int(step.failures)), limits.most_like_failures
-    level = level_for(count, min(_TELL_AT_FAILURES, int(0.75 * halt_at)), halt_at * count / step.failures)
+    tell_at = min(_TELL_AT_FAILURES, int(0.75 * halt_at)) + limits.spared_failures
+    level = level_for(count, tell_at, halt_at * count / step.failures)
     if count > _TELL_AT_FAILURES and not limits.failure_cap:
         level = spaced(level, window)
     if level is None:
