@@ -125,6 +125,13 @@ def test_calls_that_gemini_cli_piled_on_one_message_are_told_apart_by_their_time
     assert outline(home.judge([document | {"messages": [task, first]}])) == (4, 10, 12)
 
 
+def test_a_gemini_message_of_an_unknown_type_is_named_and_the_rest_is_judged(home):
+    others = [{"id": kind, "type": kind, "content": "Hello"} for kind in ("info", "error", "agent")]
+    result = home.run("scan", home.save("log.jsonl", [*logs.gemini_cli(loop(12)), *others]))
+    assert "messages of an unknown type are left out (1)" in result.output
+    assert "Halted after call 10 of 12" in result.output
+
+
 def database(home, name, tables):
     (home.path / name).parent.mkdir(parents=True, exist_ok=True)
     connection = sqlite3.connect(home.path / name, isolation_level=None)

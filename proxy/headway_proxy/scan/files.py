@@ -16,7 +16,7 @@ from headway_proxy.recording.lines import is_recorded
 from headway_proxy.replay import reading
 from headway_proxy.replay.reading import BadLine
 from headway_proxy.scan.formats import DATABASES, FORMATS, atif
-from headway_proxy.scan.formats.base import Format, Item, UnusableLogError
+from headway_proxy.scan.formats.base import Format, Item, UnreadPartsError, UnusableLogError
 
 UNKNOWN = "unknown format"
 
@@ -84,6 +84,7 @@ class Log:
         self.path, self._lines = path, lines
         self.first_damage: BadLine | None = None
         self.damaged = 0  # Lines.
+        self.unread = ""  # What was whole, but not understood.
         self._start: list[str | BadLine] | None = []
         self._is_database = _is_sqlite(path)
         self._records = self._read_records()
@@ -115,6 +116,8 @@ class Log:
                 yield from _reporting(items, on_progress)  # Some readers take all their records first.
             else:
                 raise UnusableLogError(self._why_unknown())
+        except UnreadPartsError as error:
+            self.unread = str(error)
         except sqlite3.Error as error:
             raise UnusableLogError(f"SQLite: {error}") from None
         except OSError as error:

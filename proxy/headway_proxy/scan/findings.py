@@ -104,6 +104,8 @@ def judge_log(
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
         yield Problem(log.path, cause, not has_sessions)
         return
+    if log.unread:
+        yield Problem(log.path, log.unread, not has_sessions)
     if damage := log.first_damage:
         others = f", as are {log.damaged - 1:,} more" if log.damaged > 1 else ""
         yield Problem(log.path, f"line {damage.number} is left out{others}: {damage.cause}", False)

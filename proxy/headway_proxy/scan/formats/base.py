@@ -53,6 +53,10 @@ class UnusableLogError(Exception):
     """The format is known, but the file lacks what judging needs."""
 
 
+class UnreadPartsError(Exception):
+    """Raised after the last item, if some records were of a kind that the reader does not know."""
+
+
 def time_of(value: object) -> float | None:
     """Of an ISO 8601 text, or of a Unix time in any unit from seconds to nanoseconds."""
     try:

@@ -8,7 +8,7 @@ from pathlib import Path
 from headway_proxy.protocols.llm.apis.gemini import read_parts
 from headway_proxy.protocols.llm.base import Message, Role, ToolCall
 from headway_proxy.protocols.llm.parsing import Object, as_objects, as_text
-from headway_proxy.scan.formats.base import Item, Session, counts_in, time_of, usage_of
+from headway_proxy.scan.formats.base import Item, Session, UnreadPartsError, counts_in, time_of, usage_of
 
 AGENT = "Gemini CLI"
 
@@ -28,15 +28,20 @@ def read(records: Iterable[Object], path: Path) -> Iterator[Item]:
     messages = (
         record
         for record in chain(as_objects(head.get("messages")), records)
-        if record.get("type") in ("user", "gemini")
+        if record.get("type") not in (None, "info", "warning", "error")  # The model never sees those.
     )
+    unknown = 0
     for name, versions in groupby(enumerate(messages), lambda pair: as_text(pair[1].get("id")) or pair[0]):
         message = Object()
         for _, version in versions:
             message |= version
-        if str(name) not in seen:
+        if message["type"] not in ("user", "gemini"):
+            unknown += 1
+        elif str(name) not in seen:
             seen.add(str(name))
             yield from _items(session, str(name), message)
+    if unknown:
+        raise UnreadPartsError(f"messages of an unknown type are left out ({unknown:,})")
 
 
 def _items(session: Session, name: str, message: Object) -> Iterator[Item]:
