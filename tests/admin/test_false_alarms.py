@@ -47,6 +47,18 @@ async def test_the_job_finishes_when_resumed_and_when_run_again_under_the_rule(r
         assert len(await one.until_halted("/elsewhere", upstream="other", most=80)) >= 10
 
 
+@pytest.mark.parametrize("name", ["a quick drain", "rows that fail alike"])
+async def test_a_job_that_was_spared_is_not_told_to_change_course_until_far_on(rig, name):
+    (job, wait, _), proxy = JOBS[name], await rig.start()
+    assert not await play(proxy, job, wait, 130)
+    await mark(proxy)
+    calls = 0
+    while (decision := (await proxy.call(*job(130 + calls), wait=wait))["Decision"]) in ("allow", "warn"):
+        calls += 1
+        assert calls < 1000
+    assert (decision, calls > 100) == ("replan", True)
+
+
 async def test_a_real_loop_is_still_halted_and_a_second_alarm_gives_more_room(each_rig):
     proxy = await each_rig.start(tools={"*": {"limits": {"watch": "1m"}}})
     await proxy.until_halted()
@@ -79,6 +91,8 @@ async def test_the_command_prints_the_rule_alone_and_is_honest_when_there_is_non
         )
     assert yaml.safe_load(marked.stdout) == {"tools": {"GET /search": {"limits": {"watch": "1h"}}}}
     assert "job is running (it was stopped)" in marked.stderr
+    with findable(proxy):
+        assert "configured limits: watch 1h for api GET /search\n" in (await headway("show", "job")).stdout
     assert (await get(proxy, "runs/job"))["interventions"][0]["cause"].startswith("False alarm. ")
     assert (none.stdout, "No rule can be offered" in none.stderr) == ("", True)
     assert (await proxy.state("star"))["state"] == "running"

@@ -53,7 +53,7 @@ async def test_ended_runs_are_listed_shown_and_resumed_with_no_proxy(stage, stat
 
     with findable(await rig.start()):  # A proxy on another store does not hide them.
         resumed = await headway("resume", "nightly", "--extra-steps", "5")
-    assert f"headway run --run=nightly -- {program} ..." in resumed.stdout
+    assert f"headway run --run=nightly --max-steps 2 -- {program} ..." in resumed.stdout
     rig.clock.now = time.time() + 89 * DAY
     later = await rig.start(store="local")
     assert (len(await listed(later)), (await later.state("nightly"))["calls"]) == (2, 2)
@@ -95,3 +95,39 @@ async def test_a_paused_agent_waits_and_goes_on_after_the_command_that_was_print
     assert (len(stage.received), process.returncode) == (10, None)
     assert (await headway(*command)).exit_code == 0
     assert ((await stage.finish(process)).status, len(stage.received)) == (0, 15)
+
+
+async def test_a_killed_command_is_listed_as_ended_and_its_run_can_be_resumed(stage, state):
+    options = [*stage.config(limits={"on_stuck": "pause"}), "--run=job"]
+    process = await stage.start(*options, *AGENT, "loop")
+    await asyncio.wait_for(process.stderr.readuntil(b"another terminal: "), PATIENCE)
+    assert "killed" not in (await headway("show", "job")).stdout
+    os.killpg(process.pid, signal.SIGKILL)
+    await process.wait()
+
+    shown = (await headway("show", "job")).stdout
+    assert ("halted, ended" in shown, ", killed after " in shown, "waiting" in shown) == (True, True, False)
+    assert "Its command has ended" in (await headway("resume", "job")).stdout
+    assert (await headway("runs", "--state", "running")).stdout == "No run matches.\n"
+    again = await stage.run(*options, *AGENT, "hello")
+    assert "was resumed, so it goes on" in again.err
+
+
+async def test_what_an_observed_upstream_would_have_halted_is_reported(stage):
+    upstreams = {"api": {"url": stage.url, "mode": "observe"}}
+    ended = await stage.run(*stage.config(limits=QUICK, upstreams=upstreams), *python(LOOP))
+    assert (ended.status, [halt["observed"] for halt in ended.report["halts"]]) == (0, [True])
+    assert re.search(r"Would have stopped [a-z ]+ \(repeat\): The same call", ended.err), ended.err
+
+
+async def test_with_no_proxy_an_order_follows_the_file(stage, state, rig):
+    rig.clock.now = time.time()
+    tools, runs = {"*": {"limits": QUICK}}, {"idle_expiry": "30d", "halted_expiry": "30d"}
+    proxy = await rig.start({"tools": tools}, store="local", runs=runs)
+    await proxy.until_halted()
+    await proxy.stop()
+    stage.config(upstreams={"api": {"url": stage.url, "tools": tools}}, runs=runs)
+    marked = await headway("false-alarm", "job", "-c", str(stage.folder / "headway.yaml"))
+    assert marked.stdout.startswith("upstreams:\n  api:\n    tools:\n"), marked.stderr
+    rig.clock.now = time.time() + 29 * DAY
+    assert len(await listed(await rig.start(store="local"))) == 1

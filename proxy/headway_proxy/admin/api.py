@@ -18,6 +18,7 @@ from headway_detectors.state.run import RunState
 from headway_detectors.verdict import Reason, Verdict
 from headway_proxy.admin.details import FalseAlarm, RunDetail, detail_of
 from headway_proxy.admin.false_alarms import disputed, objection, written
+from headway_proxy.admin.history import end_killed_runs
 from headway_proxy.admin.openapi import Operation
 from headway_proxy.admin.orders import Order, Resume, budgets_of, deadline, spent_budgets
 from headway_proxy.admin.queries import BadCursorError, Overview, Query, RunPage, overview_of, page_of
@@ -48,6 +49,7 @@ class Api:
     def __init__(self, services: Services) -> None:
         self._engine, self._clock = services.engine, services.clock
         self._list, self._config = RunList(services), services.config
+        self._services = services
         services.on_reload.append(self._configure)
 
     def _configure(self, config: Config) -> None:
@@ -66,6 +68,7 @@ class Api:
 
     async def list_runs(self, request: web.Request) -> RunPage:
         """List runs, those of every proxy on the store."""
+        await end_killed_runs(self._services)
         try:
             query = msgspec.convert({k: v for k, v in request.query.items() if v}, Query, strict=False)
             rows, stale = await self._list.snapshot()
@@ -76,6 +79,7 @@ class Api:
 
     async def get_overview(self, request: web.Request) -> Overview:
         """Count what was halted, or would have been."""
+        await end_killed_runs(self._services)
         rows, stale = await self._list.snapshot()
         overview = await asyncio.to_thread(overview_of, rows, self._clock(), stale=stale)
         overview.read_only = READ_ONLY in request
@@ -83,6 +87,7 @@ class Api:
 
     async def get_run(self, request: web.Request) -> RunDetail:
         """Show one run with its timeline, graph, findings and interventions."""
+        await end_killed_runs(self._services)
         run_id = request.match_info["run"]
         state = self._known(run_id, await self._engine.read(run_id))
         return self._detail(run_id, state)

@@ -10,7 +10,7 @@ from headway_detectors.state.halts import Event
 from headway_detectors.state.interventions import EXTRA_NEEDED, Grant
 from headway_detectors.state.run import RunState
 from headway_detectors.verdict import Scope, Verdict
-from headway_proxy.admin.false_alarms import objection
+from headway_proxy.admin.false_alarms import in_words, objection
 from headway_proxy.admin.history import CommandReport, report_command
 from headway_proxy.admin.timeline import Graph, TimelineStep, timeline_of
 from headway_proxy.engine.reports import (
@@ -40,6 +40,7 @@ class GrantReport(Struct):
     cost: float
     run_time: float
     left_alone: bool
+    rules: list[str]  # From false alarms, in words.
 
 
 class InterventionReport(Struct):
@@ -167,7 +168,8 @@ def detail_of(
 
 
 def _grant(grant: Grant) -> GrantReport:
-    return GrantReport(grant.steps, grant.tokens, grant.cost, grant.run_time, grant.left_alone)
+    rules = list(map(in_words, grant.rules))
+    return GrantReport(grant.steps, grant.tokens, grant.cost, grant.run_time, grant.left_alone, rules)
 
 
 def _budget(budget: Budget) -> BudgetReport:
@@ -178,9 +180,11 @@ def _budget(budget: Budget) -> BudgetReport:
 
 
 def _unsent(state: RunState, now: float) -> list[UnsentCalls]:
-    calls = []
+    calls, launch = [], state.launch
+    killed_at = launch.ended_at if launch and launch.exit_status is None else None
     for one in state.operator.held:
-        ending = one.ending or ("" if one.until > now else "dropped")  # Its proxy has gone.
-        calls.append(UnsentCalls(one.tool, f"held-{ending}" if ending else "held", 1, one.at, one.until))
+        until = max(one.at, killed_at) if killed_at and not one.ending else one.until
+        ending = one.ending or ("" if until > now else "dropped")  # Its proxy has gone.
+        calls.append(UnsentCalls(one.tool, f"held-{ending}" if ending else "held", 1, one.at, until))
     calls += [UnsentCalls(one.tool, "refused", one.count, one.at, one.last) for one in state.operator.refused]
     return sorted(calls, key=lambda one: one.at)

@@ -43,7 +43,7 @@ def _loops(state: RunState) -> list[Halt]:
 def written(remedy: Remedy, record: HaltRecord, config: Config) -> tuple[str, list[str]]:
     """The YAML, and what to say about it."""
     rule, remarks = remedy.rule, [*_effects(remedy)]
-    limits = {name: format_duration(value) if name in _DURATIONS else value for name, value in rule.limits}
+    limits = _settings(rule)
     document: dict[str, Any] = {} if rule.tools else {"limits": limits}
     halting = next(one.step for one in record.steps if one.step.number == record.number)
     for upstream, tool in rule.tools:
@@ -63,6 +63,15 @@ def written(remedy: Remedy, record: HaltRecord, config: Config) -> tuple[str, li
             section = document.setdefault("upstreams", {}).setdefault(upstream, {})
         section.setdefault("tools", {})[name] = {"exempt": True} if rule.exempt else {"limits": dict(limits)}
     return yaml.safe_dump(document, sort_keys=False, width=1000), remarks
+
+
+def in_words(rule: Rule) -> str:
+    settings = " and ".join(f"{name} {value}" for name, value in _settings(rule).items())
+    return f"{settings or 'exempt'} for {' and '.join(tool for _, tool in rule.tools) or 'every tool'}"
+
+
+def _settings(rule: Rule) -> dict[str, str | int]:
+    return {name: format_duration(value) if name in _DURATIONS else value for name, value in rule.limits}
 
 
 def _effects(remedy: Remedy) -> Iterator[str]:

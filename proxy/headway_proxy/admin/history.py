@@ -1,16 +1,26 @@
 """What the API says of past work: the command behind a run, and the totals of each day."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import date
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from headway_detectors.state.run import Launch
+from headway_detectors.judging.commands import SetLaunch
+from headway_detectors.state.run import Launch, RunState
 from headway_proxy.admin.rows import Listed
+from headway_proxy.engine.core import Services
+from headway_proxy.stores.base import StoreError
+from headway_proxy.stores.local import LocalStore
+from headway_proxy.system.discovery import killed_runs
 
 
 class CommandReport(Struct):
-    """What `headway run` started, and where. The last two are null until it has ended."""
+    """What `headway run` started, and where. The last two are null until it has ended.
+
+    If `headway run` was killed, `ended_at` is the time of the run's last call, and there is no status.
+    """
 
     program: str
     folder: str
@@ -35,6 +45,21 @@ def report_command(launch: Launch | None) -> CommandReport | None:
     if launch is None:
         return None
     return CommandReport(launch.program, launch.folder, launch.ended_at, launch.exit_status)
+
+
+async def end_killed_runs(services: Services) -> None:
+    """A `headway run` that is killed takes its command with it, and cannot record that."""
+
+    def ended(state: RunState) -> SetLaunch | None:
+        if state.launch is None or state.launch.ended_at:
+            return None
+        return SetLaunch(replace(state.launch, ended_at=state.updated_at))
+
+    if isinstance(services.store, LocalStore):
+        with suppress(StoreError):
+            for run_id in killed_runs():
+                if await services.engine.read(run_id):
+                    await services.engine.run_service.execute(run_id, ended)
 
 
 def totals_by_day(rows: Iterable[Listed]) -> list[DayTotal]:

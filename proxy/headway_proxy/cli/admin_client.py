@@ -43,7 +43,7 @@ def find_proxies(address: str | None, token: str | None, config_path: Path | Non
         address, token = address or in_file.get("listen"), token or in_file.get("token")
     url, local = _url_of(address) if address else None, local_proxies()
     if url is None and (local or not token or not _is_listening(_DEFAULT_ADDRESS)):
-        local += [] if any(proxy.store == "local" for proxy in local) else _history()
+        local += [] if any(proxy.store == "local" for proxy in local) else _history(config_path)
         if local:
             return local
     if url is None and not token:
@@ -61,7 +61,7 @@ def find_proxies(address: str | None, token: str | None, config_path: Path | Non
     return [LocalProxy(url, token)]
 
 
-def _history() -> list[LocalProxy]:
+def _history(config_path: Path | None) -> list[LocalProxy]:
     """It lasts as long as the command."""
     from headway_proxy.stores.sqlite_file import path_in
 
@@ -70,9 +70,16 @@ def _history() -> list[LocalProxy]:
             return []
     except (OSError, RuntimeError):
         return []
+    from headway_proxy.config import Config, ConfigError, Overrides, Policies, load_config
     from headway_proxy.serving.history import serving_history
 
-    return [click.get_current_context().with_resource(serving_history())]
+    try:  # The file says how long a run is kept after an order, and where a false alarm's rule belongs.
+        config = load_config(config_path, Overrides(), os.environ)
+        Policies(config)
+    except ConfigError:  # The operator's shell may lack its variables, or its plug-ins.
+        config = Config()
+    history = serving_history(config if config.store == "local" else Config())
+    return [click.get_current_context().with_resource(history)]
 
 
 def _is_listening(address: str) -> bool:

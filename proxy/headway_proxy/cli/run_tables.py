@@ -123,7 +123,9 @@ def print_run(run: Json, admin_url: str, most_steps: int) -> None:
 def _history(run: Json) -> Iterator[str]:
     if command := run.get("command"):
         began = f"{_command(run)}, began {_moment(run['started_at'])}"
-        if command["ended_at"]:
+        if command["ended_at"] and command["exit_status"] is None:
+            yield f"{began}, killed after {_moment(command['ended_at'])}"
+        elif command["ended_at"]:
             yield f"{began}, ended {_moment(command['ended_at'])} with status {command['exit_status']}"
         else:
             yield began
@@ -150,13 +152,19 @@ def after_an_order(before: Json, after: Json) -> Iterator[str]:
         order = next((one for one in reversed(before["interventions"]) if one["event"] in _HALTS), None)
         if order:
             yield f"That lifted the {order['event']} of {_moment(order['at'])} ({order['cause']})."
-    if _grant_terms(before["grant"]) != _grant_terms(after["grant"]):
+    if "rule" not in after and _grant_terms(before["grant"]) != _grant_terms(after["grant"]):
         yield from _limits(after)
     if _has_ended(after) and not after["halts"]:
-        again = (
-            f"headway run --run={shlex.quote(after['run'])} -- {shlex.quote(after['command']['program'])} ..."
-        )
+        options = " ".join([f"--run={shlex.quote(after['run'])}", *_cap_options(after)])
+        again = f"headway run {options} -- {shlex.quote(after['command']['program'])} ..."
         yield f"Its command has ended. To go on under this run: {again}"
+
+
+def _cap_options(run: Json) -> Iterator[str]:
+    """As they were before any grant. A command that left them out could spend without a cap."""
+    budget: Json = next((one for one in run["budgets"] if one["scope"] == "run"), {})
+    for name in filter(budget.get, ("cost", "tokens", "steps")):
+        yield f"--max-{name} {round(budget[name] - run['grant'][name], 9):.15g}"
 
 
 def _has_ended(run: Json) -> bool:
@@ -185,7 +193,7 @@ def _limits(run: Json) -> Iterator[str]:
 
 
 def _explanation(run: Json) -> Iterator[str]:
-    for verdict in run["findings"] or [run] * bool(run["detail"]):
+    for verdict in run["findings"] or [run] * bool(_why(run, "detail")):
         scope = f" of the {verdict['scope']}" if verdict["scope"] else ""
         evidence = f" Steps {_ranges(verdict['evidence'])}." if verdict["evidence"] else ""
         ends = f" It ends at {_moment(verdict['until'])}." if verdict["until"] else ""
@@ -271,7 +279,7 @@ def _amounts(limits: Json) -> list[str]:
 
 
 def _grant_terms(grant: Json) -> list[str]:
-    added = [f"+{amount}" for amount in _amounts(grant)]
+    added = [*(f"+{amount}" for amount in _amounts(grant)), *grant.get("rules", ())]
     return [*added, f"may last {grant['run_time']:,.0f} s"] if grant["run_time"] else added
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from headway_detectors.judging.commands import SetLaunch
 from headway_detectors.state.halts import Event
 from headway_detectors.state.run import Launch, RunState
+from headway_proxy.admin.history import end_killed_runs
 from headway_proxy.config import Config
 from headway_proxy.engine.core import Services
 from headway_proxy.stores.base import StoreError
@@ -37,6 +38,7 @@ async def start_afresh(services: Services, run_id: str) -> str:
     """Returns what to tell the user. On Redis, other proxies may be serving the run, so there it goes on."""
     if not isinstance(store := services.store, LocalStore):
         return ""
+    await end_killed_runs(services)
     if any(proxy.run == run_id for proxy in local_proxies()):
         return f"Another command is still running as {run_id}, so the two share its budgets and halts."
     if (state := await store.read(run_id)) is None:

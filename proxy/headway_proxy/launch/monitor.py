@@ -22,7 +22,7 @@ class RunMonitor:
     def __init__(self, engine: Engine, config: Config, run_id: str) -> None:
         self.state: RunState | None = None  # The latest that could be read.
         self.is_stale = False  # The store failed at the last poll, or has lost the run.
-        self.halts: dict[Halt, None] = {}  # In order, with those since lifted.
+        self.halts: dict[Halt, bool] = {}  # In order, with those since lifted. True if only observed.
         self._engine, self._run_id = engine, run_id
         self._renew_every = min(config.runs.idle_expiry, config.runs.halted_expiry, 180.0) / 3
         self._renewed = time.monotonic()
@@ -46,7 +46,7 @@ class RunMonitor:
         if state is None:
             return
         self.state = state
-        self.halts |= dict.fromkeys(state.halts)
+        self.halts |= dict.fromkeys(state.observed_halts, True) | dict.fromkeys(state.halts, False)
         for halt in list(self.halts)[:-_MOST_HALTS]:
             del self.halts[halt]
         self._count_refusals(state)

@@ -57,6 +57,7 @@ class ReportedHalt(Struct, frozen=True):
     detail: str
     evidence: list[int]
     lifted: bool
+    observed: bool = False  # It refused nothing.
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -83,7 +84,11 @@ class Report(Struct, frozen=True, kw_only=True):
 def build_report(run_id: str, monitor: RunMonitor, **launch: Any) -> Report:
     """`launch` holds the fields that the run's state does not give."""
     state = monitor.state or RunState()
-    halts = [asdict(halt.verdict) | {"lifted": halt not in state.halts} for halt in monitor.halts]
+    standing, is_observed = (*state.halts, *state.observed_halts), launch["mode"] is Mode.OBSERVE
+    halts = [
+        asdict(halt.verdict) | {"lifted": halt not in standing, "observed": is_observed or observed}
+        for halt, observed in monitor.halts.items()
+    ]
     fields = {
         "build": build_name(),
         "complete": not monitor.is_stale,
@@ -133,7 +138,7 @@ def summarise(report: Report, calls: Sequence[Iterable[str]]) -> Iterator[str]:
     if len(report.halts) > _MOST_HALTS_SHOWN:
         yield f"The saved report has {_count(len(report.halts) - _MOST_HALTS_SHOWN, 'earlier halt')}."
     for halt, lines in [*zip(report.halts, calls, strict=True)][-_MOST_HALTS_SHOWN:]:
-        yield _halt(halt, report.mode)
+        yield _halt(halt)
         yield from lines
     if report.reached and not report.halts:
         yield _all_clear(report)
@@ -186,9 +191,9 @@ def _caveats(spend: Usage, warned_of: str) -> Iterator[str]:
         yield f"Warning: the totals leave out {left} that the command never fetched."
 
 
-def _halt(halt: ReportedHalt, mode: Mode) -> str:
+def _halt(halt: ReportedHalt) -> str:
     done = _DONE[halt.decision]
-    verb = f"Would have {done}" if mode is Mode.OBSERVE else done.capitalize()
+    verb = f"Would have {done}" if halt.observed else done.capitalize()
     reason = f"{halt.reason}, since lifted" if halt.lifted else halt.reason
     return f"{verb} {_SCOPES[halt.scope]} ({reason}): {halt.detail}"
 

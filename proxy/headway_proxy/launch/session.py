@@ -73,8 +73,9 @@ async def guard(config: Config, job: Job, signals: Signals) -> int:
             server.services.bus.subscribe(calls)
         report = await _launch(plan, server, forward, job, signals, monitor, calls)
         _print(*summarise(report, [calls.behind(halt.verdict) for halt in monitor.halts]))
-        if monitor.state and monitor.state.halts and config.store == "local":
-            _print(*ways_on(job.run_id, monitor.state.halts, has_ended=True))
+        halts = (*monitor.state.halts, *monitor.state.observed_halts) if monitor.state else ()
+        if halts and config.store == "local":
+            _print(*ways_on(job.run_id, halts, has_ended=True))
         _print(*save_report(report, job.report_path, job.environ))
         return report.exit.status
     except (ListenError, ForwardError) as error:

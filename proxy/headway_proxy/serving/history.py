@@ -18,14 +18,14 @@ from headway_proxy.system.discovery import HISTORY, LocalProxy
 
 
 @contextmanager
-def serving_history() -> Iterator[LocalProxy]:
+def serving_history(config: Config) -> Iterator[LocalProxy]:
     """In a thread, since the commands' client blocks."""
     started, finished = Future[LocalProxy](), threading.Event()
 
     async def serve() -> None:
         async with AsyncExitStack() as stack:
             try:
-                started.set_result(await _start(stack))
+                started.set_result(await _start(config, stack))
             except Exception as error:
                 started.set_exception(error)
             await asyncio.to_thread(finished.wait)
@@ -39,8 +39,7 @@ def serving_history() -> Iterator[LocalProxy]:
         thread.join()
 
 
-async def _start(stack: AsyncExitStack) -> LocalProxy:
-    config = Config()
+async def _start(config: Config, stack: AsyncExitStack) -> LocalProxy:
     store, bus = open_store(config, time.time), EventBus()
     stack.push_async_callback(store.close)
     await store.start()

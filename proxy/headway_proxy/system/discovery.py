@@ -53,7 +53,23 @@ def announced(admin_url: str, token: str, command: str, run: str = "", store: st
 
 
 def local_proxies() -> list[LocalProxy]:
-    """Those that are alive, oldest first. The records of dead ones are removed."""
+    """Those that are alive, oldest first."""
+    return [proxy for _, proxy, is_alive in _records() if is_alive]
+
+
+def killed_runs() -> Iterator[str]:
+    """Those on the local store whose `headway run` could not clear up. Each is forgotten once handled."""
+    records = _records()
+    living = {proxy.run for _, proxy, is_alive in records if is_alive}
+    for path, proxy, is_alive in records:
+        if not is_alive:
+            if proxy.run not in living:
+                yield proxy.run
+            _remove(path)
+
+
+def _records() -> list[tuple[Path, LocalProxy, bool]]:
+    """With whether the proxy is alive. A dead one's is removed, unless it tells of a run to be ended."""
     try:
         folder = _folder()
         _check_private(folder)
@@ -62,14 +78,22 @@ def local_proxies() -> list[LocalProxy]:
         return []
     found = []
     for path in paths:
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            if _is_abandoned(path):
+        with suppress(OSError):
+            written, proxy = path.stat().st_mtime_ns, _proxy_in(path)
+            is_alive = not _is_abandoned(path)
+            if proxy and (is_alive or (proxy.run and proxy.store == "local")):
+                found.append((written, (path, proxy, is_alive)))
+            elif not is_alive:
                 path.unlink(missing_ok=True)
-            elif (record := json.loads(path.read_bytes()))["version"] == _VERSION:
-                later = (record.get(name, "") for name in ("run", "store"))
-                proxy = LocalProxy(record["admin_url"], record["token"], record["command"], *later)
-                found.append((path.stat().st_mtime_ns, proxy))
-    return [proxy for _, proxy in sorted(found, key=lambda pair: pair[0])]
+    return [record for _, record in sorted(found, key=lambda pair: pair[0])]
+
+
+def _proxy_in(path: Path) -> LocalProxy | None:
+    with suppress(ValueError, KeyError, TypeError):
+        if (record := json.loads(path.read_bytes()))["version"] == _VERSION:
+            later = (record.get(name, "") for name in ("run", "store"))
+            return LocalProxy(record["admin_url"], record["token"], record["command"], *later)
+    return None
 
 
 def reachable(url: str) -> str:

@@ -7,7 +7,8 @@ function runView(run) {
   const halt = halts.findLast((finding) => !finding.observed) ?? halts.at(-1);
   const flag = halt ? (halt.observed ? "would-halt" : "halted") : run.findings.length && "silent";
   const [label, tone] = standing({ ...run, flag, decision: halt?.decision });
-  const verdicts = run.findings.length ? run.findings.toReversed() : run.detail ? [run] : [];
+  const latest = run.detail && (run.scope || !run.command?.ended_at) ? [run] : [];
+  const verdicts = run.findings.length ? run.findings.toReversed() : latest;
   const nothing = (text) => html("p", { class: "empty" }, text);
   return html(
     "div",
@@ -48,7 +49,9 @@ function runView(run) {
 }
 
 function commandLine({ command, started_at }) {
-  const ended = command.ended_at ? `, ended at ${clockTime(command.ended_at)} with status ${command.exit_status}` : "";
+  const at = command.ended_at && clockTime(command.ended_at);
+  const how = command.exit_status === null ? `killed after ${at}` : `ended at ${at} with status ${command.exit_status}`;
+  const ended = at ? `, ${how}` : "";
   return `${commandTerms(command)}, began at ${clockTime(started_at)}${ended}.`;
 }
 

@@ -90,6 +90,7 @@ const amounts = ({ steps, tokens, cost }) =>
 
 const grantTerms = (grant) => [
   ...amounts(grant).map((amount) => `+${amount}`),
+  ...grant.rules,
   ...(grant.run_time ? [`may last ${exactDuration(grant.run_time)}`] : []),
 ];
 
