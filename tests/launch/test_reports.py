@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import pathlib
 import shlex
 from subprocess import PIPE
 
@@ -140,7 +139,7 @@ input()
     process = await stage.start("--max-cost", "1", "--", *python(code), stdin=PIPE, stderr=terminal)
     os.close(terminal)
     shown = b""
-    with pathlib.Path(screen).open("rb", 0) as lines:  # noqa: ASYNC230
+    with os.fdopen(screen, "rb", 0) as lines:
         while b"cannot read" not in shown:
             shown = await asyncio.wait_for(asyncio.to_thread(lines.readline), PATIENCE)
         assert b"/v1/batches, so the cap may not count" in shown
