@@ -79,6 +79,12 @@ async def test_the_rule_goes_in_the_entry_that_named_the_tool(rig):
     assert list(yaml.safe_load((await mark(proxy))["rule"])["tools"]) == ["/se*"]
 
 
+async def test_a_rule_says_where_it_is_wider_than_the_tool(rig):
+    proxy = await rig.start()
+    await proxy.until_halted("/x.txt")
+    assert 'A * in "GET /*" stands for' in (await mark(proxy))["remarks"][-1]
+
+
 async def test_the_command_prints_the_rule_alone_and_is_honest_when_there_is_none(rig):
     proxy = await rig.start(upstreams={"api": rig.upstream.url})
     await proxy.until_halted()

@@ -92,6 +92,7 @@ async def test_a_paused_agent_waits_and_goes_on_after_the_command_that_was_print
     assert "Paused (repeat): The same call to search" in told
     _, *command = shlex.split(await next_line(process.stderr))
     assert "cannot resume itself" in (await headway(*command, HEADWAY_RUN=run)).stderr
+    assert "cannot resume itself" in (await headway("false-alarm", f"red:{run}", HEADWAY_RUN=run)).stderr
     assert (len(stage.received), process.returncode) == (10, None)
     assert (await headway(*command)).exit_code == 0
     assert ((await stage.finish(process)).status, len(stage.received)) == (0, 15)
@@ -125,8 +126,9 @@ async def test_with_no_proxy_an_order_follows_the_file(stage, state, rig):
     tools, runs = {"*": {"limits": QUICK}}, {"idle_expiry": "30d", "halted_expiry": "30d"}
     proxy = await rig.start({"tools": tools}, store="local", runs=runs)
     await proxy.until_halted()
+    admin = {"listen": proxy.admin_url.removeprefix("http://")}
     await proxy.stop()
-    stage.config(upstreams={"api": {"url": stage.url, "tools": tools}}, runs=runs)
+    stage.config(upstreams={"api": {"url": stage.url, "tools": tools}}, runs=runs, admin=admin)
     marked = await headway("false-alarm", "job", "-c", str(stage.folder / "headway.yaml"))
     assert marked.stdout.startswith("upstreams:\n  api:\n    tools:\n"), marked.stderr
     rig.clock.now = time.time() + 29 * DAY

@@ -57,6 +57,10 @@ def written(remedy: Remedy, record: HaltRecord, config: Config) -> tuple[str, li
         elif matched:  # Which may have given the tool its name.
             name = matched
             remarks.append(f'Add it to the entry "{matched}" that you have.')
+        if name != matched and _HIDDEN_WORD.search(tool):
+            remarks.append(
+                f'A * in "{name}" stands for a word that is not stored. Put it in, to spare no more.'
+            )
         has_siblings = upstream in config.upstreams and len(config.upstreams) > 1
         section = document
         if matched in own or (has_siblings and name not in config.tools):

@@ -6,7 +6,7 @@ import socket
 from collections.abc import Sequence
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
 import click
@@ -14,11 +14,15 @@ import click
 from headway_proxy.system.discovery import LocalProxy, local_proxies, reachable, state_folder
 from headway_proxy.system.terminal import plain
 
+if TYPE_CHECKING:
+    from headway_proxy.config import Config
+
 Json = dict[str, Any]
 
 NO_ANSWER = "no-answer"  # The code of an error after which a request may or may not have arrived.
 
 _DEFAULT_ADDRESS = "127.0.0.1:8788"
+_HERE = ("http://127.0.0.1:", "http://localhost:")
 _TIMEOUT = 15.0
 _HOW_TO_GIVE_A_TOKEN = "Give it with --token or HEADWAY_ADMIN_TOKEN, or name the proxy's file with -c."
 
@@ -32,20 +36,27 @@ class AdminError(click.ClickException):
 def find_proxies(address: str | None, token: str | None, config_path: Path | None) -> list[LocalProxy]:
     """The one at the stated address, or else all of this user's, or else the one at the default address.
 
-    Unless an address is stated, the local store is among them, with or without a proxy.
+    Unless an address is stated, the local store is among them, with or without a proxy. It also stands in
+    for the file's proxy, if that is on this machine and not running.
     """
     address, token = (
         address or os.environ.get("HEADWAY_ADMIN"),
         token or os.environ.get("HEADWAY_ADMIN_TOKEN"),
     )
+    is_stated = bool(address)
     if not (address and token):
         in_file = _admin_section(config_path)
         address, token = address or in_file.get("listen"), token or in_file.get("token")
     url, local = _url_of(address) if address else None, local_proxies()
     if url is None and (local or not token or not _is_listening(_DEFAULT_ADDRESS)):
-        local += [] if any(proxy.store == "local" for proxy in local) else _history(config_path)
+        local += [] if any(proxy.store == "local" for proxy in local) else _history(_loaded(config_path))
         if local:
             return local
+    if url and not is_stated and url.startswith(_HERE) and not _is_listening(urlsplit(url).netloc):
+        config = _loaded(config_path)
+        if config and config.store == "local" and (stored := _history(config)):
+            click.echo(f"No proxy is running at {url}, so this is from the local store.", err=True)
+            return stored
     if url is None and not token:
         raise AdminError(
             "No Headway of yours is running on this machine, and no run is stored. Start one with"
@@ -61,7 +72,7 @@ def find_proxies(address: str | None, token: str | None, config_path: Path | Non
     return [LocalProxy(url, token)]
 
 
-def _history(config_path: Path | None) -> list[LocalProxy]:
+def _history(config: "Config | None") -> list[LocalProxy]:
     """It lasts as long as the command."""
     from headway_proxy.stores.sqlite_file import path_in
 
@@ -70,16 +81,23 @@ def _history(config_path: Path | None) -> list[LocalProxy]:
             return []
     except (OSError, RuntimeError):
         return []
-    from headway_proxy.config import Config, ConfigError, Overrides, Policies, load_config
+    from headway_proxy.config import Config
     from headway_proxy.serving.history import serving_history
 
-    try:  # The file says how long a run is kept after an order, and where a false alarm's rule belongs.
-        config = load_config(config_path, Overrides(), os.environ)
-        Policies(config)
-    except ConfigError:  # The operator's shell may lack its variables, or its plug-ins.
-        config = Config()
-    history = serving_history(config if config.store == "local" else Config())
+    # The file says how long a run is kept after an order, and where a false alarm's rule belongs.
+    history = serving_history(config if config and config.store == "local" else Config())
     return [click.get_current_context().with_resource(history)]
+
+
+def _loaded(path: Path | None) -> "Config | None":
+    """None if it cannot be used here: the operator's shell may lack its variables, or its plug-ins."""
+    from headway_proxy.config import ConfigError, Overrides, Policies, load_config
+
+    try:
+        Policies(config := load_config(path, Overrides(), os.environ))
+    except ConfigError:
+        return None
+    return config
 
 
 def _is_listening(address: str) -> bool:

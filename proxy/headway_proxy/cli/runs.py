@@ -230,7 +230,8 @@ def _give(
     from headway_proxy.cli.run_tables import after_an_order
 
     needs = {"resume": "revision", "false-alarm": "may_be_a_false_alarm"}.get(order)
-    if needs and os.environ.get("HEADWAY_RUN") == run:  # A model may take a refusal's command for advice.
+    # A model may take a refusal's command for advice. That command has the team's prefix.
+    if needs and (own := os.environ.get("HEADWAY_RUN")) and own in (run, run.partition(":")[2]):
         raise click.ClickException("A run cannot resume itself. A person can, from another terminal.")
     proxy, before = find_run(proxies, run, needs=needs or "run")
     body = {"cause": cause_of(why), **terms}
