@@ -133,3 +133,12 @@ async def test_with_no_proxy_an_order_follows_the_file(stage, state, rig):
     assert marked.stdout.startswith("upstreams:\n  api:\n    tools:\n"), marked.stderr
     rig.clock.now = time.time() + 29 * DAY
     assert len(await listed(await rig.start(store="local"))) == 1
+
+
+async def test_a_command_does_not_erase_the_halted_run_of_a_standing_proxy(stage, state, rig):
+    rig.clock.now = time.time()
+    proxy = await rig.start(store="local", limits=QUICK)
+    await proxy.until_halted()
+    ended = await stage.run("--run=job", *AGENT, "hello")
+    assert (ended.status, "begun through another proxy" in ended.err) == (STOPPED, True)
+    assert (await proxy.call())["Decision"] == "stop"

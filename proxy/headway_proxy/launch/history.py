@@ -45,12 +45,11 @@ async def start_afresh(services: Services, run_id: str) -> str:
         return ""
     if _was_resumed_since_its_end(state):
         return f"Run {run_id} was resumed, so it goes on with what it has spent and was allowed."
-    if launch := state.launch:
-        kept_as = f"{run_id}@{time.strftime('%Y%m%d-%H%M%S', time.localtime(state.started_at))}"
-        await store.forget(run_id, kept_as)
-        await record(services, kept_as, launch)  # Which lists it.
-    else:
-        await store.forget(run_id)
+    if (launch := state.launch) is None:
+        return f"Run {run_id} was begun through another proxy, so its budgets and halts apply here too."
+    kept_as = f"{run_id}@{time.strftime('%Y%m%d-%H%M%S', time.localtime(state.started_at))}"
+    await store.forget(run_id, kept_as)
+    await record(services, kept_as, launch)  # Which lists it.
     return ""
 
 
