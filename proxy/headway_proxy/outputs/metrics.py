@@ -1,6 +1,7 @@
 """`GET /metrics`: counts of events, as Prometheus reads them."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
@@ -76,6 +77,9 @@ class Metrics(Collector):
             cache(calls.labels),
         )
         self._spend_series = cache(self._find_spend_series)
+        self._due: defaultdict[Counter, float] = defaultdict(
+            float
+        )  # Added at a scrape, since each takes a lock.
         self._refusals = counter("refusals", "upstream reason", "Calls that a halt refused.")
         self._findings = counter("findings", "reason mode", "Halts and silences that were raised.")
         self._signals = counter("signals", "signal", "Changes to runs that no call brought.")
@@ -103,7 +107,7 @@ class Metrics(Collector):
             if event.entry.step_id and (seen := event.observation):
                 self._count_step(seen, team)
                 if event.entry.verdict is ALLOW and not event.raised:  # Nearly every event ends here.
-                    self._decisions(*team, "allow", "", _MODES[event.is_only_reported]).inc()
+                    self._due[self._decisions(*team, "allow", "", _MODES[event.is_only_reported])] += 1
                     continue
             self._count_the_rest(event, team)
 
@@ -114,6 +118,8 @@ class Metrics(Collector):
         with suppress(TimeoutError):  # The last figures then stand.
             async with asyncio.timeout(_QUOTA_SECONDS):
                 await asyncio.shield(self._read_quotas())
+        while self._due:
+            Counter.inc(*self._due.popitem())
         return _exposition(self._registry, request)
 
     def collect(self) -> Iterable[Metric]:
@@ -136,7 +142,7 @@ class Metrics(Collector):
     def _count_step(self, seen: Observation, team: Sequence[str]) -> None:
         intent, reading = seen.intent, seen.classification
         upstream = intent.upstream if intent.upstream in self._upstreams else _OTHER
-        self._steps(*team, upstream, reading.transport, reading.outcome).inc()
+        self._due[self._steps(*team, upstream, reading.transport, reading.outcome)] += 1
         if intent.lane == WIRE:  # A conversation tells only how long a whole turn's calls took.
             seconds = seen.ended - intent.started
             self._calls(*team, upstream).observe(seconds if seconds > 0 else 0)  # Clocks can step back.
@@ -155,8 +161,7 @@ class Metrics(Collector):
             self._review_cost.labels(*team, review.verdict).inc(review.spend.cost)
         for name, spend in (event.entry.spend or {}).items():
             for series, amount_in in self._spend_series(*team, self._upstream(name)):
-                if amount := amount_in(spend):
-                    series.inc(amount)
+                self._due[series] += amount_in(spend)
         for finding in event.raised:
             self._findings.labels(
                 *team, _reason(finding.verdict.reason), _MODES[event.observed or finding.observed]

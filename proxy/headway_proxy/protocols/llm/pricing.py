@@ -63,10 +63,8 @@ class Pricing:
         if usage.cost is not None:
             return Charge(usage.cost)
         names, url = [name[:_LONGEST_NAME].lower() for name in names], server.url[:_LONGEST_NAME]
-        is_near = not server.is_gateway and _is_private(url) and not any(map(_HOSTED.search, names))
-        if is_near and (
-            server.runs_models or _has_a_runtime_port(url) or any(map(_LOCAL_FILE.search, names))
-        ):
+        is_near, is_local = (False, False) if server.is_gateway else _nearness(url, *names)
+        if is_local or (is_near and server.runs_models):
             return Charge(0.0)
         for name in names:
             if (listed := _find_model(name, url)) and (dollars := _as_listed(*listed, usage)) is not None:
@@ -105,17 +103,18 @@ _OPEN_WEIGHTS = re.compile(
 
 
 @lru_cache(_REMEMBERED)
+def _nearness(url: str, *names: str) -> tuple[bool, bool]:
+    """Whether a model may be local, and whether the address or a name shows that it is."""
+    is_near = _is_private(url) and not any(map(_HOSTED.search, names))
+    return is_near, is_near and (_parsed(url).port in _RUNTIME_PORTS or any(map(_LOCAL_FILE.search, names)))
+
+
 def _is_private(url: str) -> bool:
     host = _parsed(url).host or ""
     try:
         return not ipaddress.ip_address(host).is_global
     except ValueError:
         return bool(host) and ("." not in host or host.endswith(_PRIVATE_SUFFIXES))
-
-
-@lru_cache(_REMEMBERED)
-def _has_a_runtime_port(url: str) -> bool:
-    return _parsed(url).port in _RUNTIME_PORTS
 
 
 def _parsed(url: str) -> URL:
