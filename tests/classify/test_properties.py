@@ -112,7 +112,7 @@ def test_a_replayed_step_reads_as_it_would_over_http(text, is_error):
 
 
 @seeded
-@given(documents, st.integers(2, 255))
+@given(documents, st.integers(2, 255).filter(lambda code: code != 141))  # A broken pipe is no failure.
 def test_a_failed_command_never_speaks_for_the_service(output, code):
     tagged = f"<returncode>{code}</returncode>\n<output>\n{output}</output>"
     for body in (tagged, json.dumps({"exit_code": code, "stderr": output})):
