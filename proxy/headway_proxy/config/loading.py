@@ -156,7 +156,13 @@ class _Draft:
         if not isinstance(quotas, list):
             return  # Validation reports the file's mistake.
         daily = [one for one in quotas if isinstance(one, dict) and str(one.get("per")).lower() == "day"]
-        if not (daily := [one for one in daily if not one.get("each")]):
+        daily = [one for one in daily if not one.get("each")]
+        if dollars.lower() == "off":
+            for one in daily:
+                one.pop("max_cost", None)
+            quotas[:] = [one for one in quotas if one not in daily or one.get("max_tokens")]
+            return
+        if not daily:
             quotas += (daily := [{"per": "day"}])
         for one in daily:
             one["max_cost"] = dollars

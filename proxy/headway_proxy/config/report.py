@@ -206,5 +206,5 @@ def _row(key: str, value: object, depth: int = 1) -> str:
     elif isinstance(value, bool):
         value = str(value).lower()
     elif isinstance(value, float):
-        value = f"${value:g}" if key == "max_cost" else format_duration(value)
+        value = f"${value:g}" if key.endswith("max_cost") else format_duration(value)
     return f"{'  ' * depth + key:<{_VALUE_COLUMN - 1}} {value}"

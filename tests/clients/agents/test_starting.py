@@ -52,3 +52,11 @@ async def test_an_exemption_reaches_an_agents_own_tool_and_a_misspelt_one_is_rep
     assert (ended.status, ended.report["steps"], model.told_at) == (0, 12, 0), ended.err
     assert FINISHED in ended.out
     assert ended.report["warnings"] == ["No call matched tools.shel."]
+
+
+async def test_codex_starts_under_a_small_quota_and_does_not_sleep_until_it_ends(tmp_path):
+    client = Codex(tmp_path)
+    async with serving(Model(status_checks(client, 3))) as model:
+        ended = await client.run(model, config(client, quotas=[{"per": "month", "max_tokens": 150}]))
+    assert (ended.status, ended.report["spend"]["tokens"]) == (122, 200), ended.err
+    assert not ended.report["exit"]["terminated"]

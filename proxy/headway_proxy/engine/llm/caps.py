@@ -30,7 +30,9 @@ from headway_proxy.stores.cache import Lru
 
 _RENEW_EVERY = LEASE / 3
 _MOST_MODELS = _MOST_RUNS = 1024
-_FADING = 0.9  # Of a dear call's weight in what is typical, with each later call.
+_FADING = 0.95  # Of a dear call's weight in what is typical, with each later call.
+# Multiples of what is typical. Cheap answers come first, so the first few say little of those in flight.
+_MARGIN, _FIRST_MARGIN = 2, 8
 _FOR_NO_RUN_ID = " Calls that state no run id share this budget."
 _HOP = re.compile(rf"headway-([0-9a-f]{{{HOP_LENGTH}}})")  # In Via.
 _KEY_ENDING = re.compile(r"\S{16}([A-Za-z0-9_-]{4})$")  # As providers show a key, unless it is short.
@@ -49,6 +51,7 @@ class _Cap(Struct, frozen=True):
 class _Typical(Struct, frozen=True):
     amount: Amount
     request_size: int
+    answers: int
 
 
 class Caps:
@@ -113,7 +116,8 @@ class Caps:
         if spent != NOTHING:
             known = self._typical.get(call.tool)
             amount = spent.at_least(_scaled(known.amount, _FADING)) if known else spent
-            self._typical.put(call.tool, _Typical(amount, len(call.request.body.data)))
+            answers = known.answers + 1 if known else 1
+            self._typical.put(call.tool, _Typical(amount, len(call.request.body.data), answers))
 
     def forget_costs(self) -> None:
         self._typical = Lru(_MOST_MODELS)
@@ -152,7 +156,8 @@ class Caps:
         mean = _scaled(_amount_of(so_far), 1 / so_far.calls) if so_far and so_far.calls else NOTHING
         if (typical := self._typical.get(call.tool)) is None:
             return most.at_least(mean)
-        grown = _scaled(typical.amount, len(call.request.body.data) / max(typical.request_size, 1))
+        growth = max(len(call.request.body.data) / max(typical.request_size, 1), 1)
+        grown = _scaled(typical.amount, growth * (_MARGIN + _FIRST_MARGIN / typical.answers))
         bounded = Amount(min(grown.nanodollars, most.nanodollars), min(grown.tokens, most.tokens))
         return typical.amount.at_least(bounded).at_least(mean)
 

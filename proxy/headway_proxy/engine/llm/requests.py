@@ -14,7 +14,7 @@ from headway_detectors.judging.decide import decide
 from headway_detectors.state.conversations import Note
 from headway_detectors.state.run import RunState
 from headway_detectors.state.spend import Spend, total
-from headway_detectors.verdict import ALLOW, Scope, Verdict, most_severe
+from headway_detectors.verdict import ALLOW, Reason, Scope, Verdict, most_severe
 from headway_proxy.config import Config
 from headway_proxy.engine.accounts import NoRoomError
 from headway_proxy.engine.context import RunFinder
@@ -298,7 +298,11 @@ def _refused(context: RequestContext, state: RunState, verdict: Verdict) -> Refu
 def _refusal(context: RequestContext, state: RunState, verdict: Verdict) -> Reply:
     labels = [*_labels(context, state), *spend_headers(total(state.spend))]
     refusal = Refusal.of(context.run.own_id, verdict, labels, context.at, context.run.team)
-    return context.call.dialect.refusal(http_refusal(refusal))
+    dialect, reply = context.call.dialect, http_refusal(refusal)
+    if verdict.reason == Reason.QUOTA and dialect.sleeps_through_pauses(context.call.request):
+        # It would hang for up to a month, even if an operator added to the quota.
+        reply = replace(reply, headers=[header for header in reply.headers if header[0] != "Retry-After"])
+    return dialect.refusal(reply)
 
 
 def _labels(context: RequestContext, state: RunState) -> Headers:

@@ -91,6 +91,10 @@ class Dialect(ABC):
         """Headway's problem details, in a form that the API's clients raise as a readable error."""
         return problem
 
+    def sleeps_through_pauses(self, request: Request) -> bool:
+        """Whether its client obeys any `Retry-After`, however long, in place of reporting the refusal."""
+        return False
+
     def ask_for_history(self) -> Reply | None:
         """Where the provider keeps a history only briefly: the error on which a client sends it whole."""
         return None

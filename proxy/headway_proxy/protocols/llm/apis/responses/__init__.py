@@ -58,11 +58,12 @@ class OpenAIResponses(Dialect):
     def is_meant_by(self, request: Request) -> bool:
         return looks_like_a_prompt(request, "input")
 
+    def sleeps_through_pauses(self, request: Request) -> bool:
+        return _is_codex(request)
+
     def declined_socket(self, handshake: Request) -> Reply | None:
         """Codex falls back to HTTP on this status, where it can be given notes. The SDKs would raise."""
-        if not any(
-            "codex" in handshake.headers.get(name, "").lower() for name in ("Originator", "User-Agent")
-        ):
+        if not _is_codex(handshake):
             return None
         detail = "Headway cannot add notes to a conversation over WebSocket. Send it as plain HTTP requests."
         return problem_reply(426, "websocket-declined", detail, proxy_error="http_request_denied")
@@ -199,3 +200,7 @@ def _read_request(body: bytes) -> tuple[_Request, list[Raw]]:
             raise
         return text_request, [Raw(b'{"role":"user","content":%b}' % bytes(text_request.input))]
     return request, request.input or []
+
+
+def _is_codex(request: Request) -> bool:
+    return any("codex" in request.headers.get(name, "").lower() for name in ("Originator", "User-Agent"))
