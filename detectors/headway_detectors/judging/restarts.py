@@ -102,8 +102,8 @@ def _time_to_wait(idling: Idling, limits: Limits) -> float:
 
 def _judge_stuck(state: RunState, lane: str, exchange: Exchange, limits: Limits) -> tuple[Stuck, Verdict]:
     stuck, verdict = state.rounds.stuck, ALLOW
-    halts = (halt for halt in reversed(state.halts) if halt.verdict.scope is Scope.CONVERSATION)
-    halt = next((halt for halt in halts if not halt.is_budget), None)
+    halts = [one for one in state.halts if one.verdict.scope is Scope.CONVERSATION and not one.is_budget]
+    halt = halts[-1] if halts else None
     if halt and _began_after(state, halt.lane, stuck.at):
         opening = conversation.opening if (conversation := state.conversations.get(halt.lane)) else b""
         weight = _SAME_OPENING if opening and opening == stuck.opening else 1

@@ -133,7 +133,10 @@ class PendingAnswer:
         afresh = answer is not None and self._context.is_nameless and await self._name_the_run(answer)
         context, verdict = self._context, self._verdict
         kept = await self._keep(answer) if answer and answer.id else None
-        classification = await awaiting_plugins(self._classify, completion, failure, now)
+        if failure:
+            classification = await awaiting_plugins(self._classify, failure, now)
+        else:
+            classification = classify_completion(completion, context, now) if completion else _UNREAD
         if not context.is_nameless:
             answered = _Answered(context, answer, spend, verdict, self._edits.wrap_up, afresh, now, kept)
             done = await services.run_service.execute(context.run.name, answered.command_in, context.policy)
@@ -222,11 +225,9 @@ class PendingAnswer:
         self._labels = [*self._labels, ("Headway-Run", header_text(run.own_id))]
         return True
 
-    def _classify(self, completion: Completion | None, failure: Result | None, now: float) -> Classification:
+    def _classify(self, failure: Result, now: float) -> Classification:
         context = self._context
-        if failure:
-            return context.run.observe(context.observer(context.match.lane), failure, now).classification
-        return classify_completion(completion, context, now) if completion else _UNREAD
+        return context.run.observe(context.observer(context.match.lane), failure, now).classification
 
     def _headers(self, verdict: Verdict, classification: Classification, spend: Spend) -> Headers:
         decision = [*verdict_headers(verdict), *classification_headers(classification)]

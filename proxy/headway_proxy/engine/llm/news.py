@@ -185,7 +185,7 @@ class _Reader:
 
     def read_answer(self, said: Message, *, is_sample: bool, is_work: bool) -> None:
         """`is_sample`: its prompt was sent before, so all that may be new is in the answer."""
-        written = set(_words_in(said.text))
+        written = set(_words_in(said.text)) if said.text else set()
         new = self._learn(written) if written else []
         if is_work and not said.calls:
             self.is_news |= len(new) >= max(_FEWEST_NEW_WORDS, _LEAST_NEW_SHARE * len(written))

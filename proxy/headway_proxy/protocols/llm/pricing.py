@@ -6,6 +6,7 @@ local model, the prices that genai-prices bundles, and the fallback price.
 
 import ipaddress
 import re
+import time
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -67,7 +68,7 @@ class Pricing:
         if is_local or (is_near and server.runs_models):
             return Charge(0.0)
         for name in names:
-            if (listed := _find_model(name, url)) and (dollars := _as_listed(*listed, usage)) is not None:
+            if (dollars := _as_listed(name, url, usage)) is not None:
                 return Charge(dollars)
         if any(name.endswith(":free") or (is_near and _OPEN_WEIGHTS.search(name)) for name in names):
             return Charge(0.0)
@@ -127,10 +128,15 @@ def _parsed(url: str) -> URL:
 # The bundled prices. The package's own sum validates the price list on every call, which is too slow here.
 
 
-def _as_listed(model: "ModelInfo", has_tiers: bool, usage: Usage) -> float | None:
-    tier = {"service_tier": usage.service_tier, "speed": usage.speed}
-    # Prices can depend on the date and on the time of day.
-    prices = model.get_prices(datetime.now(UTC), tier if has_tiers and any(tier.values()) else None)
+def _as_listed(name: str, url: str, usage: Usage) -> float | None:
+    rates: Mapping[str, float] = {}
+    # Prices can depend on the date and on the time of day, and change on the minute.
+    for start, later in _tiers(
+        name, url, usage.service_tier[:_LONGEST_NAME], usage.speed[:_LONGEST_NAME], time.time() // 60 * 60
+    ):
+        rates = later if usage.input_tokens > start else rates
+    if "input_tokens" not in rates and "output_tokens" not in rates:
+        return None  # The package lists some models without a price, or with one that is not by the token.
     read, written = usage.cache_read_tokens, usage.cache_write_tokens
     counts = {
         "requests": 1,
@@ -140,13 +146,26 @@ def _as_listed(model: "ModelInfo", has_tiers: bool, usage: Usage) -> float | Non
         "cache_write_tokens": written,
         **usage.details,
     }
-    listed = [
-        (key, _rate(price, usage.input_tokens)) for key, price in vars(prices).items() if price is not None
-    ]
-    rates = _surcharges(tuple(listed))
-    if "input_tokens" not in rates and "output_tokens" not in rates:
-        return None  # The package lists some models without a price, or with one that is not by the token.
     return max(sum([rate * counts.get(unit, 0) for unit, rate in rates.items()]), 0.0)
+
+
+@lru_cache(_REMEMBERED)
+def _tiers(
+    name: str, url: str, service_tier: str, speed: str, at: float
+) -> list[tuple[int, dict[str, float]]]:
+    """In order, each length of a prompt above which other rates apply, with those rates."""
+    if (found := _find_model(name, url)) is None:
+        return []
+    (model, has_tiers), tier = found, {"service_tier": service_tier, "speed": speed}
+    prices = model.get_prices(
+        datetime.fromtimestamp(at, UTC), tier if has_tiers and any(tier.values()) else None
+    )
+    listed = {key: price for key, price in vars(prices).items() if price is not None}
+    starts = {step.start for price in listed.values() for step in getattr(price, "tiers", ())}
+    return [
+        (start, _surcharges({key: _rate(price, start + 1) for key, price in listed.items()}))
+        for start in sorted({-1, *starts})
+    ]
 
 
 def _rate(price: "Decimal | TieredPrices", input_tokens: int) -> Decimal:
@@ -157,10 +176,9 @@ def _rate(price: "Decimal | TieredPrices", input_tokens: int) -> Decimal:
     return reached[-1] if reached else price.base
 
 
-@lru_cache(_REMEMBERED)
-def _surcharges(listed: tuple[tuple[str, Decimal], ...]) -> dict[str, float]:
+def _surcharges(listed: Mapping[str, Decimal]) -> dict[str, float]:
     """What each unit costs on top of the wider units that count it too, as input counts cached input."""
-    priced = [(*_units()[key], rate) for key, rate in listed if key in _units()]
+    priced = [(*_units()[key], rate) for key, rate in listed.items() if key in _units()]
     found: list[tuple[str, dict[str, str], Decimal]] = []
     for name, unit, rate in sorted(priced, key=lambda each: len(each[1]["dimensions"])):
         kind = unit["dimensions"]
