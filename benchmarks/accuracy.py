@@ -1,6 +1,6 @@
 """Score the judge on recorded runs and labelled cases, by source and in total.
 
-    python benchmarks/accuracy.py FILE... [--sensitivity NAME]
+    python benchmarks/accuracy.py FILE... [--sensitivity NAME] [--review URL MODEL]
 
 Each FILE is a replay file, plain or gzipped. A real run also has `success`. A case has `expect`, which is
 `finish` or `stop`, and a loop has the calls `not_before`, `told_by` and perhaps `stop_by`.
@@ -8,6 +8,7 @@ Each FILE is a replay file, plain or gzipped. A real run also has `success`. A c
 
 import argparse
 import gzip
+import os
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -70,8 +71,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--sensitivity", type=Sensitivity, default=Sensitivity.BALANCED)
+    parser.add_argument("--review", nargs=2, metavar=("URL", "MODEL"), help="its key is read from REVIEW_KEY")
     options = parser.parse_args()
-    replayer = Replayer(Config.model_validate({"limits": {"sensitivity": options.sensitivity}}))
+    review = options.review and dict(
+        zip(("url", "model"), options.review, strict=True), api_key=os.getenv("REVIEW_KEY")
+    )
+    replayer = Replayer(
+        Config.model_validate({"limits": {"sensitivity": options.sensitivity}, "review": review})
+    )
     scores: dict[str, Counter[str]] = defaultdict(Counter)
     for path in options.files:
         for run in read(path):

@@ -22,9 +22,7 @@ SHOWN_STEPS = 10
 
 _ASK_AT = 16  # Familiar attempts. It doubles with each question that finds nothing,
 _MOST_DOUBLINGS = 4  # up to this often.
-_AFTER_NEWS = (
-    0.98  # What is left of the doubt. So little goes, since many loops make something new each round.
-)
+_AFTER_NEWS = 0.98  # What news leaves of the doubt. Many loops make something new in each round.
 _NEAR_A_HALT = 0.5
 _MOST_SPARED = 120  # Steps of a lane, however often the reviewer says `fine`.
 # In attempts:
@@ -51,17 +49,12 @@ def doubted(
     if any(rule.covers(step.upstream, step.tool) for rule in state.operator.grant.rules):
         return Doubted(signals, None, False)  # A person has vouched for these calls.
     doubt, asks = lane.doubt or _NO_DOUBT, False
-    is_a_wait = (
-        step.waiting >= PATIENT or step.grade is Grade.HASTY
-    ) and not step.waste  # The rules time it.
+    is_a_wait = (step.waiting >= PATIENT or step.grade is Grade.HASTY) and not step.waste
     is_familiar = not (is_a_wait or _is_clear_progress(lane, step))
     if step.attempt != lane.attempt and not is_a_wait:
         doubt = replace(doubt, level=doubt.level + 1 if is_familiar else doubt.level * _AFTER_NEWS)
-    if (
-        step.attempt <= doubt.patient_until
-        and doubt.spared < _MOST_SPARED
-        and any(map(_is_weak_halt, signals))
-    ):
+    is_patient = step.attempt <= doubt.patient_until and doubt.spared < _MOST_SPARED
+    if is_patient and any(map(_is_weak_halt, signals)):
         signals = [replace(one, level=Level.WARN) if _is_weak_halt(one) else one for one in signals]
         doubt = replace(doubt, spared=doubt.spared + 1)
     if not is_familiar or any(signal.level is Level.HALT for signal in signals):

@@ -94,7 +94,7 @@ def stored_step(state: RunState, call: StoredStep, policy: CallPolicy) -> Entry 
     waste = call.weight.share_of_a_halt(limits)
     step = replace(old, waste=waste, total=_waste_after(lane, call.weight, waste, old.attempt, limits))
     step, signals, watch = _examined(state, lane, step, intent, policy, True, None)
-    signal = _gravest(signals)
+    signal = max(signals, key=lambda one: one.level) if signals else None
     judgement = judgement_of(signal, intent, policy, step.ended) if signal else Judgement(ALLOW)
     step = replace(step, told=judgement.is_told)
     return Entry(step.ended, judgement.verdict, call.lane, step=step, window=limits.window, watch=watch)
@@ -117,7 +117,7 @@ def grade(
         step, signals, watch = _examined(state, lane, step, intent, policy, bool(step_id), attribution)
         if policy.max_questions and step_id:
             signals, doubt, asks = doubted(state, lane, step, signals, policy)
-        signal = _gravest(signals)
+        signal = max(signals, key=lambda one: one.level) if signals else None
     return Graded(observation, step_id, step, learned, halts, standing, signal, watch, doubt, asks)
 
 
@@ -138,10 +138,6 @@ def _examined(
     if excused:
         signals = [one for one in signals if one.reason != Reason.ENDLESS_WAIT]
     return step, signals, watch
-
-
-def _gravest(signals: Sequence[Signal]) -> Signal | None:
-    return max(signals, key=lambda one: one.level) if signals else None
 
 
 def judge(graded: Graded, policy: CallPolicy) -> Judgement:
