@@ -26,7 +26,7 @@ OTHER = step("price", {"part": "lamp"}, "Forty pounds")
 STUCK = '{"verdict": "stuck", "why": "No change."}'
 
 
-def rulings(line):
+def kept_verdicts(line):
     return line["warn_at"], line["replan_at"], line["halt_after"], line["reason"]
 
 
@@ -140,7 +140,7 @@ def test_questions_thin_out_and_are_capped(replay):
 )
 def test_no_clear_answer_leaves_the_rules_verdict(replay, reply, verdict, why):
     line = replay(counter(100), reply)
-    assert rulings(line) == rulings(replay(counter(100)))
+    assert kept_verdicts(line) == kept_verdicts(replay(counter(100)))
     assert {one["verdict"] for one in line["reviews"]} == {verdict}
     assert why in line["reviews"][0]["why"]
     assert KEY not in str(line)
@@ -149,7 +149,7 @@ def test_no_clear_answer_leaves_the_rules_verdict(replay, reply, verdict, why):
 def test_nor_does_a_time_out_change_it(replay, reviewer):
     reviewer.may_answer.clear()
     line = replay(counter(100), "stuck", review={"timeout": "20ms"})
-    assert rulings(line) == rulings(replay(counter(100)))
+    assert kept_verdicts(line) == kept_verdicts(replay(counter(100)))
     assert line["reviews"][0]["why"] == "No answer came in 0.02 s."
 
 

@@ -55,7 +55,9 @@ def budget_at_admission(state: RunState, call: Admit, policy: CallPolicy) -> Ver
     if budgets and state.started_at is not None:
         verdicts = [check_run_time(budget, intent.started - state.started_at) for budget in budgets]
         if intent.lane != WIRE:
-            verdicts += [check_steps(one, state.told_steps) for one in budgets if one.scope is Scope.RUN]
+            verdicts += [
+                check_steps(one, state.conversation_steps) for one in budgets if one.scope is Scope.RUN
+            ]
             verdicts.append(spend_verdict(state, intent.upstream, policy))
     verdict = most_severe((*verdicts, call.spending))
     # Calls that are still under way may have taken the last steps.

@@ -14,7 +14,7 @@ from headway_detectors.features.sketches import Fingerprinter
 from headway_detectors.grading.weights import Weight
 from headway_detectors.limits import Limits, Quota
 from headway_detectors.plugins.hooks import Hooks
-from headway_detectors.state.conversations import Conversation, Exchange, Note, Trail
+from headway_detectors.state.conversations import Conversation, Exchange, Note, RecentExchanges
 from headway_detectors.state.halts import Halt
 from headway_detectors.state.interventions import HeldCall, Intervention
 from headway_detectors.state.ledger import Requirement
@@ -218,7 +218,7 @@ class ModelAnswer(Command, frozen=True):
     acts: bool = False  # The answer asks for something to be done.
     degenerate: int | None = None  # Answers in a row that were one phrase over and over. None if none came.
     exchange: Exchange | None = None
-    trail: Trail | None = None
+    recent: RecentExchanges | None = None
     learned: Sequence[bytes] = ()
     afresh: bool = False  # It names a new run.
 

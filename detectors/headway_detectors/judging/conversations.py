@@ -48,7 +48,9 @@ def is_stopped(state: RunState, lane: str) -> bool:
 
 def speaks_for_the_run(state: RunState, *, is_opening: bool) -> bool:
     """An opening is a side call, such as for a title, unless the agent sends nothing but openings."""
-    return not is_opening or not any(conversation.tip.key for conversation in state.conversations.values())
+    return not is_opening or not any(
+        conversation.latest_turn.key for conversation in state.conversations.values()
+    )
 
 
 def after_a_turn(conversation: Conversation, verdict: Verdict, lane: Lane) -> Conversation:
@@ -107,7 +109,7 @@ def _with_tool_budgets(
     if not budgets:
         return entry
     entry = replace(entry, counted=[budget.counter for budget in budgets])
-    uses = [(budget, state.told_use.get(budget.counter, 0) + 1) for budget in budgets]
+    uses = [(budget, state.conversation_use.get(budget.counter, 0) + 1) for budget in budgets]
     verdict = most_severe(check_steps(budget, used) for budget, used in uses)
     if moment is not Moment.PAST and any(used > (budget.max_steps or used) for budget, used in uses):
         verdict = replace(verdict, scope=Scope.CONVERSATION)
@@ -250,7 +252,7 @@ def model_answer(state: RunState, answer: commands.ModelAnswer, policy: CallPoli
         afresh=answer.afresh,
     )
     if answer.exchange:
-        entry = judge_exchange(state, entry, answer.exchange, answer.trail or state.rounds.trail, policy)
+        entry = judge_exchange(state, entry, answer.exchange, answer.recent or state.rounds.recent, policy)
     return _with_spend_budgets(state, entry, answer, policy) if policy.limits.budgets else entry
 
 

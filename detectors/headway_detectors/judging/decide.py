@@ -171,7 +171,7 @@ def _moved(state: RunState, event: Event, now: float) -> Entry:
     lanes = list(state.lanes)
     match event:
         case Event.PROGRESS:
-            rounds = Rounds(stuck=Stuck(at=now), trail=state.rounds.trail)
+            rounds = Rounds(stuck=Stuck(at=now), recent=state.rounds.recent)
             return Entry(
                 now, latest_verdict(state.halts), cleared_lanes=lanes, progressed=True, rounds=rounds
             )

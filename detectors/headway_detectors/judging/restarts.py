@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from headway_detectors.judging.commands import CallPolicy
 from headway_detectors.judging.halts import lapsing_if_inferred
 from headway_detectors.limits import Limits, Sensitivity
-from headway_detectors.state.conversations import ROUNDS, Exchange, Idling, Rounds, Stuck, Trail
+from headway_detectors.state.conversations import ROUNDS, Exchange, Idling, RecentExchanges, Rounds, Stuck
 from headway_detectors.state.halts import Halt, status_under
 from headway_detectors.state.run import Entry, RunState
 from headway_detectors.verdict import ALLOW, Decision, Reason, Scope, Verdict, most_severe
@@ -28,24 +28,24 @@ _ADVICE_ON_STUCK = "Do not start another in the same way. Change course, or end 
 
 
 def judge_exchange(
-    state: RunState, entry: Entry, exchange: Exchange, trail: Trail, policy: CallPolicy
+    state: RunState, entry: Entry, exchange: Exchange, recent: RecentExchanges, policy: CallPolicy
 ) -> Entry:
     """`entry` records the model's answer."""
     before, limits = state.rounds, policy.limits
     if policy.exempt or any(halt.verdict.scope is Scope.RUN for halt in state.halts):
-        return replace(entry, rounds=replace(before, trail=trail, latest=exchange, verdict=ALLOW))
+        return replace(entry, rounds=replace(before, recent=recent, latest=exchange, verdict=ALLOW))
     idling = _idling_after(before.idling, exchange, entry.at)
     stuck, on_stuck = _judge_stuck(state, entry.lane, exchange, limits)
     on_idling = _judge_idling(idling, limits, entry.at) if exchange.begins else ALLOW
     verdict = most_severe((on_stuck, on_idling))
     if not verdict.halts:
         idling = idling if on_idling is ALLOW else replace(idling, is_told=True)
-        rounds = Rounds(idling, stuck, trail, exchange, verdict)
+        rounds = Rounds(idling, stuck, recent, exchange, verdict)
         return replace(entry, verdict=most_severe((entry.verdict, verdict)), rounds=rounds)
     verdict = lapsing_if_inferred(verdict, policy, entry.at)
     halts = (*state.halts_with(entry), Halt(verdict, ROUNDS))
     # However the halt ends, the counts start afresh.
-    rounds = Rounds(Idling(), Stuck(at=entry.at), trail, exchange, verdict)
+    rounds = Rounds(Idling(), Stuck(at=entry.at), recent, exchange, verdict)
     status = status_under(entry.status or state.status, halts)
     return replace(entry, verdict=verdict, halts=halts, status=status, rounds=rounds)
 

@@ -67,7 +67,7 @@ class WrapUp(Struct, frozen=True, array_like=True, gc=False):
 
 class Conversation(Struct, frozen=True, array_like=True, gc=False):
     opening: bytes = b""
-    tip: LatestTurn = LatestTurn()
+    latest_turn: LatestTurn = LatestTurn()
     chain: Chain = Chain()
     verdict: Verdict = ALLOW  # On the latest turn; a retry gets it again.
     advice: Verdict = ALLOW  # On the latest answer, waiting for the next request.
@@ -108,7 +108,7 @@ class Exchange(Struct, frozen=True, array_like=True, gc=False):
     concludes: bool = False  # A conversation that made steps has come to its own end.
 
 
-class Trail(Struct, frozen=True, array_like=True, gc=False):
+class RecentExchanges(Struct, frozen=True, array_like=True, gc=False):
     """The latest exchanges, as far as the next is compared with them."""
 
     answered_at: float = 0.0
@@ -144,6 +144,6 @@ class Stuck(Struct, frozen=True, array_like=True, gc=False):
 class Rounds(Struct, frozen=True, array_like=True, gc=False):
     idling: Idling = Idling()
     stuck: Stuck = Stuck()
-    trail: Trail = Trail()
+    recent: RecentExchanges = RecentExchanges()
     latest: Exchange = Exchange()
     verdict: Verdict = ALLOW  # On the latest.

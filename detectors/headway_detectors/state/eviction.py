@@ -51,7 +51,7 @@ def conversations_to_forget(
     spare = [name for name in older if not (name in lanes or name in halted or notes.get(name))]
     if spare or len(conversations) <= _MOST_LIVE:
         # Most openings are all there is to their conversations.
-        return sorted(spare, key=lambda name: bool(conversations[name].tip.key))[
+        return sorted(spare, key=lambda name: bool(conversations[name].latest_turn.key))[
             : len(conversations) - KEPT_CONVERSATIONS
         ]
 

@@ -106,7 +106,7 @@ class Finding(Struct, frozen=True, array_like=True, gc=False):
     observed: bool = False  # It is that of an observed upstream, in a run that is enforced.
 
 
-class Ruling(Struct, frozen=True, array_like=True, gc=False):
+class KeptVerdict(Struct, frozen=True, array_like=True, gc=False):
     """A step's verdict, kept unless it is to allow."""
 
     lane: str
@@ -178,7 +178,7 @@ class OperatorState(Struct, array_like=True):
     grant: Grant = NO_GRANT
     note_for_wire: str = ""  # A person's note that no call on the wire has carried yet.
     interventions: tuple[Intervention, ...] = ()
-    rulings: tuple[Ruling, ...] = ()
+    kept_verdicts: tuple[KeptVerdict, ...] = ()
     cleared_steps: tuple[tuple[str, Step], ...] = ()  # With their lanes. The judge no longer reads them.
     unjudged: tuple[UnjudgedStep, ...] = ()
     order_count: int = 0
@@ -207,8 +207,8 @@ class OperatorState(Struct, array_like=True):
         if intervention.note:
             self.note_for_wire = queued_note(self.note_for_wire, intervention.note)
 
-    def keep_ruling(self, ruling: Ruling) -> None:
-        self.rulings = (*self.rulings, ruling)[-MOST_KEPT:]
+    def keep_verdict(self, kept: KeptVerdict) -> None:
+        self.kept_verdicts = (*self.kept_verdicts, kept)[-MOST_KEPT:]
 
     def keep_unjudged(self, step: UnjudgedStep) -> None:
         if self.grant.left_alone:  # An exempt tool's calls, such as health checks, would only be noise.
@@ -227,7 +227,7 @@ class OperatorState(Struct, array_like=True):
         """`step` has just brought the halt."""
         verdicts = {
             one.number: replace(one.verdict, evidence=(), advice="")
-            for one in self.rulings
+            for one in self.kept_verdicts
             if one.lane == lane
         }
         excerpts = {number: text for name, number, text in self.excerpts if name == lane}

@@ -23,8 +23,8 @@ from headway_detectors.state.interventions import (
     Grounds,
     HeldCall,
     Intervention,
+    KeptVerdict,
     OperatorState,
-    Ruling,
     UnjudgedStep,
     persons_note,
     queued_note,
@@ -43,7 +43,7 @@ from headway_detectors.state.steps import Concurrency, FingerprintSet, Grade, La
 from headway_detectors.verdict import ALLOW, Decision, Reason, Verdict
 
 _ID_GENERATION = 256
-_TIP_GENERATION = 4096
+_TURN_GENERATION = 4096
 _SEEN_GENERATION = 4096
 _PROGRESS = Grade.PROGRESS  # Bound once, since looking up a member of an enum is slow.
 
@@ -121,7 +121,7 @@ class RunState(Struct, array_like=True):
     refusals: Refusals = Refusals()
     lanes: dict[str, Lane] = {}
     step_ids: FingerprintSet = field(default_factory=lambda: FingerprintSet(_ID_GENERATION))
-    told_steps: int = 0  # Those of all its conversations.
+    conversation_steps: int = 0  # Those of all its conversations.
     conversations: dict[str, Conversation] = {}  # By lane, as are the notes.
     notes: dict[str, tuple[Note, ...]] = {}
     spend: dict[str, Spend] = {}  # By upstream.
@@ -131,10 +131,12 @@ class RunState(Struct, array_like=True):
     reported_steps: int = 0
     reported_use: dict[str, int] = {}  # By a budget's counter.
     refunds: dict[str, int] = {}  # To take off the store's counters.
-    told_use: dict[str, int] = {}  # Steps of all its conversations, by the counter of a tool's budget,
+    conversation_use: dict[
+        str, int
+    ] = {}  # Steps of all its conversations, by the counter of a tool's budget,
     tool_spend: dict[str, Spend] = {}  # and likewise what models' answers used.
     concurrency: Concurrency = field(default_factory=Concurrency)
-    forgotten_tips: FingerprintSet | None = (
+    forgotten_turns: FingerprintSet | None = (
         None  # The latest turns of conversations whose records were dropped.
     )
     rounds: Rounds = Rounds()
@@ -148,7 +150,7 @@ class RunState(Struct, array_like=True):
     @property
     def steps(self) -> int:
         """A call may be seen on the wire, in a conversation and in a report: counts are never added."""
-        return max(self.wire_steps, self.told_steps, self.reported_steps)
+        return max(self.wire_steps, self.conversation_steps, self.reported_steps)
 
     @property
     def last_heard(self) -> float:
@@ -173,8 +175,8 @@ class RunState(Struct, array_like=True):
     @property
     def may_have_forgotten(self) -> bool:
         """Whether a step that it does not know may have been counted all the same."""
-        steps = self.wire_steps + self.told_steps + self.reported_steps
-        return steps >= 2 * _ID_GENERATION or self.forgotten_tips is not None
+        steps = self.wire_steps + self.conversation_steps + self.reported_steps
+        return steps >= 2 * _ID_GENERATION or self.forgotten_turns is not None
 
     def lane(self, name: str) -> Lane:
         """The named lane, or a blank one that is not yet part of the run."""
@@ -203,7 +205,7 @@ class RunState(Struct, array_like=True):
             self.progress_at = entry.at
         if entry.step_id:
             self.wire_steps += entry.lane in RELAYED
-            self.told_steps += entry.lane not in DIRECT
+            self.conversation_steps += entry.lane not in DIRECT
             self.step_ids.add((entry.step_id,))
         if entry.step:
             self._append(entry, entry.step)
@@ -290,7 +292,9 @@ class RunState(Struct, array_like=True):
         if entry.step_id or entry.spend:
             operator.observed = entry.observed and not entry.upstream_observed
         if verdict is not ALLOW and entry.step and verdict.decision is not Decision.ALLOW:
-            operator.keep_ruling(Ruling(entry.lane, entry.step.number, verdict, entry.upstream_observed))
+            operator.keep_verdict(
+                KeptVerdict(entry.lane, entry.step.number, verdict, entry.upstream_observed)
+            )
         if entry.ledger_update and entry.ledger_update.excerpt:
             operator.keep_excerpt(entry.lane, entry.ledger_update.number, entry.ledger_update.excerpt)
         if entry.advised and entry.lane in DIRECT:
@@ -329,7 +333,7 @@ class RunState(Struct, array_like=True):
             for counter in entry.counted:
                 self.tool_spend[counter] = self.tool_spend.get(counter, Spend()) + spend
         if entry.counted and entry.step_id:
-            _count(self.told_use, entry.counted)
+            _count(self.conversation_use, entry.counted)
         for name in entry.dropped_lanes:
             self.lanes.pop(name, None)
         if entry.advised or WIRE in entry.cleared_lanes:
@@ -347,9 +351,9 @@ class RunState(Struct, array_like=True):
     def _forget_conversation(self, name: str) -> None:
         self.lanes.pop(name, None)
         self.notes.pop(name, None)
-        if key := self.conversations.pop(name).tip.key:
-            self.forgotten_tips = self.forgotten_tips or FingerprintSet(_TIP_GENERATION)
-            self.forgotten_tips.add((key,))
+        if key := self.conversations.pop(name).latest_turn.key:
+            self.forgotten_turns = self.forgotten_turns or FingerprintSet(_TURN_GENERATION)
+            self.forgotten_turns.add((key,))
 
     def _append(self, entry: Entry, step: Step) -> None:
         known = self.lanes.pop(entry.lane, None)  # To the end: the longest idle comes first.

@@ -88,16 +88,16 @@ def _judged(state: RunState) -> Iterator[_Attempted]:
             *in_windows,
         )
     }
-    rulings = {(one.lane, one.number): one.verdict for one in operator.rulings}
-    verdicts = {(lane, one.step.number): one.verdict for lane, one in recorded} | rulings
+    kept_verdicts = {(one.lane, one.number): one.verdict for one in operator.kept_verdicts}
+    verdicts = {(lane, one.step.number): one.verdict for lane, one in recorded} | kept_verdicts
     excerpts = {(lane, one.step.number): one.excerpt for lane, one in recorded} | _excerpts(state)
     halts = (*state.halts, *state.observed_halts)
     cited, loops = _cited(state, halts, verdicts), {halt.verdict for halt in halts if halt.verdict.evidence}
-    observed_lanes = {OBSERVED, *(one.lane for one in operator.rulings if one.observed)}
-    is_remembered = len(rulings) < MOST_KEPT  # Otherwise a step with no ruling may have lost it.
+    observed_lanes = {OBSERVED, *(one.lane for one in operator.kept_verdicts if one.observed)}
+    is_remembered = len(kept_verdicts) < MOST_KEPT  # Otherwise a step with none may have lost it.
     for (_, number, lane), step in sorted(steps.items()):
         place = lane, number
-        is_remembered = is_remembered or place in rulings
+        is_remembered = is_remembered or place in kept_verdicts
         is_observed = operator.observed or lane in observed_lanes
         passed = _halt_passed(state, halts, lane, step, verdicts.get(place, ALLOW)) if is_observed else None
         verdict = verdicts.get(place) or passed or (ALLOW if is_remembered else None)

@@ -54,13 +54,13 @@ class Engine:
         self._llm = Llm(config.conversation_limit)
         self.runs, self.run_service = RunFinder(config, store), RunService(store, bus, config.client_keys)
         self.held_calls = HeldCalls(self.run_service, clock)
-        self._wire = ToolCalls(self.runs, self.run_service, clock)
+        self._tool_calls = ToolCalls(self.runs, self.run_service, clock)
         capacity = config.runs.max_in_memory
         accounts = Accounts(store, clock, capacity, fail_closed=config.on_error == "closed")
         self.quotas = Quotas(config, store, clock)
         self.caps = Caps(self.run_service, accounts, self.quotas, clock, config.runs.idle_expiry)
         kept = KeptReplies(), NoteStore(store, capacity)
-        self._turns = ModelCalls(
+        self._model_calls = ModelCalls(
             LlmServices(config, self.runs, self.run_service, clock, Meter(config), *kept, self.caps)
         )
         self._providers: set[str] = set()  # Upstreams that have had a request to a model.
@@ -79,8 +79,11 @@ class Engine:
         self.quotas.config = config
         if config.prices != self._config.prices:
             self.caps.forget_costs()
-        self._config, self.runs, self._turns = config, runs, self._turns.reconfigure(config, runs)
-        self._wire, self._llm = ToolCalls(runs, self.run_service, self._clock), Llm(config.conversation_limit)
+        self._config, self.runs, self._model_calls = config, runs, self._model_calls.reconfigure(config, runs)
+        self._tool_calls, self._llm = (
+            ToolCalls(runs, self.run_service, self._clock),
+            Llm(config.conversation_limit),
+        )
 
     def request_limit(self, upstream: str, path: str, query: str, headers: MultiMapping[str]) -> int:
         """How much of a request's body the front end should read before it calls `before`."""
@@ -176,7 +179,7 @@ class Engine:
             return unjudged
         found = self._llm.read_request(request, declared=declared == "llm")
         if isinstance(found, ModelCall):
-            return await self._turns.unjudged(found, unjudged.labels)
+            return await self._model_calls.unjudged(found, unjudged.labels)
         is_provider = declared == "llm" or request.upstream in self._providers
         other = read_side_call(request) or read_tool_call(request, is_to_a_provider=is_provider)
         answer = await self._admit_unjudged(other, unjudged, is_degraded=True) if other else unjudged
@@ -189,25 +192,25 @@ class Engine:
             found = self._llm.read_request(request, declared=declared == "llm")
             if isinstance(found, ModelCall):
                 self._providers.add(request.upstream)
-                return await self._turns.admit(found)
+                return await self._model_calls.admit(found)
             if found is not None:
                 return found if isinstance(found, Reply) else await self._admit_side_call(request, found)
         for protocol in self._protocols:
             if declared in ("auto", protocol.name):
                 reading = protocol.read_request(request, declared=declared == protocol.name)
                 if isinstance(reading, Reading):
-                    return await self._wire.admit(protocol, reading)
+                    return await self._tool_calls.admit(protocol, reading)
                 if reading is not None:
                     return _untouched(request, reading)
         reading = self._rest.read_request(request)
         if declared in ("auto", "llm"):
             is_provider = declared == "llm" or request.upstream in self._providers
             if other := read_tool_call(request, is_to_a_provider=is_provider):
-                admit = partial(self._wire.admit, self._rest, reading)
+                admit = partial(self._tool_calls.admit, self._rest, reading)
                 return await admit_other_call(
-                    self._turns.services, other, reading.call.tool, reading.names, admit
+                    self._model_calls.services, other, reading.call.tool, reading.names, admit
                 )
-        return await self._wire.admit(self._rest, reading)
+        return await self._tool_calls.admit(self._rest, reading)
 
     async def _admit_side_call(self, request: Request, why: Unjudged) -> Forward | Refused:
         if (other := read_side_call(request)) is None:
@@ -220,7 +223,7 @@ class Engine:
         async def admit() -> Forward:
             return self._announced(unjudged)
 
-        request, services = other.request, self._turns.services
+        request, services = other.request, self._model_calls.services
         names = [other.name.partition(" ")[0], other.name, f"{request.method} {request.path}"]
         tool = f"{request.upstream} {other.name}"
         return admit_other_call(services, other, tool, names, admit, is_degraded=is_degraded)

@@ -83,7 +83,7 @@ class RunMonitor:
         )
 
     def _count_refusals(self, state: RunState) -> None:
-        work = (state.wire_steps + state.told_steps, total(state.spend).tokens)
+        work = (state.wire_steps + state.conversation_steps, total(state.spend).tokens)
         if work != self._work or not _stops(state):
             self._rounds = 0
         elif state.refusals.last > self._refused_at:

@@ -185,7 +185,7 @@ def _unmatched_rules(config: Config, server: Running, monitor: RunMonitor) -> li
     """Rules for the agent's own tools that never applied, most likely because a name was guessed wrong."""
     models = [name for name, upstream in config.upstreams.items() if upstream.protocol == "llm"]
     idle = server.engine.runs.policies.unmatched(models)
-    if not (idle and monitor.state and monitor.state.told_steps):
+    if not (idle and monitor.state and monitor.state.conversation_steps):
         return []
     tools = sorted({step.tool for lane in monitor.state.lanes.values() for step in lane.latest})
     hint = f" The latest calls were to: {', '.join(tools[:_MOST_TOOLS_NAMED])}." if tools else ""

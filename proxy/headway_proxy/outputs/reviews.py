@@ -12,7 +12,7 @@ from headway_detectors.state.reviews import FAILED
 from headway_detectors.state.steps import Step
 from headway_proxy.engine.core import Services
 from headway_proxy.engine.events import RunEvent
-from headway_proxy.reviewer import OWN_RUN, Reviewer, excerpt_of, stand_ins, transcript, wants_excerpt
+from headway_proxy.outputs.reviewer import OWN_RUN, Reviewer, excerpt_of, stand_ins, transcript, wants_excerpt
 from headway_proxy.stores.base import StoreError
 from headway_proxy.stores.cache import Lru
 

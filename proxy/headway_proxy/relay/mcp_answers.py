@@ -155,25 +155,25 @@ class Session(AnswerStream):
             passing, self._waiting = passing + b"".join(self._waiting), []
         return passing + self.rest() if self._is_other else passing
 
-    async def take(self, posted: bytes, ruling: Forward | Reply) -> Forward | Reply:
+    async def take(self, posted: bytes, admission: Forward | Reply) -> Forward | Reply:
         """What is to become of a post. A refusal goes on the stream, since only that is read."""
         ids = jsonrpc.ids_in(jsonrpc.parse(posted))
-        if isinstance(ruling, Forward):
-            self.calls.add(ruling, ids.asked)
+        if isinstance(admission, Forward):
+            self.calls.add(admission, ids.asked)
             for request_id in ids.cancelled:
                 await self.calls.give_up(request_id, Transport.TIMEOUT)
-            return ruling
+            return admission
         if not ids.asked or self._response is None or len(self._waiting) > _MOST_UNANSWERED:
-            return ruling
-        refusal = event_bytes(jsonrpc.as_message(ruling, ids), "message")
+            return admission
+        refusal = event_bytes(jsonrpc.as_message(admission, ids), "message")
         try:
             if self._is_mid_event:
                 self._waiting.append(refusal)
             elif self._response.write_now(refusal):
                 await self._response.until_read()
         except ConnectionError:
-            return ruling
-        labels = [field for field in ruling.headers if field[0].startswith("Headway-")]
+            return admission
+        labels = [field for field in admission.headers if field[0].startswith("Headway-")]
         return Reply(202, "Accepted", labels, b"")
 
     async def _read(self, event: Event) -> bytes:

@@ -107,30 +107,30 @@ class StdioRelay:
         request = replace(
             self._request, body=Body(line.data.ljust(self._limit + 1) if line.long else line.data)
         )
-        ruling = tasks.create_task(self._engine.before(request, lambda: is_held.set_result(None)))
-        await asyncio.wait([ruling, is_held], return_when=asyncio.FIRST_COMPLETED)
-        if ruling.done():
-            await self._deliver(line, ruling.result(), server)
+        admission = tasks.create_task(self._engine.before(request, lambda: is_held.set_result(None)))
+        await asyncio.wait([admission, is_held], return_when=asyncio.FIRST_COMPLETED)
+        if admission.done():
+            await self._deliver(line, admission.result(), server)
             return
         earlier = list(self._held)
 
         async def hold() -> None:
-            await ruling
+            await admission
             if earlier:
                 await asyncio.wait(earlier, timeout=_KEEP_ORDER_FOR)
             del self._held[holding]
-            await self._deliver(line, ruling.result(), server)
+            await self._deliver(line, admission.result(), server)
 
         holding = tasks.create_task(hold())
-        holding.add_done_callback(lambda _: ruling.cancel())
+        holding.add_done_callback(lambda _: admission.cancel())
         self._held[holding] = line
 
-    async def _deliver(self, line: _Line, ruling: Forward | Reply, server: Pipe) -> None:
-        if isinstance(ruling, Reply):
+    async def _deliver(self, line: _Line, admission: Forward | Reply, server: Pipe) -> None:
+        if isinstance(admission, Reply):
             if line.ids.asked:
-                await self._queue(jsonrpc.as_message(ruling, line.ids))
+                await self._queue(jsonrpc.as_message(admission, line.ids))
             return
-        self._unanswered.add(ruling, line.ids.asked)
+        self._unanswered.add(admission, line.ids.asked)
         self._server_reads = await line.send(server)
 
     async def _cancel(self, cancelled: Sequence[RequestId]) -> list[_Line]:

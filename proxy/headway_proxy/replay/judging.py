@@ -15,9 +15,9 @@ from headway_detectors.judging.local_run import JudgedStep, LocalRun
 from headway_detectors.state.reviews import Review
 from headway_detectors.verdict import Decision
 from headway_proxy.config import Config, Policies, UnknownProfileError
+from headway_proxy.outputs.reviewer import Reviewer
 from headway_proxy.replay.reading import RecordedRun, RecordedStep
 from headway_proxy.replay.reviews import ReviewedRun, repeat, with_recorded_reviews
-from headway_proxy.reviewer import Reviewer
 
 __all__ = [
     "JudgedStep",

@@ -92,7 +92,7 @@ class RecordingReplay:
                 entry = execute(commands.OperatorAction(Intervention(line.at, line.event, grant=line.grant)))
                 self._unbroken -= set(entry.cleared_lanes if entry else ())
             case lines.UserLine():
-                self._hear(commands.UserMessage(line.at, line.lane, self._end_turn(line.lane)))
+                self._read_user_message(commands.UserMessage(line.at, line.lane, self._end_turn(line.lane)))
                 self._unbroken.discard(line.lane)
             case lines.TimeLine():
                 execute(commands.Tick(line.at, line.is_new_task, line.active_at), self._policy("", ""))
@@ -103,7 +103,7 @@ class RecordingReplay:
                 halts = tuple(halt for halt in self._run.state.halts if halt.lane != line.lane)
                 execute(commands.SetHalts(line.at, halts))
 
-    def _hear(self, message: commands.UserMessage) -> None:
+    def _read_user_message(self, message: commands.UserMessage) -> None:
         if (entry := self._run.execute(message)) and entry.conversation:
             self._conversations[message.lane] = entry.conversation
 
@@ -141,7 +141,7 @@ class RecordingReplay:
         self._read_at[lane] = line.at
         conversation = self._conversations.setdefault(lane, Conversation())
         if line.is_after_clearing and lane in self._unbroken:  # By a user's message that was read late.
-            self._hear(commands.UserMessage(line.at, lane, conversation, Moment.PAST))
+            self._read_user_message(commands.UserMessage(line.at, lane, conversation, Moment.PAST))
         self._unbroken.add(lane)
         return self._conversations[lane]
 

@@ -18,7 +18,7 @@ from headway_detectors.state.reviews import FAILED, Review
 from headway_detectors.state.spend import Spend
 from headway_proxy.config import Config
 from headway_proxy.engine.reports import report_review
-from headway_proxy.reviewer import Reviewer, excerpt_of, stand_ins, transcript
+from headway_proxy.outputs.reviewer import Reviewer, excerpt_of, stand_ins, transcript
 from headway_proxy.system.terminal import dollars
 
 

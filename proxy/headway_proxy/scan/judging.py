@@ -34,7 +34,7 @@ from headway_proxy.engine.llm import turns
 from headway_proxy.engine.llm.matching import NewTurn
 from headway_proxy.engine.llm.news import SCHEDULED_PAUSE, asks_to_act
 from headway_proxy.engine.llm.speech import heard_print, without_insertions
-from headway_proxy.engine.llm.turns import Period, ToldStep
+from headway_proxy.engine.llm.turns import Period, TurnStep
 from headway_proxy.protocols.llm.base import Message, Role, Usage, merged
 from headway_proxy.protocols.llm.calls import readable_name
 from headway_proxy.protocols.llm.history import Turn, abridged, identity_of
@@ -229,7 +229,7 @@ class _Conversation:
         self._record = Conversation()
         return self._run.execute(UserMessage(period.ended, self._lane, self._record)) is not None
 
-    def _judge_step(self, step: ToldStep, period: Period) -> tuple[JudgedStep, bool]:
+    def _judge_step(self, step: TurnStep, period: Period) -> tuple[JudgedStep, bool]:
         """With whether it halts the conversation."""
         self._steps += 1
         policy, lane = self._policy(step.call.name), self._run.state.lane(self._lane)
@@ -267,7 +267,7 @@ class _Conversation:
             self._budget_policy = None
             self._lift(now)
 
-    def _account(self, steps: list[tuple[ToldStep, JudgedStep]]) -> None:
+    def _account(self, steps: list[tuple[TurnStep, JudgedStep]]) -> None:
         """Keep the turn's steps, and mark the stretch that it is in once that is told or halted."""
         turn = self._judged.turns[-1]
         is_told = any(_is_about_a_loop(step.verdict) for _, step in steps)

@@ -74,8 +74,8 @@ def size_with(conversations, steps, pause=0.01):
         lane, now = f"lane {number // steps}", number * pause
         text = "\n".join(script.hex(6) + script.prose(2) for _ in range(12))
         seen = Observer(Call("read", {"n": number}), prints, now, lane=lane).observe(Result(text), now)
-        conversation = Conversation(tip=LatestTurn(prints.of(str(number))))
-        entry = decide(run, ConversationStep(seen, conversation.tip.key, conversation))
+        conversation = Conversation(latest_turn=LatestTurn(prints.of(str(number))))
+        entry = decide(run, ConversationStep(seen, conversation.latest_turn.key, conversation))
         run.apply(msgspec.structs.replace(entry, conversation=conversation))
     return run, [len(msgspec.msgpack.encode(lane)) for lane in run.lanes.values()]
 

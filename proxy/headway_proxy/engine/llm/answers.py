@@ -289,7 +289,7 @@ class _Answered(Struct, frozen=True):
         if (history := context.call.history) is None:
             return command
         read = read_exchange(state, context, history, answer.message, self.at)
-        return replace(command, exchange=read.exchange, trail=read.trail, learned=read.learned)
+        return replace(command, exchange=read.exchange, recent=read.recent, learned=read.learned)
 
 
 def _chained(chain: Chain, context: RequestContext, answer: Completion, kept: KeptHistory) -> Chain:

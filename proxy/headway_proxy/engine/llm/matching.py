@@ -24,7 +24,7 @@ _RECENT_IDS = 8
 
 class NewTurn(Struct, frozen=True):
     turn: Turn
-    tip: LatestTurn
+    latest_turn: LatestTurn
     name: str  # The same whenever this turn is read, in any lane, so that it is judged once.
     # By call id: the fingerprints of calls whose arguments only another proxy saw.
     known_calls: Mapping[str, Awaited] = {}
@@ -63,7 +63,7 @@ def first_lane(state: RunState, opening: bytes, reply: Message, prints: Fingerpr
     """A name for a new conversation that has this reply as its latest."""
     name = _plain_name(opening, reply, prints)
     taken = state.conversations.get(name)
-    return name if taken is None or not taken.tip.key else f"{name}-{state.told_steps}"
+    return name if taken is None or not taken.latest_turn.key else f"{name}-{state.conversation_steps}"
 
 
 def match_history(state: RunState, history: History, prints: Fingerprinter) -> Match:
@@ -75,9 +75,11 @@ def match_history(state: RunState, history: History, prints: Fingerprinter) -> M
     if found := _grown_from(state, keys, opening) or _moved_from(state, keys):
         lane, age, index = found
         conversation = state.conversations[lane]
-        shift = conversation.tip.index - index
-        tip = replace(conversation.tip, index=index, dropped=conversation.tip.dropped + shift)
-        conversation = replace(conversation, opening=opening, tip=tip)
+        shift = conversation.latest_turn.index - index
+        latest_turn = replace(
+            conversation.latest_turn, index=index, dropped=conversation.latest_turn.dropped + shift
+        )
+        conversation = replace(conversation, opening=opening, latest_turn=latest_turn)
         return Match(
             lane, conversation, request, _new_turns(keys, age, conversation), is_known=True, shift=shift
         )
@@ -85,12 +87,12 @@ def match_history(state: RunState, history: History, prints: Fingerprinter) -> M
     if answered := _answered_with(state, keys.at(count - 1)):
         conversation = replace(state.conversations[answered], opening=opening)
         return Match(answered, conversation, request, _new_turns(keys, count, conversation), is_known=True)
-    if count > 1 and state.told_steps and _is_a_transcript(history, latest):
+    if count > 1 and state.conversation_steps and _is_a_transcript(history, latest):
         return _opening_place(state, history, request, prints)
     lane = first_lane(state, opening, latest.said, prints)
     conversation = state.conversations.get(lane) or _blank(history, opening, prints)
     if count == 1 and lane != _plain_name(opening, latest.said, prints):
-        conversation = replace(conversation, rerun=state.told_steps)
+        conversation = replace(conversation, rerun=state.conversation_steps)
     return Match(lane, conversation, request, _new_turns(keys, count, conversation))
 
 
@@ -140,19 +142,21 @@ def _grown_from(state: RunState, keys: _Keys, opening: bytes) -> tuple[str, int,
     """The lane whose latest turn is still where it was, with that turn's age and index."""
     lanes: dict[int, list[tuple[str, LatestTurn]]] = {}
     for lane, conversation in reversed(state.conversations.items()):
-        if conversation.opening == opening and conversation.tip.key:
-            lanes.setdefault(conversation.tip.index, []).append((lane, conversation.tip))
+        if conversation.opening == opening and conversation.latest_turn.key:
+            lanes.setdefault(conversation.latest_turn.index, []).append((lane, conversation.latest_turn))
     earliest = min(lanes, default=len(keys.history.prompt))
     halted = None
     for age, turn in enumerate(keys.history.turns()):
         if turn.index < earliest or (halted and age > 1):
             break
-        for lane, tip in lanes.get(turn.index, ()):
-            if tip.key != keys.at(age) or not (tip.is_unique or keys.at(age + 1) in (b"", tip.previous_key)):
+        for lane, latest_turn in lanes.get(turn.index, ()):
+            if latest_turn.key != keys.at(age) or not (
+                latest_turn.is_unique or keys.at(age + 1) in (b"", latest_turn.previous_key)
+            ):
                 continue
             conversation = state.conversations[lane]
             # Without call ids, a restart comes to the very history at which an earlier one was halted.
-            if not age and conversation.verdict.halts and not tip.is_unique:
+            if not age and conversation.verdict.halts and not latest_turn.is_unique:
                 halted = halted or (lane, age, turn.index)
             elif not halted or (age and not conversation.verdict.halts and _followed(state, lane, halted[0])):
                 return lane, age, turn.index
@@ -169,11 +173,11 @@ def _moved_from(state: RunState, keys: _Keys) -> tuple[str, int, int] | None:
     """The same after the history was trimmed or summarised. Two agents may well make the same one call."""
     lanes: dict[bytes, list[tuple[str, LatestTurn]]] = {}
     for lane, conversation in reversed(state.conversations.items()):
-        lanes.setdefault(conversation.tip.key, []).append((lane, conversation.tip))
+        lanes.setdefault(conversation.latest_turn.key, []).append((lane, conversation.latest_turn))
     for age, turn in enumerate(keys.history.turns() if lanes else ()):
-        for lane, tip in lanes.get(keys.at(age), ()):
+        for lane, latest_turn in lanes.get(keys.at(age), ()):
             previous = keys.at(age + 1)
-            if tip.is_unique or (previous == tip.previous_key if previous else age > 0):
+            if latest_turn.is_unique or (previous == latest_turn.previous_key if previous else age > 0):
                 return lane, age, turn.index
     return None
 
@@ -184,39 +188,39 @@ def _answered_with(state: RunState, key: bytes) -> str | None:
         (
             lane
             for lane, conversation in state.conversations.items()
-            if conversation.reply == key and conversation.tip.key
+            if conversation.reply == key and conversation.latest_turn.key
         ),
         None,
     )
 
 
 def _new_turns(keys: _Keys, count: int, conversation: Conversation) -> list[NewTurn]:
-    turns, tip = [], conversation.tip
+    turns, latest_turn = [], conversation.latest_turn
     for age in reversed(range(count)):
         turn, key = keys.history.turn(age), keys.at(age)
         assert turn
-        tip = _tip_after(tip, turn, key, keys.prints)
+        latest_turn = _tip_after(latest_turn, turn, key, keys.prints)
         # A random id names its turn wherever it stands. Any other turn is named by where it first stood.
         position = (
             ""
-            if _is_named_by_its_id(turn, tip)
-            else f"{conversation.opening.hex()} {conversation.rerun} {turn.index + tip.dropped}"
+            if _is_named_by_its_id(turn, latest_turn)
+            else f"{conversation.opening.hex()} {conversation.rerun} {turn.index + latest_turn.dropped}"
         )
-        turns.append(NewTurn(turn, tip, f"{key.hex()} {position}"))
+        turns.append(NewTurn(turn, latest_turn, f"{key.hex()} {position}"))
     return turns
 
 
-def _tip_after(tip: LatestTurn, turn: Turn, key: bytes, prints: Fingerprinter) -> LatestTurn:
+def _tip_after(latest_turn: LatestTurn, turn: Turn, key: bytes, prints: Fingerprinter) -> LatestTurn:
     call = next(iter(turn.said.calls), None)
     call_id = prints.of(call.id) if call and call.id else b""
-    is_fresh = bool(call_id) and call_id not in tip.call_ids
-    is_unique = is_fresh and (bool(tip.call_ids) or _has_a_random_id(turn.said))
-    call_ids = (*tip.call_ids[1 - _RECENT_IDS :], call_id) if call_id else tip.call_ids
-    return LatestTurn(key, turn.index, tip.dropped, tip.key, call_ids, is_unique)
+    is_fresh = bool(call_id) and call_id not in latest_turn.call_ids
+    is_unique = is_fresh and (bool(latest_turn.call_ids) or _has_a_random_id(turn.said))
+    call_ids = (*latest_turn.call_ids[1 - _RECENT_IDS :], call_id) if call_id else latest_turn.call_ids
+    return LatestTurn(key, turn.index, latest_turn.dropped, latest_turn.key, call_ids, is_unique)
 
 
-def _is_named_by_its_id(turn: Turn, tip: LatestTurn) -> bool:
-    return tip.is_unique and _has_a_random_id(turn.said)
+def _is_named_by_its_id(turn: Turn, latest_turn: LatestTurn) -> bool:
+    return latest_turn.is_unique and _has_a_random_id(turn.said)
 
 
 # Conversations whose history the provider keeps, so that a request holds only what is new.
@@ -292,7 +296,7 @@ def _turn_after(
     prints: Fingerprinter,
     name: str,
 ) -> NewTurn:
-    chain, tip, known = conversation.chain, conversation.tip, {}
+    chain, latest_turn, known = conversation.chain, conversation.latest_turn, {}
     if kept:
         said, key = kept.message, prints.of(identity_of(kept.message))
     else:
@@ -301,7 +305,10 @@ def _turn_after(
         calls = [ToolCall(call_id, call.tool, None) for call_id, call in known.items()]
         said, key = Message(Role.MODEL, calls=calls), chain.said or prints.of(name)
     turn = Turn(index, said, heard)
-    if (tip.key, tip.index) != (key, index):  # Or a request that got no answer was changed and sent again.
-        tip = _tip_after(tip, turn, key, prints)
-    name = f"{key.hex()} " if _is_named_by_its_id(turn, tip) else name
-    return NewTurn(turn, tip, name, known, has_reply=kept is not None)
+    if (latest_turn.key, latest_turn.index) != (
+        key,
+        index,
+    ):  # Or a request that got no answer was changed and sent again.
+        latest_turn = _tip_after(latest_turn, turn, key, prints)
+    name = f"{key.hex()} " if _is_named_by_its_id(turn, latest_turn) else name
+    return NewTurn(turn, latest_turn, name, known, has_reply=kept is not None)

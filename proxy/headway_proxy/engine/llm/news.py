@@ -15,7 +15,7 @@ from headway_detectors.calls import Outcome
 from headway_detectors.features.masking import MASK, has_nothing_to_mask, mask_text
 from headway_detectors.features.sketches import Fingerprinter, terms_in
 from headway_detectors.judging.restarts import PATIENT_PAUSE, PAUSE, TOLERANCE
-from headway_detectors.state.conversations import Exchange, Trail
+from headway_detectors.state.conversations import Exchange, RecentExchanges
 from headway_detectors.state.run import RunState
 from headway_detectors.state.steps import Grade
 from headway_proxy.engine.llm.context import ReadStep, RequestContext
@@ -40,14 +40,14 @@ _GETTING_ON = (Grade.PROGRESS, Grade.QUIET)
 
 class ExchangeReading(Struct, frozen=True):
     exchange: Exchange
-    trail: Trail
+    recent: RecentExchanges
     learned: list[bytes]
 
 
 def read_exchange(
     state: RunState, context: RequestContext, history: History, said: Message, now: float
 ) -> ExchangeReading:
-    match, trail, reader = context.match, state.rounds.trail, _Reader(state, context.run.prints)
+    match, recent, reader = context.match, state.rounds.recent, _Reader(state, context.run.prints)
     latest = match.turns[-1].turn if match.turns else history.turn(0)
     # The message that the model was asked to answer, unless that was a result.
     prompt = latest.heard if latest and latest.is_finished and not context.steps else None
@@ -57,19 +57,19 @@ def read_exchange(
     if begins if match.is_opening else not (match.is_known or history.is_chained):
         words = _words_in(history.opening.text)
         is_sample = match.is_opening and reader.knows(" ".join(words))
-        is_another_task, trail = reader.read_opening(words, trail)
+        is_another_task, recent = reader.read_opening(words, recent)
     if prompt:
         words = _words_in(prompt.text)
         reader.read_message(words)
     for step in context.steps[-_MOST_STEPS:]:
-        reader.read_step(step, trail.step_started)
+        reader.read_step(step, recent.step_started)
 
     asked, is_repeat = b"", False
     size = len(history.prompt) + len((latest.heard if latest else history.opening).text)
     if said.calls and not context.steps:
         calls = canonical([(call.name, call.arguments) for call in said.calls])
         asked = context.run.prints.of(abridged(f"{calls} {sorted(set(_without_numbers(words)))}"))
-    if begins and asked and asked == trail.asking and size > trail.size:
+    if begins and asked and asked == recent.asking and size > recent.size:
         # At most numbers were added, as in a failure's message. With them it is idle, but no plain loop.
         is_repeat, is_sample, is_another_task = not reader.is_news, False, False
         reader.is_news = False
@@ -78,23 +78,23 @@ def read_exchange(
         reader.read_handover((prompt or history.opening).text, said)
     reader.read_answer(said, is_sample=is_sample, is_work=not is_halted)
 
-    pause = max(context.at - trail.answered_at, 0) if trail.answered_at else 0.0
+    pause = max(context.at - recent.answered_at, 0) if recent.answered_at else 0.0
     is_a_start = match.is_opening or (begins and prompt is not None)
     exchange = Exchange(
         asked=context.at,
         pause=max(pause, PAUSE) if any(map(_is_under_way, context.steps)) else pause,
         counts=(begins or not match.is_opening) and not (is_sample and history.prompt.needs_structure),
         begins=begins,
-        is_scheduled=is_a_start and _has_rested(context, trail, pause),
+        is_scheduled=is_a_start and _has_rested(context, recent, pause),
         is_news=reader.is_news or len(context.steps) > _MOST_STEPS,
         has_new_numbers=reader.has_new_numbers,
         is_another_task=is_another_task,
         is_repeat=is_repeat,
         concludes=bool(context.steps) and not (acts or is_halted),
     )
-    started = max([trail.step_started, *(step.observation.intent.started for step in context.steps)])
-    trail = Trail(now, acts, started, trail.tasks, asked, size)
-    return ExchangeReading(exchange, trail, list(islice(reader.learned, _MOST_LEARNED)))
+    started = max([recent.step_started, *(step.observation.intent.started for step in context.steps)])
+    recent = RecentExchanges(now, acts, started, recent.tasks, asked, size)
+    return ExchangeReading(exchange, recent, list(islice(reader.learned, _MOST_LEARNED)))
 
 
 def _begins_a_round(context: RequestContext, history: History, said: Message, *, is_prompted: bool) -> bool:
@@ -107,11 +107,11 @@ def _begins_a_round(context: RequestContext, history: History, said: Message, *,
     return not context.is_retry and (bool(said.calls) or (is_prompted and history.prompt.has_tools))
 
 
-def _has_rested(context: RequestContext, trail: Trail, pause: float) -> bool:
+def _has_rested(context: RequestContext, recent: RecentExchanges, pause: float) -> bool:
     answered_at = context.match.conversation.answered_at
     if context.has_heard and answered_at and context.at - answered_at >= SCHEDULED_PAUSE:
         return True  # Other conversations may have gone on meanwhile.
-    return pause >= (SCHEDULED_PAUSE if trail.is_open else TOLERANCE * PATIENT_PAUSE)
+    return pause >= (SCHEDULED_PAUSE if recent.is_open else TOLERANCE * PATIENT_PAUSE)
 
 
 def _is_under_way(step: ReadStep) -> bool:
@@ -136,16 +136,16 @@ class _Reader:
     def knows(self, text: str) -> bool:
         return self._prints.of(text) in self._seen
 
-    def read_opening(self, words: list[str], trail: Trail) -> tuple[bool, Trail]:
+    def read_opening(self, words: list[str], recent: RecentExchanges) -> tuple[bool, RecentExchanges]:
         """Whether it sets another task. A run may well go over many tasks a second time."""
         name = f"task\0{' '.join(words)}"
         is_worded_anew = not all(map(self.knows, _without_numbers(words)))
         is_new, task = self.read_message(words), self._prints.of(name)
-        if not (is_new or self.knows(name)) or task in trail.tasks:
-            return False, trail
+        if not (is_new or self.knows(name)) or task in recent.tasks:
+            return False, recent
         self._learn([name])
         self.is_news = True
-        return is_worded_anew or not is_new, replace(trail, tasks=(*trail.tasks[1 - _RECENT_TASKS :], task))
+        return is_worded_anew or not is_new, replace(recent, tasks=(*recent.tasks[1 - _RECENT_TASKS :], task))
 
     def read_message(self, words: list[str]) -> bool:
         if not words or not self._learn([" ".join(words)]):

@@ -142,7 +142,9 @@ def _while_stopped(state: RunState, context: RequestContext, conversation: Conve
         conversation = replace(conversation, wrap_up=stored.wrap_up)
     if match.conversation.verdict.scope is Scope.CONVERSATION and context.policy.enforce:
         # It stays known by the turn that was stopped, so that dropping later ones does not escape the halt.
-        conversation = replace(conversation, tip=match.conversation.tip, verdict=match.conversation.verdict)
+        conversation = replace(
+            conversation, latest_turn=match.conversation.latest_turn, verdict=match.conversation.verdict
+        )
     return conversation
 
 

@@ -84,7 +84,7 @@ class TurnReader:
                 await asyncio.sleep(0)  # A long history must not hold up other calls.
         if not turns and is_stopped(self.state, self._lane) and (latest := self._history.turn(0)):
             # The user may have changed a message that was refused.
-            await self._hear(latest, Moment.LIVE)
+            await self._read_user_message(latest, Moment.LIVE)
         if self._saved:
             return self._saved, self.state
         done = await self._execute(lambda state: self._to_save(state, self._conversation))
@@ -117,7 +117,7 @@ class TurnReader:
         steps, is_finished = calls_in(new), turn.is_finished
         verdicts: list[Verdict] = []
 
-        async def judge(step: ToldStep, *, is_last: bool) -> None:
+        async def judge(step: TurnStep, *, is_last: bool) -> None:
             is_closing = is_last and moment is not Moment.PAST and verdicts.count(ALLOW) == len(verdicts)
             verdicts.append(await self._judge_step(step, period, moment, new if is_closing else None))
 
@@ -129,7 +129,7 @@ class TurnReader:
             self._conversation = replace(self._conversation, after_calls=True)
         if is_finished:
             is_rested = moment is Moment.LIVE and period.ended - period.started >= SCHEDULED_PAUSE
-            self.has_heard = await self._hear(turn, moment, is_rested=is_rested)
+            self.has_heard = await self._read_user_message(turn, moment, is_rested=is_rested)
             if not self.has_heard and new.has_reply:
                 await judge(reply_in(new, self._earlier_talk(moment)), is_last=True)
         if self._saved is None:
@@ -142,8 +142,10 @@ class TurnReader:
 
     def _may_have_been_counted(self, new: NewTurn, moment: Moment) -> bool:
         """An unknown history may be a fork, or one whose record was dropped. Too few steps break no run."""
-        forgotten = self.state.forgotten_tips
-        return self._may_be_known and (moment is Moment.PAST or bool(forgotten and new.tip.key in forgotten))
+        forgotten = self.state.forgotten_turns
+        return self._may_be_known and (
+            moment is Moment.PAST or bool(forgotten and new.latest_turn.key in forgotten)
+        )
 
     def _pass_over(self, new: NewTurn) -> None:
         if (heard := self._words_after(new.turn)) and heard not in self._conversation.heard:
@@ -158,10 +160,10 @@ class TurnReader:
 
     def _conversation_after(self, new: NewTurn, verdict: Verdict) -> Conversation:
         conversation = after_a_turn(self._conversation, verdict, self.state.lane(self._lane))
-        return replace(conversation, tip=new.tip, after_calls=not new.turn.is_finished)
+        return replace(conversation, latest_turn=new.latest_turn, after_calls=not new.turn.is_finished)
 
     async def _judge_step(
-        self, step: ToldStep, period: Period, moment: Moment, closes: NewTurn | None
+        self, step: TurnStep, period: Period, moment: Moment, closes: NewTurn | None
     ) -> Verdict:
         """`closes`: the turn, if this is the request's last step and the turn's others were allowed."""
         run = self._context.run
@@ -192,7 +194,7 @@ class TurnReader:
     def _words_after(self, turn: Turn) -> bytes:
         return heard_print(turn.heard.text, self._context.run.prints) if turn.is_finished else b""
 
-    async def _hear(self, turn: Turn, moment: Moment, *, is_rested: bool = False) -> bool:
+    async def _read_user_message(self, turn: Turn, moment: Moment, *, is_rested: bool = False) -> bool:
         """Whether the message that followed a turn was taken as a person's, or a scheduler's."""
         if not (heard := self._words_after(turn)):
             return False
@@ -236,11 +238,11 @@ class Period(Struct, frozen=True):
     started: float
     ended: float
 
-    def start_of(self, step: ToldStep) -> float:
+    def start_of(self, step: TurnStep) -> float:
         return self.started if step.is_first else min(self.started, self.ended - _JUST_BEFORE)
 
 
-class ToldStep(Struct, frozen=True):
+class TurnStep(Struct, frozen=True):
     name: str  # Tells it from every other step of the run.
     call: ToolCall
     result: ToolResult
@@ -258,9 +260,9 @@ class SeenStep(Struct, frozen=True):
     doubt: str  # Why the model should not take the result as evidence.
 
 
-def calls_in(new: NewTurn) -> list[ToldStep]:
+def calls_in(new: NewTurn) -> list[TurnStep]:
     return [
-        ToldStep(f"{new.name} {position}", call, _own(result), not position, new.known_calls.get(call.id))
+        TurnStep(f"{new.name} {position}", call, _own(result), not position, new.known_calls.get(call.id))
         for position, (call, result) in enumerate(new.turn.exchanges()[:MOST_CALLS])
     ]
 
@@ -270,7 +272,7 @@ def _own(result: ToolResult) -> ToolResult:
     return result if text is result.text else replace(result, text=text)
 
 
-def reply_in(new: NewTurn, earlier: Iterable[Turn]) -> ToldStep:
+def reply_in(new: NewTurn, earlier: Iterable[Turn]) -> TurnStep:
     """A finished turn as a step: what the model said is the call, and the next message its result.
 
     `earlier` holds the turns that it may be going over again.
@@ -282,7 +284,7 @@ def reply_in(new: NewTurn, earlier: Iterable[Turn]) -> ToldStep:
     action = action_in(said)
     is_progress = progress_of_talk(said, heard, earlier) if action is None else None
     call, is_first = ToolCall("", REPLY_TOOL, action or said), not new.turn.said.results
-    return ToldStep(
+    return TurnStep(
         f"{new.name} reply",
         call,
         ToolResult("", heard),
@@ -293,13 +295,13 @@ def reply_in(new: NewTurn, earlier: Iterable[Turn]) -> ToldStep:
     )
 
 
-def _written_step(name: str, calls: list[ToolCall], heard: str) -> ToldStep:
+def _written_step(name: str, calls: list[ToolCall], heard: str) -> TurnStep:
     """One step, since one message holds all the results. The calls' ids say nothing about either."""
     if ids := "|".join(re.escape(call.id) for call in calls if call.id):
         heard = re.sub(rf"(?<!\w)(?:{ids})(?!\w)", "", heard[:_NEAR_THE_START]) + heard[_NEAR_THE_START:]
     together = ToolCall("", REPLY_TOOL, [[call.name, call.arguments] for call in calls])
     is_one = len(calls) == 1
-    return ToldStep(name, calls[0] if is_one else together, ToolResult("", heard), True, is_reply=not is_one)
+    return TurnStep(name, calls[0] if is_one else together, ToolResult("", heard), True, is_reply=not is_one)
 
 
 def observer_of(call: ToolCall, context: RequestContext, started: float) -> tuple[Observer, CallPolicy]:
@@ -314,14 +316,14 @@ def as_judged(call: ToolCall, policy: CallPolicy) -> Call:
 
 
 async def observe(
-    step: ToldStep, context: RequestContext, lane: Lane, period: Period, limit: int
+    step: TurnStep, context: RequestContext, lane: Lane, period: Period, limit: int
 ) -> SeenStep:
     """`limit` is how much of the result is read."""
     run, size = context.run.name, len(step.result.text)
     return await awaiting_plugins(_observe, step, context, lane, period, limit, run=run, size=size)
 
 
-def _observe(step: ToldStep, context: RequestContext, lane: Lane, period: Period, limit: int) -> SeenStep:
+def _observe(step: TurnStep, context: RequestContext, lane: Lane, period: Period, limit: int) -> SeenStep:
     observer, policy = observer_of(step.call, context, period.start_of(step))
     if step.known:
         observer.intent = replace(observer.intent, call=step.known.call, question=step.known.question)
@@ -335,13 +337,13 @@ def _observe(step: ToldStep, context: RequestContext, lane: Lane, period: Period
     return SeenStep(observation, content, policy, doubt)
 
 
-def result_of(step: ToldStep, limit: int, *, is_old: bool) -> Result:
+def result_of(step: TurnStep, limit: int, *, is_old: bool) -> Result:
     """`is_old`: the conversation has made this call before."""
     result = _bounded(step.result, limit)
     return result if step.is_progress and is_old else replace(result, progress_hint=step.is_progress)
 
 
-def as_a_reply(step: ToldStep, observation: Observation) -> Observation:
+def as_a_reply(step: TurnStep, observation: Observation) -> Observation:
     if step.is_talk:  # Talk presses no key: a short answer to it hides no change.
         observation = replace(observation, is_a_keystroke=False)
     reading = observation.classification

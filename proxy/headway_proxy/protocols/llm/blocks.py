@@ -46,7 +46,7 @@ class BlockStream(CompletionStream):
 
     def _hear_arguments(self, index: object, piece: str) -> None:
         block = self._tool_blocks.get(as_count(index))
-        self._hear(piece, self._arguments_watch, block.arguments if block else None)
+        self._add_output(piece, self._arguments_watch, block.arguments if block else None)
 
     def _pass_delta(self, event: Event, delta: Object, text: str) -> bytes:
         """`text` is what the delta adds to the answer's text."""

@@ -78,7 +78,7 @@ class CompletionStream(ABC):
     """Forwards a streamed answer as it reads it, and holds the last event back until there is a verdict.
 
     Its answer is what the model said, also where the client is given something else. An API fills in the
-    abstract methods, and says what it reads with `_hear`, `_fail` and the fields that `__init__` sets.
+    abstract methods, and says what it reads with `_add_output`, `_fail` and the fields that `__init__` sets.
     """
 
     _splitter_type: ClassVar[type[Splitter]] = EventSplitter
@@ -251,9 +251,9 @@ class CompletionStream(ABC):
         return text if was_opened else opened(text)
 
     def _hear_text(self, text: str) -> None:
-        self._hear(text, self._text_watch, self._text)
+        self._add_output(text, self._text_watch, self._text)
 
-    def _hear(self, text: str, watch: RepetitionWatch, kept: bytearray | None = None) -> None:
+    def _add_output(self, text: str, watch: RepetitionWatch, kept: bytearray | None = None) -> None:
         self._characters += len(text)
         self._pieces += bool(text)
         if watch.feed(text):

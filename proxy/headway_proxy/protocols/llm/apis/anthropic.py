@@ -265,7 +265,7 @@ class AnthropicStream(BlockStream):
         elif "partial_json" in delta:
             self._hear_arguments(index, as_text(delta["partial_json"]))
         else:
-            self._hear(as_text(delta.get("thinking")), self._reasoning_watch)
+            self._add_output(as_text(delta.get("thinking")), self._reasoning_watch)
 
     def _read_stop_reason(self, event: Event, payload: Object) -> bytes:
         delta = as_object(payload.get("delta"))

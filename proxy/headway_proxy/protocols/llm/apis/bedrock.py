@@ -275,7 +275,7 @@ class ConverseStream(BlockStream):
         if "text" in delta:
             self._hear_text(as_text(delta["text"]))
         elif "reasoningContent" in delta:
-            self._hear(as_text(as_object(delta["reasoningContent"]).get("text")), self._reasoning_watch)
+            self._add_output(as_text(as_object(delta["reasoningContent"]).get("text")), self._reasoning_watch)
         elif not _TOOL_BLOCKS.isdisjoint(delta):
             arguments = written(as_object(delta.get("toolUse")).get("input"))
             piece = arguments or "".join(map(_block_text, as_objects(delta.get("toolResult"))))

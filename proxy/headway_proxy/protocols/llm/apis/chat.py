@@ -249,11 +249,11 @@ class ChatStream(CompletionStream):
     def _read_delta(self, delta: Object) -> None:
         if content := delta.get("content"):
             text = content if isinstance(content, str) else content_text(content, "")
-            self._hear(text, self._text_watch, self._text)
+            self._add_output(text, self._text_watch, self._text)
             if len(delta) == 1:
                 return
         if reasoning := delta.get("reasoning_content") or delta.get("reasoning"):
-            self._hear(as_text(reasoning), self._reasoning_watch)
+            self._add_output(as_text(reasoning), self._reasoning_watch)
         if refusal := delta.get("refusal"):
             self._refused = True
             self._hear_text(as_text(refusal))
@@ -279,7 +279,9 @@ class ChatStream(CompletionStream):
         call.id = call.id or call_id
         if name and name != call.name and self._has_room_for(len(name)):
             call.name += name
-        self._hear(written(tool.get("arguments", tool.get("input"))), self._arguments_watch, call.arguments)
+        self._add_output(
+            written(tool.get("arguments", tool.get("input"))), self._arguments_watch, call.arguments
+        )
 
     def _wrap_up(self, index: int, choice: Object) -> None:
         choice["delta"] = delta = without(as_object(choice.get("delta")), *_CALL_FIELDS)

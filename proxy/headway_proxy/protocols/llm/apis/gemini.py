@@ -256,7 +256,7 @@ class GeminiStream(CompletionStream):
     def _hear_parts(self, parts: list[Object], size: int) -> None:
         for part in parts:
             if part.get("thought"):
-                self._hear(as_text(part.get("text")), self._reasoning_watch)
+                self._add_output(as_text(part.get("text")), self._reasoning_watch)
             elif text := as_text(part.get("text")):
                 self._hear_text(text)
             elif attached := read_parts(Role.MODEL, [part]).text:

@@ -244,7 +244,7 @@ class InteractionsStream(BlockStream):
         elif kind == "arguments_delta":
             self._hear_arguments(index, as_text(delta.get("arguments")))
         elif kind == "thought_summary":
-            self._hear(as_text(as_object(delta.get("content")).get("text")), self._reasoning_watch)
+            self._add_output(as_text(as_object(delta.get("content")).get("text")), self._reasoning_watch)
         elif (block := self._tool_blocks.get(as_count(index))) and self._has_room_for(len(encoded(delta))):
             block.body = delta | block.body | without(delta, "type")  # Google's own tools send theirs whole.
 

@@ -177,7 +177,7 @@ class OllamaStream(CompletionStream):
         self._model = self._model or as_text(payload.get("model"))
         self._hear_text(text := as_text(reply.get("content")))
         if "thinking" in reply:
-            self._hear(as_text(reply["thinking"]), self._reasoning_watch)
+            self._add_output(as_text(reply["thinking"]), self._reasoning_watch)
         if reply.get("tool_calls") and self._has_room_for(len(event.raw)):
             self._calls += _read_reply(reply).calls
         if payload.get("done"):

@@ -94,10 +94,10 @@ class ResponsesStream(CompletionStream):
         if kind in _TEXT_DELTAS:
             self._hear_text(text)
         elif "reasoning" in kind:
-            self._hear(text, self._reasoning_watch)
+            self._add_output(text, self._reasoning_watch)
         elif "audio" not in kind:
             item = self._items.get(as_count(index))
-            self._hear(text, self._arguments_watch, item.arguments if item else None)
+            self._add_output(text, self._arguments_watch, item.arguments if item else None)
 
     def _keep_item(self, payload: Object, size: int, *, done: bool) -> None:
         if self._has_room_for(size):
