@@ -6,14 +6,21 @@ python -m benchmarks.fuzz [--seconds 60] [--folder DIR] [TARGET]...
 
 import argparse
 import json
+import multiprocessing
+import os
 import random
 import re
-import subprocess
 import sys
 import tempfile
+import time
 import traceback
 from pathlib import Path
 from typing import Any
+
+import atheris
+
+with atheris.instrument_imports(include=["headway_proxy", "headway_detectors"]):
+    from benchmarks.fuzz_targets import TARGETS
 
 _ODD_VALUES = (
     *(None, True, 0, -1, 1.5, 1e308, 10**30, 10**400, float("nan"), float("inf")),
@@ -40,13 +47,10 @@ def _changed(value: Any, chance: random.Random) -> Any:
 
 
 def _fuzz(name: str, seconds: int, folder: Path) -> None:
-    """libFuzzer ends the process."""
-    import atheris  # type: ignore[import-not-found]
-
-    with atheris.instrument_imports(include=["headway_proxy", "headway_detectors"]):
-        from benchmarks.fuzz_targets import TARGETS
+    """In a child, since libFuzzer ends the process. It is forked, since instrumenting takes seconds."""
+    os.dup2(os.open(folder / f"{name}.log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), sys.stderr.fileno())
     target, corpus = TARGETS[name], folder / name
-    corpus.mkdir(parents=True, exist_ok=True)
+    corpus.mkdir(exist_ok=True)
     for number, sample in enumerate(target.samples):
         (corpus / f"sample-{number}").write_bytes(sample)
     places: set[str] = set()
@@ -86,24 +90,24 @@ def main() -> int:
     parser.add_argument("targets", nargs="*", metavar="TARGET")
     parser.add_argument("--seconds", type=int, default=60, help="for each target")
     parser.add_argument("--folder", type=Path, help="keeps the corpus and the findings' inputs")
-    parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     folder = options.folder or Path(tempfile.mkdtemp(prefix="headway-fuzz-"))
-    if options.child:
-        _fuzz(options.targets[0], options.seconds, folder)
-    from benchmarks.fuzz_targets import TARGETS
-
+    folder.mkdir(parents=True, exist_ok=True)
     if unknown := set(options.targets) - set(TARGETS):
         parser.error(f"no target {', '.join(sorted(unknown))}; choose from {', '.join(TARGETS)}")
     is_clean = True
     for name in options.targets or TARGETS:
-        flags = ["--child", "--seconds", str(options.seconds), "--folder", str(folder)]
-        command = [sys.executable, "-m", "benchmarks.fuzz", *flags, name]
-        child = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-        done = re.search(r"Done (\d+) runs", child.stderr)
-        print(f"{name}: {done[1]} inputs" if done else child.stderr[-2000:])
-        print(child.stdout, end="", flush=True)
-        is_clean = is_clean and done is not None and not child.stdout
+        began = time.time()
+        child = multiprocessing.get_context("fork").Process(
+            target=_fuzz, args=(name, options.seconds, folder)
+        )
+        child.start()
+        child.join()
+        log = (folder / f"{name}.log").read_text(errors="replace")
+        done = re.search(r"Done (\d+) runs", log)
+        print(f"{name}: {done[1]} inputs" if done else log[-2000:], flush=True)
+        has_found = any(one.stat().st_mtime >= began for one in folder.glob(f"finding-{name}-*"))
+        is_clean = is_clean and done is not None and not has_found
     print("Nothing found." if is_clean else f"The inputs are in {folder}.")
     return 0 if is_clean else 1
 

@@ -18,7 +18,7 @@ from tests.protocols.mcp import wire as mcp_wire
 _parser: Any = importlib.import_module("re._parser")
 _ALPHABET = "a1A _-.\n\"'/:=<{["
 _CATEGORIES = {"DIGIT": r"\d", "SPACE": r"\s", "WORD": r"\w"}
-_NO_PARSERS = (".cli", ".config", ".forward", ".launch", ".demo", ".serving", ".events.spans", ".__main__")
+_NO_PARSERS = (".cli", ".config", ".forward", ".launch", ".demo", ".serving", ".outputs.spans", ".__main__")
 _WHOLE, _IN_SMALL_CHUNKS = 192, 64
 
 
@@ -63,6 +63,14 @@ def _json(value: object) -> bytes:
     return json.dumps(value).encode()
 
 
+def _stream_option(form: str, edits: int) -> int:
+    return parse.stream_option(list(wire.FORMS).index(form), edits)
+
+
+def _in_small_chunks(form: str) -> int:
+    return _stream_option(form, 0) - 6 * 3 * len(wire.FORMS)
+
+
 CARRIERS: dict[str, Callable[[str], object]] = {
     "result": lambda text: parse.payloads(1, text.encode() + b"."),
     "failure": lambda text: parse.payloads(25, text.encode() + b"."),
@@ -81,9 +89,15 @@ CARRIERS: dict[str, Callable[[str], object]] = {
     "events": lambda text: parse.events(_IN_SMALL_CHUNKS, text.encode()),
     "mcp": lambda text: parse.mcp(0, _json(mcp_wire.text(text, isError=True))),
     "model text": lambda text: parse.streams(
-        205, b"".join(wire.rendered("chat", wire.Script(wire.pieces(text, 400)))[1])
+        _stream_option("chat", 2), b"".join(wire.rendered("chat", wire.Script(wire.pieces(text, 400)))[1])
     ),
-    "json array": lambda text: parse.streams(_IN_SMALL_CHUNKS, b"[{" + text.encode()),
+    "json array": lambda text: parse.streams(_in_small_chunks("gemini-array"), b"[{" + text.encode()),
+    "json lines": lambda text: parse.streams(_in_small_chunks("ollama"), b"{" + text.encode()),
+    "other call": lambda text: parse.other_calls(
+        0, f"/v1/{text}\n".encode() + _json({"model": text[:99], "a": text})
+    ),
+    "long line": lambda text: parse.long_lines(_IN_SMALL_CHUNKS, b'{"params":{"a":' + text.encode()),
+    "review": lambda text: parse.reviews(1, _json({"verdict": "fine", "why": text})),
     "prompt": lambda text: parse.prompts(2, _json(histories.body_of("anthropic", [text]))),
 }
 
@@ -123,6 +137,8 @@ def crowds() -> Iterator[tuple[str, Callable[[int], Callable[[], object]]]]:
         yield f"{name} in a result", _crowd(to(parse.payloads, 0), value)
         yield f"{name} in a request", _crowd(to(parse.requests, 1), rest("application/json", value))
         yield f"{name} in a replay file", _crowd(to(parse.replay_files, 0), value)
+        yield f"{name} in a long line", _crowd(to(parse.long_lines, _WHOLE), value)
+        yield f"{name} in a session log", _crowd(to(parse.session_logs, 0), value)
         yield f"{name} in a step", _crowd(to(parse.agent_bodies, 0), value)
     form = rest("application/x-www-form-urlencoded", lambda size: b"a=123456&" * (size // 9))
     yield "one form field many times", _crowd(to(parse.requests, 1), form)

@@ -3,23 +3,29 @@
 The first byte of an input chooses among a target's options, and the rest is what is parsed.
 """
 
+import asyncio
 import gzip
 import io
 import json
+import re
 import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import brotli
 import click
+import msgspec
 from multidict import CIMultiDict
 
 from headway_detectors.calls import Call, Result
 from headway_detectors.classify.redaction import redact
+from headway_detectors.features.large import LARGE
 from headway_detectors.features.masking import mask_failure, mask_text
 from headway_detectors.features.observation import Observer
 from headway_detectors.features.sketches import Fingerprinter
@@ -30,16 +36,23 @@ from headway_proxy.protocols.base import Advice, Reading
 from headway_proxy.protocols.encodings import StreamDecoder, decoded, zstd
 from headway_proxy.protocols.event_streams import EventSplitter
 from headway_proxy.protocols.identity import InvalidRunIdError, inferred_run_id, stated_run_id
+from headway_proxy.protocols.llm import other_calls as other
 from headway_proxy.protocols.llm.apis.bedrock import BedrockConverse, BedrockInvoke, BedrockStream
-from headway_proxy.protocols.llm.base import Edits, Role, UnreadableError
+from headway_proxy.protocols.llm.apis.ollama import OllamaGenerate
+from headway_proxy.protocols.llm.apis.responses.socket import ResponsesSocket
+from headway_proxy.protocols.llm.base import Completion, Edits, Role, UnreadableError
 from headway_proxy.protocols.llm.history import History
+from headway_proxy.protocols.llm.pricing import Pricing, Server
 from headway_proxy.protocols.mcp import Mcp, jsonrpc
 from headway_proxy.protocols.mcp.abridging import Abridger
 from headway_proxy.protocols.messages import Body, Request, Response
 from headway_proxy.protocols.rest import Rest
+from headway_proxy.recording.lines import GapLine
 from headway_proxy.relay.addresses import has_dot_segment, parse_address
 from headway_proxy.relay.sigv4 import Signature, Signer
-from headway_proxy.replay.reading import read_lines, text_lines
+from headway_proxy.replay.comparing import compare
+from headway_proxy.replay.reading import BadLine, RecordedRun, read_lines, text_lines
+from headway_proxy.reviewer import Reviewer
 from headway_proxy.scan.files import Log
 from headway_proxy.scan.findings import Problem, finding_of, judge_log
 from headway_proxy.scan.judging import SessionJudge
@@ -58,7 +71,9 @@ _TYPES = ("application/json", "text/plain", "text/html", "application/xml", "tex
 _STATUSES = (200, 202, 404, 429, 500, None)
 _CODINGS = ("gzip", "deflate", "br", "zstd", "gzip, br")
 _EDITS = (Edits(), Edits(wrap_up=True), Edits(ask_usage=True, end_degenerate=True))
-_SESSION_JUDGE = SessionJudge(Config.model_validate({"limits": {"repeat_threshold": 3}}), every_step=True)
+_CONFIG = Config.model_validate({"limits": {"repeat_threshold": 3}})
+_SESSION_JUDGE = SessionJudge(_CONFIG, every_step=True)
+_PRICING = Pricing({})
 _ADVICE = Advice("Change course.")
 
 
@@ -102,6 +117,18 @@ def payloads(option: int, data: bytes) -> None:
     observe(Call("search", {"q": "paris", "page": 2}, credential="Bearer key"), result)
 
 
+def large_results(option: int, data: bytes) -> None:
+    """Only a large result is sampled, so the input is repeated: as rows, as fields, in a field or as text."""
+    copies = [data] * (LARGE // max(len(data), 8) * 2 + 1)
+    body = (
+        b'{"items":[%b]}' % b",".join(copies),
+        b"{%b}" % b",".join(b'"k%d":%b' % each for each in enumerate(copies)),
+        _json({"output": _text(b"\n".join(copies))}),
+        b"\n".join(copies),
+    )[option % 4]
+    observe(Call("search", {"q": "paris"}), Result(body, 200, is_error=option >= 128 or None))
+
+
 def masking(option: int, data: bytes) -> None:
     text = _text(data)
     for each in (mask_text, mask_failure, redact):
@@ -136,8 +163,9 @@ def encodings(option: int, data: bytes) -> None:
 
 def prompts(option: int, data: bytes) -> None:
     api = histories.APIS[option % len(histories.APIS)]
+    dialect = OllamaGenerate() if api == "ollama" and option & 64 else wire.FORMS[api][0]
     with suppress(UnreadableError):
-        prompt = wire.FORMS[api][0].read_prompt(histories.path_of(api), data)
+        prompt = dialect.read_prompt(histories.path_of(api), data)
         _ = prompt.model, prompt.needs_structure, prompt.hides_usage, prompt.session, prompt.continues
         History(prompt).first_reply()
         users = [index for index in range(len(prompt)) if prompt.message(index).role is Role.USER]
@@ -147,13 +175,36 @@ def prompts(option: int, data: bytes) -> None:
 def completions(option: int, data: bytes) -> None:
     dialect = wire.FORMS[histories.APIS[option % len(histories.APIS)]][0]
     with suppress(UnreadableError):
-        dialect.read_completion(data)
+        _charge(dialect.read_completion(data))
         dialect.wrapped_up(data)
+
+
+def _charge(answer: Completion) -> None:
+    if answer.usage:
+        dollars = _PRICING.charge([answer.model, "gpt-4o"], answer.usage, Server("")).dollars
+        if not 0 <= dollars < float("inf"):
+            raise AssertionError(f"a call cost {dollars}")
+
+
+def other_calls(option: int, data: bytes) -> None:
+    path, _, rest = data.partition(b"\n")
+    headers, body = _with_headers(rest)
+    request = Request("api", "GET" if option & 1 else "POST", _text(path), "", headers, Body(body))
+    call = other.read_side_call(request) or other.read_tool_call(request, is_to_a_provider=bool(option & 2))
+    other.usage_in_headers(headers)
+    _charge(other.read_answer(body, call.kind if call and call.name else other.Kind.UNKNOWN))
+
+
+def sockets(option: int, data: bytes) -> None:
+    form, messages = ResponsesSocket(), data.split(b"\n")
+    for message in messages:
+        form.envelope_of(message)
+    _charge(wire.relay("responses", map(form.as_stream_event, messages), limit=LIMIT)[0])
 
 
 def streams(option: int, data: bytes) -> None:
     edits, form = divmod(option, len(wire.FORMS))
-    wire.relay(list(wire.FORMS)[form], _chunks(option, data), _EDITS[edits % 3], limit=LIMIT)
+    _charge(wire.relay(list(wire.FORMS)[form], _chunks(option, data), _EDITS[edits % 3], limit=LIMIT)[0])
 
 
 def stream_option(form: int, edits: int) -> int:
@@ -169,7 +220,7 @@ def bedrock_bodies(option: int, data: bytes) -> None:
         History(prompt).first_reply()
         prompt.rewritten(Edits(dict.fromkeys(range(len(prompt))[-3:], "A note."), wrap_up=option > 127))
     with suppress(UnreadableError):
-        dialect.read_completion(data)
+        _charge(dialect.read_completion(data))
         dialect.wrapped_up(data)
 
 
@@ -186,7 +237,7 @@ def bedrock_streams(option: int, data: bytes) -> None:
     edits = _EDITS[option % 4 % 3]
     reader = BedrockStream(edits, 200 if option & 8 else LIMIT)
     sent = b"".join(map(reader.feed, _chunks(option, data)))
-    reader.answer(None)
+    _charge(reader.answer(None))
     if sent + reader.release(None) != data and not (edits.wrap_up or reader.ends_early):
         raise AssertionError("the frames do not add up to the stream")
 
@@ -204,7 +255,6 @@ def signatures(option: int, data: bytes) -> None:
 def mcp(option: int, data: bytes) -> None:
     protocol, headers = Mcp(LIMIT), CIMultiDict(mcp_wire.HEADERS)
     jsonrpc.ids_in(jsonrpc.parse(data))
-    Abridger(1000).feed(data)
     jsonrpc.answered(Body(data, "cut" if option & 2 else None), data[-jsonrpc.EDGE :])
     for sent in (data, _json(mcp_wire.call())):
         reading = protocol.read_request(Request("m", "POST", "", "", headers, Body(sent)), declared=True)
@@ -214,9 +264,50 @@ def mcp(option: int, data: bytes) -> None:
             protocol.advise(reading, response, _ADVICE)
 
 
+def long_lines(option: int, data: bytes) -> None:
+    """What is kept of a stdio line must name the same call as the whole line does."""
+    abridger = Abridger(1000 if option & 1 else LIMIT)
+    for chunk in _chunks(option, data):
+        abridger.feed(chunk)
+    whole, kept = jsonrpc.parse(data), jsonrpc.parse(bytes(abridger.kept))
+    if isinstance(whole, dict) and json.detect_encoding(data) == "utf-8" and not abridger.is_too_complex:
+        for name in ("id", "method"):
+            if isinstance(whole.get(name), str | int) and (kept or {}).get(name) != whole[name]:
+                raise AssertionError(f"the {name} was lost")
+
+
 def replay_files(option: int, data: bytes) -> None:
-    for _ in read_lines(io.BytesIO(data)):
-        pass
+    observations = []
+    for line in read_lines(io.BytesIO(data)):
+        if isinstance(line, RecordedRun):
+            list(_SESSION_JUDGE.replayer.play(line))
+        elif not isinstance(line, BadLine | GapLine):
+            observations.append(line)
+    for run in compare(_CONFIG, observations):
+        run.as_json()
+
+
+class _AnsweredReviewer(Reviewer):
+    reply = b""
+
+    async def _post(self, calls: str) -> tuple[bytes, Server]:
+        return self.reply, Server("")
+
+
+@cache
+def _reviewer() -> tuple[_AnsweredReviewer, asyncio.Runner]:
+    config = Config.model_validate({"review": {"url": "http://127.0.0.1:1/v1", "model": "gpt-4o"}})
+    return _AnsweredReviewer(config), asyncio.Runner()
+
+
+def reviews(option: int, data: bytes) -> None:
+    """The input is the server's whole answer, or with some options the model's text in a sound one."""
+    reviewer, runner = _reviewer()
+    reviewer.reply = _json({"choices": [{"message": {"content": _text(data)}}]}) if option & 1 else data
+    review = runner.run(reviewer.ask("wire", SimpleNamespace(attempt=1, number=1, ended=1.0), "1. search"))
+    msgspec.msgpack.encode(review)  # As the store does.
+    if not review.why.isprintable():
+        raise AssertionError("the reason could act on a terminal")
 
 
 def session_logs(option: int, data: bytes) -> None:
@@ -303,6 +394,34 @@ _MESSAGES = (
 _PLAIN = b"data: a\n\n" * 20
 PACKED = (gzip.compress(_PLAIN), zlib.compress(_PLAIN), brotli.compress(_PLAIN), zstd.compress(_PLAIN))
 _RUN = _json({"id": "a", "steps": [_STEP]}) + b"\n"
+_RECORDED = (Path(logs.__file__).parents[1] / "recording" / "version_1.jsonl").read_bytes().splitlines(True)
+_OPINION = _json({"verdict": "stuck", "why": "It repeats."})
+_REVIEW = {
+    "choices": [{"message": {"content": _OPINION.decode()}}],
+    "usage": {"prompt_tokens": 900, "completion_tokens": 20},
+}
+_THREAD = {"thread": {"type": "continue", "previous_message_id": "a"}, "resumption": {"token": "b"}}
+_GENERATE = {"model": "m", "prompt": "a", "images": ["AA"], "format": "json", "stream": False}
+_TOKENS = {
+    "input_tokens": 9,
+    "output_tokens": 4,
+    "input_tokens_details": {"image_tokens": 2, "cached_tokens": 1},
+}
+_OTHER_CALLS = (
+    b"/v1/embeddings\n"
+    + _json({"model": "text-embedding-3-small", "usage": {"prompt_tokens": 9, "total_tokens": 9}}),
+    b"/v1/images/generations\n"
+    + _json({"model": "gpt-image-1", "data": [{"b64_json": "AA"}], "usage": _TOKENS}),
+    b"/v1/responses/resp_1\n" + _json({"id": "resp_1", "status": "queued", "usage": _TOKENS | {"cost": 0.1}}),
+    b"/v1/completions\ndata: "
+    + _json({"response": {"model": "m", "usage": _TOKENS}})
+    + b"\n\ndata: [DONE]\n\n",
+    b"/v1beta/models/m:embedContent\n"
+    + _json({"modelVersion": "m", "usageMetadata": {"promptTokenCount": 9}}),
+    b"/api/embed\n" + _json({"model": "m:latest", "embeddings": [[0.1]], "prompt_eval_count": 9}),
+    b"/model/a%3A0/invoke\nX-Amzn-Bedrock-Input-Token-Count: 9\n\n\n" + _json({"inputTextTokenCount": 9}),
+    b'/v1/audio/transcriptions\nContent-Disposition: form-data; name="model"\r\n\r\nwhisper-1\r\n',
+)
 _ANSWERS = [wire.rendered(form, wire.CALLING) for form in wire.FORMS]
 _MOVE = Move("Let me look.", "search", {"q": "a"})
 _BEDROCK_ANSWERS = [writer(_MOVE) for writer in bedrock.WRITERS]
@@ -325,6 +444,11 @@ _SIGNED = (
 )
 
 
+def _prompt_option(api: str) -> bytes:
+    """One with which `prompts` reads this API, and Ollama's as `/api/generate`."""
+    return bytes([next(n for n in range(64, 128) if histories.APIS[n % len(histories.APIS)] == api)])
+
+
 def _as_lines(frames: list[bytes]) -> bytes:
     lines = []
     for frame in FrameSplitter(LIMIT).feed(b"".join(frames)):
@@ -339,6 +463,7 @@ TARGETS = {
         events, _under(range(2), b"\xef\xbb\xbfevent: a\r\ndata: b\r\n\r\n: c\rid: 1\r\rdata\n\n")
     ),
     "payloads": Target(payloads, _under(range(0, 256, 19), *_RESULTS)),
+    "large-results": Target(large_results, _under(range(4), *_RESULTS[:3], *_RESULTS[-2:])),
     "masking": Target(masking, _under(range(4), *_RESULTS)),
     "requests": Target(requests, _under(range(2), *_REQUESTS)),
     "encodings": Target(encodings, [bytes([number]) + data for number, data in enumerate(PACKED)]),
@@ -347,7 +472,9 @@ TARGETS = {
         [
             bytes([n]) + _json(histories.body_of(api, _HISTORY, streamed=True))
             for n, api in enumerate(histories.APIS)
-        ],
+        ]
+        + [_prompt_option("anthropic") + _json(histories.body_of("anthropic", _HISTORY) | _THREAD)]
+        + [_prompt_option("ollama") + _json(_GENERATE)],
     ),
     "completions": Target(
         completions, [bytes([n]) + _json(_ANSWERS[n][0]) for n in range(len(histories.APIS))]
@@ -360,6 +487,13 @@ TARGETS = {
             for edits in range(3)
         ],
     ),
+    "sockets": Target(
+        sockets,
+        _under(
+            range(1), b"\n".join(re.findall(rb"{.*}", b"".join(wire.rendered("responses", wire.CALLING)[1])))
+        ),
+    ),
+    "other-calls": Target(other_calls, _under(range(4), *_OTHER_CALLS)),
     "bedrock-bodies": Target(
         bedrock_bodies,
         _under(
@@ -378,6 +512,13 @@ TARGETS = {
     "mcp": Target(
         mcp,
         [b"\0" + _json(each) for each in _MESSAGES] + [b"\1" + mcp_wire.event(each) for each in _MESSAGES],
+    ),
+    "long-lines": Target(long_lines, _under(range(0, 256, 65), _json(_MESSAGES), *map(_json, _MESSAGES))),
+    "reviews": Target(
+        reviews, [b"\0" + _json(_REVIEW), b"\1" + _OPINION, b"\1<think>a</think>```json\n%b\n```" % _OPINION]
+    ),
+    "recordings": Target(
+        replay_files, [b"\0" + b"".join(_RECORDED[at : at + 3]) for at in range(0, len(_RECORDED), 3)]
     ),
     "replay-files": Target(
         replay_files, _under(range(1), _RUN, gzip.compress(_RUN), _RUN.decode().encode("utf-16"))

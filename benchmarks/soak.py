@@ -1,4 +1,4 @@
-"""Healthy runs and loops through three proxies on Redis Sentinel, while the primary and a proxy are killed.
+"""Healthy runs and loops through three proxies on one store, while a proxy and any Redis primary are killed.
 
 The exit status is 1 unless every check holds. benchmarks/README.md defines them.
 """
@@ -28,6 +28,8 @@ LOOP_CALLS = 22  # The most that a loop may still send upstream, once the fleet 
 FAULTS_AT, RECOVERED_BY, SETTLED_AT = 0.15, 0.35, 0.6
 KEPT_SHARE = 0.01  # `runs.max_in_memory`, so that both of a proxy's shelves are full by SETTLED_AT.
 GROWTH_MB = 2
+SPEND_SLACK = 0.002  # For charges that were answered, but still on their way to the store at the kill.
+NEVER_REACHED = 10**12  # Tokens. Under any cap, each model call reserves its cost and settles it.
 OUTAGE_PAUSE = (
     0.05  # Between an agent's calls, so that a small soak still has traffic all through the outage.
 )
@@ -48,7 +50,7 @@ class Soak:
 
     async def _deal_faults(self) -> None:
         await self._faults_due.wait()
-        self._fleet.kill_primary()
+        self._fleet.disrupt()
         killed = asyncio.Event()
 
         def kill(proxy: Server) -> None:
@@ -114,11 +116,21 @@ def _settings(options: argparse.Namespace, sabotage: Check | None, port: int) ->
     return {
         "upstreams": {"tools": upstream, "openai": upstream},
         "runs": {"max_in_memory": kept},
-        "limits": {"max_steps": 15} if sabotage is Check.HALTED else {},
+        "limits": {"max_tokens": NEVER_REACHED} | ({"max_steps": 15} if sabotage is Check.HALTED else {}),
+        "quotas": [{"per": "month", "max_tokens": NEVER_REACHED}],
     }
 
 
-def _report(soak: Soak, fleet: Fleet, traffic: Traffic) -> bool:
+async def _check_spend(fleet: Fleet, traffic: Traffic) -> None:
+    await asyncio.sleep(1)  # A stream is charged after its end.
+    counted = await fleet.quota_tokens()
+    said = f"The quota counted {counted:,} of {traffic.billed:,} tokens"
+    print(f"{said}. {traffic.at_risk:,} were in calls that were lost or unjudged.")
+    if abs(traffic.billed - counted) > traffic.at_risk + traffic.billed * SPEND_SLACK:
+        traffic.breaches[Check.SPEND].append(said)
+
+
+def _report(soak: Soak, fleet: Fleet, traffic: Traffic, store: str) -> bool:
     for what, number in sorted(traffic.counts.items()):
         print(f"{number:>9,} {what}")
     shares = [tenth / 10 for tenth in range(1, 11)]
@@ -136,7 +148,8 @@ def _report(soak: Soak, fleet: Fleet, traffic: Traffic) -> bool:
         print(f"FAILED  {check}: {len(breaches)} against, such as" if breaches else f"ok      {check}")
         for breach in breaches[:3]:
             print(f"          {breach}")
-    if not (felt := traffic.counts["unjudged in the outage"] and traffic.counts["lost on the killed proxy"]):
+    met_outage = store == "local" or traffic.counts["unjudged in the outage"]
+    if not (felt := met_outage and traffic.counts["lost on the killed proxy"]):
         print("FAILED  the faults met no traffic, so this soak shows nothing. Make it larger.")
     return bool(felt) and not any(traffic.breaches.values())
 
@@ -146,20 +159,27 @@ async def _soak(options: argparse.Namespace) -> bool:
     traffic, port = Traffic(sabotage), free_port()
     with ExitStack() as stack:
         stack.callback((await listen(traffic.serve, port)).close)
-        fleet = Fleet(stack, _settings(options, sabotage, port))
+        fleet = Fleet(stack, options.store, _settings(options, sabotage, port))
         stack.callback(fleet.close_connections)
         soak, began = Soak(options, fleet, traffic), time.monotonic()
         await soak.play()
         print(
             f"{traffic.calls:,} calls of {options.runs:,} runs in {time.monotonic() - began:.0f} s. "
-            f"The fleet was whole {fleet.outage_seconds:.1f} s after the primary was killed."
+            f"The fleet was whole {fleet.outage_seconds:.1f} s after the first kill."
         )
-        return _report(soak, fleet, traffic)
+        await _check_spend(fleet, traffic)
+        return _report(soak, fleet, traffic, options.store)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.soak", description=__doc__)
     add = parser.add_argument
+    add(
+        "--store",
+        choices=["redis", "local"],
+        default="redis",
+        help="with Sentinel, or one file (%(default)s)",
+    )
     add("--calls", type=positive, default=200_000, help="at least this many (%(default)s)")
     add("--runs", type=positive, default=10_000, help="one in ten is a loop (%(default)s)")
     add("--agents", type=positive, default=24, help="runs in progress at once (%(default)s)")

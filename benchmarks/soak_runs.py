@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count, cycle
@@ -11,6 +12,10 @@ from benchmarks.speed.content import WORDS, results, sentence
 from benchmarks.speed.upstream import completion, search, tool_request
 from benchmarks.speed.wire import Call
 
+_TOTAL = re.compile(rb'"total_tokens": ?(\d+)')
+_STREAM_USAGE = {"prompt_tokens": 700, "completion_tokens": 60, "total_tokens": 760}
+_STREAM_OPTIONS = b'"stream":true,"stream_options":{"include_usage":true},'
+
 
 @dataclass(frozen=True, slots=True)
 class Exchange:
@@ -18,6 +23,11 @@ class Exchange:
     answer: bytes
     status: int = 200
     streamed: bool = False
+
+    @property
+    def tokens(self) -> int:
+        """What the provider bills for it."""
+        return int(found[1]) if (found := _TOTAL.search(self.answer)) else 0
 
 
 Kind = Callable[[str, random.Random], Iterator[Exchange]]
@@ -91,8 +101,9 @@ def streaming(run: str, rng: random.Random) -> Iterator[Exchange]:
         parts = [f"{sentence(rng, 8)}. " for _ in range(6)]
         choices = [{"delta": {"content": part}} for part in parts] + [{"delta": {}, "finish_reason": "stop"}]
         events = [_json(id="chatcmpl-1", model="gpt-4o", choices=[{"index": 0, **one}]) for one in choices]
+        events.append(_json(id="chatcmpl-1", model="gpt-4o", choices=[], usage=_STREAM_USAGE))
         body = b"".join(b"data: %b\n\n" % event for event in [*events, b"[DONE]"])
-        yield Exchange(chat(run, messages, b'"stream":true,'), body, streamed=True)
+        yield Exchange(chat(run, messages, _STREAM_OPTIONS), body, streamed=True)
         messages += [message("assistant", "".join(parts)), message("user", sentence(rng, 20))]
 
 

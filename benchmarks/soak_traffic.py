@@ -24,6 +24,7 @@ class Check(StrEnum):
     FAILED = "no failed call, but for those in flight on the killed proxy"
     TWICE = "no call received twice upstream"
     LOOPS = "every loop halted after recovery"
+    SPEND = "the quota counts what was billed"
     MEMORY = "memory flat"
 
 
@@ -36,6 +37,7 @@ class Result(Enum):
 class Traffic:
     def __init__(self, sabotage: Check | None) -> None:
         self.calls = 0
+        self.billed = self.at_risk = 0  # Tokens: in all, and of the calls whose charge a fault may have lost.
         self.counts: Counter[str] = Counter()
         self.breaches: dict[Check, list[str]] = defaultdict(list)
         self.on_arrival: Callable[[Server], None] | None = None  # Told which proxy has a call in flight.
@@ -52,6 +54,7 @@ class Traffic:
         if number not in self._in_flight or self._spoils(number, Check.FAILED):
             raise ConnectionResetError
         proxy, exchange = self._in_flight[number]
+        self.billed += exchange.tokens * (2 if self._sabotage is Check.SPEND else 1)
         if self.on_arrival:
             self.on_arrival(proxy)
         body = exchange.answer + b" " * self._spoils(number, Check.ALTERED)
@@ -77,6 +80,7 @@ class Traffic:
             connection.close()
             if proxy is fleet.killed and not isinstance(error, TimeoutError):
                 self.counts["lost on the killed proxy"] += 1
+                self.at_risk += exchange.tokens
             else:
                 self.breaches[Check.FAILED].append(f"{label}: {error!r}")
             return Result.LOST
@@ -85,6 +89,7 @@ class Traffic:
         fleet.release(proxy, connection)
         if reply.headers.keys() & {"headway-degraded", "headway-unjudged"}:
             self.counts["unjudged in the outage" if fleet.is_disrupted else "unjudged at other times"] += 1
+            self.at_risk += exchange.tokens
         return self._compare(exchange, reply, label, number in self._received, healthy)
 
     def _compare(

@@ -105,11 +105,13 @@ def serving(
 
 
 @contextmanager
-def headway(name: str, settings: Mapping[str, object], cores: set[int] = PROXY_CORES) -> Iterator[Server]:
+def headway(
+    name: str, settings: Mapping[str, object], cores: set[int] = PROXY_CORES, **variables: str
+) -> Iterator[Server]:
     """`headway serve`, with its defaults wherever `settings` are silent."""
     port = free_port()
     config = yaml.safe_dump({"listen": f"{HOST}:{port}", "admin": {"listen": f"{HOST}:0"}, **settings})
     command = [HEADWAY, "serve", "-c", "headway.yaml"]
-    with serving(name, port, command, cores, files={"headway.yaml": config}) as server:
+    with serving(name, port, command, cores, files={"headway.yaml": config}, variables=variables) as server:
         server.judges = True
         yield server
