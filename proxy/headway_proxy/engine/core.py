@@ -58,7 +58,7 @@ class Engine:
         capacity = config.runs.max_in_memory
         accounts = Accounts(store, clock, capacity, fail_closed=config.on_error == "closed")
         self.quotas = Quotas(config, store, clock)
-        self.caps = Caps(self.run_service, accounts, self.quotas, clock, config.runs.idle_expiry)
+        self.caps = Caps(self.run_service, accounts, self.quotas, clock, config.runs)
         kept = KeptReplies(), NoteStore(store, capacity)
         self._model_calls = ModelCalls(
             LlmServices(config, self.runs, self.run_service, clock, Meter(config), *kept, self.caps)

@@ -1,12 +1,14 @@
 """Caps on spend, under races and across runs. Every answer costs $0.50 and 130 tokens."""
 
 import asyncio
+import gc
 import logging
 from collections import Counter
 from datetime import UTC, datetime
 
 import pytest
 
+from headway_detectors.state.run import RunState
 from headway_proxy.engine.llm import caps
 from headway_proxy.stores.accounts import LEASE
 from tests.admin.desk import ask as ask_admin
@@ -275,6 +277,18 @@ async def test_a_flood_of_runs_does_not_push_a_quiet_quota_out_of_memory(simple)
     for number in range(10):
         await ask(client, run=f"job-{number}", headers=bearer(f"key-{number}"))
     assert (await ask(client, run="later", headers=bearer("key-0"))).refused
+
+
+async def test_capped_runs_leave_memory_like_any_others(simple):
+    def states():
+        gc.collect()
+        return sum(type(one) is RunState for one in gc.get_objects())
+
+    client, before = await start(simple, limits={"max_cost": 5}, runs={"max_in_memory": 2}), states()
+    for number in range(30):
+        await ask(client, run=f"job-{number}")
+    await get(client.proxy, "runs")  # The list holds each run's latest event until someone looks.
+    assert 0 < states() - before < 10
 
 
 @pytest.mark.parametrize("run", ["job", None])

@@ -18,6 +18,7 @@ from headway_detectors.limits import Budget, Quota
 from headway_detectors.state.run import RunState
 from headway_detectors.state.spend import Spend
 from headway_detectors.verdict import ALLOW, Reason, Verdict, most_severe
+from headway_proxy.config.model import Runs
 from headway_proxy.engine.accounts import Accounts
 from headway_proxy.engine.context import RunContext, RunFinder
 from headway_proxy.engine.llm.metering import BilledCall
@@ -56,12 +57,13 @@ class _Typical(Struct, frozen=True):
 
 class Caps:
     def __init__(
-        self, run_service: RunService, accounts: Accounts, quotas: Quotas, clock: Clock, idle_expiry: float
+        self, run_service: RunService, accounts: Accounts, quotas: Quotas, clock: Clock, runs: Runs
     ) -> None:
         self.run_service, self.accounts, self.quotas = run_service, accounts, quotas
         self.hop = secrets.token_hex(HOP_LENGTH)[:HOP_LENGTH]  # Names this process in Via and in accounts.
-        self._clock, self._idle_expiry = clock, idle_expiry
-        self._last_seen: Lru[str, RunState] = Lru(_MOST_RUNS)  # For while the store is down.
+        self._clock, self._idle_expiry = clock, runs.idle_expiry
+        # For while the store is down.
+        self._last_seen: Lru[str, RunState] = Lru(min(_MOST_RUNS, runs.max_in_memory))
         self._typical: Lru[str, _Typical] = Lru(_MOST_MODELS)
         self._tasks: set[asyncio.Task[None]] = set()
 
