@@ -24,6 +24,7 @@ from benchmarks.speed.wire import HOST, BenchmarkError, listen
 
 LOOP_EVERY = 10  # Runs.
 LOOP_CALLS = 22  # The most that a loop may still send upstream, once the fleet is whole.
+LATE_CALLS = 4  # More on the local store: a proxy that finds the file locked goes on, and writes later.
 # Shares of the runs that have begun.
 FAULTS_AT, RECOVERED_BY, SETTLED_AT = 0.15, 0.35, 0.6
 KEPT_SHARE = 0.01  # `runs.max_in_memory`, so that both of a proxy's shelves are full by SETTLED_AT.
@@ -43,6 +44,7 @@ class Soak:
         self._early_loops: list[Iterator[Exchange]] = []
         self._healthy_left = options.runs - options.runs // LOOP_EVERY
         self._calls_owed = options.calls - options.runs // LOOP_EVERY * 4  # No loop is halted sooner.
+        self.most_sent = 0  # By a loop, before it was halted.
         self.rss: dict[str, dict[float, float]] = defaultdict(dict)  # In MB, by proxy and share of the runs.
 
     async def play(self) -> None:
@@ -97,8 +99,16 @@ class Soak:
 
     async def _loop(self, exchanges: Iterator[Exchange], group: str) -> None:
         self._traffic.counts[group] += 1
-        if not await self._follow(islice(exchanges, LOOP_CALLS + 1), healthy=False):
-            self._traffic.breaches[Check.LOOPS].append(f"{next(exchanges).call.run}, of the {group}")
+        for sent, exchange in enumerate(islice(exchanges, 2 * LOOP_CALLS)):
+            if await self._follow(iter([exchange]), healthy=False):
+                self.most_sent = max(self.most_sent, sent)
+                if sent <= LOOP_CALLS + LATE_CALLS * (self._options.store == "local"):
+                    return
+                fate = f"halted only after {sent} calls"
+                break
+        else:
+            fate = "never halted"
+        self._traffic.breaches[Check.LOOPS].append(f"{exchange.call.run}, of the {group}: {fate}")
 
     async def _follow(self, exchanges: Iterator[Exchange], *, healthy: bool) -> bool:
         """Whether the run was halted. A call that was lost is not sent again."""
@@ -133,6 +143,7 @@ async def _check_spend(fleet: Fleet, traffic: Traffic) -> None:
 def _report(soak: Soak, fleet: Fleet, traffic: Traffic, store: str) -> bool:
     for what, number in sorted(traffic.counts.items()):
         print(f"{number:>9,} {what}")
+    print(f"{soak.most_sent:>9,} calls of one loop at most, before its halt")
     shares = [tenth / 10 for tenth in range(1, 11)]
     print(f"\n{'RSS in MB, at':14}{''.join(f'{share:>7.0%}' for share in shares)}")
     for proxy in fleet.live:
