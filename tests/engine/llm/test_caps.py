@@ -282,13 +282,13 @@ async def test_a_flood_of_runs_does_not_push_a_quiet_quota_out_of_memory(simple)
 async def test_capped_runs_leave_memory_like_any_others(simple):
     def states():
         gc.collect()
-        return sum(type(one) is RunState for one in gc.get_objects())
+        return [one for one in gc.get_objects() if type(one) is RunState]
 
     client, before = await start(simple, limits={"max_cost": 5}, runs={"max_in_memory": 2}), states()
     for number in range(30):
         await ask(client, run=f"job-{number}")
     await get(client.proxy, "runs")  # The list holds each run's latest event until someone looks.
-    assert 0 < states() - before < 10
+    assert 0 < len(states()) - len(before) < 10
 
 
 @pytest.mark.parametrize("run", ["job", None])
