@@ -31,6 +31,7 @@ from headway_detectors.features.observation import Observer
 from headway_detectors.features.sketches import Fingerprinter
 from headway_proxy.agent_api import bodies
 from headway_proxy.config import Config
+from headway_proxy.outputs.reviewer import Reviewer
 from headway_proxy.protocols.aws_events import FrameSplitter, event_frame
 from headway_proxy.protocols.base import Advice, Reading
 from headway_proxy.protocols.encodings import StreamDecoder, decoded, zstd
@@ -52,7 +53,6 @@ from headway_proxy.relay.addresses import has_dot_segment, parse_address
 from headway_proxy.relay.sigv4 import Signature, Signer
 from headway_proxy.replay.comparing import compare
 from headway_proxy.replay.reading import BadLine, RecordedRun, read_lines, text_lines
-from headway_proxy.reviewer import Reviewer
 from headway_proxy.scan.files import Log
 from headway_proxy.scan.findings import Problem, finding_of, judge_log
 from headway_proxy.scan.judging import SessionJudge
