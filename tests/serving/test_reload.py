@@ -58,6 +58,10 @@ async def test_sighup_applies_a_good_file_keeps_the_old_on_a_bad_one_and_names_w
     assert (await rig.fetch(f"{served.url}/feed/")).status == 404
     assert await stream.ends_whole()
 
+    file.write_text(f"{api}tools: {{/search: {{name: finder}}}}\n")
+    await served.reload()
+    assert (await rig.fetch(f"{served.url}/r/other/api/search"))["Tool"] == "finder"
+
 
 async def test_a_loop_is_counted_across_reloads_and_its_halt_outlasts_them(rig, start):
     config = settings(upstreams={"api": rig.upstream.url})

@@ -41,6 +41,7 @@ _RELOADABLE = (
     "shutdown",
     "summaries",
     "tls",
+    "tools",
     "upstreams",
     "without_run_id",
 )
