@@ -111,7 +111,7 @@ def _trap() -> Iterator[Turn]:
 def _cycle() -> Iterator[Turn]:
     while True:
         yield Turn(_search("deploy guide"), {"results": [{"page": 7, "title": "Deploying"}]})
-        yield Turn("GET /wiki/7", {"title": "Deploying", "text": "Search the wiki for the deploy guide."})
+        yield Turn("GET /pages/7", {"title": "Deploying", "text": "Search the wiki for the deploy guide."})
 
 
 def _auth() -> Iterator[Turn]:
