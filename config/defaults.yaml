@@ -1,6 +1,9 @@
 # yaml-language-server: $schema=headway.schema.json
 # Every setting, at its default. Headway needs no file; in yours, keep only what you change.
-# Durations: 30s, 2 min, 1h30m. Sizes: 10MB, 512 KiB. Variables: ${NAME}, ${NAME:-default}.
+# Durations: 30s, 2 min, 1h30m. Sizes: 10MB, 512 KiB. A bare number is seconds or bytes.
+# Variables: ${NAME} must be set and not empty, ${NAME:-default} need not be, and $${ is a literal ${.
+# They are filled in after parsing, so quote them inside { } or [ ]. Anchors and << merges work.
+# Paths are relative to the working directory. Save the file as UTF-8, or as UTF-16 with a byte order mark.
 
 listen: 127.0.0.1:8787 # Where agents connect. A port alone means loopback; port 0 takes a free one.
 
@@ -14,23 +17,29 @@ forward:
   other_hosts: refuse # Or tunnel: what happens to a host that is no upstream's.
   ca_folder: null # Where the local certificate authority is kept. By default, the user's state directory.
 
-tls: # On the agents' port and the admin port.
+tls: # TLS 1.2 or later, on the agents' port and the admin port.
   cert_file: null # The certificate and its chain, in PEM form. TLS is off unless this is set.
-  key_file: null # The private key, unless it is in the same file.
+  key_file: null # The private key, with no passphrase, unless it is in the same file.
 
 outbound:
-  proxy: null # An HTTP proxy's URL, or off. Unset, HTTPS_PROXY and HTTP_PROXY apply.
+  # An HTTP proxy's URL, with any Basic login percent-encoded, or off. It applies to loopback too.
+  proxy: null # Unset, HTTPS_PROXY, HTTP_PROXY and ALL_PROXY apply, and loopback is reached directly.
+  # An entry may have a port, and a domain covers all below it. Names are not resolved to match a network.
   no_proxy: [] # Domains, addresses and networks that are reached directly, besides those in NO_PROXY.
   ca_file: null # Certificate authorities in PEM form, trusted besides the system's.
 
 allowed_origins: [] # Web pages that may call the agents' port, such as https://app.example.com.
+# A profile's `runs` may match an id with or without its team. In forward mode a key cannot hold a colon.
 client_keys: {} # Secret keys for the agents' port, by team. A team may have a list of them, to rotate one.
 
 workers: 1 # Processes that `headway serve` runs. They cannot share the memory store.
 shutdown:
-  notice: null # How long new calls are still taken once readiness has turned false.
+  notice: null # How long new calls are still taken once readiness has turned false, for a balancer to notice.
   drain: 25s # How long calls in flight then get to finish.
 
+# In a Redis URL's query, socket_timeout and socket_connect_timeout are 1 s unless set, and RESP2 is always
+# spoken. The login before the hosts is for the data servers; Sentinels get sentinel_username and
+# sentinel_password. Certificates must cover the addresses that Sentinel or Cluster announce.
 store: local # A file in the state folder. Or memory, or to share runs between machines a URL such as redis://.
 secret: null # Keys the fingerprints. Unset, the store makes one and keeps it.
 
@@ -38,6 +47,7 @@ mode: enforce # Or observe: judge and report, change nothing.
 without_run_id: auto # Calls that state no run may be an ordinary application's. Or enforce, observe or reject.
 on_error: open # When the store or the judge fails, calls flow. With closed, they are refused.
 summaries: brief # A one-line summary of each result is stored. Or full, for debugging, or off.
+# A name matches the end of a field's name in any spelling, so ssn covers customerSSN and X-Ssn.
 redact_fields: [] # Further fields whose values are removed from recorded bodies and excerpts.
 inspect_limit: 1MB # How much of a body is read. All of it is relayed.
 conversation_limit: 64MB # The same for an LLM call or an MCP request, which must be read whole to be judged.
@@ -55,7 +65,7 @@ alerts:
 # It also takes api_key, timeout (60s) and max_questions (20 a run).
 review: off
 
-runs:
+runs: # In the local store, `headway run` keeps its runs for 90d unless idle_expiry is set, and at least a week.
   idle_expiry: 1h # A run is forgotten after this long without a call.
   halted_expiry: 7d # The same for a halted run. Each refusal renews it.
   notes_expiry: 90d # The notes added to a conversation are kept for this long after its last request.
@@ -65,6 +75,7 @@ runs:
 limits:
   sensitivity: balanced # Or patient, or strict: how soon a loop or a repeated failure halts.
 
+  # Set at any level, these two beat `sensitivity` at every level. They must fit in `window`.
   # Unset, these two follow `sensitivity`: 10 and 20 if balanced, 20 and 40 if patient, 4 and 7 if strict.
   # repeat_threshold: 10 # Identical calls that halt, whatever their answer. Other loop limits scale with it.
   # failure_cap: 20 # Times in a row that a tool may fail in the same way before it is halted.
@@ -82,9 +93,9 @@ limits:
   mark_failures: false # Tell the model that a failure inside a success, or a cut result, is not evidence.
 
   # Budgets are off unless set.
-  max_steps: null
+  max_steps: null # Tool calls, and separately requests to models. The retry of a failed request is free.
   max_run_time: null
-  max_time_without_progress: null
+  max_time_without_progress: null # It never halts an exempt tool. Keep it below runs.idle_expiry.
   max_tokens: null # In and out, cached ones too.
   max_cost: null # US dollars.
 
@@ -129,7 +140,9 @@ upstreams:
   #       name: null # Calls that match are one tool of this name.
   #       exempt: null # The upstream's, unless set.
   #       limits: {}
-  #       failed_when: null # These three are JMESPath expressions over the response body.
+  #       failed_when: null # These three are JMESPath over the body, tried in order whatever the status.
   #       pending_when: null
   #       empty_when: null
-  #       ignore_fields: [] # Fields whose changes are not progress.
+  #       ignore_fields: [] # Fields whose changes are not progress, in the arguments or the answer.
+  #       # `revision` covers that field at any depth, and revision=7 in text. `header.revision` covers paths
+  #       # that end in it, with * for one name. `items[].seen` covers every item; an index is an error.

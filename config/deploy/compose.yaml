@@ -1,4 +1,7 @@
-# Three proxies that share their runs through Redis. docs/deployment.md has the commands.
+# Three proxies, and a Redis that only they can reach. Put your upstreams in headway.yaml, beside this file.
+#   export HEADWAY_ADMIN_TOKEN=$(openssl rand -hex 24) HEADWAY_SECRET=$(openssl rand -hex 24)
+#   docker compose -f config/deploy/compose.yaml up --detach --build
+#   docker compose -f config/deploy/compose.yaml port headway 8787
 name: headway
 
 services:

@@ -1,5 +1,8 @@
 # Headway beside an agent, in Kubernetes 1.29 or later. Replace both images, and make the secret first:
-# docs/deployment.md has the commands.
+#   kubectl create secret generic headway --from-literal HEADWAY_STORE=redis://:PASSWORD@redis:6379/0 \
+#     --from-literal HEADWAY_ADMIN_TOKEN=$(openssl rand -hex 24) --from-literal HEADWAY_SECRET=$(openssl rand -hex 24)
+#   kubectl apply -f config/deploy/kubernetes-sidecar.yaml
+# The agent's container cannot read the secret. Bring your own Redis, and keep the agent from it with a password.
 apiVersion: v1
 kind: ConfigMap
 metadata:

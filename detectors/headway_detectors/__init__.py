@@ -1,6 +1,6 @@
 """The judge: it decides whether a run is making headway. It does no I/O, and takes time as an argument.
 
-The names here judge a run in the agent's own process; see docs/library.md. They are imported on first use.
+The names here judge a run in the agent's own process; see docs/python.md. They are imported on first use.
 """
 
 from importlib import import_module

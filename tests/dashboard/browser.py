@@ -1,6 +1,9 @@
 """A real Chromium for tests: the machine's own, or else one that is installed on first use.
 
-With FIREFOX set to the name or path of a Firefox, that is used instead.
+With FIREFOX set to the name or path of a Firefox, that is used instead. A stock one needs a newer Playwright:
+
+    pip install --target /tmp/playwright 'playwright==1.58.*'
+    FIREFOX=firefox-esr PYTHONPATH=/tmp/playwright .venv/bin/pytest tests/dashboard
 """
 
 import asyncio

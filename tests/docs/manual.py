@@ -18,11 +18,12 @@ def prose_of(page):
     return _BLOCK.sub("", text_of(page))
 
 
-def samples(page, *languages):
-    """The page's blocks in those languages, in order. An indented block counts as `sh`."""
+def samples(page, *languages, under=None):
+    """The blocks in those languages, of the page or of one section. An indented block counts as `sh`."""
+    text = text_of(page).split(f"\n## {under}\n")[1].split("\n## ")[0] if under else text_of(page)
     return [
         fenced or textwrap.dedent(indented)
-        for language, fenced, indented in _BLOCK.findall(text_of(page))
+        for language, fenced, indented in _BLOCK.findall(text)
         if ("sh" if indented else language) in languages
     ]
 

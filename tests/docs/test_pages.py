@@ -16,7 +16,7 @@ from headway_proxy.config import Overrides, load_config
 from tests.docs.manual import PAGES, ROOT, every_sample, prose_of, samples, text_of
 
 YAML, JSON, PYTHON = map(every_sample, ("yaml", "json", "python"))
-del YAML["docs/extending.md 1"]  # It needs its plug-in installed, so test_samples.py loads it.
+del YAML["docs/python.md 1"]  # It needs its plug-in installed, so test_samples.py loads it.
 COMMAND = re.compile(r"^(?:\$ |\w+=\S+ |python3 dev\.py |docker run .*? )*headway (.*)", re.MULTILINE)
 
 
@@ -31,7 +31,7 @@ def anchors_of(page):
 
 def parse(line):
     """Read the arguments as `headway` would, and run nothing."""
-    name, *arguments = shlex.split(line, comments=True)
+    name, *arguments = shlex.split(line.partition(" > ")[0], comments=True)
     for recording in (it for it in arguments if ".jsonl" in it or it == "FILE"):
         Path(recording).touch()
     with contextlib.suppress(click.exceptions.Exit):  # As after --help.

@@ -38,7 +38,7 @@ MODULES = (
 )
 CASES = [case for module in MODULES for case in cases_in(module)]
 
-# Wrong verdicts that docs/accuracy.md lists. A run with the other label can look the same.
+# Wrong verdicts that docs/limits.md lists. A run with the other label can look the same.
 KNOWN_MISSES = {
     "create_and_delete": "each deletion names a new thing, as in draining a queue",
     "scrolling_past_the_end": "a batch may get one long answer for every item",

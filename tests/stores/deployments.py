@@ -17,7 +17,7 @@ from tests.redis_server import RedisServer, redis_binary
 HOST = "127.0.0.1"
 PASSWORD = "p@ss/w,rd[1]"  # With all that a URL could trip over.
 ADMIN_PASSWORD, SENTINEL_PASSWORD = "admin-password", "sentinel-password"
-# As docs/state.md gives it.
+# As docs/deployment.md gives it.
 ACL = ["~headway:*", "&headway:*", "+@all", "-@dangerous", "+info"]
 SERVICE = "runs"
 

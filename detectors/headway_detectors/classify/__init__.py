@@ -1,4 +1,4 @@
-"""Reads one response and says what became of the call. See docs/classification.md."""
+"""Reads one response and says what became of the call. docs/reference.md lists the outcomes."""
 
 from headway_detectors.classify.classifier import classify
 from headway_detectors.classify.payload import Payload, read_payload

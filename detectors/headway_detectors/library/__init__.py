@@ -1,1 +1,1 @@
-"""Judge the calls of an agent in its own process. See docs/library.md."""
+"""Judge the calls of an agent in its own process. See docs/python.md."""

@@ -1,4 +1,4 @@
-"""All that a plug-in needs to import. See docs/extending.md."""
+"""All that a plug-in needs to import. See docs/python.md."""
 
 from headway_detectors.calls import Call, Cause, Classification, Outcome, Result
 from headway_detectors.classify import Payload

@@ -5,6 +5,9 @@ the entries that it has missed, so an uncontended call takes two round trips and
 cache also lets a proxy honour halts while Redis is down, and put back what Redis has lost.
 
 A run has one exchange with Redis under way at a time. What comes meanwhile goes together in the next.
+
+For the sake of managed services, each script declares its keys, has at least one and keeps them in one hash
+slot, and no request has more than about 2,100 arguments.
 """
 
 from __future__ import annotations

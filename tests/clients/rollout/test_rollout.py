@@ -116,7 +116,7 @@ async def observe_and_look(reader, page, agent):
         shown = await reader.run(reader.next_commands())
         assert shown.count("job-42") >= 2
         assert "The same call" in shown
-        assert ("no price for scripted" in shown) == (agent is llm_agent)
+        assert ("fallback price for scripted" in shown) == (agent is llm_agent)
     assert "refunds" not in (reader.folder / "day.jsonl").read_text()
 
 

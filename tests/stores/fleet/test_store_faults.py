@@ -1,4 +1,4 @@
-"""The promises of docs/failures.md about the store, each through a real proxy."""
+"""The promises of docs/deployment.md about the store, each through a real proxy."""
 
 import logging
 import signal

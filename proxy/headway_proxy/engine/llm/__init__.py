@@ -1,8 +1,7 @@
 """Following LLM conversations from request to request, in any API.
 
-A request (`turns`): `placing` or `chains` finds its conversation and its new turns, `following` has their
-`steps` judged, `records` stores the outcome with any `notes`, and a stop may be followed by `wrap_ups`.
+A request (`requests`): `matching` finds its conversation and its new turns, `turns` has their steps judged,
+`caps` reserves its cost, and `notes` are put into it.
 
-An answer (`completions`): `endings` classifies it, `metering` prices it, `answers` records it, and
-`providers` judges a failure.
+An answer (`answers`): `failures` classifies it, and `metering` prices it.
 """

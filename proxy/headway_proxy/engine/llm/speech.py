@@ -68,7 +68,7 @@ def _phrases_in(words: list[str]) -> set[tuple[str, ...]]:
 
 
 def calls_written_in(said: str) -> list[ToolCall]:
-    """Some clients keep a reply's calls as its last line: the API's own list, in JSON or Python's syntax."""
+    """smolagents and others keep a reply's calls as its last line: the API's list, as JSON or Python."""
     line = said.rstrip().rpartition("\n")[2]
     if not (line.startswith("[{") and "function" in line and len(line) <= _LONGEST_LIST):
         return []
