@@ -272,7 +272,8 @@ def long_lines(option: int, data: bytes) -> None:
     whole, kept = jsonrpc.parse(data), jsonrpc.parse(bytes(abridger.kept))
     if isinstance(whole, dict) and json.detect_encoding(data) == "utf-8" and not abridger.is_too_complex:
         for name in ("id", "method"):
-            if isinstance(whole.get(name), str | int) and (kept or {}).get(name) != whole[name]:
+            # As text, which is how a huge number is read if the line is not strict JSON.
+            if isinstance(whole.get(name), str | int) and str((kept or {}).get(name)) != str(whole[name]):
                 raise AssertionError(f"the {name} was lost")
 
 

@@ -5,6 +5,8 @@ from multidict import CIMultiDict
 
 from benchmarks.fuzz_targets import TARGETS
 from headway_detectors.features.arguments import read_arguments
+from headway_proxy.protocols.llm.calls import is_side_call
+from headway_proxy.protocols.llm.other_calls import Kind, read_side_call
 from headway_proxy.protocols.messages import Request
 from headway_proxy.protocols.rest import read_call
 
@@ -24,6 +26,15 @@ def test_a_long_name_is_not_repeated_for_each_value_under_it():
 
     assert len(sent("k" * 10_000)) < 100_000
     assert sent("a" + "k" * 10_000) != sent("b" + "k" * 10_000)
+
+
+def test_a_model_name_that_says_embedding_again_and_again_is_read_once():
+    """Read again from each repetition, this name would take hours."""
+    path = "/v1/publishers/google/models/" + "embedding" * 500_000
+    for operation, kind in ((":predict", Kind.EMBEDDINGS), (":train", None)):
+        found = read_side_call(Request("api", "POST", path + operation, "", CIMultiDict()))
+        assert (found and found.kind) is kind
+        assert is_side_call("POST", path + operation) is bool(kind)
 
 
 def test_a_repeated_field_keeps_every_value_in_order():

@@ -53,6 +53,7 @@ from headway_proxy.protocols.llm.prompts import Prompt
 
 GOOGLE_ROOT = r"/v1(?:alpha|beta)?\d?(?:/projects/[^/]+/locations/[^/]+)?"
 
+_PREDICTS_EMBEDDINGS = r"/(?=[^/]*embedding)[^/]*:predict"  # Looking ahead keeps the search linear.
 _ROUTE = re.compile(r"/(?:models|tunedModels|endpoints)/([^/:]+)(?::|%3[Aa])(?:streamG|g)enerateContent$")
 _CACHE = rf"{GOOGLE_ROOT}/cachedContents(?:/[^/]+)?"
 _ROLES = {"model": Role.MODEL, "assistant": Role.MODEL, "system": Role.SYSTEM}
@@ -80,13 +81,13 @@ _MOST_CANDIDATES = 8  # The API's own bound.
 class Gemini(Dialect):
     name = "gemini"
     route = _ROUTE
-    embeddings_route = r":embedContent|:batchEmbedContents|embedding[^/]*:predict"
+    embeddings_route = rf":embedContent|:batchEmbedContents|{_PREDICTS_EMBEDDINGS}"
     usage_members = ("usageMetadata",)
     side_calls = (
         ("GET", rf"{API_ROOT}/models(?:/(?:gemini|gemma)[^/]*)?"),
         ("GET", r"/publishers/[^/]+/models(?:/[^/]+)?"),
         ("POST", r"/models/[^/]+:(?:countTokens|computeTokens|embedContent|batchEmbedContents)"),
-        ("POST", r"/publishers/[^/]+/models/[^/]*embedding[^/]*:predict"),
+        ("POST", rf"/publishers/[^/]+/models{_PREDICTS_EMBEDDINGS}"),
         *((method, _CACHE) for method in ("GET", "POST", "PATCH", "DELETE")),
     )
 
