@@ -16,7 +16,7 @@ import uvloop
 
 from benchmarks.speed.agents import Agent, chat, find, message, new_run, opening, searcher
 from benchmarks.speed.content import SHAPES, WORDS, sentence, shaped
-from benchmarks.speed.load import Concurrency, check
+from benchmarks.speed.load import Crowd, check
 from benchmarks.speed.peers import MEMORY, REDIS, RELAY, Stage
 from benchmarks.speed.processes import Server, headway
 from benchmarks.speed.results import Row, Sizes, Target
@@ -37,7 +37,7 @@ def _fetcher(_: random.Random, upstream: str, shape: str, size: int, run: str = 
 async def large_result(stage: Stage, sizes: Sizes) -> Row:
     row = Row("CPU for a 1 MB JSON result of each shape")
     for server, shape in itertools.product(stage.servers(RELAY, MEMORY), SHAPES):
-        agent = Concurrency(server, partial(_fetcher, upstream="files", shape=shape, size=_LARGE), 1)
+        agent = Crowd(server, partial(_fetcher, upstream="files", shape=shape, size=_LARGE), 1)
         await agent.play(calls=1)
         laps = [await agent.play(calls=1) for _ in range(sizes.laps)]
         row.figures.setdefault(server.name, {})[f"{shape}, ms"] = (
@@ -49,7 +49,7 @@ async def large_result(stage: Stage, sizes: Sizes) -> Row:
 
 def _send_burst(port: int, calls: int) -> None:
     fetcher = partial(_fetcher, upstream="files", shape="records", size=_LARGE, run=new_run())
-    uvloop.run(Concurrency(Server("The burst's proxy", port), fetcher, calls).play(calls=1))
+    uvloop.run(Crowd(Server("The burst's proxy", port), fetcher, calls).play(calls=1))
 
 
 async def burst(stage: Stage, sizes: Sizes) -> Row:
@@ -62,7 +62,7 @@ async def burst(stage: Stage, sizes: Sizes) -> Row:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), os.nice, (5,)) as pool:
         await loop.run_in_executor(pool, _send_burst, stage.files.port, 1)
         for server in stage.servers(RELAY, MEMORY):
-            agent, alone, beside = Concurrency(server, fetcher, 4), [], []
+            agent, alone, beside = Crowd(server, fetcher, 4), [], []
             await agent.play(calls=1)
             for _ in range(sizes.laps):
                 quiet = asyncio.ensure_future(asyncio.sleep(sizes.lap_seconds))
@@ -142,10 +142,10 @@ async def distant_redis(stage: Stage, sizes: Sizes) -> Row:
         server = await asyncio.to_thread(stack.enter_context, headway(REDIS, settings))
 
         async def milliseconds(run: str) -> float:
-            workers = Concurrency(server, partial(_worker, run=run), sizes.parallel_calls)
+            workers = Crowd(server, partial(_worker, run=run), sizes.parallel_calls)
             return (await workers.play(calls=1)).seconds * 1e3
 
-        await Concurrency(server, searcher, 1).play(calls=1)
+        await Crowd(server, searcher, 1).play(calls=1)
         laps = [(await milliseconds(""), await milliseconds(new_run())) for _ in range(sizes.laps)]
     await asyncio.sleep(_REDIS_SECONDS)  # For the link to see its connections end.
     apart, together = map(median, zip(*laps, strict=True))

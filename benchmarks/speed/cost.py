@@ -7,7 +7,7 @@ from functools import partial
 from statistics import median
 
 from benchmarks.speed import agents
-from benchmarks.speed.load import Concurrency, Lap, alternating, percentile
+from benchmarks.speed.load import Crowd, Lap, alternating, percentile
 from benchmarks.speed.peers import DIRECT, LITELLM, MEMORY, NGINX, REDIS, RELAY, Stage
 from benchmarks.speed.processes import cpu_seconds
 from benchmarks.speed.results import Row, Sizes, Target
@@ -29,21 +29,18 @@ async def _compare(
     stage: Stage, sizes: Sizes, names: tuple[str, ...], busy: Kind, lone: Kind | None = None
 ) -> dict[str, dict[str, float]]:
     """CPU and throughput come from many agents at once, latency from one alone, so that it never queues."""
-    pairs = [
-        (Concurrency(each, busy, AGENTS), Concurrency(each, lone or busy, 1))
-        for each in stage.servers(*names)
-    ]
-    laps: dict[str, list[Lap]] = {concurrency.server.name: [] for concurrency, _ in pairs}
+    pairs = [(Crowd(each, busy, AGENTS), Crowd(each, lone or busy, 1)) for each in stage.servers(*names)]
+    laps: dict[str, list[Lap]] = {crowd.server.name: [] for crowd, _ in pairs}
     delays: dict[str, list[float]] = {name: [] for name in laps}
-    for concurrency, single in pairs:
-        await concurrency.play(sizes.lap_seconds)
+    for crowd, single in pairs:
+        await crowd.play(sizes.lap_seconds)
         await single.play(calls=1)
-    for concurrency, single in alternating(pairs, sizes.laps):
-        laps[concurrency.server.name].append(await concurrency.play(sizes.lap_seconds))
-        delays[concurrency.server.name] += (await single.play(sizes.lap_seconds)).delays
+    for crowd, single in alternating(pairs, sizes.laps):
+        laps[crowd.server.name].append(await crowd.play(sizes.lap_seconds))
+        delays[crowd.server.name] += (await single.play(sizes.lap_seconds)).delays
     figures = {}
-    for concurrency, _ in pairs:
-        name = concurrency.server.name
+    for crowd, _ in pairs:
+        name = crowd.server.name
         costs = [_microseconds(lap) for lap in laps[name]]
         figures[name] = {
             CPU: median(costs),
@@ -54,7 +51,7 @@ async def _compare(
             "p99 ms": percentile(delays[name], 99) * 1e3,
             "timed": len(delays[name]),
             "calls/s": median(lap.calls / lap.seconds for lap in laps[name]),
-            "RSS MB": concurrency.server.rss() / 1e6,
+            "RSS MB": crowd.server.rss() / 1e6,
         }
     return figures
 
@@ -80,7 +77,7 @@ async def redis(stage: Stage, sizes: Sizes) -> Row:
     (server,), pid = stage.servers(REDIS), stage.redis.info()["process_id"]
     stage.redis.config_resetstat()
     cpu_before = cpu_seconds(pid)
-    lap = await Concurrency(server, agents.searcher, AGENTS).play(sizes.lap_seconds * sizes.laps)
+    lap = await Crowd(server, agents.searcher, AGENTS).play(sizes.lap_seconds * sizes.laps)
     row.figures["Redis itself"] = {CPU: (cpu_seconds(pid) - cpu_before) / lap.calls * 1e6}
     # The store speaks only in scripts. Rounding drops the few that the proxy runs in the background.
     commands = stage.redis.info("commandstats")
@@ -121,10 +118,10 @@ async def late_step(stage: Stage, sizes: Sizes) -> Row:
     row = Row(f"Step {sizes.late_step:,} against step {_EARLY_STEP}")
     endless = partial(agents.searcher, steps=10**9)
     for server in stage.servers(MEMORY, REDIS):
-        old, early, late = Concurrency(server, endless, 2), [], []
+        old, early, late = Crowd(server, endless, 2), [], []
         await old.play(calls=sizes.late_step - _STEPS_A_LAP // 2)
         for _ in range(sizes.laps * 4):
-            young = Concurrency(server, endless, 2)
+            young = Crowd(server, endless, 2)
             await young.play(calls=_EARLY_STEP - _STEPS_A_LAP // 2)
             early.append(_microseconds(await young.play(calls=_STEPS_A_LAP)))
             late.append(_microseconds(await old.play(calls=_STEPS_A_LAP)))

@@ -42,7 +42,7 @@ def check(server: Server, reply: Message) -> None:
         raise BenchmarkError(f"{server.name} answered {reply}")
 
 
-class Concurrency:
+class Crowd:
     """Agents with a connection each. They carry on in each lap from where the last one left them."""
 
     def __init__(self, server: Server, agent: Callable[[random.Random], Agent], size: int) -> None:

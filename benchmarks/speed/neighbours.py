@@ -12,7 +12,7 @@ from contextlib import closing
 import psutil
 
 from benchmarks.speed.agents import new_run, searcher
-from benchmarks.speed.load import Concurrency, alternating, percentile
+from benchmarks.speed.load import Crowd, alternating, percentile
 from benchmarks.speed.peers import DIRECT, MEMORY, NGINX, RELAY, Stage
 from benchmarks.speed.results import Row, Sizes, Target
 from benchmarks.speed.wire import HOST, BenchmarkError
@@ -47,25 +47,23 @@ async def neighbours(stage: Stage, sizes: Sizes) -> Row:
         "result": f"/files/result?bytes={_RESULT_BYTES}",
         "download": f"/files/download?bytes={sizes.download_bytes}",
     }
-    crowds = [
-        Concurrency(server, searcher, _AGENTS) for server in stage.servers(DIRECT, NGINX, RELAY, MEMORY)
-    ]
+    crowds = [Crowd(server, searcher, _AGENTS) for server in stage.servers(DIRECT, NGINX, RELAY, MEMORY)]
     delays: dict[tuple[str, str], list[float]] = defaultdict(list)
     growth: dict[str, int] = defaultdict(int)
     loop, seconds = asyncio.get_running_loop(), sizes.lap_seconds * 2
     # In a process of its own that yields to the small calls, so that only the proxy can delay them.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), os.nice, (5,)) as pool:
         await loop.run_in_executor(pool, _pull, stage.files.port, bodies["result"], 0.01, None)
-        for concurrency in crowds:
-            await concurrency.play(calls=5)
-        for concurrency in alternating(crowds, (sizes.laps + 1) // 2):
-            name, process = concurrency.server.name, concurrency.server.process
-            port, pid = (concurrency.server.port, process.pid) if process else (stage.files.port, None)
+        for crowd in crowds:
+            await crowd.play(calls=5)
+        for crowd in alternating(crowds, (sizes.laps + 1) // 2):
+            name, process = crowd.server.name, crowd.server.process
+            port, pid = (crowd.server.port, process.pid) if process else (stage.files.port, None)
             quiet = asyncio.ensure_future(asyncio.sleep(seconds))
-            delays[name, "alone"] += (await concurrency.trickle(_RATE, quiet)).delays
+            delays[name, "alone"] += (await crowd.trickle(_RATE, quiet)).delays
             for kind, target in bodies.items():
                 pulling = loop.run_in_executor(pool, _pull, port, target, seconds, pid)
-                delays[name, kind] += (await concurrency.trickle(_RATE, pulling)).delays
+                delays[name, kind] += (await crowd.trickle(_RATE, pulling)).delays
                 growth[name] = max(growth[name], pulling.result())
     row = Row(f"Small calls beside a 10 MB result and a {sizes.download_bytes / 1e9:g} GB download")
     for name, risen in growth.items():

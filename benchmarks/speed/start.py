@@ -11,7 +11,7 @@ from statistics import median
 
 from benchmarks.speed.agents import Agent, find, new_run
 from benchmarks.speed.content import WORDS
-from benchmarks.speed.load import Concurrency
+from benchmarks.speed.load import Crowd
 from benchmarks.speed.peers import MEMORY, Stage
 from benchmarks.speed.processes import ALL_CORES, HEADWAY, bare_environment, headway
 from benchmarks.speed.results import Row, Sizes, Target
@@ -55,7 +55,7 @@ async def start(stage: Stage, sizes: Sizes) -> Row:
                 raise BenchmarkError(f"Headway listens, but is not ready: {reply}")
             samples["ready"].append(time.perf_counter() - began)
             idle.append(server.rss() / 1e6)
-            samples["stall"].append(max((await Concurrency(server, _reworder, 1).play(calls=40)).delays))
+            samples["stall"].append(max((await Crowd(server, _reworder, 1).play(calls=40)).delays))
     ms = {name: median(values) * 1e3 for name, values in samples.items()}
     stages = {"help": "--help", "ready": "ready to serve"}
     return Row(

@@ -13,7 +13,7 @@ from statistics import mean
 
 from benchmarks.speed.agents import listener, searcher
 from benchmarks.speed.cost import AGENTS
-from benchmarks.speed.load import Concurrency, check
+from benchmarks.speed.load import Crowd, check
 from benchmarks.speed.peers import MEMORY, REDIS, Stage
 from benchmarks.speed.processes import HEADWAY, bare_environment, headway
 from benchmarks.speed.results import Row, Sizes, Target
@@ -35,16 +35,16 @@ async def _fill(stage: Stage, runs: int, steps: int) -> tuple[float, int]:
     """Returns the rise in RSS for each run, and the RSS at the end."""
     each = -(-runs // AGENTS)
     with headway(MEMORY, stage.settings(runs={"max_in_memory": (each + 100) * AGENTS})) as server:
-        await Concurrency(server, searcher, AGENTS).play(calls=min(100, each * 10))
+        await Crowd(server, searcher, AGENTS).play(calls=min(100, each * 10))
         before = server.rss()
-        await Concurrency(server, partial(searcher, steps=steps), AGENTS).play(calls=each * steps)
+        await Crowd(server, partial(searcher, steps=steps), AGENTS).play(calls=each * steps)
         return (server.rss() - before) / (each * AGENTS), server.rss()
 
 
 async def _in_redis(stage: Stage, steps: int) -> float:
     (server,) = stage.servers(REDIS)
     known = set(stage.redis.scan_iter("headway:run:*", 1000))
-    await Concurrency(server, partial(searcher, steps=steps), AGENTS).play(calls=steps)
+    await Crowd(server, partial(searcher, steps=steps), AGENTS).play(calls=steps)
     added = set(stage.redis.scan_iter("headway:run:*", 1000)) - known
     return mean(stage.redis.memory_usage(key, samples=0) for key in added)
 
@@ -73,7 +73,7 @@ async def short_runs(stage: Stage, sizes: Sizes) -> Row:
 async def open_streams(stage: Stage, sizes: Sizes) -> Row:
     """The upstream holds every stream after its first token, until all are open."""
     with headway(MEMORY, stage.settings()) as server, ExitStack() as stack:
-        await Concurrency(server, listener, 1).play(calls=1)
+        await Crowd(server, listener, 1).play(calls=1)
         before, streams = server.rss(), []
         async with asyncio.timeout(_STREAM_SECONDS):
             for number in range(sizes.streams):
