@@ -29,10 +29,9 @@ from headway_proxy.engine.llm.metering import Meter
 from headway_proxy.engine.llm.note_store import NoteStore
 from headway_proxy.engine.llm.other_calls import admit_other_call
 from headway_proxy.engine.llm.requests import ModelCalls
-from headway_proxy.engine.plugin_threads import READ_IN_PLACE
 from headway_proxy.engine.quotas import Quotas
 from headway_proxy.engine.runs import HeldCalls, Refused, RunService
-from headway_proxy.engine.tool_calls import ToolCalls, plain_size
+from headway_proxy.engine.tool_calls import ToolCalls
 from headway_proxy.protocols.base import Protocol, Reading, Unjudged
 from headway_proxy.protocols.encodings import StreamDecoder
 from headway_proxy.protocols.identity import InvalidRunIdError, stated_run_id
@@ -123,10 +122,8 @@ class Engine:
         if forward.pending is None:
             return Annotation(forward.headers)
         try:
-            judging = forward.pending.judge(response)
-            if self._store.is_local and plain_size(response) <= READ_IN_PLACE and not self._config.plugins:
-                return await judging
-            return await asyncio.shield(judging)  # A client that leaves must not cost the run its step.
+            # A client that leaves must not cost the run its step.
+            return await asyncio.shield(forward.pending.judge(response))
         except Exception as error:
             # The call has been made, so its answer goes back even when failing closed.
             return Annotation([*forward.headers, *self.degradation.headers_for(error)])

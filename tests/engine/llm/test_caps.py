@@ -3,14 +3,17 @@
 import asyncio
 import gc
 import logging
+import os
 from collections import Counter
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
 from headway_detectors.state.run import RunState
 from headway_proxy.engine.llm import caps
 from headway_proxy.stores.accounts import LEASE
+from headway_proxy.stores.sqlite_file import path_in
 from tests.admin.desk import ask as ask_admin
 from tests.admin.desk import get
 from tests.engine.llm.histories import TASK, Use, news
@@ -19,6 +22,7 @@ from tests.engine.llm.test_sockets import ask as ask_over
 from tests.engine.llm.test_sockets import connected
 from tests.harness import Answer, bearer, eventually, rigged
 from tests.stores.deployments import deployed
+from tests.stores.test_local import locked
 
 PRICES = {"*": {"input": 5000, "output": 0}}
 DAILY = [{"per": "day", "max_cost": 1}]
@@ -131,6 +135,16 @@ async def test_a_waiting_call_is_refused_if_its_run_is_stopped_meanwhile(provide
     assert ((await first).status, (await second)["Reason"], len(provider.asked)) == (200, "operator", 1)
 
 
+async def test_a_waiting_call_is_refused_if_its_run_is_out_of_time_meanwhile(simple):
+    client = await start(simple, limits={"max_cost": 5, "max_run_time": 10})
+    first, release = await held_up(simple, client)
+    second = await waiting(client)
+    simple.rig.clock.advance(11)
+    release.set()
+    await first
+    assert (await second).refused
+
+
 async def test_a_reservation_that_is_not_renewed_lapses(provider):
     client = await start(provider, quotas=DAILY)
     first, release = await held_up(provider, client)
@@ -171,6 +185,25 @@ async def test_a_client_that_leaves_while_it_waits_uses_no_step_and_no_room(simp
     release.set()
     await first
     assert ((await ask(client, 3)).status, len(simple.asked)) == (200, 2)
+
+
+async def test_a_client_that_leaves_while_the_file_is_locked_is_still_charged():
+    async with rigged("local") as rig, provided(rig) as provider:
+        client = await start(provider, limits={"max_cost": 0.5})
+        first, release = await held_up(provider, client)
+        with locked(path_in(Path(os.environ["HEADWAY_STATE_DIR"]))):
+            other = await waiting(client, run="another")  # Its write finds the lock.
+            release.set()
+            assert (await asyncio.wait([first], timeout=0.2))[1]
+            first.cancel()
+            await asyncio.sleep(0.1)
+        await other
+        rig.clock.advance(600)
+
+        async def is_charged():
+            return (await get(client.proxy, "runs/job"))["spend"]["cost"] == 0.5
+
+        await eventually(is_charged)
 
 
 async def test_a_shutdown_sends_those_that_wait_elsewhere_and_lets_those_in_flight_end(simple):
@@ -327,6 +360,15 @@ async def test_conversations_without_a_run_id_each_have_a_budget_of_their_own(pr
         history = [f"Count shelf {number}.", news(number)]
         provider.next = [Say("", history[1].uses[0])]
         assert [one.status for one in await client.play("chat", history, run=None)] == [200, 200]
+
+
+async def test_a_conversation_that_is_joined_midway_gives_its_caller_nothing_back(simple):
+    client = await start(simple, limits={"max_cost": 1})
+    assert [(await ask(client, n, run=None)).refused for n in range(2)] == [False, False]
+    history = ["Count the shelves.", *map(news, range(4))]
+    for length in (4, 5):
+        assert (await client.send("chat", history[:length], run=None)).status == 200
+    assert (await ask(client, 3, run=None)).refused
 
 
 async def test_a_quota_holds_across_runs_and_proxies(provider):

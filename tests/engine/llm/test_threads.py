@@ -131,6 +131,19 @@ async def test_after_a_wrap_up_the_calls_that_were_dropped_do_not_break_the_thre
     assert provider.asked[-1].body["thread"] == {"type": "create"}
 
 
+async def test_asking_for_the_history_after_a_wrap_up_uses_no_step(provider):
+    client = await provider.start(limits={"max_steps": 20})
+    provider.model, thread = lambda asked: Say("", Use()), Thread(client)
+    while (await thread.go_on()).json()["content"][-1]["type"] == "tool_use":
+        pass
+    await client.proxy.order("resume")
+    provider.model = working
+    seen = await thread.send({"role": "user", "content": "Go on."})
+    while not seen.refused:
+        seen = await thread.go_on()
+    assert (seen["Reason"], len(provider.asked)) == ("step-budget", 20 + 1)  # The wrap-up is no step.
+
+
 async def test_no_note_follows_results_while_a_tool_of_the_provider_s_is_pending(client):
     search = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
     call = {"type": "tool_use", "id": "toolu_0123456789", "name": "look", "input": {}}

@@ -138,8 +138,9 @@ class Caps:
         name, policy = reserved.call.run.name, reserved.call.policy
         service, spending = self.run_service, reserved.verdict
         if has_waited:
+            intent = replace(intent, started=reserved.call.started)
             reserved.state = await service.read(name, intent.started) or reserved.state
-        if spending.halts or (has_waited and reserved.state.halts):
+        if spending.halts or (has_waited and (reserved.state.halts or policy.limits.budgets)):
             done = await service.execute(name, Admit(intent, spending=spending), policy)
             reserved.verdict, reserved.state = (
                 done.proposed.verdict if done.proposed else spending,

@@ -85,13 +85,14 @@ class ModelCalls:
             verdict, state = await self._admit(context)
         if verdict.halts and policy.enforce:
             return await self._wrap_up_or_refuse(context, state, verdict, saved.notes)
+        if policy.limits.budgets:
+            context = replace(context, is_counted=True)
         if context.match.kept.is_altered and (ask := call.dialect.ask_for_history()):
             # The provider's copy may hold calls that the client never got, and wait for their results.
+            await self._give_back_step(context)
             return replace(ask, headers=[*ask.headers, *_labels(context, state)])
         if not verdict.halts:
             verdict = most_severe((_still_standing(saved.conversation.verdict), verdict))
-        if policy.limits.budgets:
-            context = replace(context, is_counted=True)
         return await self._send(context, state, verdict, saved.notes)
 
     async def unjudged(self, call: ModelCall, labels: Headers) -> Forward | Reply:
@@ -155,9 +156,13 @@ class ModelCalls:
         reserved = await self._reserve(context, state, is_halted=True)
         if reserved and reserved.is_refused:
             return _refused(context, state, halt)
-        if (last_turn := (await self._run_service.execute(context.run.name, claim)).entry) is None:
-            if reserved:
-                await reserved.release()
+        last_turn = None
+        try:
+            last_turn = (await self._run_service.execute(context.run.name, claim)).entry
+        finally:
+            if reserved and last_turn is None:
+                self.services.caps.in_background(reserved.release())
+        if last_turn is None:
             return _refused(context, state, halt)
         edits = replace(self._edits(context, state, last_turn.notes or ()), wrap_up=True)
         return self._forward(replace(context, reserved=reserved), state, halt, edits)
@@ -174,7 +179,9 @@ class ModelCalls:
         return await services.caps.reserve(call, self._runs, state, services.meter.most_for(call), intent)
 
     async def _take_over_opening(self, context: RequestContext, state: RunState) -> None:
-        if (opening := total(state.spend)).calls == 1:
+        # A conversation that was joined midway has charged its caller nothing.
+        is_second = (history := context.call.history) and history.turn(1) is None
+        if is_second and (opening := total(state.spend)).calls == 1:
             caller = await self._runs.find(context.call.request)
             await self.services.caps.move_from_caller(caller, context.policy, opening)
 
