@@ -132,6 +132,8 @@ def test_clients_are_redirected_only_if_they_will_still_work(planned, environ, p
         (["uv", "run", "agent"], True),
         (["timeout", "60", "python3.12", "-m", "agent"], True),
         (["node", "agent.mjs", "Fix main.py"], False),
+        (["timeout", "600", "claude", "-p", "Fix main.py"], False),
+        (["sh", "-c", "bun agent.ts 'Fix main.py'"], False),
         (["sh", "start.sh"], False),
     ],
 )

@@ -34,6 +34,7 @@ _CONTROL_PLANE = {"/inference-profiles": "", "/foundation-models": "", "/v1/": "
 _ENDPOINT_SWITCHES = ("use_fips_endpoint", "use_dualstack_endpoint", "ignore_configured_endpoint_urls")
 _FETCHES_KEYS = re.compile("role_arn|sso_|credential_process|login_session")
 _PYTHON = re.compile(r"\bpython|\.py\b|^(?:uvx?|poetry|pipenv|pipx|pdm|hatch|aws)$")
+_JAVASCRIPT = re.compile("claude|codex|gemini|opencode|node|np[mx]|pnpm|yarn|bunx?|deno|tsx")
 
 
 class BedrockUpstream(Upstream):
@@ -180,6 +181,10 @@ def _runs_python(command: Sequence[str]) -> bool:
     program, first_line = Path(command[0]).name, ""
     with suppress(OSError), Path(shutil.which(command[0]) or "").open(errors="replace") as script:
         first_line = script.readline(256)
-    if program in ("claude", "codex", "gemini", "opencode", "node", "npx"):  # A prompt may mention Python.
-        return False
-    return any(map(_PYTHON.search, (program, *command[1:], first_line if first_line[:2] == "#!" else "")))
+    for word in (program, first_line if first_line[:2] == "#!" else "", *command[1:]):
+        # The first runtime decides, since a prompt after it may mention Python.
+        if any(_JAVASCRIPT.fullmatch(Path(part).name) for part in word.split()[:1]):
+            return False
+        if _PYTHON.search(word):
+            return True
+    return False
