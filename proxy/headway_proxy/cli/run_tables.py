@@ -157,7 +157,7 @@ def after_an_order(before: Json, after: Json) -> Iterator[str]:
     if _has_ended(after) and not after["halts"]:
         options = " ".join([f"--run={shlex.quote(after['run'])}", *_cap_options(after)])
         again = f"headway run {options} -- {shlex.quote(after['command']['program'])} ..."
-        yield f"Its command has ended. To go on under this run: {again}"
+        yield f"Its command has ended. To go on under this run, with any other options that it had: {again}"
 
 
 def _cap_options(run: Json) -> Iterator[str]:
