@@ -193,7 +193,10 @@ class Answer:
 
 
 class Wording(Struct, frozen=True, array_like=True, gc=False):
-    """The sketch of a question's free text. It is stored, so new fields go last and have defaults."""
+    """The sketch of a question's free text. It is stored, so new fields go last and have defaults.
+
+    Stored sketches may hold two more values, which nothing reads. A new field must come after those.
+    """
 
     subject: bytes  # A fingerprint of the values that are not free text: ids, paths, options.
     words: bytes  # A short fingerprint of each word in order; empty for a long text.

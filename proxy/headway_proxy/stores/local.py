@@ -86,9 +86,9 @@ class LocalStore:
         return self._clock()
 
     async def admit(
-        self, run_id: str, quotas: Sequence[StepCounter], *, despite_halts: bool = False
+        self, run_id: str, counters: Sequence[StepCounter], *, despite_halts: bool = False
     ) -> Admission:
-        limited = [(quota.counter, quota.limit) for quota in quotas if quota.limit is not None]
+        limited = [(one.counter, one.limit) for one in counters if one.limit is not None]
         if limited and self.database.is_behind:
             await self.database.caught_up()
         cached = self._cached(run_id)
@@ -96,10 +96,10 @@ class LocalStore:
             reserved = (despite_halts or not cached.state.halts) and all(
                 cached.counts.get(counter, 0) < limit for counter, limit in limited
             )
-            counted = [quota.counter for quota in quotas] if reserved else ()
+            counted = [one.counter for one in counters] if reserved else ()
             if self._change(cached, _Change(counted), can_wait=not limited):
                 return Admission(
-                    cached.state, reserved, [cached.counts.get(one.counter, 0) for one in quotas]
+                    cached.state, reserved, [cached.counts.get(one.counter, 0) for one in counters]
                 )
 
     async def commit(self, run_id: str, propose: Proposal, applied: Applied | None = None) -> Entry | None:

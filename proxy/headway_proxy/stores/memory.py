@@ -44,17 +44,17 @@ class MemoryStore:
         return self._clock()
 
     async def admit(
-        self, run_id: str, quotas: Sequence[StepCounter], *, despite_halts: bool = False
+        self, run_id: str, counters: Sequence[StepCounter], *, despite_halts: bool = False
     ) -> Admission:
         run = self._held(run_id) or _Run()
         self._renew(run_id, run)
         used, counts = run.counts, []
         reserved = despite_halts or not run.state.halts
-        for quota in quotas:
-            if quota.limit is not None and used.get(quota.counter, 0) >= quota.limit:
+        for one in counters:
+            if one.limit is not None and used.get(one.counter, 0) >= one.limit:
                 reserved = False
-        for quota in quotas:
-            count = used[quota.counter] = used.get(quota.counter, 0) + reserved
+        for one in counters:
+            count = used[one.counter] = used.get(one.counter, 0) + reserved
             counts.append(count)
         return Admission(run.state, reserved, counts)
 

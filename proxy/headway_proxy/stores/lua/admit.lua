@@ -1,5 +1,5 @@
--- Further ARGV: 1 to reserve despite halts, then a counter and its limit (-1 for none) for each quota.
--- Returns {news, 1 if reserved or 0, a count for each quota}, or {news, 2} for "ask again": a caller must
+-- Further ARGV: 1 to reserve despite halts, then each counter and its limit (-1 for none).
+-- Returns {news, 1 if reserved or 0, a count for each counter}, or {news, 2} for "ask again": a caller must
 -- show that it can read a run before it changes anything in it.
 if starts_over and entries > 0 then return {news(), 2} end
 local reserved, reply = ARGV[6] == '1' or head[5] ~= '1', {news(), 0}
