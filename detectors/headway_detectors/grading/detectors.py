@@ -1,4 +1,9 @@
-"""The detectors. Each reads a window of steps and may give a signal. `DETECTORS`, at the end, lists them."""
+"""The detectors. Each reads a window of steps and may give a signal. `DETECTORS`, at the end, lists them.
+
+A detector sees only the fields of `Step`, which hold neither content nor its size. A new fact is worked out
+in `features/observation.py`, copied to `Step` in `judging/steps.py`, and recorded in the proxy's
+`recording/lines.py`. A new reason is one line in `Reason`, and a row of the table in docs/reference.md.
+"""
 
 import math
 import re

@@ -1,4 +1,7 @@
-"""All that `decide` can be asked, and the policy under which it answers."""
+"""All that `decide` can be asked, and the policy under which it answers.
+
+A command that bears on verdicts also needs a line in the proxy's `recording/`, so that replay can repeat it.
+"""
 
 from collections.abc import Collection, Sequence
 from enum import Enum, auto

@@ -1,4 +1,7 @@
-"""The rows of a whole fleet, in Redis. Each proxy writes its own changes and reads those it lacks."""
+"""The rows of a whole fleet, in Redis. Each proxy writes its own changes and reads those it lacks.
+
+They are built from events. Unlike the keys of runs, they hold run ids as given.
+"""
 
 import asyncio
 import secrets

@@ -1,4 +1,8 @@
-"""Starts the outputs that the configuration asks for. A new one is a `Consumer` and one `add` below."""
+"""Starts the outputs that the configuration asks for. A new one is a `Consumer` and one `add` below.
+
+An output runs on the event loop, so its I/O goes to a thread or a task. It gets only its own worker's events.
+Every call that a halt refuses repeats the verdict, so read `event.raised` to hear of each halt once.
+"""
 
 import asyncio
 

@@ -1,4 +1,7 @@
-"""The admin API on the local store, for when no proxy is running. No agent can connect to it."""
+"""The admin API on the local store, for when no proxy is running. No agent can connect to it.
+
+The commands start it for themselves, so that there is no second way to read runs.
+"""
 
 import asyncio
 import threading

@@ -1,1 +1,1 @@
-"""Where runs are kept. Both stores keep one contract, and hold no policy."""
+"""Where runs are kept. Every store keeps the contract in `base`, and holds no policy."""

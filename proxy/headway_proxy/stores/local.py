@@ -4,6 +4,9 @@ A run is a numbered series of rows. Each process caches the state, and adds a ro
 the last one, so a change takes one statement. Changes that the file could not take are added after those of
 other processes, which is sound because applying an entry involves no judgement.
 
+A row holds one or more changes. The first row, and one after every `_SNAPSHOT_EVERY` changes, also holds a
+snapshot and replaces the rows before it. A spend account is one row of `accounts`, which holds an `Account`.
+
 A process that is alone on the file batches healthy steps for a moment, so those calls touch no file at all.
 """
 

@@ -8,6 +8,18 @@ A run has one exchange with Redis under way at a time. What comes meanwhile goes
 
 For the sake of managed services, each script declares its keys, has at least one and keeps them in one hash
 slot, and no request has more than about 2,100 arguments.
+
+The stored format. A run is the hash `headway:run:{<hash of its id>}`, with these fields:
+
+    format, epoch               1, and random bytes that tell this run from an expired one of the same id
+    entries, entry:<n>          The number of entries, and the latest of them as MessagePack arrays
+    snapshot, snapshot_at       The whole state, and the number of entries that it covers
+    has_halts, count:<budget>   What admission checks
+
+A spend account is the hash `headway:account:v1:<hash of its key>`. `spent` and `added` are nanodollars and
+tokens, each `held:<holder>` also has the time at which it lapses, and `orders` has the fingerprints of the
+latest additions. A conversation's notes are the hash `headway:notes:v1:<key>`, with the same keys and slots
+as in the local store.
 """
 
 from __future__ import annotations

@@ -2,6 +2,10 @@
 
 To add one, write a file in `apis/` with a `Dialect`, a `Prompt` and a `CompletionStream`, and list the
 dialect in `apis.DIALECTS`. Only `name`, `route` and the abstract methods are required.
+
+Start from `apis/ollama.py`, the shortest. A stream of numbered blocks can subclass `BlockStream`. Matching
+conversations, notes, the wrap-up and prices need no code. For `headway run` to redirect the API's SDK, add
+its base URL's variable to `launch/providers.py`.
 """
 
 import re
