@@ -3,14 +3,15 @@
 # Durations: 30s, 2 min, 1h30m. Sizes: 10MB, 512 KiB. A bare number is seconds or bytes.
 # Variables: ${NAME} must be set and not empty, ${NAME:-default} need not be, and $${ is a literal ${.
 # They are filled in after parsing, so quote them inside { } or [ ]. Anchors and << merges work.
+# Flags beat HEADWAY_* variables, which beat the file.
 # Paths are relative to the working directory. Save the file as UTF-8, or as UTF-16 with a byte order mark.
 
 listen: 127.0.0.1:8787 # Where agents connect. A port alone means loopback; port 0 takes a free one.
 
 admin:
   listen: 127.0.0.1:8788 # Where operators connect.
-  token: null # The bearer token that the admin port asks for. Unset, each start makes one.
-  read_token: null # A second token, for metrics and viewing. It can give no orders.
+  token: null # The bearer token that the admin port asks for. Unset, each start makes one. Also HEADWAY_ADMIN_TOKEN.
+  read_token: null # A second token, for metrics and viewing. It can give no orders. Also HEADWAY_ADMIN_READ_TOKEN.
 
 forward:
   listen: null # The port for HTTPS_PROXY. Forward mode is off unless this is set.
@@ -37,12 +38,17 @@ shutdown:
   notice: null # How long new calls are still taken once readiness has turned false, for a balancer to notice.
   drain: 25s # How long calls in flight then get to finish.
 
-# In a Redis URL's query, socket_timeout and socket_connect_timeout are 1 s unless set, and RESP2 is always
-# spoken. The login before the hosts is for the data servers; Sentinels get sentinel_username and
-# sentinel_password. Certificates must cover the addresses that Sentinel or Cluster announce.
+# In a Redis URL, a percent-encoded user:password@ before the hosts is for the data servers. Its query takes:
+#   username, password, db, client_name        As in redis-py. So is protocol, but RESP2 is always spoken.
+#   socket_timeout, socket_connect_timeout     Seconds; 1 unless set.
+#   sentinel_username, sentinel_password       The login for the Sentinels.
+#   ssl_ca_certs, ssl_certfile, ssl_keyfile    With rediss: your own authority, and a client certificate.
+#   ssl_check_hostname, ssl_cert_reqs          With rediss: false and none skip the checks.
+# Certificates must cover the addresses that Sentinel or Cluster announce.
 store: local # A file in the state folder. Or memory, or to share runs between machines a URL such as redis://.
-secret: null # Keys the fingerprints. Unset, the store makes one and keeps it.
+secret: null # Keys the fingerprints. Unset, the store makes one and keeps it. Also HEADWAY_SECRET.
 
+# A profile's mode beats this and HEADWAY_MODE, but not --observe.
 mode: enforce # Or observe: judge and report, change nothing.
 without_run_id: auto # Calls that state no run may be an ordinary application's. Or enforce, observe or reject.
 on_error: open # When the store or the judge fails, calls flow. With closed, they are refused.
@@ -89,6 +95,7 @@ limits:
   cool_down: 5m # When a halt lapses if the run's id was inferred.
   on_stuck: stop # Or pause: wait for a person.
   hold: null # How long a call to a paused run waits for it to be resumed, before it is refused.
+  # Under `headway run`, an unset hold is a day. Write `hold: off` to refuse at once.
   wrap_up: true # A stopped conversation gets one last turn, without tools, to say what it has.
   mark_failures: false # Tell the model that a failure inside a success, or a cut result, is not evidence.
 
@@ -105,6 +112,9 @@ quotas: []
 
 # What a run must have seen before the completion gate lets it through. Each item is like
 # {tool: "search GET /logs", arguments: {service: "pay*"}, outcomes: [success, empty]}.
+# `outcomes` is [success] unless set. The values of `arguments` are globs. For REST they are looked for in the
+# query, the body, JSON-RPC params and GraphQL variables. `path` names the ids in the path, and `text` an
+# argument that is plain text.
 evidence: []
 
 prices: # US dollars for a million tokens. These outrank the built-in prices.
@@ -121,6 +131,11 @@ profiles:
   #   limits: {}
   #   evidence: [] # Required of these runs, besides the global evidence.
 
+# A pattern is tried against a tool's name, such as Bash or GET /orders/{}, and against the real method and path.
+# Case matters, and only * is special. A pattern that starts with / matches any method. An MCP resource matches
+# resources/read or resources/read URI. A request to a model is named by its API and model, so "* gpt-4o*"
+# matches one model's. The APIs are openai-chat, openai-responses, anthropic-messages, gemini,
+# gemini-interactions, ollama-chat, ollama-generate, bedrock-converse and bedrock-invoke.
 tools: # For the tools of any upstream, and an agent's own. Written as an upstream's below, and tried after those.
   # Read: {exempt: true}
 

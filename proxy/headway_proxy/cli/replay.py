@@ -41,6 +41,20 @@ def replay(config: "Config", as_json: bool, flagged: bool, changed: bool, files:
 
     They may also be what --record or --record-bodies wrote. For observations, it shows what changed
     from the recorded verdicts. A bad line is named and skipped, and the exit status is then 1.
+
+    \b
+    With --json, each line has these fields:
+      id, reason              The run, and the reason for its gravest decision.
+      warn_at, replan_at      The step that first brought that decision, or null.
+      halt_after              The calls that ran before a halt, or null.
+      reviews                 Any second opinions.
+    For a recording:
+      recorded, changed       The original verdicts, and whether any differs.
+      changes                 Each that does: step, kind, tool, recorded and now.
+      unknown_calls           Refused calls that would now be sent.
+      partial                 Whether the run began before the recording.
+    For a session's log, as in `headway scan`:
+      agent, path, started, parent, calls, cost, loop_cost, unpriced_models
     """
     from headway_proxy.replay.reviews import review_totals
 

@@ -78,7 +78,12 @@ def run(
     headway run -- python agent.py
     headway run -- claude -p "Fix the failing test"
 
-    Exits with the command's status, or with 122 if Headway stopped the run.
+    \b
+    It exits with the command's status, or 128 + its signal, except for these:
+      122       The run or its last conversation is stopped, or a quota has paused it.
+                Never when observing.
+      125       The proxy could not start.
+      126, 127  The command could not be run, or was not found.
     """
     from headway_proxy.launch.child import Signals
 

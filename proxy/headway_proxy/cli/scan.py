@@ -29,7 +29,16 @@ _PAGE = (100, 32)  # Where the output is no terminal.
 def scan(config: "Config", as_json: bool, paths: Sequence[Path]) -> None:
     """Find the loops in your agents' past sessions.
 
-    It reads the logs of Claude Code, Codex, Gemini CLI, opencode, pi and OpenClaw in their usual places.
+    \b
+    It reads these folders, or those to which the variables have moved them:
+      Claude Code  ~/.claude/projects         CLAUDE_CONFIG_DIR
+                   ~/.config/claude/projects  XDG_CONFIG_HOME
+      Codex        ~/.codex                   CODEX_HOME
+      Gemini CLI   ~/.gemini/tmp              GEMINI_CLI_HOME
+      opencode     ~/.local/share/opencode    XDG_DATA_HOME
+      pi           ~/.pi/agent/sessions       PI_CODING_AGENT_DIR
+      OpenClaw     ~/.openclaw/agents         OPENCLAW_STATE_DIR
+
     PATHS are files or folders to read instead, which may also hold ATIF trajectories and OpenTelemetry
     GenAI traces. It changes nothing, and uses no network unless `review` is set.
     """
