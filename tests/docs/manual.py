@@ -5,7 +5,8 @@ import textwrap
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["README.md", "benchmarks/README.md", *sorted(f"docs/{it.name}" for it in ROOT.glob("docs/*.md"))]
+PAGES = ["README.md", "CHANGELOG.md", "benchmarks/README.md"]
+PAGES += sorted(f"docs/{it.name}" for it in ROOT.glob("docs/*.md"))
 
 _BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$|(?<=\n\n)((?: {4}[^\n]*\n)+)", re.MULTILINE | re.DOTALL)
 
