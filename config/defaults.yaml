@@ -27,8 +27,13 @@ outbound:
   proxy: null # Unset, HTTPS_PROXY, HTTP_PROXY and ALL_PROXY apply, and loopback is reached directly.
   # An entry may have a port, and a domain covers all below it. Names are not resolved to match a network.
   no_proxy: [] # Domains, addresses and networks that are reached directly, besides those in NO_PROXY.
+  # Certificates are always verified. SSL_CERT_FILE and SSL_CERT_DIR replace the system's authorities.
+  # REQUESTS_CA_BUNDLE, CURL_CA_BUNDLE and NODE_EXTRA_CA_CERTS add to them.
   ca_file: null # Certificate authorities in PEM form, trusted besides the system's.
 
+# A web page is known by a foreign Origin, by Sec-Fetch-Site: cross-site or same-site, or by a browser's headers,
+# such as Accept-Language, with a public name in Host. So a tool that copies those headers may need an entry too.
+# Names under .localhost, .internal and .cluster.local are private.
 allowed_origins: [] # Web pages that may call the agents' port, such as https://app.example.com.
 # A profile's `runs` may match an id with or without its team. In forward mode a key cannot hold a colon.
 client_keys: {} # Secret keys for the agents' port, by team. A team may have a list of them, to rotate one.
@@ -63,6 +68,7 @@ tracing: false # Export OpenTelemetry spans, to where the standard OTEL_* variab
 plugins: [] # Installed plug-ins to use, by name.
 
 alerts:
+  # Make a secret with: echo "whsec_$(openssl rand -base64 32)"
   webhooks: [] # Each is a URL, or {url: ..., format: generic or slack, secret: ...}.
   delay: 2s # A finding that resolves within this time is not sent.
   dashboard_url: null # Where people reach the admin port, for the link in each alert.
