@@ -282,12 +282,22 @@ def test_the_id_of_a_long_answer_is_found_at_either_end(start, end, expected):
     assert answered(Body(start, "unread"), end) == expected
 
 
-def test_a_server_that_dies_by_a_signal_and_leaves_its_output_open():
-    script = "exec 3<&0; cat <&3 2>/dev/null & echo last words; kill -KILL $$"
+@pytest.mark.parametrize("left", ["cat <&3", "while echo; do sleep 0.1; done"], ids=["silent", "writing"])
+def test_a_server_that_dies_by_a_signal_and_leaves_its_output_open(left):
+    script = f"exec 3<&0; echo last words; {left} 2>/dev/null & kill -KILL $$"
     with subprocess.Popen(
         [*HEADWAY, "sh", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as it:
-        assert (it.wait(PATIENCE), it.stdout.read()) == (128 + signal.SIGKILL, b"last words\n")
+        assert (it.wait(PATIENCE), it.stdout.read().strip()) == (128 + signal.SIGKILL, b"last words")
+
+
+def test_a_client_that_has_stopped_reading_can_end_it_with_one_signal():
+    script = "head -c 100000 /dev/zero; echo; echo written >&2; exec sleep 600"
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*HEADWAY, "sh", "-c", script], **pipes) as it:
+        assert b"written\n" in it.stderr
+        it.terminate()
+        assert it.wait(PATIENCE) == 128 + signal.SIGTERM
 
 
 async def test_a_stated_run_keeps_its_halt_over_a_restart_and_says_so(rig):

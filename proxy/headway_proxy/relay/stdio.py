@@ -31,6 +31,7 @@ from headway_proxy.system.processes import PASSED_SIGNALS, shell_status, spawn
 _MOST_QUEUED = 1024
 _KEEP_ORDER_FOR = 0.5  # Seconds. Held calls each learn of a resume in their own time.
 _LINGER_SECONDS = 0.5
+_READS_TO_EMPTY = 6  # Even the largest pipe, with a read under way and one to show that the rest is out.
 _MOST_ABRIDGED = 1_000_000  # Bytes, which is a batch of several thousand calls.
 
 
@@ -174,7 +175,7 @@ async def serve_through(
     loop, hurry = asyncio.get_running_loop(), asyncio.Event()
 
     def pass_on(number: signal.Signals) -> None:
-        if child.returncode is not None:
+        if child.returncode is not None or number in (signal.SIGINT, signal.SIGTERM):
             hurry.set()
         child.send_signal(number)
 
@@ -256,9 +257,13 @@ def _start(
 
 
 async def _drain(relaying: asyncio.Task[None], source: Pipe, hurry: asyncio.Event) -> None:
-    """A process that the server left behind may hold its output open, so silence ends the wait too."""
-    while not (relaying.done() or hurry.is_set()):
+    """A process that the server left behind may hold its output open, or go on writing to it.
+
+    In a `hurry`, it does not wait for a client that has stopped reading.
+    """
+    enough = source.reads + _READS_TO_EMPTY
+    while not relaying.done() and source.reads < enough:
         reads, was_waiting = source.reads, source.is_waiting
         await asyncio.wait([relaying], timeout=_LINGER_SECONDS)
-        if was_waiting and source.reads == reads:
+        if source.reads == reads and (was_waiting or hurry.is_set()):
             return
