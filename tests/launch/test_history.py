@@ -37,6 +37,7 @@ async def test_ended_runs_are_listed_shown_and_resumed_with_no_proxy(stage, stat
     assert (await stage.run("--run", "nightly", *AGENT, "look", "exit:3")).status == 3
     ended = await stage.run("--run", "nightly", "--max-steps", "2", *AGENT, "loop")
     assert "See its steps: headway show nightly\n" in ended.err
+    assert "Let it go on: headway resume nightly --extra-steps AMOUNT\n" in ended.err
 
     listing, program = json.loads((await headway("runs", "--json")).stdout), Path(AGENT[0]).name
     latest, earlier = listing["runs"]
@@ -53,7 +54,8 @@ async def test_ended_runs_are_listed_shown_and_resumed_with_no_proxy(stage, stat
 
     with findable(await rig.start()):  # A proxy on another store does not hide them.
         resumed = await headway("resume", "nightly", "--extra-steps", "5")
-    assert f"headway run --run=nightly --max-steps 2 -- {program} ..." in resumed.stdout
+    assert re.search("with all its options.* --run=nightly\n", resumed.stdout)
+    assert "headway run" not in resumed.stdout  # One to paste would lack the options that are not stored.
     rig.clock.now = time.time() + 89 * DAY
     later = await rig.start(store="local")
     assert (len(await listed(later)), (await later.state("nightly"))["calls"]) == (2, 2)
@@ -61,6 +63,7 @@ async def test_ended_runs_are_listed_shown_and_resumed_with_no_proxy(stage, stat
 
     again = await stage.run("--run", "nightly", "--max-steps", "2", *AGENT, "hello")
     assert (again.status, again.report["calls"]) == (0, 3)
+    assert "It may pass the caps below by 5 steps." in again.err
 
     dashboard = await stage.start(verb="dashboard")
     url, token = (await next_line(dashboard.stdout)).split("/#token=")
@@ -68,6 +71,24 @@ async def test_ended_runs_are_listed_shown_and_resumed_with_no_proxy(stage, stat
         assert sum(day["tokens"] for day in (await seen.json())["days"]) == 5 * 1200
     dashboard.send_signal(signal.SIGINT)
     assert (await stage.finish(dashboard)).status == 0
+
+
+async def test_after_a_loop_and_a_spent_budget_the_command_and_show_give_the_same_advice(stage, state):
+    ended = await stage.run("--run", "job", "--max-tokens", "14000", *AGENT, "loop", "a", "b")
+    assert [halt["reason"] for halt in ended.report["halts"]] == ["repeat", "token-budget"]
+    advice = (
+        "Let it go on: headway resume job --extra-tokens AMOUNT\nIf it was no loop: headway false-alarm job\n"
+    )
+    assert advice in ended.err.replace("headway: ", "")
+    assert advice in (await headway("show", "job")).stdout
+
+
+async def test_a_log_tells_of_a_halt_when_it_comes_and_then_only_in_the_summary(stage):
+    script = f"{shlex.join(AGENT)} loop; read line"
+    process = await stage.start("--max-tokens", "2000", "sh", "-c", script, stdin=asyncio.subprocess.PIPE)
+    await asyncio.wait_for(process.stderr.readuntil(b"headway: Stopped the run (token-budget)"), PATIENCE)
+    before, _, summary = (await stage.finish(process, b"\n")).err.partition("the command's status")
+    assert ("token-budget" in before, summary.count("token-budget")) == (False, 1)
 
 
 async def test_the_call_that_looped_is_shown_only_on_a_terminal_and_never_kept(stage, state):
@@ -89,7 +110,8 @@ async def test_a_paused_agent_waits_and_goes_on_after_the_command_that_was_print
     run = "-it's $(a) job"
     process = await stage.start(*stage.config(limits={"on_stuck": "pause"}), f"--run={run}", *AGENT, "loop")
     told = (await asyncio.wait_for(process.stderr.readuntil(b"another terminal: "), PATIENCE)).decode()
-    assert "Paused (repeat): The same call to search" in told
+    assert told.count("The same call to search") == 1
+    assert "Paused a conversation (repeat): " in told
     _, *command = shlex.split(await next_line(process.stderr))
     assert "cannot resume itself" in (await headway(*command, HEADWAY_RUN=run)).stderr
     assert "cannot resume itself" in (await headway("false-alarm", f"red:{run}", HEADWAY_RUN=run)).stderr

@@ -13,7 +13,8 @@ from rich.table import Table
 from rich.text import Text
 
 from headway_proxy.cli.admin_client import Json
-from headway_proxy.system.terminal import command_for, dollars, plain
+from headway_proxy.launch.advice import ways_on
+from headway_proxy.system.terminal import dollars, plain
 
 _COLOURS = {
     **dict.fromkeys(("running", "allow", "progress"), "green"),
@@ -116,7 +117,7 @@ def print_run(run: Json, admin_url: str, most_steps: int) -> None:
         _print_table(console, ["WHEN", "EVENT", "CAUSE"], list(map(_order_cells, run["interventions"])))
     console.print()
     page = f"{admin_url}/#/runs/{quote(run['run'], safe='')}" if admin_url else "headway dashboard"
-    for line in (*_ways_on(run, halts), f"Dashboard: {page}"):
+    for line in (*ways_on(run), f"Dashboard: {page}"):
         console.print(plain(line), soft_wrap=True)
 
 
@@ -129,14 +130,6 @@ def _history(run: Json) -> Iterator[str]:
             yield f"{began}, ended {_moment(command['ended_at'])} with status {command['exit_status']}"
         else:
             yield began
-
-
-def _ways_on(run: Json, halts: Sequence[Json]) -> Iterator[str]:
-    if halts and not halts[-1]["observed"] and any(halt["reason"] != "quota" for halt in halts):
-        needs = [one["needs"] for one in run["spent_budgets"]]
-        yield f"Let it go on: {command_for('resume', run['run'], *needs)}"
-    if halts and run.get("may_be_a_false_alarm"):
-        yield f"If it was no loop: {command_for('false-alarm', run['run'])}"
 
 
 def after_an_order(before: Json, after: Json) -> Iterator[str]:
@@ -155,16 +148,11 @@ def after_an_order(before: Json, after: Json) -> Iterator[str]:
     if "rule" not in after and _grant_terms(before["grant"]) != _grant_terms(after["grant"]):
         yield from _limits(after)
     if _has_ended(after) and not after["halts"]:
-        options = " ".join([f"--run={shlex.quote(after['run'])}", *_cap_options(after)])
-        again = f"headway run {options} -- {shlex.quote(after['command']['program'])} ..."
-        yield f"Its command has ended. To go on under this run, with any other options that it had: {again}"
-
-
-def _cap_options(run: Json) -> Iterator[str]:
-    """As they were before any grant. A command that left them out could spend without a cap."""
-    budget: Json = next((one for one in run["budgets"] if one["scope"] == "run"), {})
-    for name in filter(budget.get, ("cost", "tokens", "steps")):
-        yield f"--max-{name} {round(budget[name] - run['grant'][name], 9):.15g}"
+        # Its options are not stored, since they may hold keys. A command with only some would drop caps.
+        yield (
+            "Its command has ended. To go on under this run, repeat that command with all its options,"
+            f" and give Headway the id: --run={shlex.quote(after['run'])}"
+        )
 
 
 def _has_ended(run: Json) -> bool:

@@ -1,14 +1,11 @@
-"""What the person at the terminal is told of a halt: the calls that looped, and what to do about it."""
+"""The calls behind a halt, for the person at the terminal."""
 
 from collections.abc import Iterator, Sequence
 
-from headway_detectors.state.halts import Halt
-from headway_detectors.state.interventions import EXTRA_NEEDED
 from headway_detectors.state.steps import Grade
 from headway_detectors.verdict import Verdict
 from headway_proxy.engine.events import RunEvent
 from headway_proxy.stores.cache import Lru
-from headway_proxy.system.terminal import command_for
 
 _MOST_STEPS, _MOST_HALTS, _MOST_SHOWN = 128, 64, 3
 
@@ -38,14 +35,3 @@ class LoopingCalls:
         yield from (f"  {call}" for call in calls[-_MOST_SHOWN:])
         if len(calls) > _MOST_SHOWN:
             yield f"  and {len(calls) - _MOST_SHOWN} more"
-
-
-def ways_on(run_id: str, halts: Sequence[Halt], *, has_ended: bool) -> Iterator[str]:
-    """For the halts that stand."""
-    if has_ended:
-        yield f"See its steps: {command_for('show', run_id)}"
-    else:
-        needs = dict.fromkeys(filter(None, (EXTRA_NEEDED.get(halt.verdict.reason) for halt in halts)))
-        yield f"To let it go on, in another terminal: {command_for('resume', run_id, *needs)}"
-    if not any(halt.is_budget or halt.is_binding for halt in halts):
-        yield f"If it was no loop: {command_for('false-alarm', run_id)}"

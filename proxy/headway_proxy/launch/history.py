@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from headway_detectors.judging.commands import SetLaunch
 from headway_detectors.state.halts import Event
+from headway_detectors.state.interventions import Grant
 from headway_detectors.state.run import Launch, RunState
 from headway_proxy.admin.history import end_killed_runs
 from headway_proxy.config import Config
@@ -15,6 +16,7 @@ from headway_proxy.engine.core import Services
 from headway_proxy.stores.base import StoreError
 from headway_proxy.stores.local import LocalStore
 from headway_proxy.system.discovery import local_proxies
+from headway_proxy.system.terminal import dollars
 
 
 def launch_of(program: str, config: Config) -> Launch:
@@ -44,13 +46,22 @@ async def start_afresh(services: Services, run_id: str) -> str:
     if (state := await store.read(run_id)) is None:
         return ""
     if _was_resumed_since_its_end(state):
-        return f"Run {run_id} was resumed, so it goes on with what it has spent and was allowed."
+        return (
+            f"Run {run_id} was resumed, so it goes on with what it has spent.{_added(state.operator.grant)}"
+        )
     if (launch := state.launch) is None:
         return f"Run {run_id} was begun through another proxy, so its budgets and halts apply here too."
     kept_as = f"{run_id}@{time.strftime('%Y%m%d-%H%M%S', time.localtime(state.started_at))}"
     await store.forget(run_id, kept_as)
     await record(services, kept_as, launch)  # Which lists it.
     return ""
+
+
+def _added(grant: Grant) -> str:
+    amounts = {dollars(grant.cost): grant.cost, f"{grant.tokens:,} tokens": grant.tokens}
+    amounts[f"{grant.steps:,} steps"] = grant.steps
+    added = " and ".join(words for words, amount in amounts.items() if amount)
+    return f" It may pass the caps below by {added}." if added else ""
 
 
 def _was_resumed_since_its_end(state: RunState) -> bool:

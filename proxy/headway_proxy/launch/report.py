@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct, convert, json, to_builtins
 from msgspec.structs import asdict
 
+from headway_detectors.state.halts import Halt
 from headway_detectors.state.run import RunState
 from headway_proxy.build import build_name
 from headway_proxy.config import Mode, format_duration
@@ -84,11 +85,7 @@ class Report(Struct, frozen=True, kw_only=True):
 def build_report(run_id: str, monitor: RunMonitor, **launch: Any) -> Report:
     """`launch` holds the fields that the run's state does not give."""
     state = monitor.state or RunState()
-    standing, is_observed = (*state.halts, *state.observed_halts), launch["mode"] is Mode.OBSERVE
-    halts = [
-        asdict(halt.verdict) | {"lifted": halt not in standing, "observed": is_observed or observed}
-        for halt, observed in monitor.halts.items()
-    ]
+    halts = [reported_halt(halt, monitor, launch["mode"]) for halt in monitor.halts]
     fields = {
         "build": build_name(),
         "complete": not monitor.is_stale,
@@ -96,6 +93,15 @@ def build_report(run_id: str, monitor: RunMonitor, **launch: Any) -> Report:
         "reviews": report_reviews(state.reviews) if state.reviews.questions else None,
     }
     return convert(to_builtins(describe_run(run_id, state) | fields | launch), Report)
+
+
+def reported_halt(halt: Halt, monitor: RunMonitor, mode: Mode) -> ReportedHalt:
+    state = monitor.state or RunState()
+    facts = {
+        "lifted": halt not in (*state.halts, *state.observed_halts),
+        "observed": mode is Mode.OBSERVE or monitor.halts[halt],
+    }
+    return convert(to_builtins(asdict(halt.verdict) | facts), ReportedHalt)
 
 
 def save_report(report: Report, path: Path | None, environ: Mapping[str, str]) -> Iterator[str]:
@@ -138,7 +144,7 @@ def summarise(report: Report, calls: Sequence[Iterable[str]]) -> Iterator[str]:
     if len(report.halts) > _MOST_HALTS_SHOWN:
         yield f"The saved report has {_count(len(report.halts) - _MOST_HALTS_SHOWN, 'earlier halt')}."
     for halt, lines in [*zip(report.halts, calls, strict=True)][-_MOST_HALTS_SHOWN:]:
-        yield _halt(halt)
+        yield halt_line(halt)
         yield from lines
     if report.reached and not report.halts:
         yield _all_clear(report)
@@ -191,7 +197,7 @@ def _caveats(spend: Usage, warned_of: str) -> Iterator[str]:
         yield f"Warning: the totals leave out {left} that the command never fetched."
 
 
-def _halt(halt: ReportedHalt) -> str:
+def halt_line(halt: ReportedHalt) -> str:
     done = _DONE[halt.decision]
     verb = f"Would have {done}" if halt.observed else done.capitalize()
     reason = f"{halt.reason}, since lifted" if halt.lifted else halt.reason

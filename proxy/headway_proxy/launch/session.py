@@ -1,6 +1,7 @@
 """One `headway run`, from the proxy's start to the exit status."""
 
 import asyncio
+import json
 import logging
 import os
 import time
@@ -11,17 +12,33 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from msgspec import to_builtins
+
 from headway_detectors.state.halts import Halt
+from headway_detectors.state.run import RunState
+from headway_detectors.verdict import Decision, Reason
+from headway_proxy.admin.details import detail_of
+from headway_proxy.admin.orders import spent_budgets
 from headway_proxy.config import Config, Mode
 from headway_proxy.config.report import describe_caps
 from headway_proxy.forward import ForwardError, ForwardProxy, start_forward
 from headway_proxy.launch import history
+from headway_proxy.launch.advice import ways_on
 from headway_proxy.launch.child import Child, Signals
 from headway_proxy.launch.environment import interception_variables
-from headway_proxy.launch.explaining import LoopingCalls, ways_on
+from headway_proxy.launch.explaining import LoopingCalls
 from headway_proxy.launch.monitor import RunMonitor
 from headway_proxy.launch.plan import Plan
-from headway_proxy.launch.report import Exit, Report, build_report, save_report, summarise, traffic
+from headway_proxy.launch.report import (
+    Exit,
+    Report,
+    build_report,
+    halt_line,
+    reported_halt,
+    save_report,
+    summarise,
+    traffic,
+)
 from headway_proxy.launch.routes import Mount
 from headway_proxy.outputs.logs import set_up_logging
 from headway_proxy.recording import Extra
@@ -29,13 +46,14 @@ from headway_proxy.relay.listening import ListenError
 from headway_proxy.serving.server import Running, running
 from headway_proxy.system.discovery import announced, reachable
 from headway_proxy.system.processes import StartError, shell_status
-from headway_proxy.system.terminal import plain
+from headway_proxy.system.terminal import command_for, plain
 
 STOPPED = 122
-CANNOT_LISTEN = 125  # As `env` and `timeout` _print that the fault is their own.
+CANNOT_LISTEN = 125  # As `env` and `timeout` report that the fault is their own.
 
 _MOST_TOOLS_NAMED = 12
 _MOST_HELD = 10
+_HALTING = ((Decision.PAUSE,), (Decision.STOP,))
 _HOLD = 86400.0  # A coding CLI exits at a refusal, and would leave nothing to resume.
 _POLL_INTERVAL = 0.2
 _LAST_STEP_SECONDS = 0.1  # A stream's usage is recorded just after its client has read it.
@@ -57,7 +75,7 @@ class Job:
 
 async def guard(config: Config, job: Job, signals: Signals) -> int:
     """Run the command behind a proxy, report, and return the status to exit with."""
-    _capture_logs(config.log_format)
+    _capture_logs(config.log_format, job.run_id)
     plan, stack = Plan(config, job.command, job.environ, forward=job.forward), AsyncExitStack()
     try:
         server = await stack.enter_async_context(running(plan.config, extras=job.recorders))
@@ -73,9 +91,8 @@ async def guard(config: Config, job: Job, signals: Signals) -> int:
             server.services.bus.subscribe(calls)
         report = await _launch(plan, server, forward, job, signals, monitor, calls)
         _print(*summarise(report, [calls.behind(halt.verdict) for halt in monitor.halts]))
-        halts = (*monitor.state.halts, *monitor.state.observed_halts) if monitor.state else ()
-        if halts and config.store == "local":
-            _print(*ways_on(job.run_id, halts, has_ended=True))
+        if (state := monitor.state) and (state.halts or state.observed_halts) and config.store == "local":
+            _print(f"See its steps: {command_for('show', job.run_id)}", *_advice(server, job.run_id, state))
         _print(*save_report(report, job.report_path, job.environ))
         return report.exit.status
     except (ListenError, ForwardError) as error:
@@ -100,7 +117,7 @@ async def _launch(
     calls: LoopingCalls,
 ) -> Report:
     mount, mode = Mount(reachable(server.url), job.run_id), _mode(plan.config, job.run_id)
-    launch, announced_pauses = history.launch_of(job.command[0], plan.config), set[Halt]()
+    launch, told = history.launch_of(job.command[0], plan.config), set[Halt]()
     if not _sets_a_hold(plan.config, job.run_id):
         server.engine.held_calls.default_hold = _HOLD
 
@@ -109,11 +126,16 @@ async def _launch(
             return
         if state.launch is None or state.launch.ended_at:
             await history.record(server.services, job.run_id, launch)
-        announced_pauses.intersection_update(state.halts)
-        for halt in monitor.awaiting_a_person if mode is Mode.ENFORCE else ():
-            if halt not in announced_pauses:
-                announced_pauses.add(halt)
-                _announce_pause(job.run_id, halt, state.halts, calls)
+        standing = [halt for halt in monitor.halts if halt in (*state.halts, *state.observed_halts)]
+        for halt in (one for one in standing if one not in told):
+            lines = [halt_line(reported_halt(halt, monitor, mode)), *calls.behind(halt.verdict)]
+            if mode is Mode.ENFORCE and halt in monitor.awaiting_a_person:
+                # Even on a terminal: the agent's calls are held, so it would only seem to hang.
+                _announce([*lines, *_advice(server, job.run_id, state, ", in another terminal")])
+            elif not (os.isatty(2) or _console.json or halt.verdict.reason == Reason.QUOTA):
+                _announce(lines)  # A quota has given its own notice.
+        told.clear()
+        told.update(standing)
 
     await monitor.poll()
     earlier, started = traffic(job.run_id, monitor.state), time.time()
@@ -172,10 +194,14 @@ def _sets_a_hold(config: Config, run_id: str) -> bool:
     return any("hold" in level.model_fields_set for level in levels)
 
 
-def _announce_pause(run_id: str, halt: Halt, halts: Sequence[Halt], calls: LoopingCalls) -> None:
-    """At once, even on a terminal: the agent's calls are held, so it would only seem to hang."""
-    lines = [f"Paused ({halt.verdict.reason}): {halt.verdict.detail}", *calls.behind(halt.verdict)]
-    text = _prefixed([*lines, *ways_on(run_id, halts, has_ended=False)])
+def _advice(server: Running, run_id: str, state: RunState, where: str = "") -> Iterator[str]:
+    now = server.services.clock()
+    return ways_on(to_builtins(detail_of(run_id, state, now, spent=spent_budgets(state, now))), where)
+
+
+def _announce(lines: Sequence[str]) -> None:
+    """While the command runs, so it waits for no reader."""
+    text = _prefixed(lines)
     if os.isatty(2):  # The command may have put it in raw mode.
         text = "\r\n" + text.replace("\n", "\r\n") + "\r"
     _messages.warning("%s", text)
@@ -230,6 +256,7 @@ def _prefixed(lines: Iterable[str]) -> str:
 class _ConsoleFormatter(logging.Formatter):
     json: logging.Formatter | None = None
     held: deque[str] | None = None
+    run_id = ""
 
     def format(self, record: logging.LogRecord) -> str:
         if record.name == _messages.name:
@@ -239,7 +266,10 @@ class _ConsoleFormatter(logging.Formatter):
     def should_emit(self, record: logging.LogRecord) -> bool:
         if record.name in ("headway.spend", _messages.name):  # Afterwards, it would be too late to act on.
             return True
-        if self.held is not None and record.module != "logs":  # The report tells of halts.
+        if record.module == "logs":  # An event's line. The command's own halts are told in words instead.
+            values = record.args if isinstance(record.args, tuple) else ()
+            return self.held is None and not (values[:1] in _HALTING and json.dumps(self.run_id) in values)
+        if self.held is not None:
             self.held.append(super().format(record))
         return self.held is None
 
@@ -247,7 +277,8 @@ class _ConsoleFormatter(logging.Formatter):
 _console = _ConsoleFormatter()
 
 
-def _capture_logs(log_format: str) -> None:
+def _capture_logs(log_format: str, run_id: str) -> None:
+    _console.run_id = run_id
     set_up_logging(log_format)
     handler = logging.getLogger().handlers[0]
     if log_format == "json":
