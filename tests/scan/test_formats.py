@@ -125,11 +125,104 @@ def test_calls_that_gemini_cli_piled_on_one_message_are_told_apart_by_their_time
     assert outline(home.judge([document | {"messages": [task, first]}])) == (4, 10, 12)
 
 
-def test_a_gemini_message_of_an_unknown_type_is_named_and_the_rest_is_judged(home):
-    others = [{"id": kind, "type": kind, "content": "Hello"} for kind in ("info", "error", "agent")]
-    result = home.run("scan", home.save("log.jsonl", [*logs.gemini_cli(loop(12)), *others]))
-    assert "messages of an unknown type are left out (1)" in result.output
-    assert "Halted after call 10 of 12" in result.output
+def _changed(records, change):
+    """Calls `change` on every object in the records."""
+    return json.loads(json.dumps(records), object_hook=change)
+
+
+def _with_outputs(records, value):
+    """The same log with another count of each answer's output tokens."""
+
+    def change(holder):
+        if holder.get("key") == "gen_ai.usage.output_tokens":
+            return holder | {"value": {"stringValue": value(logs.OUTPUT)}}
+        names = holder.keys() & {"output_tokens", "completion_tokens", "output"}
+        return holder | {name: value(holder[name]) for name in names if isinstance(holder[name], int)}
+
+    return _changed(records, change)
+
+
+@every_format
+def test_a_token_count_that_is_written_as_text_is_read(home, write):
+    found = home.judge(_with_outputs(write(loop(2)), str))
+    assert (found["cost"], found["calls_without_usage"]) == (pytest.approx(3 * PRICE), 0)
+
+
+@every_format
+@pytest.mark.parametrize("value", [None, "many", -1, True])
+def test_answers_whose_token_counts_are_unreadable_are_counted_apart(home, write, value):
+    found = home.judge(_with_outputs(write(loop(2)), lambda _: value))
+    assert (found["calls"], found["cost"], found["calls_without_usage"]) == (2, 0, 3)
+    assert "Costs leave out 3 answers with no readable token counts." in home.run("scan", "log.jsonl").stdout
+
+
+def test_a_null_count_of_cached_tokens_means_none(home):
+    records = _changed(logs.claude_code(loop(2)), lambda each: each | {"cache_creation_input_tokens": None})
+    assert home.judge(records)["cost"] == pytest.approx(3 * PRICE)
+
+
+def test_a_log_that_records_no_usage_says_so(home):
+    records = [line for line in logs.codex(loop(2)) if line["type"] != "event_msg"]
+    assert home.judge(records)["calls_without_usage"] == 3
+
+
+def test_what_pi_spent_outside_its_answers_is_in_the_cost(home):
+    usage = {"input": logs.FRESH, "output": logs.OUTPUT, "cacheRead": logs.CACHED}
+    others = [{"type": kind, "usage": usage} for kind in ("usage", "compaction", "branch_summary")]
+    assert home.judge([*logs.pi(loop(2)), *others])["cost"] == pytest.approx(6 * PRICE)
+
+
+def test_each_request_in_one_opencode_message_is_priced(home):
+    [export] = logs.opencode([TASK, DONE])
+    export["messages"][1]["parts"] *= 2
+    assert home.judge([export])["cost"] == pytest.approx(2 * PRICE)
+
+
+def _span(operation):
+    return logs.otlp(
+        [{"attributes": [{"key": "gen_ai.operation.name", "value": {"stringValue": operation}}]}]
+    )[0]
+
+
+@pytest.mark.parametrize(
+    ("write", "known", "record"),
+    [
+        (logs.claude_code, "attachment", lambda kind: {"type": kind, "uuid": "a", "sessionId": "one"}),
+        (
+            logs.claude_code,
+            "redacted_thinking",
+            lambda kind: {"type": "user", "message": {"content": [{"type": kind}]}},
+        ),
+        (logs.codex, "world_state", lambda kind: {"type": kind, "payload": {}}),
+        (logs.codex, "reasoning", lambda kind: {"type": "response_item", "payload": {"type": kind}}),
+        (logs.gemini_cli, "info", lambda kind: {"id": "a", "type": kind, "content": "Hello"}),
+        (logs.pi, "label", lambda kind: {"type": kind}),
+        (logs.pi, "bashExecution", lambda kind: {"type": "message", "message": {"role": kind}}),
+        (
+            logs.opencode,
+            "patch",
+            lambda kind: {"messages": [{"info": {"role": "user"}, "parts": [{"type": kind}]}]},
+        ),
+        (logs.opencode, "user", lambda kind: {"messages": [{"info": {"role": kind}}]}),
+        (logs.atif, "system", lambda kind: {"steps": [{"source": kind}]}),
+        (logs.otel, "create_agent", _span),
+    ],
+)
+def test_only_a_record_of_an_unknown_kind_is_named_and_the_rest_is_judged(home, write, known, record):
+    quiet = home.run("scan", home.save("log.jsonl", [*write(loop(12)), record(known)]))
+    result = home.run("scan", home.save("log.jsonl", [*write(loop(12)), record("novel")]))
+    assert (quiet.stderr, "cannot read are left out: novel (1)." in result.stderr) == ("", True)
+    assert "Halted after call 10 of 12" in result.stdout
+
+
+def test_a_new_kind_of_setting_in_claude_codes_log_is_passed_over(home):
+    assert home.judge([*logs.claude_code(loop(2)), {"type": "theme", "sessionId": "one"}])["calls"] == 2
+
+
+def test_a_trace_with_no_content_among_others_is_named(home):
+    mute = logs.otel(loop(12), session="two", messages=False, tools=False)
+    result = home.run("scan", home.save("spans.jsonl", [*logs.otel(loop(2)), *mute]))
+    assert "trace_without_content (1)" in result.stderr
 
 
 def database(home, name, tables):
@@ -217,12 +310,6 @@ def test_a_trajectorys_one_screen_answers_all_the_commands_of_its_step(home, nam
         step["observation"] = {"results": [{"content": "me@shop:~$"}]}
     found = home.judge([document])
     assert (found["halt_after"], found["calls"]) == (halt_after, 11)
-
-
-def test_a_step_from_an_unknown_source_is_named(home):
-    [document] = logs.atif(loop(12))
-    document["steps"][3]["source"] = "Agent"
-    assert "`steps[3]`" in home.run("scan", home.save("log.json", [document])).stderr
 
 
 @pytest.mark.parametrize("options", [{"messages": False}, {"tools": False}, {"root": ""}], ids=str)

@@ -157,10 +157,11 @@ class _Replay:
         from headway_proxy.scan.findings import Problem, finding_of, judge_log
         from headway_proxy.scan.report import title_of
 
+        bad = 0
         for judged in judge_log(self._judge, log, advance):
             if isinstance(judged, Problem):
                 self._progress.echo(plain(f"{log.path}: {judged.cause}"), err=True)
-                self.totals["bad"] += max(log.damaged, 1)
+                bad = max(log.damaged + log.unread.total(), 1)
                 continue
             found = finding_of(judged, log.path)
             steps = [
@@ -169,6 +170,7 @@ class _Replay:
                 for step in turn.steps
             ]
             self._print(found.summary, found.as_json(), steps, found.calls, found.reviews, title_of(found))
+        self.totals["bad"] += bad
 
     def _play(self, run: "RecordedRun") -> None:
         import msgspec

@@ -3,6 +3,7 @@
 import os
 import re
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from datetime import UTC, datetime
@@ -11,18 +12,20 @@ from pathlib import Path
 from typing import TypeVar
 
 from headway_detectors.classify.payload import decode_json
-from headway_proxy.protocols.llm.parsing import Object, as_objects
+from headway_proxy.protocols.llm.calls import readable_name
+from headway_proxy.protocols.llm.parsing import Object, as_objects, as_text
 from headway_proxy.recording.lines import is_recorded
 from headway_proxy.replay import reading
 from headway_proxy.replay.reading import BadLine
 from headway_proxy.scan.formats import DATABASES, FORMATS, atif
-from headway_proxy.scan.formats.base import Format, Item, UnreadPartsError, UnusableLogError
+from headway_proxy.scan.formats.base import Format, Item, Unread, UnusableLogError
 
 UNKNOWN = "unknown format"
 
 _SQLITE_MARK = b"SQLite format 3\0"
 _TELLING_START = 50  # Lines, or indented values.
 _BETWEEN_REPORTS = 100
+_MOST_KINDS = 5
 _CLOSERS = {"{": "}", "[": "]"}
 _TIME_IN_A_NAME = re.compile(r"\d{4}-\d\d-\d\dT[\d-]+")
 
@@ -84,7 +87,7 @@ class Log:
         self.path, self._lines = path, lines
         self.first_damage: BadLine | None = None
         self.damaged = 0  # Lines.
-        self.unread = ""  # What was whole, but not understood.
+        self.unread = Counter[str]()  # Records that were whole but not understood, by their kind.
         self._start: list[str | BadLine] | None = []
         self._is_database = _is_sqlite(path)
         self._records = self._read_records()
@@ -110,14 +113,17 @@ class Log:
         """Raises `UnusableLogError`."""
         try:
             if self._is_database:
-                yield from _reporting(_read_database(self.path), on_progress)
+                items = _read_database(self.path)
             elif self._format:
                 items = self._format.read(_reporting(self._records, on_progress), self.path)
-                yield from _reporting(items, on_progress)  # Some readers take all their records first.
             else:
                 raise UnusableLogError(self._why_unknown())
-        except UnreadPartsError as error:
-            self.unread = str(error)
+            for item in _reporting(items, on_progress):  # Some readers take all their records first.
+                if isinstance(item, Item):
+                    yield item
+                    continue
+                kind = readable_name(as_text(item.kind)) or "no type"
+                self.unread[kind if kind in self.unread or len(self.unread) < _MOST_KINDS else "others"] += 1
         except sqlite3.Error as error:
             raise UnusableLogError(f"SQLite: {error}") from None
         except OSError as error:
@@ -196,7 +202,7 @@ def _is_sqlite(path: Path) -> bool:
         return file.read(len(_SQLITE_MARK)) == _SQLITE_MARK
 
 
-def _read_database(path: Path) -> Iterator[Item]:
+def _read_database(path: Path) -> Iterator[Item | Unread]:
     # Even a reader makes or changes SQLite's side files, unless it is told not to.
     path = path.resolve()
     has_journal, has_index = (Path(f"{path}-{suffix}").exists() for suffix in ("wal", "shm"))

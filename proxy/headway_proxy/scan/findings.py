@@ -44,6 +44,7 @@ class Finding(Struct, frozen=True):
     loop_cost: float
     cost_past_halt: float
     unpriced: set[str]
+    uncounted: int  # Answers that are left out of the costs.
     reviews: list[Review]
 
     def as_json(self) -> dict[str, object]:
@@ -58,6 +59,7 @@ class Finding(Struct, frozen=True):
             "cost": round(self.cost, 6),
             "loop_cost": round(self.loop_cost, 6),
             "unpriced_models": sorted(self.unpriced),
+            "calls_without_usage": self.uncounted,
             **review_fields(self.reviews),
         }
 
@@ -88,6 +90,7 @@ def finding_of(judged: JudgedSession, path: Path, copied: Container[bytes] = ())
         sum(turn.cost for turn in turns if turn.is_looping),
         sum(turn.cost for turn in turns if turn.is_looping and turn.is_past_halt),
         judged.unpriced,
+        sum(turn.uncounted for turn in turns) if judged.has_usage else len(turns),
         judged.reviews,
     )
 
@@ -105,7 +108,8 @@ def judge_log(
         yield Problem(log.path, cause, not has_sessions)
         return
     if log.unread:
-        yield Problem(log.path, log.unread, not has_sessions)
+        kinds = ", ".join(f"{kind} ({count:,})" for kind, count in log.unread.items())
+        yield Problem(log.path, f"records that Headway cannot read are left out: {kinds}", not has_sessions)
     if damage := log.first_damage:
         others = f", as are {log.damaged - 1:,} more" if log.damaged > 1 else ""
         yield Problem(log.path, f"line {damage.number} is left out{others}: {damage.cause}", False)

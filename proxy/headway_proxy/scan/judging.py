@@ -41,7 +41,7 @@ from headway_proxy.protocols.llm.history import Turn, abridged, identity_of
 from headway_proxy.protocols.llm.parsing import written
 from headway_proxy.protocols.llm.pricing import Pricing, Server
 from headway_proxy.replay.judging import Replayer, profile_of
-from headway_proxy.scan.formats.base import Item, Session
+from headway_proxy.scan.formats.base import UNCOUNTED, Item, Session
 
 _MOST_OPEN = 100  # Sessions whose items one file may mix.
 _MOST_PARTS = 4 * turns.MOST_CALLS  # Of one turn.
@@ -58,6 +58,7 @@ class JudgedTurn(Struct, gc=False):
     origin: bytes  # Equal in a fork's copy of it. Empty if it cannot have one.
     calls: int = 0
     cost: float = 0.0  # Of the answer that made its calls.
+    uncounted: int = 0  # Answers in it that the cost leaves out.
     is_looping: bool = False  # It is in a stretch without progress that was told or halted.
     is_past_halt: bool = False  # And a halt in that stretch would have spared it.
     steps: tuple[ShownStep, ...] = ()
@@ -69,6 +70,7 @@ class JudgedSession(Struct):
     task: str = ""  # Its first words, without secrets.
     turns: list[JudgedTurn] = []
     unpriced: set[str] = set()  # Models that are left out of the costs.
+    has_usage: bool = False  # Some logs record none.
     reviews: list[Review] = []
 
 
@@ -156,6 +158,7 @@ class _Conversation:
                 self._draft.heard.append(message)
                 self._draft.ended = item.at or self._draft.ended
         if item.usage:
+            judged.has_usage = True
             self._draft.charges[item.answer or len(self._draft.charges)] = item.model, item.usage
         self._restarts = self._restarts or item.restarts
 
@@ -170,7 +173,8 @@ class _Conversation:
         if draft.said or draft.charges:
             identity = f"{draft.origin}\0{abridged(self._prompt)}\0{identity_of(turn.said)}"
             origin = blake2b(identity.encode(errors="replace"), digest_size=8).digest()
-            self._judged.turns.append(JudgedTurn(origin if draft.origin else b"", cost=spend.cost))
+            uncounted = sum(usage is UNCOUNTED for _, usage in draft.charges.values())
+            self._judged.turns.append(JudgedTurn(origin if draft.origin else b"", 0, spend.cost, uncounted))
         if draft.said:
             self._judge_turn(turn, self._period_of(draft), spend)
         else:

@@ -42,7 +42,7 @@ class Report:
     def add(self, found: Finding) -> None:
         session, is_halted = found.session, found.summary.halt_after is not None
         self._agents[session.agent] += 1
-        self._totals.update(calls=found.calls, helpers=int(bool(session.parent)))
+        self._totals.update(calls=found.calls, helpers=int(bool(session.parent)), uncounted=found.uncounted)
         self._cost += found.cost
         self._loop_cost += found.loop_cost
         self._cost_past_halt += found.cost_past_halt
@@ -57,6 +57,8 @@ class Report:
         lines = [*self._read(), *self._verdicts()]
         if self._unpriced:
             lines.append(f"Costs leave out {_some(sorted(self._unpriced))}: add a price under `prices`.")
+        if uncounted := self._totals["uncounted"]:
+            lines.append(f"Costs leave out {_count(uncounted, 'answer')} with no readable token counts.")
         if shown := self._worst[: max((height - _OTHER_LINES) // _LINES_A_SESSION, 2)]:
             lines += ["", *(line for found in shown for line in _entry(found, width))]
             others = self._totals["halted"] + self._totals["told"] - len(shown)

@@ -111,7 +111,7 @@ def scanned(model):
     """What `headway scan` makes of the logs that the agent left in its home folder."""
     environ = dict.fromkeys(os.environ) | {"HOME": str(model.home)}
     result = CliRunner().invoke(main, ["scan", "--json"], env=environ, catch_exceptions=False)
-    assert "Skipped" not in result.stderr
+    assert not result.stderr
     return [json.loads(line) for line in result.stdout.splitlines()]
 
 

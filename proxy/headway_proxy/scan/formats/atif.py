@@ -6,16 +6,18 @@ from pathlib import Path
 from headway_proxy.protocols.llm.apis.openai import content_text
 from headway_proxy.protocols.llm.base import Message, Role, ToolCall, ToolResult
 from headway_proxy.protocols.llm.parsing import Object, as_object, as_objects, as_text, parsed_arguments
-from headway_proxy.scan.formats.base import Item, Session, UnusableLogError, counts_in, time_of, usage_of
+from headway_proxy.scan.formats.base import Item, Session, Unread, counts_in, time_of, usage_of
 
 
 def recognises(record: Object) -> bool:
     return as_text(record.get("schema_version")).upper().startswith("ATIF")
 
 
-def read(records: Iterable[Object], path: Path) -> Iterator[Item]:
+def read(records: Iterable[Object], path: Path) -> Iterator[Item | Unread]:
     names: set[str] = set()
     for record in records:
+        if "steps" not in record:
+            yield Unread(None)
         waiting = [(record, "")]
         for trajectory, parent in waiting:
             # A session's id may be shared by its sub-agents and continuations.
@@ -36,20 +38,18 @@ def read(records: Iterable[Object], path: Path) -> Iterator[Item]:
             waiting += [(each, name) for each in as_objects(trajectory.get("subagent_trajectories"))]
 
 
-def _items(session: Session, step: Object, name: str, model: str) -> Iterator[Item]:
+def _items(session: Session, step: Object, name: str, model: str) -> Iterator[Item | Unread]:
     at, source, text = time_of(step.get("timestamp")), step.get("source"), content_text(step.get("message"))
     if source == "user":
         yield Item(session, at, Message(Role.USER, text))
     elif source == "system":
         yield Item(session, at, restarts="context_management" in as_object(step.get("extra")))
     elif source != "agent":
-        raise UnusableLogError(
-            f"from `steps[{name}]` on it is left out: `source` is not system, user or agent"
-        )
+        yield Unread(source)
     else:
         metrics = as_object(step.get("metrics"))
         prompt, output, cached = counts_in(metrics, "prompt_tokens", "completion_tokens", "cached_tokens")
-        (written,) = counts_in(metrics.get("extra"), "cache_creation_input_tokens")
+        (written,) = counts_in(metrics.get("extra"), "cache_creation_input_tokens", needed=0)
         usage = usage_of(prompt, output, cached, written, metrics.get("cost_usd"))
         calls, heard = _exchange_in(step)
         yield Item(
@@ -58,7 +58,7 @@ def _items(session: Session, step: Object, name: str, model: str) -> Iterator[It
             Message(Role.MODEL, text, calls),
             name,
             as_text(step.get("model_name")) or model,
-            usage,
+            None if step.get("llm_call_count") == 0 else usage,
         )
         yield Item(session, None, heard)  # A step has one time only.
 

@@ -1,5 +1,6 @@
 """What every log is reduced to: the messages that a model was sent, and those that it answered with."""
 
+import math
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
@@ -10,10 +11,19 @@ from msgspec import Struct
 
 from headway_detectors.classify.payload import decode_json
 from headway_proxy.protocols.llm.base import Message, Role, ToolResult, Usage
-from headway_proxy.protocols.llm.parsing import Object, as_count, as_object, parsed_arguments
+from headway_proxy.protocols.llm.parsing import (
+    Object,
+    as_count,
+    as_object,
+    as_objects,
+    as_text,
+    parsed_arguments,
+)
 
 _LATEST = 1e11  # Seconds. A larger Unix time is in a smaller unit.
 _MOST_DOLLARS = 1e9
+
+UNCOUNTED = Usage()  # Of an answer whose token counts are missing or unreadable. Compare with `is`.
 
 
 class Session(Struct, frozen=True):
@@ -39,22 +49,24 @@ class Item(Struct, frozen=True):
     restarts: bool = False  # The history before it was replaced, as by a compaction.
 
 
+class Unread(Struct, frozen=True):
+    """A record that is neither understood nor known to hold no call and no spend."""
+
+    kind: object
+
+
 class Format(Protocol):
     def recognises(self, record: Object) -> bool:
         """Whether a file with this among its first JSON values is of this format."""
 
-    def read(self, records: Iterable[Object], path: Path) -> Iterator[Item]: ...
+    def read(self, records: Iterable[Object], path: Path) -> Iterator[Item | Unread]: ...
 
 
-DatabaseReader = Callable[[sqlite3.Connection], Iterator[Item]]
+DatabaseReader = Callable[[sqlite3.Connection], Iterator[Item | Unread]]
 
 
 class UnusableLogError(Exception):
     """The format is known, but the file lacks what judging needs."""
-
-
-class UnreadPartsError(Exception):
-    """Raised after the last item, if some records were of a kind that the reader does not know."""
 
 
 def time_of(value: object) -> float | None:
@@ -69,15 +81,30 @@ def time_of(value: object) -> float | None:
     return next((number / unit for unit in (1, 1e3, 1e6, 1e9) if 0 < number / unit < _LATEST), None)
 
 
-def usage_of(prompt: int, output: int, read: int, written: int = 0, cost: object = None) -> Usage:
+def usage_of(prompt: float, output: float, read: float, written: float = 0, cost: object = None) -> Usage:
     """`prompt` includes the cached tokens. Agents log a cost of 0 when they know no price."""
     known = cost if isinstance(cost, int | float) and 0 < cost < _MOST_DOLLARS else None
-    return Usage(prompt, output, read, written, cost=known)
+    if math.isnan(prompt + output + read + written):
+        return Usage(cost=known) if known else UNCOUNTED
+    return Usage(int(prompt), int(output), int(read), int(written), cost=known)
 
 
-def counts_in(holder: object, *names: str) -> list[int]:
-    """Some exporters write a number as text."""
-    return [as_count(parsed_arguments(as_object(holder).get(name))) for name in names]
+def counts_in(holder: object, *names: str, needed: int = 2) -> list[float]:
+    """Each is NaN if it is unreadable, or is missing though it is among the first that are `needed`.
+
+    Some exporters write a number as text.
+    """
+    counts: list[float] = []
+    for place, name in enumerate(names):
+        value = as_object(holder).get(name)
+        number = 0 if value is None and place >= needed else parsed_arguments(value)
+        is_count = not isinstance(number, bool) and (number == 0 or as_count(number))
+        counts.append(as_count(number) if is_count else math.nan)
+    return counts
+
+
+def unknown_parts(parts: object, is_known: Callable[[str], bool]) -> Iterator[Unread]:
+    return (Unread(part.get("type")) for part in as_objects(parts) if not is_known(as_text(part.get("type"))))
 
 
 def result_message(result: ToolResult) -> Message:

@@ -8,7 +8,7 @@ from pathlib import Path
 from headway_proxy.protocols.llm.apis.gemini import read_parts
 from headway_proxy.protocols.llm.base import Message, Role, ToolCall
 from headway_proxy.protocols.llm.parsing import Object, as_objects, as_text
-from headway_proxy.scan.formats.base import Item, Session, UnreadPartsError, counts_in, time_of, usage_of
+from headway_proxy.scan.formats.base import Item, Session, Unread, counts_in, time_of, usage_of
 
 AGENT = "Gemini CLI"
 
@@ -19,7 +19,7 @@ def recognises(record: Object) -> bool:
     return "sessionId" in record and ("projectHash" in record or "startTime" in record)
 
 
-def read(records: Iterable[Object], path: Path) -> Iterator[Item]:
+def read(records: Iterable[Object], path: Path) -> Iterator[Item | Unread]:
     records = iter(records)
     head = next(records)
     parent = path.parent.name if head.get("kind") == "subagent" else ""
@@ -28,20 +28,18 @@ def read(records: Iterable[Object], path: Path) -> Iterator[Item]:
     messages = (
         record
         for record in chain(as_objects(head.get("messages")), records)
-        if record.get("type") not in (None, "info", "warning", "error")  # The model never sees those.
+        if record.get("type") not in ("info", "warning", "error")  # The model never sees those.
+        if record.keys() & {"type", "id", "messages"}  # Other lines change the chat's settings.
     )
-    unknown = 0
     for name, versions in groupby(enumerate(messages), lambda pair: as_text(pair[1].get("id")) or pair[0]):
         message = Object()
         for _, version in versions:
             message |= version
-        if message["type"] not in ("user", "gemini"):
-            unknown += 1
+        if message.get("type") not in ("user", "gemini"):
+            yield Unread(message.get("type"))
         elif str(name) not in seen:
             seen.add(str(name))
             yield from _items(session, str(name), message)
-    if unknown:
-        raise UnreadPartsError(f"messages of an unknown type are left out ({unknown:,})")
 
 
 def _items(session: Session, name: str, message: Object) -> Iterator[Item]:
@@ -49,8 +47,8 @@ def _items(session: Session, name: str, message: Object) -> Iterator[Item]:
     if message["type"] == "user":
         yield Item(session, at, read_parts(Role.USER, content))
         return
-    prompt, for_tools, output, thoughts, cached = counts_in(
-        message.get("tokens"), "input", "tool", "output", "thoughts", "cached"
+    prompt, output, for_tools, thoughts, cached = counts_in(
+        message.get("tokens"), "input", "output", "tool", "thoughts", "cached"
     )
     usage, model = usage_of(prompt + for_tools, output + thoughts, cached), as_text(message.get("model"))
     origin = as_text(message.get("timestamp"))

@@ -9,14 +9,21 @@ from headway_proxy.protocols.llm.parsing import Object, as_object, as_objects, a
 from headway_proxy.scan.formats.base import (
     Item,
     Session,
+    Unread,
     counts_in,
     object_in,
     result_message,
     time_of,
+    unknown_parts,
     usage_of,
 )
 
 AGENT = "opencode"
+
+_PARTS = (
+    *("text", "tool", "step-start", "step-finish", "reasoning", "file"),
+    *("snapshot", "patch", "agent", "retry", "compaction", "subtask"),
+)
 
 
 def recognises(record: Object) -> bool:
@@ -24,7 +31,7 @@ def recognises(record: Object) -> bool:
     return is_stored or ("messages" in record and "id" in as_object(record.get("info")))
 
 
-def read(records: Iterable[Object], path: Path) -> Iterator[Item]:
+def read(records: Iterable[Object], path: Path) -> Iterator[Item | Unread]:
     for record in records:
         if "messages" in record:
             session = _session_of(as_object(record.get("info")))
@@ -37,7 +44,7 @@ def read(records: Iterable[Object], path: Path) -> Iterator[Item]:
                 yield from _items(_session_of(record), info, parts)
 
 
-def read_database(database: sqlite3.Connection) -> Iterator[Item]:
+def read_database(database: sqlite3.Connection) -> Iterator[Item | Unread]:
     sessions = "SELECT id, parent_id AS parentID, directory FROM session ORDER BY time_created"
     messages = "SELECT id, data FROM message WHERE session_id = ? ORDER BY time_created, id"
     for session in map(_session_of, map(dict, database.execute(sessions))):
@@ -59,7 +66,11 @@ def _session_of(info: Object) -> Session:
     )
 
 
-def _items(session: Session, info: Object, parts: list[Object]) -> Iterator[Item]:
+def _items(session: Session, info: Object, parts: list[Object]) -> Iterator[Item | Unread]:
+    yield from unknown_parts(parts, _PARTS.__contains__)
+    if info.get("role") not in ("user", "assistant"):
+        yield Unread(info.get("role"))
+        return
     times = as_object(info.get("time"))
     created = time_of(times.get("created"))
     if info.get("role") == "user":
@@ -72,7 +83,7 @@ def _items(session: Session, info: Object, parts: list[Object]) -> Iterator[Item
             steps.append([])
         steps[-1].append(part)
     model, origin = as_text(info.get("modelID")), str(created or "")
-    for step in steps:
+    for number, step in enumerate(steps):
         tools = [(part, as_object(part.get("state"))) for part in step if part.get("type") == "tool"]
         calls = [
             ToolCall(as_text(part.get("callID")), as_text(part.get("tool")), state.get("input") or {})
@@ -83,7 +94,8 @@ def _items(session: Session, info: Object, parts: list[Object]) -> Iterator[Item
         finish = next((part for part in step if part.get("type") == "step-finish"), None)
         usage = _usage_in(finish or (info if len(steps) == 1 else {}))
         said = Message(Role.MODEL, _text_of(step), calls)
-        yield Item(session, at, said, f"{created} {at}", model, usage, origin)
+        is_answer = finish or calls or said.text or len(steps) == 1
+        yield Item(session, at, said, f"{created} {at} {number}", model, usage if is_answer else None, origin)
         for call, (_, state) in zip(calls, tools, strict=True):
             if state.get("status") in ("completed", "error"):
                 ended = time_of(as_object(state.get("time")).get("end"))
@@ -106,7 +118,7 @@ def _text_of(parts: list[Object]) -> str:
 def _usage_in(holder: Object) -> Usage:
     tokens = as_object(holder.get("tokens"))
     fresh, output, reasoning, total = counts_in(tokens, "input", "output", "reasoning", "total")
-    read, written = counts_in(tokens.get("cache"), "read", "write")
+    read, written = counts_in(tokens.get("cache"), "read", "write", needed=0)
     prompt = fresh + read + written
     # Versions differ on whether `output` includes the reasoning.
     output += 0 if total == prompt + output else reasoning

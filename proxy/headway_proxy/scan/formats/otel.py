@@ -28,6 +28,7 @@ from headway_proxy.protocols.llm.parsing import (
 from headway_proxy.scan.formats.base import (
     Item,
     Session,
+    Unread,
     UnusableLogError,
     counts_in,
     result_message,
@@ -37,6 +38,7 @@ from headway_proxy.scan.formats.base import (
 
 _AGENT, _TOOL = "invoke_agent", "execute_tool"
 _CHATS = ("chat", "generate_content", "text_completion")
+_OTHER_OPERATIONS = ("create_agent", "invoke_workflow", "retrieval")  # They hold no call of their own.
 _ROLES = {"assistant": Role.MODEL, "user": Role.USER, "tool": Role.USER}
 _COUNTS = ("input_tokens", "output_tokens", "cache_read.input_tokens", "cache_creation.input_tokens")
 _DEEPEST = 256  # Ancestors of a span.
@@ -58,6 +60,10 @@ class _Span(Struct, frozen=True):
     def get(self, name: str) -> object:
         return self.attributes.get(f"gen_ai.{name}")
 
+    @property
+    def has_content(self) -> bool:
+        return bool(self.get("input.messages")) or self.get("tool.call.result") is not None
+
 
 class _Node(Struct, frozen=True):
     parent: str
@@ -69,7 +75,7 @@ def recognises(record: Object) -> bool:
     return "resourceSpans" in record or "trace_id" in as_object(record.get("context"))
 
 
-def read(records: Iterable[Object], path: Path) -> Iterator[Item]:
+def read(records: Iterable[Object], path: Path) -> Iterator[Item | Unread]:
     with closing(sqlite3.connect("")) as database:
         database.execute(
             "CREATE TABLE spans (trace, id, parent, operation, conversation, started, tells, content)"
@@ -82,6 +88,8 @@ def read(records: Iterable[Object], path: Path) -> Iterator[Item]:
         )
         if not database.execute("SELECT 1 FROM spans WHERE tells").fetchone():
             raise UnusableLogError(_NO_CONTENT)
+        others = database.execute("SELECT operation FROM spans WHERE content IS NULL AND operation != ''")
+        yield from (Unread(operation) for (operation,) in others if operation not in _OTHER_OPERATIONS)
         nodes = database.execute(
             "SELECT trace, rowid, id, parent, operation, conversation FROM spans ORDER BY 1"
         )
@@ -142,6 +150,8 @@ def _value(typed: object) -> object:
 def _row_of(span: _Span) -> tuple[object, ...]:
     operation = as_text(span.get("operation.name")) or (_TOOL if span.get("tool.name") else "")
     conversation = as_text(span.get("conversation.id"))
+    if not operation and span.get("request.model"):
+        operation = "unnamed"
     if operation in _CHATS and not (conversation or span.parent):
         # Each request is a trace of its own, so only its history ties it to the others.
         history = _messages(span, "input") + _messages(span, "output")
@@ -149,8 +159,16 @@ def _row_of(span: _Span) -> tuple[object, ...]:
         opening = [identity_of(each) for each in history[: reply + 1] if each.role is not Role.SYSTEM]
         conversation = blake2b(repr(opening).encode(), digest_size=16).hexdigest() if opening else ""
     content = msgspec.json.encode(span) if operation in (*_CHATS, _AGENT, _TOOL) else None
-    tells = bool(span.get("input.messages")) or span.get("tool.call.result") is not None
-    return span.trace, span.id or None, span.parent, operation, conversation, span.started, tells, content
+    return (
+        span.trace,
+        span.id or None,
+        span.parent,
+        operation,
+        conversation,
+        span.started,
+        span.has_content,
+        content,
+    )
 
 
 def _places(trace: str, rows: list[tuple[str, int, str, str, str, str]]) -> Iterator[tuple[int, str, str]]:
@@ -178,15 +196,15 @@ def _places(trace: str, rows: list[tuple[str, int, str, str, str, str]]) -> Iter
             yield (row, whole, "") if is_own else (row, f"{whole}/{above[0]}", whole)
 
 
-def _read_session(spans: Iterable[_Span], name: str, parent: str) -> Iterator[Item]:
+def _read_session(spans: Iterable[_Span], name: str, parent: str) -> Iterator[Item | Unread]:
     """Tool spans may repeat what the messages hold, or be all that there is."""
     session, asked = None, set[str]()
-    answer = ""
+    answer, has_content = "", False
     answered: float | None = None  # When its first tool ended. Those that start sooner were called with it.
     for span in spans:
         agent = as_text(span.get("agent.name") or span.attributes.get("service.name")) or "OpenTelemetry"
         session = session or Session(name, agent, parent=parent)
-        operation = span.get("operation.name")
+        operation, has_content = span.get("operation.name"), has_content or span.has_content
         if operation == _AGENT:  # Its usage is the sum of its children's.
             texts = (each.text for each in _messages(span, "input") if each.role is Role.USER)
             yield Item(session, span.started, Message(Role.USER, next(texts, "")), restarts=True)
@@ -202,7 +220,8 @@ def _read_session(spans: Iterable[_Span], name: str, parent: str) -> Iterator[It
             yield from (Item(session, span.started, each) for each in history[known:])
             answer, answered, asked = span.id, None, {call.name for call in said.calls}
             model = as_text(span.get("response.model") or span.get("request.model"))
-            usage = usage_of(*counts_in(span.attributes, *(f"gen_ai.usage.{count}" for count in _COUNTS)))
+            names = (f"gen_ai.usage.{count}" for count in _COUNTS)
+            usage = usage_of(*counts_in(span.attributes, *names, needed=0 if span.has_failed else 2))
             yield Item(
                 session, span.ended, Message(Role.SYSTEM) if span.has_failed else said, answer, model, usage
             )
@@ -215,6 +234,8 @@ def _read_session(spans: Iterable[_Span], name: str, parent: str) -> Iterator[It
                     answered = span.ended or 0.0
                 yield Item(session, span.started, Message(Role.MODEL, calls=[call]), answer)
             yield from (Item(session, span.ended, result_message(each)) for each in _results_of(call, span))
+    if answer and not has_content:
+        yield Unread("trace_without_content")
 
 
 def _results_of(call: ToolCall, span: _Span) -> list[ToolResult]:

@@ -19,28 +19,40 @@ from headway_proxy.protocols.messages import Body
 from headway_proxy.scan.formats.base import (
     Item,
     Session,
+    Unread,
     counts_in,
     object_in,
     result_message,
     time_of,
+    unknown_parts,
     usage_of,
 )
 
 AGENT, OPENCLAW = "pi", "OpenClaw"
 
 _LARGEST_ENTRY = 4 << 20  # Bytes. OpenClaw compresses none that is larger.
+# Of these, only a usage matters.
+_OTHER_ENTRIES = (
+    *("usage", "compaction", "model_change", "thinking_level_change"),
+    *("custom", "label", "leaf", "session_info", "context_edit"),
+)
+_ROLES = (
+    *("user", "assistant", "toolResult", "system", "bashExecution"),
+    *("custom", "hookMessage", "branchSummary", "compactionSummary"),
+)
+_PARTS = ("text", "image", "thinking", "toolCall")
 
 
 def recognises(record: Object) -> bool:
     return record.get("type") == "session" and "id" in record
 
 
-def read(records: Iterable[Object], path: Path) -> Iterator[Item]:
+def read(records: Iterable[Object], path: Path) -> Iterator[Item | Unread]:
     agent = OPENCLAW if ".openclaw" in path.absolute().parts else AGENT
     return _read_entries(records, Session(path.stem, agent))
 
 
-def read_database(database: sqlite3.Connection) -> Iterator[Item]:
+def read_database(database: sqlite3.Connection) -> Iterator[Item | Unread]:
     rows = database.execute("SELECT * FROM transcript_events ORDER BY session_id, seq")
     for name, events in groupby(map(dict, rows), lambda row: row["session_id"]):
         yield from _read_entries(map(_entry_in, events), Session(str(name), OPENCLAW))
@@ -53,9 +65,12 @@ def _entry_in(row: Object) -> Object:
     return object_in(row.get("event_json"))
 
 
-def _read_entries(entries: Iterable[Object], session: Session) -> Iterator[Item]:
+def _read_entries(entries: Iterable[Object], session: Session) -> Iterator[Item | Unread]:
+    model = ""
     for entry in entries:
         kind, at = entry.get("type"), time_of(entry.get("timestamp"))
+        if entry.get("usage"):  # Spend that is no answer's, as on a summary or on keeping a cache warm.
+            yield Item(session, at, model=as_text(entry.get("model")) or model, usage=_usage_in(entry))
         if kind == "session":
             session = Session(
                 as_text(entry.get("id")) or session.id, session.agent, as_text(entry.get("cwd"))
@@ -66,8 +81,15 @@ def _read_entries(entries: Iterable[Object], session: Session) -> Iterator[Item]
             yield Item(session, at, restarts=True)
         elif kind == "message":
             message, name = as_object(entry.get("message")), as_text(entry.get("id"))
-            model, origin = as_text(message.get("model")), f"{name} {at}"
-            yield Item(session, at, _read_message(message), name, model, _usage_in(message), origin)
+            role, model = message.get("role"), as_text(message.get("model")) or model
+            usage = _usage_in(message) if role == "assistant" or message.get("usage") else None
+            yield from unknown_parts(message.get("content"), _PARTS.__contains__)
+            if role in _ROLES:
+                yield Item(session, at, _read_message(message), name, model, usage, f"{name} {at}")
+            else:
+                yield Unread(role)
+        elif kind not in _OTHER_ENTRIES:
+            yield Unread(kind)
 
 
 def _read_message(message: Object) -> Message:
@@ -97,8 +119,8 @@ def _text_of(content: object) -> str:
     return as_text(content) or "\n".join(filter(None, texts))
 
 
-def _usage_in(message: Object) -> Usage | None:
+def _usage_in(message: Object) -> Usage:
     usage = as_object(message.get("usage"))
     fresh, output, read, written = counts_in(usage, "input", "output", "cacheRead", "cacheWrite")
     cost = as_object(usage.get("cost")).get("total")
-    return usage_of(fresh + read + written, output, read, written, cost) if usage else None
+    return usage_of(fresh + read + written, output, read, written, cost)
