@@ -63,7 +63,7 @@ async def test_ended_runs_are_listed_shown_and_resumed_with_no_proxy(stage, stat
 
     again = await stage.run("--run", "nightly", "--max-steps", "2", *AGENT, "hello")
     assert (again.status, again.report["calls"]) == (0, 3)
-    assert "It may pass the caps below by 5 steps." in again.err
+    assert "Its own caps are raised by 5 steps." in again.err
 
     dashboard = await stage.start(verb="dashboard")
     url, token = (await next_line(dashboard.stdout)).split("/#token=")

@@ -61,7 +61,7 @@ def _added(grant: Grant) -> str:
     amounts = {dollars(grant.cost): grant.cost, f"{grant.tokens:,} tokens": grant.tokens}
     amounts[f"{grant.steps:,} steps"] = grant.steps
     added = " and ".join(words for words, amount in amounts.items() if amount)
-    return f" It may pass the caps below by {added}." if added else ""
+    return f" Its own caps are raised by {added}." if added else ""
 
 
 def _was_resumed_since_its_end(state: RunState) -> bool:
