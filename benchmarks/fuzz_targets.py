@@ -24,8 +24,8 @@ import msgspec
 from multidict import CIMultiDict
 
 from headway_detectors.calls import Call, Result
+from headway_detectors.classify.payload import LARGE
 from headway_detectors.classify.redaction import redact
-from headway_detectors.features.large import LARGE
 from headway_detectors.features.masking import mask_failure, mask_text
 from headway_detectors.features.observation import Observer
 from headway_detectors.features.sketches import Fingerprinter

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import tracemalloc
 
 import pytest
 
@@ -25,6 +26,10 @@ def lines(each=str, in_the_middle=""):
     found = [f"{each()}shelf {n} holds the {NOUNS[n % 37]} today" for n in range(COUNT)]
     found[MIDDLE] += in_the_middle
     return "\n".join(found)
+
+
+def shuffled_lines(s, text):
+    return "\n".join(s.shuffled(text.split("\n")))
 
 
 def repeated(answer, calls=12):
@@ -53,14 +58,54 @@ NOISE = {
     "a token in a form": lambda s, _: lines(in_the_middle=f' <input value="{s.token(32)}">'),
     "a footer": lambda s, n: f"{lines()}\nDone in {7**n % 1000} ms",
 }
+ORDERS = {
+    "of rows": lambda s, _: {"rows": s.shuffled(rows())},
+    "of rows with noise": lambda s, _: s.shuffled(rows(lambda: {"seen": s.time(), "trace_id": s.hex()})),
+    "of nested rows, indented": lambda s, _: json.dumps(s.shuffled(rows(lambda: {"in": [{}, {}]})), indent=1),
+    "of rows in a string": lambda s, _: {"text": "Found: " + json.dumps(s.shuffled(rows()))},
+    "of long rows": lambda s, _: s.shuffled([{"id": n, "text": f"{NOUNS[n]} " * 500} for n in range(20)]),
+    "of keys": lambda s, _: {f"item-{row['id']}": row for row in s.shuffled(rows())},
+    "of strings": lambda s, _: s.shuffled(lines().split("\n")),
+    "of lines": lambda s, _: shuffled_lines(s, lines()),
+    "of lines in a field": lambda s, _: {"exit_code": 0, "stdout": shuffled_lines(s, lines())},
+    "of rows that Python printed": lambda s, _: str(
+        [(*row.values(), "in stock") for row in s.shuffled(rows())]
+    ),
+}
 CHANGES = {
     "a word in one row": lambda _, n: rows(name=NOUNS[n % 40] + "s" * (n // 40)),
-    "a number in one row": lambda _, n: rows(stock=n * n * 37 % 1009),
-    "the same beside unknown noise": lambda s, n: {"data": rows(stock=n), "host": f"rack {s.randrange(99)}"},
-    "the id of one row": lambda s, _: rows(id=s.uuid()),
+    "the same in any order": lambda s, n: s.shuffled(rows(name=NOUNS[n % 40] + "s" * (n // 40))),
+    "the same in escapes": lambda _, n: rows(name=chr(0x4E00 + 7 * n)),
+    "a word on one line": lambda _, n: lines(in_the_middle=f" and a {NOUNS[n % 40]}{'s' * (n // 40)}"),
+    "one more row is done": lambda _, n: [row | {"done": 500 < row["id"] < 502 + n} for row in rows()],
+    "another row is the current one": lambda _, n: [row | {"on": row["id"] == 500 + n} for row in rows()],
+    "a row goes to another list": lambda _, n: {"open": rows()[: 900 - n], "shut": rows()[900 - n :]},
+    "a count in one row": lambda _, n: rows(stock=5 * n + n * n % 4),
+    "a count in any order": lambda s, n: s.shuffled(rows(stock=n)),
+    "a count beside unknown noise": lambda s, n: {
+        "data": rows(stock=n, load=s.random()),
+        "fan": s.randrange(99),
+    },
+    "a fraction that grows": lambda _, n: rows(stock=round(0.35 * n, 2)),
+    "a count on one line": lambda _, n: lines(in_the_middle=f" and {n} more"),
+    "the same in any order of lines": lambda s, n: shuffled_lines(s, lines(in_the_middle=f" and {n} more")),
     "one number of many": lambda _, n: [*range(5000), n, *range(5000)],
-    "a number on one line": lambda _, n: lines(in_the_middle=f" and {n * n * 37 % 1009} more"),
+    "the id of one row": lambda s, _: rows(id=s.uuid()),
     "one id in a listing": lambda s, _: lines(in_the_middle="\n" + s.hex(40)),
+}
+UNKNOWN_NOISE = {
+    "in one row": lambda s, _: rows(load=s.randrange(10**6)),
+    "in each row": lambda s, _: rows(lambda: {"load": round(s.random(), 3)}),
+    "in rows in any order": lambda s, _: s.shuffled(rows(load=s.randrange(10**6))),
+    "beside rows in any order": lambda s, _: {"rows": s.shuffled(rows()), "fan": s.randrange(10**6)},
+    "on one line": lambda s, _: lines(in_the_middle=f" after {s.randrange(10**6)}ms"),
+    "on lines in any order": lambda s, _: shuffled_lines(s, lines(lambda: f"[{s.random():.2f}s] ")),
+    "in JSON Lines in any order": lambda s, _: "\n".join(
+        map(json.dumps, s.shuffled(rows(lambda: {"via": None}, load=s.randrange(10**6))))
+    ),
+    "a count at the end": lambda _, n: f"{lines()}\nThis is the answer to your question number {n}",
+    "the order of JSON Lines": lambda s, _: "\n".join(map(json.dumps, s.shuffled(rows()))),
+    "the order of lines with ids": lambda s, _: shuffled_lines(s, lines(Script(1).uuid).replace("sh", " sh")),
 }
 
 
@@ -72,14 +117,28 @@ def test_a_large_result_that_differs_only_in_noise_is_a_plain_loop(noise):
     assert (verdict.replan_at, verdict.halt_after) == (4, 10)
 
 
+@pytest.mark.parametrize("order", ORDERS)
+def test_a_large_result_that_differs_only_in_its_order_is_a_plain_loop(order):
+    steps = repeated(ORDERS[order])
+    assert observed(steps[0].result).is_large
+    verdict = judge(steps)
+    assert (verdict.replan_at, verdict.halt_after) == (4, 10)
+
+
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_outside_the_sample_is_progress(change):
-    judged = play(repeated(CHANGES[change], 20))
+    judged = play(repeated(CHANGES[change], 25))
     assert {(step.grade, step.verdict.decision) for step in judged} == {("progress", "allow")}
 
 
-def test_numbers_that_change_outside_the_sample_do_not_excuse_a_loop_for_ever():
-    steps = repeated(lambda _, n: lines(in_the_middle=f" on rack {n * n * 37 % 1009}"), 80)
+@pytest.mark.parametrize("noise", UNKNOWN_NOISE)
+def test_noise_that_no_rule_knows_is_probably_a_loop(noise):
+    verdict = judge(repeated(UNKNOWN_NOISE[noise], 90))
+    assert verdict.replan_at <= 25 < verdict.halt_after
+
+
+def test_a_change_that_nothing_explains_does_not_excuse_a_loop_for_ever():
+    steps = repeated(lambda s, _: rows(id=s.uuid()), 80)
     assert 60 < judge(steps, sensitivity="strict").halt_after < 80
 
 
@@ -105,3 +164,34 @@ def test_nesting_at_the_edge_of_what_can_be_parsed_is_read():
     for depth in range(sys.getrecursionlimit() - 150, sys.getrecursionlimit()):
         members = ["1"] * 9 + ["[" * depth + "]" * depth] + [f'"{"a" * 5000}"'] * 9
         assert observed(f"[{','.join(members)}]").is_large
+
+
+@pytest.mark.parametrize("odd", ["1e999", "NaN", '"\\ud800"', "9" * 5000], ids=range(4))
+def test_a_member_that_strict_parsers_refuse_is_read(odd):
+    first, second = (f"[{odd}, {json.dumps(rows(name=name))[1:]}" for name in ("alder", "birch"))
+    assert observed(first).result == observed(first).result != observed(second).result
+
+
+def test_the_members_of_a_large_list_speak_for_the_call():
+    failed = [{"error": f"no shelf {n} in this depot", "status": 503} for n in range(COUNT)]
+    assert observed(failed).classification.failed
+    assert observed([*failed, {"id": 1}]).classification.partial
+    assert (
+        observed({"errors": [{"message": "Rate limit exceeded"}] * 2000}).classification.cause == "throttle"
+    )
+
+
+def test_a_rule_sees_every_row():
+    found = observed(rows(name="late"), pending_when="[?name == 'late']").classification
+    assert found.outcome == "pending"
+
+
+@pytest.mark.parametrize("member", [{"a": 1}, [[[]]], 1.5, "ab"], ids=str)
+def test_tiny_members_are_not_all_made_into_objects(member):
+    body = json.dumps({"data": {"items": [member] * (1_000_000 // len(json.dumps(member) + ", "))}})
+    tracemalloc.start()
+    try:
+        assert observed(body).is_large
+        assert tracemalloc.get_traced_memory()[1] < 15 * len(body)
+    finally:
+        tracemalloc.stop()

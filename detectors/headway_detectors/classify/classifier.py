@@ -225,14 +225,14 @@ def _read_unwrapped(call: Call, payload: Payload, is_error: bool | None, *, whol
 def _unquoted(data: object) -> object:
     """What a body holds that was encoded twice."""
     if isinstance(data, str) and data.startswith(("{", "[")):
-        is_json, inner = parse_json(data)
+        is_json, inner = parse_json(data, whole=False)
         return inner if is_json else data
     return data
 
 
 def _command_report(text: str) -> JsonObject | None:
     """A command's exit code and output as JSON after a harness's few words. Other JSON there is content."""
-    found = find_json(text) if "{" in text[:_LONGEST_PREAMBLE] else None
+    found = find_json(text, whole=False) if "{" in text[:_LONGEST_PREAMBLE] else None
     if found is None:
         return None
     before, report, after = found
@@ -262,7 +262,7 @@ def _read_tool_result(call: Call, result: JsonObject, is_error: bool | None) -> 
         payload = Payload(data=[], is_json=True)
     else:
         text = "\n".join(texts)
-        is_json, data = parse_json(text)
+        is_json, data = parse_json(text, whole=False)
         payload = Payload(text, data, is_json)
     if is_error and not payload.is_json and not payload.text:
         return Reading(Outcome.RUNTIME, ErrorReport(Source.PROGRAM, ""))

@@ -25,6 +25,7 @@ from headway_detectors.classify.lexicon import (
     spellings,
     state_of,
 )
+from headway_detectors.classify.payload import opened
 from headway_detectors.classify.reading import (
     CONFIRMED,
     CONTENT,
@@ -255,7 +256,7 @@ def _read_said(value: JsonObject, fields: JsonObject, message: object) -> Readin
 def _note_gaps(reading: Reading, fields: JsonObject) -> Reading:
     shards = fields.get("shards")
     warnings = fields.get("warnings")
-    notes = warnings[:4] if isinstance(warnings, list) else [warnings]
+    notes = map(opened, warnings[:4]) if isinstance(warnings, list) else [warnings]
     partial = (
         fields.get("partial") is True
         or (isinstance(shards, dict) and bool(shards.get("failed")))

@@ -13,6 +13,7 @@ from headway_detectors.classify.lexicon import (
     own_field_count,
     state_of,
 )
+from headway_detectors.classify.payload import opened
 from headway_detectors.classify.reading import LINE_LENGTH, PARTIAL, ErrorReport, Reading, Source, plain_words
 from headway_detectors.classify.waits import field_wait
 
@@ -56,7 +57,9 @@ def holds_error(value: object) -> bool:
         return bool(fields.get("code")) or any(
             item and not isinstance(item, int | float) for item in value.values()
         )
-    return value is True or (isinstance(value, list) and bool(value) and isinstance(value[0], str | dict))
+    return value is True or (
+        isinstance(value, list) and bool(value) and isinstance(opened(value[0]), str | dict)
+    )
 
 
 def field_status(fields: JsonObject) -> int | None:
@@ -80,7 +83,7 @@ def find_error(value: object, source: Source) -> ErrorReport:
         if isinstance(part, str):
             messages.append(part)
         elif isinstance(part, list) and len(parts) < _MAX_PARTS:
-            parts += part[:_MAX_MEMBERS]
+            parts += map(opened, part[:_MAX_MEMBERS])
         elif isinstance(part, dict):
             fields = envelope_fields(part)
             messages += _strings(fields, _MESSAGE_ROLES)
@@ -102,17 +105,20 @@ def read_queries(results: object, source: Source, *, of_a_write: bool = False) -
         return None
     keyed = isinstance(results, dict)
     members: Collection[object] = results.values() if isinstance(results, dict) else results
+    first = map(opened, islice(members, _MOST_SAMPLED))
     if of_a_write:
-        failed = [one for one in islice(members, _MOST_SAMPLED) if _item_failed(one)]
+        failed = [one for one in first if _item_failed(one)]
     else:
         failed = [
             one
-            for one in islice(members, _MOST_SAMPLED)
+            for one in first
             if type(one) is dict and ("error" in one or "body" in one) and _query_failed(one, keyed)
         ]
     if not failed:
         return None
-    if not all(_item_failed(one) if of_a_write else _query_failed(one, keyed) for one in members):
+    if not all(
+        _item_failed(one) if of_a_write else _query_failed(one, keyed) for one in map(opened, members)
+    ):
         return PARTIAL
     outcome = Outcome.UPSTREAM if source is Source.BACKEND else Outcome.RUNTIME
     return Reading(outcome, find_error(_without_action(failed[0]), source))

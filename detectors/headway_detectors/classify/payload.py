@@ -5,10 +5,11 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from headway_detectors.calls import Result
 
@@ -26,6 +27,16 @@ _JSON_OPENING = re.compile(r'[ \t\r\n]*+(?:[\[{"\d-]|true|false|null)')
 _OBJECT_OPENING = re.compile(r'\{\s{0,40}+(\\*+)"')
 _LIST_OPENING = re.compile(r"\[\s*+\Z")
 _decode_strictly = msgspec.json.Decoder().decode
+_decode_members = msgspec.json.Decoder(list[Raw] | dict[str, Raw]).decode
+_validated = msgspec.json.Decoder(Raw).decode
+
+# Outlines. Skipping JSON is up to thirty times quicker than making objects of it.
+LARGE = 40_000  # Characters. Up to this, reading a whole result costs about as much as reading a larger one.
+MOST_ROWS = 30_000  # Each has a cost, so more than these are not taken apart.
+_SMALL = 1000  # Bytes. Such a member is parsed however many others share the room.
+_WIDEST = 200  # Members.
+_MOST_PASSES = 6  # Each level takes one. Below them all is parsed, if that is not too costly.
+_FLAT_OPENING = re.compile(rb'[\[{](?: ?(?:"[^"\\]*+": ?)?(?:"[^"\\]*+"|[\w.+-]++|\[\]|\{\}),){%d}' % _WIDEST)
 
 
 class Payload(Struct):
@@ -46,14 +57,15 @@ class Payload(Struct):
         return replaced > 0 and replaced > self.raw.count("\ufffd".encode())
 
 
-def read_payload(result: Result) -> Payload:
+def read_payload(result: Result, *, whole: bool = True) -> Payload:
+    """Unless it is wanted `whole`, large JSON is read as an `_outline`."""
     body = result.body
     if isinstance(body, str):
         raw, text = b"", body.encode("utf-8", "backslashreplace").decode()
     else:
         raw, text = body, body.decode(_charset(result.headers), "replace")
     text = text.removeprefix("\ufeff")
-    is_json, data = parse_json(text)
+    is_json, data = parse_json(text, whole=whole)
     return Payload(text, data, is_json, raw)
 
 
@@ -78,15 +90,18 @@ def decode_json(data: bytes | str) -> Any:
         raise ValueError("it is nested too deeply") from None
 
 
-def parse_json(text: str) -> tuple[bool, object]:
+def parse_json(text: str, *, whole: bool = True) -> tuple[bool, object]:
     """Whether the text is one JSON value, and that value."""
+    if not whole and len(text) > LARGE:
+        with suppress(ValueError, RecursionError):
+            return True, _decode_in_outline(text)
     try:
         return (True, decode_json(text)) if _JSON_OPENING.match(text) else (False, None)
     except ValueError:
         return False, None
 
 
-def find_json(text: str) -> tuple[str, object, str] | None:
+def find_json(text: str, *, whole: bool = True) -> tuple[str, object, str] | None:
     """An object, bare or in a list or a string, with the text before and after it. None if there are two."""
     opening = _OBJECT_OPENING.search(text)
     if opening is None:
@@ -99,10 +114,51 @@ def find_json(text: str) -> tuple[str, object, str] | None:
         spans.insert(0, (bracket.start(), text.find("]", end) + 1))
     for start, end in spans:
         try:
-            return text[:start], _decode_strictly(text[start:end]), text[end:]
+            return (
+                text[:start],
+                (_decode_strictly if whole else _decode_in_outline)(text[start:end]),
+                text[end:],
+            )
         except (ValueError, RecursionError):
             continue
     return None
+
+
+def opened(member: object) -> object:
+    """A member of an outline's list or object, which may be yet to be parsed."""
+    try:
+        return _outline(member, LARGE, 0) if type(member) is Raw else member
+    except (ValueError, RecursionError):  # Such as 1e999, which could be skipped.
+        return member
+
+
+def _decode_in_outline(text: str) -> object:
+    if len(text) <= LARGE or not text.lstrip().startswith(("[", "{")):
+        return _decode_strictly(text)
+    text = text.strip(" \t\r\n")  # Then no member has a line break.
+    return _outline(Raw(msgspec.json.format(text, indent=-1) if "\n" in text else text), LARGE, 0)
+
+
+def _outline(raw: Raw, room: int, depth: int) -> object:
+    """The envelope. The members of a long list or object, and whatever there is no room for, stay `Raw`."""
+    if len(raw) <= max(room, _SMALL) or memoryview(raw)[0] not in b"[{":
+        return decode_json(bytes(raw))
+    if room < _SMALL:
+        return raw
+    if depth == _MOST_PASSES:
+        text = bytes(raw)
+        return decode_json(text) if text.count(b"{") + text.count(b"[") <= MOST_ROWS else raw
+    if (flat := _FLAT_OPENING.match(raw)) and len(raw) / flat.end() > MOST_ROWS / _WIDEST:
+        return _validated(raw)
+    members = _decode_members(raw)
+    if len(members) > _WIDEST:
+        return members
+    room //= (
+        sum(len(one) > _SMALL for one in (members if isinstance(members, list) else members.values())) or 1
+    )
+    if isinstance(members, list):
+        return [_outline(one, room, depth + 1) for one in members]
+    return {key: _outline(one, room, depth + 1) for key, one in members.items()}
 
 
 def _integer(digits: str) -> int | str:

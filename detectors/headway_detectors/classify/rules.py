@@ -39,6 +39,10 @@ class ToolRules:
         )
         object.__setattr__(self, "_compiled", compiled)
 
+    @property
+    def has_expressions(self) -> bool:
+        return bool(self._compiled)
+
     def match(self, payload: Payload) -> Outcome | None:
         """The outcome of the first rule that holds; `runtime` stands for any failure."""
         for outcome, expression in self._compiled:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable
 
+from msgspec import Raw
+
 from headway_detectors.classify.payload import Payload
 from headway_detectors.classify.reading import first_line, plain_words
 from headway_detectors.classify.redaction import REDACTED, Redactor
@@ -108,6 +110,8 @@ def shape_of(payload: Payload) -> str:
         return "object with 1 field" if len(data) == 1 else f"object with {len(data)} fields"
     if isinstance(data, list):
         return "list of 1 item" if len(data) == 1 else f"list of {len(data)} items"
+    if isinstance(data, Raw):
+        return f"JSON, {len(data)} bytes"
     if payload.is_binary:
         return f"binary, {len(payload.raw)} bytes"
     if not payload.text or payload.text.isspace():

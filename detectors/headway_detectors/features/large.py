@@ -1,21 +1,22 @@
-"""Read a large result at a small cost: a sample by the usual rules, and the rest by a checksum.
+"""Read a large result at a small cost: a sample by the usual rules, and all its rows by checksums.
 
 The sample is the whole envelope, and both ends of each long list, object and text. Times and ids are taken
-out of the rest by a few passes that run in C. Any other change there changes the checksum.
+out of the rest by a few passes that run in C. The checksums are sums, so the order of rows does not matter.
 """
 
 import re
 import string
-import zlib
+from hashlib import shake_128
 from itertools import islice
+from types import UnionType
 from typing import Any
+from zlib import adler32, crc32
 
 import msgspec
+from msgspec import Raw, Struct
 
-from headway_detectors.classify.payload import Payload, find_json
+from headway_detectors.classify.payload import MOST_ROWS, Payload, find_json, opened
 from headway_detectors.features.masking import MASK, mask_text, path_of
-
-LARGE = 40_000  # Characters. Up to this, reading a whole result costs about as much as reading a larger one.
 
 _ROOM = 8000  # Characters of the sample.
 _SHORT = 60  # A value of this length is always kept. A list or an object needs as much room.
@@ -23,82 +24,179 @@ _PER_FIELD, _PER_ROW = 4, 600  # The least room for each.
 _END = 4  # The most members that are read at each end of a list.
 _WIDEST = 64  # Fields. With more, an object's keys are data, and it is read as a list is.
 _DEEPEST = 16
-_MOST_NAMES, _MOST_TOKENS = 16, 400
+_MOST_NAMES, _MOST_TOKENS, _MOST_LONG_WORDS = 16, 400, 4000
 
 _FIELD = re.compile(rf"(?:: |\t)([\w@$.-]{{1,64}}+)=({MASK}(?![^\t\n]))?")  # In a piece, and if it is hidden.
-_SCALAR = r'"[^"\\]++"|-?\d[\d.e+-]*+'
-_SCALAR_WITH_A_DIGIT = r'"[^"\\\d]*+\d[^"\\]*+"|-?\d[\d.e+-]*+'
+_SCALAR = r'"[^"\\\n\xff]++"|-?\d[\d.e+-]*+'
+_SCALAR_WITH_A_DIGIT = r'"[^"\\\n\xff\d]*+\d[^"\\\n\xff]*+"|-?\d[\d.e+-]*+'
 # A pattern is quick only if it opens with a literal. So the hour stays, and tokens are sought by their shape.
 _CLOCK = re.compile(rb":\d\d:\d\d(?:[.,]\d++)?")
 _IN_A_TOKEN = (string.ascii_letters + string.digits + "_-").encode()
 _SHAPES = bytes.maketrans(_IN_A_TOKEN, b"x" * len(_IN_A_TOKEN))
 _TOKEN = re.compile(b"x" * 16 + b"x*+")
+_DIGIT = re.compile(rb"\d")
 _LONGEST_TOKEN = 96
-_NUMERIC = (string.hexdigits + ".-").encode()
-_AS_LETTERS = str.maketrans(string.digits, "ghijklmnop")
+_AROUND_JSON = ("text before", "JSON in text", "text after")
+_BETWEEN_PARTS = b"\xff"  # It is no UTF-8.
+
+# Each byte of a word has a random weight. Numbers, hex ids and the punctuation of records have none.
+_WEIGHTLESS = f'{string.hexdigits}{string.whitespace}{MASK}.-,:="[]{{}}'.encode()
+_WEIGHTS = bytes(
+    0 if byte in _WEIGHTLESS else weight or 1 for byte, weight in enumerate(shake_128().digest(256))
+)
+_ADLER = 65521  # The low half of Adler-32 is the sum of the bytes, modulo this.
+
+_encoder = msgspec.json.Encoder()
+
+
+class Checksums(Struct, frozen=True):
+    """What stands for a large result, wherever the whole of a small one is fingerprinted.
+
+    The ends of a text lose all the noise that the usual rules know, and its middle only some. So a line that
+    moves from one to the other may change a checksum of the text as it was read. Each therefore has a twin,
+    with the ends read as the middle is. If either is old, so is the result.
+    """
+
+    result: str
+    result_twin: str
+    shape: str  # Equal if only numbers and hex ids differ.
+    pieces: tuple[str, str, str]  # The shape's twin, then all rows, and then the rows that were not read.
+    rows: bytes  # A line each, without the noise that is known.
 
 
 class Sample:
-    def __init__(self, whole: Payload) -> None:
-        self._values: list[object] = []  # What was left out,
-        self._texts: list[bytes] = [whole.raw] if whole.is_lossy else []  # and the middles of texts.
+    def __init__(self, whole: Payload, ignored: frozenset[str]) -> None:
+        self._text, self._ignored = whole.text, ignored
+        self._unreadable = crc32(whole.raw) if whole.is_lossy else 0  # What could not be read may differ.
+        self._originals: dict[int, Any] = {}  # By the identity of what was kept of each.
+        self._lists: list[bytes] = []
+        self._middles: list[str] = []
+        self._ends: list[str] = []
         kept = self._kept(whole.data if whole.is_json else whole.text, _ROOM, 0)
-        self.payload = Payload(kept) if isinstance(kept, str) else Payload(data=kept, is_json=True)
+        records = self._without(kept, str)
+        self.ends = Payload("\n".join(self._ends))  # Of its long texts,
+        self.records = Payload(data=records, is_json=True)  # and the rest of the sample.
+        self.envelope = Payload(data=self._without(records, list | dict), is_json=True)
 
-    def checksum(self, pieces: list[str], ignored: frozenset[str]) -> str:
-        """A piece that stands for the rest. If only numbers differ there, only its digits do.
+    def checksums(self, pieces: list[str], ends: list[str], envelope: str, shape: str) -> Checksums:
+        """From the sample's pieces, those of its `ends`, and the gist and shape of its `envelope`."""
+        texts = ["\n".join(self._middles).encode(), self.ends.text.encode()]
+        tokenless = _without_tokens(_BETWEEN_PARTS.join(map(_unescaped, texts)))
+        rows = _BETWEEN_PARTS.join([*map(_unescaped, self._lists), tokenless])
+        if fields := _hidden_fields(pieces, self._ignored):
+            rows = fields.sub(b"", rows)
+        rows = _CLOCK.sub(b"", rows)
+        *lists, middles, plain_ends = rows.split(_BETWEEN_PARTS)
+        read_ends = "\n".join(ends).encode("utf-8", "surrogatepass")
+        # Each list has a sum of its own, since a row that moves to another list is news.
+        sums, weights = sorted(map(_sum_of_rows, lists)), sorted(map(_weight, lists))
+        middle_sum, middle_weight = _sum_of_rows(middles), _weight(middles)
+        as_read, twin = ((sums, middle_sum + _sum_of_rows(one)) for one in (read_ends, plain_ends))
+        shapes = [
+            (shape, weights, (middle_weight + _weight(one)) % _ADLER) for one in (read_ends, plain_ends)
+        ]
 
-        `pieces` are the sample's. A field that is hidden wherever it stands in them is hidden in the rest.
-        """
-        rest = msgspec.json.encode(self._values) + _without_tokens(b"\0".join(self._texts))
-        if fields := _hidden_fields(pieces, ignored):
-            rest = fields.sub(b"", rest)
-        rest = _CLOCK.sub(b"", rest)
-        words = str(zlib.crc32(rest.translate(None, _NUMERIC))).translate(_AS_LETTERS)
-        return f"{words} {zlib.crc32(rest):010}"
+        def checksum(*parts: object) -> str:
+            return f"{crc32(repr(parts).encode(), self._unreadable):010}"  # Too long to be read as a number.
+
+        last_pieces = checksum(shapes[1]), checksum(twin), checksum(sums, middle_sum)
+        return Checksums(
+            checksum(envelope, as_read), checksum(envelope, twin), checksum(shapes[0]), last_pieces, rows
+        )
 
     def _kept(self, value: object, room: int, depth: int) -> object:
         if isinstance(value, str):
             return value if len(value) <= room else self._kept_of_text(value, room, depth)
-        if not isinstance(value, dict | list):
+        if not isinstance(value, dict | list | Raw):
             return value
         fields = len(value) if isinstance(value, dict) and len(value) <= _WIDEST else 0
-        if room < max(_SHORT, _PER_FIELD * fields) or depth > _DEEPEST:
-            self._values.append(value)
-            return None
+        if isinstance(value, Raw) or room < max(_SHORT, _PER_FIELD * fields) or depth > _DEEPEST:
+            return self._in_place_of(value, [])
         if isinstance(value, dict):
-            return self._kept_of_object(value, room, depth)
+            if len(value) <= _WIDEST:
+                return self._kept_of_object(value, room, depth)
+            keys = [*islice(value, _END), *islice(reversed(value), _END)]
+            return self._in_place_of(
+                value, self._kept_of_object({key: opened(value[key]) for key in keys}, room, depth)
+            )
         end = min(room // (2 * _PER_ROW), _END) or 1
-        if len(value) > 2 * end:
-            self._values.append(value[end:-end])
-            value = value[:end] + value[-end:]
-        return [self._kept(item, room // len(value), depth + 1) for item in value]
+        if len(value) <= 2 * end:
+            return [self._kept(item, room // len(value), depth + 1) for item in value]
+        ends = map(opened, value[:end] + value[-end:])
+        return self._in_place_of(value, [self._kept(item, room // (2 * end), depth + 1) for item in ends])
 
     def _kept_of_object(self, value: dict[str, Any], room: int, depth: int) -> object:
-        if len(value) > _WIDEST:
-            rest, ends = value.copy(), [*islice(value, _END), *islice(reversed(value), _END)]
-            value = {key: rest.pop(key) for key in ends}
-            self._values.append(rest)
         # Short values are all kept, and the others share the room.
-        long = sum(isinstance(one, dict | list) or len(str(one)) > _SHORT for one in value.values())
+        long = sum(isinstance(one, dict | list | Raw) or len(str(one)) > _SHORT for one in value.values())
         share = room // max(long, 1)
         return {
             key: self._kept(one, max(share, _SHORT) if isinstance(one, str) else share, depth + 1)
             for key, one in sorted(value.items())
+            if key not in self._ignored
         }
 
     def _kept_of_text(self, text: str, room: int, depth: int) -> object:
-        if depth < _DEEPEST and room >= _PER_ROW and (found := find_json(text)):
-            return self._kept(dict(zip(("before", "json", "after"), found, strict=True)), room, depth + 1)
+        if depth < _DEEPEST and room >= _PER_ROW and (found := find_json(text, whole=False)):
+            return self._kept(dict(zip(_AROUND_JSON, found, strict=True)), room, depth + 1)
+        if text.startswith(("[(", "[{'")):  # Rows as Python prints them.
+            text = text.strip("[]\n").replace("), (", ")\n(").replace("}, {", "}\n{")
         # Cut between lines, or else words, so that the cuts stay where they are when a value grows.
-        start, end = room // 2, len(text) - room // 2
+        half = min(room, len(text)) // 2
+        start, end = half, len(text) - half
         start = next((at for mark in "\n " if (at := text.rfind(mark, start // 2, start)) > 0), start)
         end = next((at for mark in "\n " if (at := text.find(mark, end, end + room // 4)) > 0), end)
-        self._texts.append(text[start:end].encode())
-        return text[:start] + text[end:]
+        return self._in_place_of(text[start:end], text[:start] + text[end:])
+
+    def _in_place_of(self, original: object, kept: object) -> object:
+        self._originals[id(kept)] = original, kept  # Held, so that nothing else takes its identity.
+        return kept
+
+    def _without(self, kept: object, kind: type | UnionType) -> object:
+        """Set aside each value of that kind that was cut short, unless it is inside a row."""
+        if id(kept) not in self._originals:
+            if isinstance(kept, dict):
+                return {key: self._without(one, kind) for key, one in kept.items()}
+            return [self._without(one, kind) for one in kept] if isinstance(kept, list) else kept
+        if not isinstance(kept, kind):
+            return kept
+        original, _ = self._originals[id(kept)]
+        if isinstance(kept, str):
+            self._middles.append(original)
+            self._ends.append(kept)
+        else:
+            try:
+                self._lists.append(_as_rows(original))
+            except RecursionError:  # It only just parsed.
+                self._unreadable = crc32(self._text.encode())
+        return None
+
+
+def _as_rows(value: object) -> bytes:
+    """A line for each member. A list of numbers is one row, whose order matters."""
+    if type(value) is dict and _WIDEST < len(value) <= MOST_ROWS:
+        return _encoder.encode_lines(value.items())
+    if type(value) is list and 0 < len(value) <= MOST_ROWS and type(value[0]) not in (int, float):
+        return _encoder.encode_lines(value)
+    return _encoder.encode(value)
+
+
+def _sum_of_rows(rows: bytes) -> int:
+    return sum(map(crc32, rows.split(b"\n", MOST_ROWS)))
+
+
+def _weight(text: bytes) -> int:
+    return adler32(text.translate(_WEIGHTS)) & 0xFFFF
+
+
+def _unescaped(text: bytes) -> bytes:
+    """Or else a word in another script would pass for a hex id."""
+    if b"\\" not in text or b"\\u" not in text:  # One byte is found far sooner.
+        return text
+    return text.decode("raw_unicode_escape", "replace").encode("utf-8", "surrogatepass")
 
 
 def _hidden_fields(pieces: list[str], ignored: frozenset[str]) -> re.Pattern[bytes] | None:
+    """A field that is hidden wherever it stands in the sample is hidden in every row."""
     found = set(_FIELD.findall("\n".join(pieces)))
     shown = {name for name, hidden in found if not hidden}
     kinds = (
@@ -106,7 +204,7 @@ def _hidden_fields(pieces: list[str], ignored: frozenset[str]) -> re.Pattern[byt
         ({path_of(field)[-1] for field in ignored}, _SCALAR),
     )
     sources = [
-        f'(?:{"|".join(map(re.escape, sorted(names - shown)[:_MOST_NAMES]))})": ?(?:{value})'
+        f'(?:{"|".join(map(re.escape, sorted(names - shown)[:_MOST_NAMES]))})"[:,] ?(?:{value})'
         for names, value in kinds
         if names - shown
     ]
@@ -114,11 +212,17 @@ def _hidden_fields(pieces: list[str], ignored: frozenset[str]) -> re.Pattern[byt
 
 
 def _without_tokens(text: bytes) -> bytes:
-    """The first few long words are masked as usual. One that opens a line is what a listing lists."""
-    parts, done = [], 0
-    for token in islice(_TOKEN.finditer(text.translate(_SHAPES)), _MOST_TOKENS):
-        start, end = token.span()
-        if end - start <= _LONGEST_TOKEN and text[start - 1 : start] != b"\n":
-            parts += [text[done:start], mask_text(text[start:end].decode()).encode()]
-            done = end
+    """A few long words with digits are masked as usual. Many, or one that opens a line, are a listing's."""
+    words = map(re.Match.span, islice(_TOKEN.finditer(text.translate(_SHAPES)), _MOST_LONG_WORDS))
+    tokens = (
+        (start, end)
+        for start, end in words
+        if end - start <= _LONGEST_TOKEN
+        and _DIGIT.search(text, start, end)
+        and text[start - 1] not in b"\n\xff"
+    )
+    found, parts, done = list(islice(tokens, _MOST_TOKENS + 1)), [], 0
+    for start, end in found if len(found) <= _MOST_TOKENS else ():
+        parts += [text[done:start], mask_text(text[start:end].decode()).encode()]
+        done = end
     return b"".join([*parts, text[done:]])

@@ -10,6 +10,7 @@ from msgspec import Struct
 from headway_detectors.calls import Call, Classification, Outcome, Result, bare_name
 from headway_detectors.classify import NO_RULES, Payload, ToolRules, classify, read_payload
 from headway_detectors.classify.effects import Effect, effect_of
+from headway_detectors.classify.payload import LARGE
 from headway_detectors.features.arguments import read_arguments
 from headway_detectors.features.content import cut_into_pieces, without_echoes, without_quotations
 from headway_detectors.features.embedding import Embedder, embed
@@ -24,7 +25,7 @@ from headway_detectors.features.hints import (
     under_way_for,
     without_receipt_numbers,
 )
-from headway_detectors.features.large import LARGE, Sample
+from headway_detectors.features.large import Checksums, Sample
 from headway_detectors.features.masking import MASK, mask_failure
 from headway_detectors.features.sketches import Answer, Fingerprinter, Question, sampling_order, words_in
 
@@ -106,7 +107,7 @@ class Observation(Struct, frozen=True):
     under_way: int  # If the call or its answer says that something is: for how many other questions.
     is_refused: bool  # It failed, or reads as if it had.
     asks_for_the_next: bool  # The call says so, and so each answer may be of another thing.
-    is_large: bool = False  # Only a sample was read. The last piece stands for the rest.
+    is_large: bool = False  # Only a sample was read. The last three pieces are `Checksums.pieces`.
 
     @property
     def steers(self) -> bool:
@@ -123,7 +124,7 @@ class _Content(Struct, frozen=True):
     echo_free: list[str]  # The very same list if there are no echoes.
     echoed: bool = False
     sampled: bool = False
-    is_large: bool = False
+    large: Checksums | None = None
 
 
 class Observer:
@@ -156,7 +157,7 @@ class Observer:
 
     def observe(self, result: Result, ended: float) -> Observation:
         arguments, fingerprinter, rules = self._arguments, self._fingerprinter, self._rules
-        payload = read_payload(result)
+        payload = read_payload(result, whole=rules.has_expressions or self._hooks is not None)
         classification = classify(self.call, result, payload, rules, ended)
         if self._hooks:
             classification = self._hooks.classify(self.call, result, payload, classification, ended)
@@ -168,10 +169,12 @@ class Observer:
                 known if plain == piece else fingerprinter.of(plain)
                 for piece, plain, known in zip(pieces, echo_free, prints, strict=True)
             ]
-        result_print = fingerprinter.of(classification.outcome + "\0" + gist)
-        is_short = len(gist) <= _SHORT and form is not Form.UNREAD and not content.is_large
+        large = content.large
+        result_print = fingerprinter.of(classification.outcome + "\0" + (large.result if large else gist))
+        is_short = len(gist) <= _SHORT and form is not Form.UNREAD and not large
         intent, moved = self.intent, arguments.paged or arguments.timed
-        exchange = fingerprinter.of((intent.call + result_print).hex())
+        answer = fingerprinter.of(f"{classification.outcome}\0{large.result_twin}") if large else result_print
+        exchange = fingerprinter.of((intent.call + answer).hex())
         is_bare = form is Form.ACKNOWLEDGEMENT or (
             form is Form.NOTHING and not (self.call.read_only or payload.text.strip())
         )
@@ -195,15 +198,15 @@ class Observer:
             is_short,
             result.progress_hint,
             Question(self._tool, arguments.asked, fingerprinter, self._embedder),
-            Answer(payload.text, echo_free, fingerprinter, content.is_large),
-            fingerprinter.of("shape\0" + _shape(gist)),
+            Answer(payload.text, echo_free, fingerprinter, large.rows if large else None),
+            fingerprinter.of("shape\0" + (large.shape if large else _shape(gist))),
             {} if content.sampled else self._edges(echo_free),
             arguments.paged,
             is_bare and self._is_a_keystroke(gist, result.status, echoed=content.echoed),
             under_way,
             classification.failed or is_unfound or sounds_refused(gist),
             asks_for_the_next(self.call.name, arguments.values),
-            content.is_large,
+            large is not None,
         )
 
     def _content(self, result: Result, payload: Payload, classification: Classification) -> _Content:
@@ -214,26 +217,44 @@ class Observer:
         if classification.outcome is _EMPTY:
             pieces = []  # Whatever surrounds an empty answer, it says "nothing here".
             return _Content(Form.NOTHING, "", pieces, pieces)
-        sample = Sample(payload) if len(payload.text) > LARGE and not payload.is_binary else None
-        payload = sample.payload if sample else payload
+        if len(payload.text) > LARGE and not payload.is_binary:
+            return self._large_content(result, Sample(payload, ignored), failed)
         pieces = self._pieces(result, payload, failed=failed)
         echo_free = without_echoes(pieces, arguments, self.call.name)
         echoed = echo_free is not pieces
         if failed:
             echo_free = without_quotations(echo_free, arguments)
-        gist, rest = "\n".join(sorted(echo_free)), [sample.checksum(pieces, ignored)] if sample else []
-        form, gist = (_FULL, f"{gist}\n{rest[0]}") if rest else self._form(result, gist, failed, echoed)
+        form, gist = self._form(result, "\n".join(sorted(echo_free)), failed, echoed)
         if arguments.paged and not failed and _has_masked_rows(pieces):
             # On a later page, rows that differ only in their times and ids are different rows.
             pieces = cut_into_pieces(payload, ignored, masked=False)
             echo_free = without_echoes(pieces, arguments, self.call.name)
         sampled = len(pieces) > _MOST_PIECES
-        if rest:  # Between them these pieces must cover all of it, so those that are too many become one.
-            overflow = ["\n".join(echo_free[_MOST_PIECES:])] if sampled else []
-            pieces = echo_free = echo_free[:_MOST_PIECES] + overflow + rest
-        elif sampled:
+        if sampled:
             pieces = echo_free = heapq.nsmallest(_MOST_PIECES, set(echo_free), key=sampling_order)
-        return _Content(form, gist, pieces, echo_free, echoed, sampled or bool(rest), bool(rest))
+        return _Content(form, gist, pieces, echo_free, echoed, sampled)
+
+    def _large_content(self, result: Result, sample: Sample, failed: bool) -> _Content:
+        arguments, ignored = self._arguments, self._rules.ignore_fields
+
+        def plain(pieces: list[str]) -> list[str]:
+            echo_free = without_echoes(pieces, arguments, self.call.name)
+            return without_quotations(echo_free, arguments) if failed else echo_free
+
+        records = self._pieces(result, sample.records, failed=failed)
+        lines = self._pieces(result, sample.ends, failed=failed) if sample.ends.text else []
+        envelope = "\n".join(sorted(plain(self._pieces(result, sample.envelope, failed=failed))))
+        ends = plain(lines)
+        pieces = plain(records) + ends
+        sums = sample.checksums(records + lines, ends, envelope, _shape(envelope))
+        gist = "\n".join(sorted(pieces))
+        if arguments.paged and not failed and _has_masked_rows(records + lines):
+            parts = (cut_into_pieces(part, ignored, masked=False) for part in (sample.records, sample.ends))
+            pieces = [piece for part in parts for piece in plain(part)]
+        if len(pieces) > _MOST_PIECES:  # Between them they must cover all of it.
+            pieces = [*pieces[:_MOST_PIECES], "\n".join(pieces[_MOST_PIECES:])]
+        pieces = [*pieces, *sums.pieces]
+        return _Content(_FULL, gist, pieces, pieces, sampled=True, large=sums)
 
     def _is_a_keystroke(self, answer: str, status: int | None, *, echoed: bool) -> bool:
         if counts_work_done(answer):

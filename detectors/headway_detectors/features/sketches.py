@@ -17,6 +17,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from siphashc import siphash
 
+from headway_detectors.features.columns import column_sums
 from headway_detectors.features.embedding import Embedder
 from headway_detectors.features.masking import MASK, without_copied_steps
 
@@ -52,6 +53,7 @@ _TO_A_TOTAL = 8  # Characters.
 SCALE = 10_000  # Numbers are compared to four decimals.
 _FEWEST_BITS = (100 * SCALE).bit_length()  # Numbers up to a hundred count as one size.
 _BITS_OF_A_VALUE = 56
+UNREAD_TOTAL = b"?"  # That of a column's sum: a count among rows that were not read may well have one.
 
 _CLAUSE_BREAK = re.compile(r"[\t\n|()\[\]<>。！？；·]|[.!?;।](?!\S)")
 # Longer numbers are ids, and some are secret.
@@ -125,9 +127,12 @@ class Sketch(Struct, frozen=True, array_like=True, gc=False):
 
 
 class Answer:
-    def __init__(self, text: str, pieces: list[str], fingerprinter: Fingerprinter, is_large: bool) -> None:
+    def __init__(
+        self, text: str, pieces: list[str], fingerprinter: Fingerprinter, rows: bytes | None
+    ) -> None:
+        """Only a large answer has `rows`. Its last piece stands for them."""
         self._unmasked, self._pieces, self._fingerprinter = text, pieces, fingerprinter
-        self._is_large = is_large
+        self._rows, self._is_large = rows, rows is not None
 
     @cached_property
     def words(self) -> list[bytes] | None:
@@ -160,7 +165,13 @@ class Answer:
                 found.append((f"{label}\0{counts[label]}", value, total))
                 counts[label] += 1
         found[_MOST_NUMBERS // 2 : -_MOST_NUMBERS // 2] = []
-        return tuple(self._concealed(*number) for number in found)
+        numbers = [self._concealed(*number) for number in found]
+        if self._rows and len(self._pieces) - 1 in places:
+            sums = column_sums(self._rows, SCALE).items()
+            numbers += [
+                replace(self._concealed(f"\0sum {at}", one, None), total=UNREAD_TOTAL) for at, one in sums
+            ]
+        return tuple(numbers)
 
     def _part_of(self, text: str) -> str:
         if self._is_large and len(text) > 2 * _READ_OF_AN_END:

@@ -24,6 +24,7 @@ from headway_detectors.grading.novelty import (
     new_pieces,
     passes_on_a_token,
     size_of,
+    sums_have_moved,
     takes_a_small_step,
 )
 from headway_detectors.grading.retries import (
@@ -339,8 +340,8 @@ class _Grader:
             return Change.BOILERPLATE, found.sketch
         change = change_in(lane, seen, found.sketch, earlier, len(self._new_pieces))
         is_unread = seen.is_large and not seen.is_refused and len(seen.pieces) - 1 in self._new_pieces
-        if is_unread and change not in (*MOVING, Change.COUNT):
-            return Change.FEW_WORDS, found.sketch  # Numbers that were not read are not known to be noise.
+        if is_unread and change not in (*MOVING, Change.COUNT) and not sums_have_moved(found.sketch, earlier):
+            return Change.FEW_WORDS, found.sketch  # What was not read is not known to be noise.
         if change is Change.BOILERPLATE and not self._has_had_the_rest():
             return Change.VALUES, found.sketch
         return change, found.sketch

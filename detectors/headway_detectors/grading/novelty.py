@@ -12,6 +12,7 @@ from headway_detectors.features.sketches import (
     FINGERPRINT_BYTES,
     PRINT_BYTES,
     SCALE,
+    UNREAD_TOTAL,
     Number,
     Question,
     Sketch,
@@ -62,13 +63,17 @@ def new_pieces(lane: Lane, observation: Observation) -> list[int]:
     """Their places in the answer, apart from those of a harness's boilerplate."""
     seen, edges = lane.seen, observation.edges
     pairs = zip(observation.pieces, observation.echo_free_pieces, strict=True)
-    return [
+    found = [
         at
         for at, (piece, echo_free) in enumerate(pairs)
         if piece not in seen
         and (echo_free is piece or echo_free not in seen)
         and not (at in edges and edges[at] in seen)
     ]
+    if not observation.is_large:
+        return found
+    last = len(observation.pieces) - 1  # Either of its last two checksums shows that the rows are old.
+    return found if found[-2:] == [last - 1, last] else [at for at in found if at < last - 1]
 
 
 def boilerplate_in(lane: Lane, observation: Observation) -> list[bytes]:
@@ -104,7 +109,8 @@ def change_in(
     lane: Lane, observation: Observation, sketch: Sketch, earlier: Sequence[Step], new_count: int
 ) -> Change:
     """`earlier` holds the steps that it may be repeating, oldest first."""
-    words = [] if observation.shape in lane.seen else observation.content.words
+    has_old_words = observation.is_large and any(one in lane.seen for one in observation.pieces[-3:-2])
+    words = [] if has_old_words or observation.shape in lane.seen else observation.content.words
     if words is None:  # What was not read may have been new.
         return Change.FEW_WORDS if 0 < new_count <= _INCIDENTAL and not observation.sampled else Change.NEWS
     new_words = sum(word not in lane.seen for word in words)
@@ -130,6 +136,14 @@ def takes_a_small_step(sketch: Sketch, last: Sketch | None) -> bool:
     """Whether a number is next to what it just was, as a position is and a random value is not."""
     moves = (_series(number, [last] if last else []) for number in sketch.numbers)
     return any(0 < abs(series[-1].rank - series[0].rank) <= _SMALL_STEP * SCALE for series in moves)
+
+
+def sums_have_moved(sketch: Sketch, earlier: Sequence[Step]) -> bool:
+    """Whether numbers explain a change in the rows of a large answer."""
+    sketches = (sketch, *(step.sketch for step in reversed(earlier) if step.sketch))
+    sums = ([number for number in one.numbers if number.total == UNREAD_TOTAL] for one in sketches)
+    own = next(sums)
+    return bool(own) and next(filter(None, sums), own) != own
 
 
 def size_of(sketch: Sketch) -> int:
