@@ -52,6 +52,7 @@ NOISE = {
     "a time in one row": lambda s, _: rows(note={"checked": s.time()}),
     "in JSON in a string": lambda s, _: {"text": json.dumps({"rows": rows(lambda: {"ts": s.unix()})})},
     "in JSON Lines": lambda s, _: "\n".join(map(json.dumps, rows(lambda: {"ts": s.unix()}))),
+    "in each of very many rows": lambda s, _: [{"ts": now} for now in [s.unix()] * 31_000],
     "in a map": lambda s, _: {f"item-{row['id']}": row for row in rows(lambda: {"ts": s.unix()})},
     "a time on each line": lambda s, _: lines(lambda: s.time() + " "),
     "an id on one line": lambda s, _: lines(in_the_middle=f" for request {s.uuid()}"),

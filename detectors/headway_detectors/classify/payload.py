@@ -36,7 +36,8 @@ MOST_ROWS = 30_000  # Each has a cost, so more than these are not taken apart.
 _SMALL = 1000  # Bytes. Such a member is parsed however many others share the room.
 _WIDEST = 200  # Members.
 _MOST_PASSES = 6  # Each level takes one. Below them all is parsed, if that is not too costly.
-_FLAT_OPENING = re.compile(rb'[\[{](?: ?(?:"[^"\\]*+": ?)?(?:"[^"\\]*+"|[\w.+-]++|\[\]|\{\}),){%d}' % _WIDEST)
+_FLAT_MEMBER = rb' ?(?:"[^"\\]*+": ?)?(?:"[^"\\]*+"|[\w.+-]++|\[[^][{}]*+\]|\{[^][{}]*+\})'
+_FLAT_MEMBERS = re.compile(rb"[\[{](?:%b,){%d}" % (_FLAT_MEMBER, _WIDEST))
 
 
 class Payload(Struct):
@@ -132,6 +133,13 @@ def opened(member: object) -> object:
         return member
 
 
+def first_of_too_many(raw: Raw) -> object:
+    """The first members of a list or object, if they are so small that it may have over `MOST_ROWS`."""
+    found = _FLAT_MEMBERS.match(memoryview(raw), 0, len(raw) * _WIDEST // MOST_ROWS)
+    first = found[0][:-1] if found else b""
+    return parse_json(str(first, "utf-8") + ("]" if first[:1] == b"[" else "}"))[1]
+
+
 def _decode_in_outline(text: str) -> object:
     if len(text) <= LARGE or not text.lstrip().startswith(("[", "{")):
         return _decode_strictly(text)
@@ -148,7 +156,7 @@ def _outline(raw: Raw, room: int, depth: int) -> object:
     if depth == _MOST_PASSES:
         text = bytes(raw)
         return decode_json(text) if text.count(b"{") + text.count(b"[") <= MOST_ROWS else raw
-    if (flat := _FLAT_OPENING.match(raw)) and len(raw) / flat.end() > MOST_ROWS / _WIDEST:
+    if first_of_too_many(raw):
         return _validated(raw)
     members = _decode_members(raw)
     if len(members) > _WIDEST:

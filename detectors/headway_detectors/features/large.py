@@ -15,7 +15,7 @@ from zlib import adler32, crc32
 import msgspec
 from msgspec import Raw, Struct
 
-from headway_detectors.classify.payload import MOST_ROWS, Payload, find_json, opened
+from headway_detectors.classify.payload import MOST_ROWS, Payload, find_json, first_of_too_many, opened
 from headway_detectors.features.masking import MASK, mask_text, path_of
 
 _ROOM = 8000  # Characters of the sample.
@@ -107,10 +107,12 @@ class Sample:
     def _kept(self, value: object, room: int, depth: int) -> object:
         if isinstance(value, str):
             return value if len(value) <= room else self._kept_of_text(value, room, depth)
-        if not isinstance(value, dict | list | Raw):
+        if isinstance(value, Raw):
+            return self._in_place_of(value, self._kept(first_of_too_many(value) or [], room, depth))
+        if not isinstance(value, dict | list):
             return value
         fields = len(value) if isinstance(value, dict) and len(value) <= _WIDEST else 0
-        if isinstance(value, Raw) or room < max(_SHORT, _PER_FIELD * fields) or depth > _DEEPEST:
+        if room < max(_SHORT, _PER_FIELD * fields) or depth > _DEEPEST:
             return self._in_place_of(value, [])
         if isinstance(value, dict):
             if len(value) <= _WIDEST:
