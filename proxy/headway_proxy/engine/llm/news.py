@@ -165,17 +165,24 @@ class _Reader:
             if not self.is_news or len(self.learned) < _MOST_LEARNED:  # Or no word could change anything.
                 self.is_news |= any(_without_numbers(self._learn(_words_in(text))))
             return
-        if len(text) > 2 * _ENDS_OF_A_RESULT:
-            text = f"{text[:_ENDS_OF_A_RESULT]} {text[-_ENDS_OF_A_RESULT:]}"
-        wording = f"result\0{' '.join(_without_numbers(terms_in(text)))}"
-        parts = (seen.intent.question.hex(), seen.intent.call.hex(), seen.result.hex(), wording)
-        is_new_question, is_new_call, is_new_result, is_reworded = map(self._learn(parts).__contains__, parts)
+        parts = [one.hex() for one in (seen.intent.question, seen.intent.call, seen.result, seen.shape)]
+        is_new_question, is_new_call, is_new_result, is_new_shape = map(
+            self._learn(parts).__contains__, parts
+        )
         if seen.classification.failed:
-            is_news = is_new_result and is_reworded
+            is_news = is_new_shape and self._is_reworded(text) and is_new_result
         else:
-            is_news = is_new_question or (is_new_result and (is_new_call or is_reworded))
+            is_news = is_new_question or (
+                is_new_result and (is_new_call or (is_new_shape and self._is_reworded(text)))
+            )
         self.is_news |= bool(seen.progress_hint) or (is_news and step.grade in (None, *_GETTING_ON))
         self.has_new_numbers |= is_new_result and not seen.classification.failed
+
+    def _is_reworded(self, result: str) -> bool:
+        """It is costly, so a result's words are learned only once its call has failed or come again."""
+        if len(result) > 2 * _ENDS_OF_A_RESULT:
+            result = f"{result[:_ENDS_OF_A_RESULT]} {result[-_ENDS_OF_A_RESULT:]}"
+        return bool(self._learn([f"result\0{' '.join(_without_numbers(terms_in(result)))}"]))
 
     def read_handover(self, message: str, said: Message) -> None:
         """A random id in a message is noise, unless the model acts on it."""
