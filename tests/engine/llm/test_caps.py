@@ -371,6 +371,35 @@ async def test_a_conversation_that_is_joined_midway_gives_its_caller_nothing_bac
     assert (await ask(client, 3, run=None)).refused
 
 
+async def test_a_chain_that_is_joined_midway_gives_its_caller_nothing_back(simple):
+    client = await start(simple, limits={"max_cost": 1})
+    assert [(await ask(client, n, run=None)).refused for n in range(2)] == [False, False]
+    link = "resp_elsewhere"
+    for text in ("Go on.", "And the next shelf?"):
+        seen = await client.send("responses", [text], run=None, extra={"previous_response_id": link})
+        link = seen.json()["id"]
+    assert (await ask(client, 3, run=None)).refused
+
+
+async def test_a_chain_takes_its_opening_over_from_its_caller(simple):
+    client = await start(simple, limits={"max_cost": 1.25})
+    for number in range(4):
+        opening = await client.send("responses", [f"Count shelf {number}."], run=None)
+        link = {"previous_response_id": opening.json()["id"]}
+        assert (await client.send("responses", ["Go on."], run=None, extra=link)).status == 200
+
+
+async def test_looking_at_a_run_whose_pause_has_run_out_is_no_sign_of_its_agent(simple):
+    move_to(simple, "2040-02-15 10:55")
+    client = await start(simple, quotas=[{"per": "hour", "max_tokens": 140}])
+    assert [(await ask(client, n)).refused for n in range(3)] == [False, False, True]
+    paused = await get(client.proxy, "runs/job")
+    simple.rig.clock.advance(600)
+    resumed = await get(client.proxy, "runs/job")
+    assert (paused["state"], resumed["state"]) == ("paused", "running")
+    assert resumed["updated_at"] == paused["updated_at"]
+
+
 async def test_a_quota_holds_across_runs_and_proxies(provider):
     clients = await fleet_of(provider, quotas=[{"per": "day", "max_cost": 2}])
     seen = await race(provider, clients, 30, runs=[None, *"abcdef"])

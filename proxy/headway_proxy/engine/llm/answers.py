@@ -194,7 +194,7 @@ class PendingAnswer:
             self._edits.wrap_up or (answer.ending is Ending.DEGENERATE and answer.is_usage_partial),
             answer.awaits_provider,
         )
-        reply = KeptReply(answer.id, answer.message, context.run_key, kept)
+        reply = KeptReply(answer.id, answer.message, context.run_key, kept, context.match.is_opening)
         upstream = within(context.run.team, context.upstream)
         self._services.replies.keep(upstream, context.call.stored_conversation or answer.id, reply)
         return kept

@@ -6,7 +6,7 @@ import secrets
 import weakref
 from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -84,29 +84,23 @@ class Caps:
         # A model that looks local may be a gateway's, which only an answer shows.
         is_free = not (most.nanodollars or (typical and typical.amount.nanodollars))
         caps = await self._caps_of(call, runs, known, is_free=is_free)
-        reserved = SpendReservation(self, call, caps)
-        try:
-            spending, has_waited = await reserved.take(partial(self._likely, call, known, most))
+        with SpendReservation(self, call, caps, known) as reserved:
+            reserved.verdict, has_waited = await reserved.take(partial(self._likely, call, known, most))
             if has_waited:
                 reserved.call = replace(call, started=(now := self._clock()))
                 if any(cap.quota and cap.quota.ends <= now for cap in caps):
                     await reserved.release()
                     return await self.reserve(reserved.call, runs, state, dearest, intent)
-            reserved.verdict, reserved.state = spending, known
             if intent and policy.enforce:
                 await self._admit(reserved, intent, has_waited=has_waited, is_free=is_free)
-        except BaseException:
-            self.in_background(reserved.release())
-            raise
         if reserved.is_refused:
             await reserved.release()
         return reserved
 
     async def charge(self, call: BilledCall, runs: RunFinder, spend: Spend, state: RunState | None) -> None:
         """For spend that no call had reserved."""
-        await SpendReservation(self, call, await self._caps_of(call, runs, state or RunState())).settle(
-            spend, state
-        )
+        known = state or RunState()
+        await SpendReservation(self, call, await self._caps_of(call, runs, known), known).settle(spend, state)
 
     async def move_from_caller(self, caller: RunContext, policy: CallPolicy, spend: Spend) -> None:
         """An opening request is its caller's, until its conversation goes on and has a budget of its own."""
@@ -191,15 +185,25 @@ class Caps:
 
 
 class SpendReservation:
-    """One call's reservations. They lapse if it is dropped unsettled, as they do if its process dies."""
+    """One call's reservations. They lapse if it is dropped unsettled, as they do if its process dies.
 
-    def __init__(self, owner: Caps, call: BilledCall, caps: Sequence[_Cap]) -> None:
-        self.call, self.verdict, self.state = call, ALLOW, RunState()
+    As a context manager, it is released if the block fails or is cancelled.
+    """
+
+    def __init__(self, owner: Caps, call: BilledCall, caps: Sequence[_Cap], state: RunState) -> None:
+        self.call, self.verdict, self.state = call, ALLOW, state
         self._owner, self._caps, self._holder = owner, caps, (owner.hop + secrets.token_hex(6)).encode()
         self._held: list[_Cap] = []
         self._amount = NOTHING
         self._renewing = asyncio.Lock()  # So that a renewal cannot overtake the settlement.
         self._timer: asyncio.TimerHandle | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure:
+            self._owner.in_background(self.release())
 
     @property
     def is_refused(self) -> bool:

@@ -13,7 +13,7 @@ from headway_detectors.state.steps import Grade
 from headway_detectors.verdict import Scope
 from headway_proxy.engine.context import RunContext
 from headway_proxy.engine.llm.caps import SpendReservation
-from headway_proxy.engine.llm.matching import Match
+from headway_proxy.engine.llm.matching import KeptReply, Match
 from headway_proxy.engine.llm.metering import BilledCall
 from headway_proxy.protocols.identity import Origin, find_credential
 from headway_proxy.protocols.llm.calls import ModelCall
@@ -35,6 +35,7 @@ class RequestContext(Struct, frozen=True):
     match: Match
     run_key: str | None  # What its run's id would be inferred from.
     at: float
+    continues: KeptReply | None = None  # The reply that it goes on from without sending it.
     run_began: float | None = None
     reserved: SpendReservation | None = None  # Under a cap on spend.
     is_counted: bool = False  # Against the budgets of steps.
@@ -52,6 +53,15 @@ class RequestContext(Struct, frozen=True):
     def is_nameless(self) -> bool:
         """An opening request with no id belongs to no run until its answer names one."""
         return self.run.origin is Origin.CALLER
+
+    @property
+    def follows_its_opening(self) -> bool:
+        """Whether it is its conversation's second request, and not a retry."""
+        if not (self.match.turns and (history := self.call.history)):
+            return False
+        if history.prompt.continues:
+            return self.continues is not None and self.continues.answers_an_opening
+        return history.turn(1) is None
 
     @property
     def may_edit(self) -> bool:

@@ -240,6 +240,7 @@ class KeptReply(Struct, frozen=True):
     message: Message
     run_key: str | None  # What its run's id was inferred from.
     history: KeptHistory
+    answers_an_opening: bool
 
 
 class KeptReplies:

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -61,12 +62,8 @@ async def admit_other_call(
     if reserved and reserved.is_refused:
         return _refused(reserved)
     call = reserved.call if reserved else call
-    try:
+    with reserved or nullcontext():
         forward = await admit()
-    except BaseException:
-        if reserved:
-            services.caps.in_background(reserved.release())
-        raise
     if reserved and (isinstance(forward, Refused) or kind is Kind.SOCKET):
         await reserved.release()
     if isinstance(forward, Refused):

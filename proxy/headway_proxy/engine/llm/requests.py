@@ -71,7 +71,7 @@ class ModelCalls:
 
     async def admit(self, call: ModelCall) -> Forward | Refused | Reply:
         await self.services.meter.prepare()
-        context, kept = await self._context_of(call)
+        context = await self._context_of(call)
         run, policy = context.run, context.policy
         saved, state, verdict = SaveConversation(context.at, UNREAD.lane, UNREAD.conversation), None, ALLOW
         if context.is_nameless:
@@ -79,7 +79,7 @@ class ModelCalls:
             return await self._send(context, state or RunState(), verdict, ())
         if call.history:
             async with self._turn_of(run.name, call.history):
-                context, saved, state = await self._follow(context, call.history, kept)
+                context, saved, state = await self._follow(context, call.history)
         # Only a halt or a budget can refuse a request, so the store is not asked again without one.
         if state is None or state.halts or state.observed_halts or policy.limits.budgets:
             verdict, state = await self._admit(context)
@@ -97,7 +97,7 @@ class ModelCalls:
 
     async def unjudged(self, call: ModelCall, labels: Headers) -> Forward | Reply:
         """A request that cannot be judged still needs its earlier notes, and must still keep to its caps."""
-        context, _ = await self._context_of(call)
+        context = await self._context_of(call)
         edits = Edits(await self._recall(context) or {})
         forward = Forward(call.edited(edits), ALLOW, [*labels, *_modified(edits)])
         if not (reserved := await self._reserve(context, None)):
@@ -116,12 +116,12 @@ class ModelCalls:
         family = history.prompt.continues or abridged(history.opening.text)
         return self._locks.setdefault((run_id, family), asyncio.Lock())
 
-    async def _context_of(self, call: ModelCall) -> tuple[RequestContext, KeptReply | None]:
+    async def _context_of(self, call: ModelCall) -> RequestContext:
         kept, run_key = self._what_came_before(call)
         session = call.history.prompt.session if call.history else None
         run = await self._runs.find(call.request, session=session, conversation=run_key)
         policy = run.policy(call.request.upstream, call.names)
-        return RequestContext(call, run, policy, UNREAD, run_key, self.services.clock()), kept
+        return RequestContext(call, run, policy, UNREAD, run_key, self.services.clock(), kept)
 
     async def _send(
         self, context: RequestContext, state: RunState, verdict: Verdict, notes: Sequence[Note]
@@ -156,13 +156,11 @@ class ModelCalls:
         reserved = await self._reserve(context, state, is_halted=True)
         if reserved and reserved.is_refused:
             return _refused(context, state, halt)
-        last_turn = None
-        try:
+        with reserved or nullcontext():
             last_turn = (await self._run_service.execute(context.run.name, claim)).entry
-        finally:
-            if reserved and last_turn is None:
-                self.services.caps.in_background(reserved.release())
-        if last_turn is None:
+        if last_turn is None:  # Another request has taken it.
+            if reserved:
+                await reserved.release()
             return _refused(context, state, halt)
         edits = replace(self._edits(context, state, last_turn.notes or ()), wrap_up=True)
         return self._forward(replace(context, reserved=reserved), state, halt, edits)
@@ -173,15 +171,13 @@ class ModelCalls:
         if not is_capped(context.policy):
             return None
         services, call = self.services, context.billed()
-        if state and context.run.origin is Origin.CONVERSATION and context.match.turns:
+        if state and context.run.origin is Origin.CONVERSATION and context.follows_its_opening:
             await self._take_over_opening(context, state)
         intent = None if is_halted or state is None else context.observer(context.match.lane).intent
         return await services.caps.reserve(call, self._runs, state, services.meter.most_for(call), intent)
 
     async def _take_over_opening(self, context: RequestContext, state: RunState) -> None:
-        # A conversation that was joined midway has charged its caller nothing.
-        is_second = (history := context.call.history) and history.turn(1) is None
-        if is_second and (opening := total(state.spend)).calls == 1:
+        if (opening := total(state.spend)).calls == 1:  # Or it was never charged, or has been taken over.
             caller = await self._runs.find(context.call.request)
             await self.services.caps.move_from_caller(caller, context.policy, opening)
 
@@ -199,12 +195,12 @@ class ModelCalls:
         return None, conversation_key(history, first_reply) if first_reply else None
 
     async def _follow(
-        self, context: RequestContext, history: History, kept: KeptReply | None
+        self, context: RequestContext, history: History
     ) -> tuple[RequestContext, SaveConversation, RunState | None]:
         run = context.run
         state = await self._run_service.read(run.name, context.at) or RunState()
         if history.is_chained:
-            match = match_chain(state, history, kept, run.prints)
+            match = match_chain(state, history, context.continues, run.prints)
         else:
             match = match_history(state, history, run.prints)
         is_unanswered = match.is_known and not (
@@ -327,5 +323,7 @@ def _still_standing(verdict: Verdict) -> Verdict:
 
 
 def _modified(edits: Edits) -> Headers:
-    made = ", ".join(compress(("note", "wrap-up", "usage"), (edits.notes, edits.wrap_up, edits.ask_usage)))
-    return [("Headway-Modified", made)] if made else []
+    if not (edits.notes or edits.wrap_up or edits.ask_usage):
+        return []
+    made = compress(("note", "wrap-up", "usage"), (edits.notes, edits.wrap_up, edits.ask_usage))
+    return [("Headway-Modified", ", ".join(made))]
