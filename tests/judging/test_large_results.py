@@ -143,6 +143,15 @@ def test_a_change_that_nothing_explains_does_not_excuse_a_loop_for_ever():
     assert 60 < judge(steps, sensitivity="strict").halt_after < 80
 
 
+@pytest.mark.parametrize("as_lines", [False, True])
+def test_a_mark_that_goes_from_row_to_row_is_news(as_lines):
+    def table(_, step):
+        named = [[NOUNS[n % 37], NOUNS[n // 37], "held" if n == 500 + step else "free"] for n in range(COUNT)]
+        return "\n".join(" is stored with ".join(row) for row in named) if as_lines else named * 2
+
+    assert judge(repeated(table, 90), sensitivity="strict").halt_after is None
+
+
 def test_rewordings_that_get_one_large_result_are_halted():
     s, words = Script(), "where the north depot keeps its spare stock".split()  # noqa: SIM905
     for _ in range(20):

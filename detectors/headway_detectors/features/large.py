@@ -6,14 +6,16 @@ out of the rest by a few passes that run in C. The checksums are sums, so the or
 
 import re
 import string
-from hashlib import shake_128
-from itertools import islice
+from functools import partial
+from io import BytesIO
+from itertools import chain, islice
 from types import UnionType
 from typing import Any
-from zlib import adler32, crc32
+from zlib import crc32
 
 import msgspec
 from msgspec import Raw, Struct
+from siphashc import siphash
 
 from headway_detectors.classify.payload import MOST_ROWS, Payload, find_json, first_of_too_many, opened
 from headway_detectors.features.masking import MASK, mask_text, path_of
@@ -30,7 +32,7 @@ _FIELD = re.compile(rf"(?:: |\t)([\w@$.-]{{1,64}}+)=({MASK}(?![^\t\n]))?")  # In
 _SCALAR = r'"[^"\\\n\xff]++"|-?\d[\d.e+-]*+'
 _SCALAR_WITH_A_DIGIT = r'"[^"\\\n\xff\d]*+\d[^"\\\n\xff]*+"|-?\d[\d.e+-]*+'
 # A pattern is quick only if it opens with a literal. So the hour stays, and tokens are sought by their shape.
-_CLOCK = re.compile(rb":\d\d:\d\d(?:[.,]\d++)?")
+_CLOCK = re.compile(rb":\d\d:\d\d(?:[.,]\d++|)")
 _IN_A_TOKEN = (string.ascii_letters + string.digits + "_-").encode()
 _SHAPES = bytes.maketrans(_IN_A_TOKEN, b"x" * len(_IN_A_TOKEN))
 _TOKEN = re.compile(b"x" * 16 + b"x*+")
@@ -39,14 +41,11 @@ _LONGEST_TOKEN = 96
 _AROUND_JSON = ("text before", "JSON in text", "text after")
 _BETWEEN_PARTS = b"\xff"  # It is no UTF-8.
 
-# Each byte of a word has a random weight. Numbers, hex ids and the punctuation of records have none.
-_WEIGHTLESS = f'{string.hexdigits}{string.whitespace}{MASK}.-,:="[]{{}}'.encode()
-_WEIGHTS = bytes(
-    0 if byte in _WEIGHTLESS else weight or 1 for byte, weight in enumerate(shake_128().digest(256))
-)
-_ADLER = 65521  # The low half of Adler-32 is the sum of the bytes, modulo this.
+# Numbers, hex ids and the punctuation of records.
+_NO_WORDS = f'{string.hexdigits} \t\r{MASK}.-,:="[]{{}}'.encode()
 
 _encoder = msgspec.json.Encoder()
+_checksum = partial(siphash, bytes(16))  # On a line of text it is twice as fast as CRC-32.
 
 
 class Checksums(Struct, frozen=True):
@@ -89,12 +88,10 @@ class Sample:
         *lists, middles, plain_ends = rows.split(_BETWEEN_PARTS)
         read_ends = "\n".join(ends).encode("utf-8", "surrogatepass")
         # Each list has a sum of its own, since a row that moves to another list is news.
-        sums, weights = sorted(map(_sum_of_rows, lists)), sorted(map(_weight, lists))
-        middle_sum, middle_weight = _sum_of_rows(middles), _weight(middles)
+        sums, words = sorted(map(_sum_of_rows, lists)), sorted(map(_sum_of_words, lists))
+        middle_sum, middle_words = _sum_of_rows(middles), _sum_of_words(middles)
         as_read, twin = ((sums, middle_sum + _sum_of_rows(one)) for one in (read_ends, plain_ends))
-        shapes = [
-            (shape, weights, (middle_weight + _weight(one)) % _ADLER) for one in (read_ends, plain_ends)
-        ]
+        shapes = [(shape, words, middle_words + _sum_of_words(one)) for one in (read_ends, plain_ends)]
 
         def checksum(*parts: object) -> str:
             return f"{crc32(repr(parts).encode(), self._unreadable):010}"  # Too long to be read as a number.
@@ -183,11 +180,13 @@ def _as_rows(value: object) -> bytes:
 
 
 def _sum_of_rows(rows: bytes) -> int:
-    return sum(map(crc32, rows.split(b"\n", MOST_ROWS)))
+    lines = BytesIO(rows + b"\n")
+    return sum(map(_checksum, chain(islice(lines, MOST_ROWS), iter(lines.read, b""))))
 
 
-def _weight(text: bytes) -> int:
-    return adler32(text.translate(_WEIGHTS)) & 0xFFFF
+def _sum_of_words(rows: bytes) -> int:
+    """A word that goes to another row changes it, unless the two rows differ only in their numbers."""
+    return _sum_of_rows(rows.translate(None, _NO_WORDS))
 
 
 def _unescaped(text: bytes) -> bytes:
