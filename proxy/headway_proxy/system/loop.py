@@ -12,6 +12,9 @@ if TYPE_CHECKING:  # asyncio is imported late, so that --help does not wait for 
 _YOUNG_OBJECTS = 2000
 # The loop gives up the GIL at each system call. While a thread judges a large result, it waits this long.
 _SWITCH_SECONDS = 0.0002
+# Once a block this large has been freed, glibc keeps up to twice as much free memory (mallopt(3)). Otherwise
+# it returns that of each large body to the system, and faulting it in again is a fifth of the next one's cost.
+_FREED_BLOCK = 8_000_000
 
 T = TypeVar("T")
 
@@ -37,3 +40,4 @@ def tune_for_serving() -> None:
     gc.freeze()
     gc.set_threshold(_YOUNG_OBJECTS)
     sys.setswitchinterval(_SWITCH_SECONDS)
+    bytes(_FREED_BLOCK)
