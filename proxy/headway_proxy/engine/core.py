@@ -154,7 +154,8 @@ class Engine:
         )
 
     async def read(self, run_id: str) -> RunState | None:
-        return await self.run_service.read(run_id, self._clock())
+        """For an onlooker, whose reading is no sign of life from the run's agent."""
+        return await self.run_service.read(run_id, self._clock(), is_its_agent=False)
 
     def _announced(self, unjudged: Forward) -> Forward:
         for tell in self.on_unjudged:

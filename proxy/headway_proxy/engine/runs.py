@@ -155,12 +155,15 @@ class RunService:
         await self.execute(run_id, OperatorAction(intervention))
         return await self._store.read(run_id)
 
-    async def read(self, run_id: str, now: float) -> RunState | None:
+    async def read(self, run_id: str, now: float, *, is_its_agent: bool = True) -> RunState | None:
         """The run, with its timed pauses ended if they have run out."""
         state = await self._store.read(run_id)
-        if state is not None and (state.halts or state.observed_halts):
-            await self.execute(run_id, Tick(now))
-        return state
+        if state is None or not (state.halts or state.observed_halts):
+            return state
+        lapse = await self.execute(
+            run_id, lambda latest: Tick(now, active_at=None if is_its_agent else latest.updated_at)
+        )
+        return await self._store.read(run_id) if lapse.entry else state
 
 
 def _counters(

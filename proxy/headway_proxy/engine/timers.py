@@ -10,10 +10,9 @@ from math import inf
 
 from msgspec import Struct
 
-from headway_detectors.judging.commands import CheckSilence, Tick
+from headway_detectors.judging.commands import CheckSilence
 from headway_detectors.state.halts import Status
 from headway_detectors.state.interventions import Finding
-from headway_detectors.state.run import RunState
 from headway_proxy.config import Config, Policies
 from headway_proxy.engine.core import Services
 from headway_proxy.engine.events import RunEvent
@@ -23,16 +22,6 @@ _TICK = 0.2  # Real seconds between looks at the clock, which need not be the re
 _AFTER_A_FAULT = 5.0
 
 _log = logging.getLogger("headway")
-
-
-async def read_up_to_date(services: Services, run_id: str) -> RunState | None:
-    """The run, with its timed pauses ended if they have run out."""
-    state = await services.store.read(run_id)
-    if state is None or not (state.halts or state.observed_halts):
-        return state
-    now, execute = services.clock(), services.engine.run_service.execute
-    lapse = await execute(run_id, lambda latest: Tick(now, active_at=latest.updated_at))
-    return await services.store.read(run_id) if lapse.entry else state
 
 
 class _Timer(Struct, gc=False):
@@ -98,7 +87,7 @@ class Timers:
         """Returns when to look again."""
         services = self._services
         try:
-            state = await read_up_to_date(services, run_id)
+            state = await services.engine.read(run_id)
             if state is None:
                 return inf
             check = CheckSilence(services.clock(), limit)

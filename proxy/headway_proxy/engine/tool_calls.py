@@ -84,7 +84,7 @@ class _PendingCall(Struct, frozen=True):
     async def judge(self, response: Response) -> Annotation:
         now = self.owner.clock()
         observed = await awaiting_plugins(
-            self._read, response, now, run=self.run.name, size=plain_size(response)
+            self._read, response, now, run=self.run.name, size=_plain_size(response)
         )
         if isinstance(observed, InputRequest):
             await self.refund()
@@ -138,7 +138,7 @@ class _PendingCall(Struct, frozen=True):
         return verdict, Advice(note, doubt) if note or doubt else None
 
 
-def plain_size(response: Response) -> int:
+def _plain_size(response: Response) -> int:
     # Text shrinks about tenfold when it is compressed.
     return len(response.body.data) * (10 if "Content-Encoding" in response.headers else 1)
 

@@ -22,7 +22,6 @@ from headway_detectors.verdict import Reason
 from headway_proxy.engine.accounts import NoRoomError
 from headway_proxy.engine.core import Services
 from headway_proxy.engine.events import Kind, RunEvent
-from headway_proxy.engine.timers import read_up_to_date
 from headway_proxy.outputs.public import Document, describe_event, signal_of
 from headway_proxy.outputs.webhooks import GIVE_UP_AFTER, Alert, WebhookClient
 from headway_proxy.relay.outbound import Egress
@@ -194,7 +193,7 @@ class Alerts:
         async def is_wanted() -> bool:
             if opened and not ended.is_set():
                 with suppress(StoreError):  # A stale alert is better than none.
-                    opened.find_in(await read_up_to_date(self._services, alert.run_id))
+                    opened.find_in(await self._services.engine.read(alert.run_id))
             return not ended.is_set()
 
         async def back_off(seconds: float) -> bool:
