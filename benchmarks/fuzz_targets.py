@@ -8,13 +8,15 @@ import gzip
 import io
 import json
 import re
+import sqlite3
 import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache
 from itertools import product
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -27,7 +29,7 @@ from headway_detectors.calls import Call, Result
 from headway_detectors.classify.payload import LARGE
 from headway_detectors.classify.redaction import redact
 from headway_detectors.features.masking import mask_failure, mask_text
-from headway_detectors.features.observation import Observer
+from headway_detectors.features.observation import Observation, Observer
 from headway_detectors.features.sketches import Fingerprinter
 from headway_proxy.agent_api import bodies
 from headway_proxy.config import Config
@@ -75,6 +77,14 @@ _CONFIG = Config.model_validate({"limits": {"repeat_threshold": 3}})
 _SESSION_JUDGE = SessionJudge(_CONFIG, every_step=True)
 _PRICING = Pricing({})
 _ADVICE = Advice("Change course.")
+_TABLES = (
+    (
+        "session (id, parent_id, directory, time_created)",
+        "message (id, session_id, time_created, data)",
+        "part (id, message_id, data)",
+    ),
+    ("transcript_events (session_id, seq, event_json, event_zstd)",),
+)
 
 
 class Target(NamedTuple):
@@ -97,8 +107,8 @@ def _with_headers(data: bytes) -> tuple[CIMultiDict[str], bytes]:
     return CIMultiDict((name, value) for name, _, value in fields if name.isascii()), body
 
 
-def observe(call: Call, result: Result) -> None:
-    Observer(call, _PRINTS, 1.8e9).observe(result, 1.8e9 + 1)
+def observe(call: Call, result: Result) -> Observation:
+    return Observer(call, _PRINTS, 1.8e9).observe(result, 1.8e9 + 1)
 
 
 def events(option: int, data: bytes) -> None:
@@ -126,7 +136,8 @@ def large_results(option: int, data: bytes) -> None:
         _json({"output": _text(b"\n".join(copies))}),
         b"\n".join(copies),
     )[option % 4]
-    observe(Call("search", {"q": "paris"}), Result(body, 200, is_error=option >= 128 or None))
+    seen = observe(Call("search", {"q": "paris"}), Result(body, 200, is_error=option >= 128 or None))
+    msgspec.msgpack.encode(seen.content.numbers(range(len(seen.pieces))))  # As when it is asked for again.
 
 
 def masking(option: int, data: bytes) -> None:
@@ -312,7 +323,38 @@ def reviews(option: int, data: bytes) -> None:
 
 
 def session_logs(option: int, data: bytes) -> None:
-    log = Log(Path("missing/log.jsonl"), text_lines(io.BytesIO(data)))
+    _scan(Log(Path("missing/log.jsonl"), text_lines(io.BytesIO(data))))
+
+
+def session_databases(option: int, data: bytes) -> None:
+    """A line is a row, as an object with its table's name. SQLite's own format is SQLite's to check."""
+    with NamedTemporaryFile() as file:
+        with closing(sqlite3.connect(":memory:", isolation_level=None)) as database:
+            for table in _TABLES[option % 2]:
+                database.execute(f"CREATE TABLE {table}")
+            for line in data.splitlines():
+                with suppress(
+                    ValueError, TypeError, AttributeError, OverflowError, RecursionError, sqlite3.Error
+                ):
+                    for table, row in json.loads(line).items():
+                        cells = [json.dumps(one) if isinstance(one, dict) else one for one in row]
+                        database.execute(f"INSERT INTO {table} VALUES ({','.join('?' * len(cells))})", cells)
+            Path(file.name).write_bytes(database.serialize())
+        _scan(Log(Path(file.name), iter(())))
+
+
+def _rows_of_opencode() -> Iterator[dict[str, list[object]]]:
+    yield {"session": ["one", None, "/shop", 1]}
+    for at, message in enumerate(logs.opencode(logs.loop(3))[0]["messages"]):
+        yield {"message": [at, "one", at, message["info"]]}
+        yield from ({"part": [number, at, part]} for number, part in enumerate(message["parts"]))
+
+
+def _rows_of_openclaw() -> Iterator[dict[str, list[object]]]:
+    return ({"transcript_events": ["one", at, one, None]} for at, one in enumerate(logs.pi(logs.loop(3))))
+
+
+def _scan(log: Log) -> None:
     for judged in judge_log(_SESSION_JUDGE, log, lambda: None):
         if not isinstance(judged, Problem):
             found = finding_of(judged, log.path)
@@ -527,6 +569,13 @@ TARGETS = {
     "session-logs": Target(
         session_logs,
         _under(range(1), *(logs.text_of(write(logs.loop(3))).encode() for write in logs.WRITERS)),
+    ),
+    "session-databases": Target(
+        session_databases,
+        [
+            bytes([option]) + logs.text_of(rows()).encode()
+            for option, rows in enumerate((_rows_of_opencode, _rows_of_openclaw))
+        ],
     ),
     "agent-bodies": Target(
         agent_bodies,
