@@ -55,6 +55,7 @@ def replay(config: "Config", as_json: bool, flagged: bool, changed: bool, files:
       partial                 Whether the run began before the recording.
     For a session's log, as in `headway scan`:
       agent, path, started, parent, calls, cost, loop_cost, unpriced_models
+      calls_without_usage     Answers that the cost leaves out.
     """
     from headway_proxy.replay.reviews import review_totals
 
