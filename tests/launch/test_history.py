@@ -18,6 +18,12 @@ from tests.harness import bearer
 from tests.launch.stage import AGENT, PATIENCE, STOPPED, next_line, python
 
 DAY = 86400
+CALL_55_TOOLS = """
+import os, time, urllib.request
+for number in [*range(55), 54]:
+    urllib.request.urlopen(f"{os.environ['HEADWAY_URL_API']}/{number}")
+time.sleep(0.5)
+"""
 LOOP = """
 import os, urllib.request
 for _ in range(4):
@@ -83,12 +89,20 @@ async def test_after_a_loop_and_a_spent_budget_the_command_and_show_give_the_sam
     assert advice in (await headway("show", "job")).stdout
 
 
-async def test_a_log_tells_of_a_halt_when_it_comes_and_then_only_in_the_summary(stage):
-    script = f"{shlex.join(AGENT)} loop; read line"
-    process = await stage.start("--max-tokens", "2000", "sh", "-c", script, stdin=asyncio.subprocess.PIPE)
-    await asyncio.wait_for(process.stderr.readuntil(b"headway: Stopped the run (token-budget)"), PATIENCE)
-    before, _, summary = (await stage.finish(process, b"\n")).err.partition("the command's status")
-    assert ("token-budget" in before, summary.count("token-budget")) == (False, 1)
+@pytest.mark.parametrize("decision", ["stop", "pause"])
+async def test_a_log_has_the_same_line_for_a_halt_as_under_serve(stage, decision):
+    options = stage.config(limits={"on_stuck": decision, "hold": "off"})
+    ended = await stage.run(*options, "--run", "job", *AGENT, "loop")
+    line = f'^headway: {decision} run="job" step=10 tool="search" outcome=empty reason=repeat detail='
+    assert len(re.findall(line, ended.err, re.MULTILINE)) == 1
+
+
+async def test_of_more_halts_than_a_report_holds_each_is_told_once_and_the_last_are_kept(stage):
+    tools = {f"/{n}": {"name": f"tool-{n}", "limits": {"max_steps": 1 + (n == 54)}} for n in range(55)}
+    options = stage.config(upstreams={"api": {"url": stage.url, "tools": tools}})
+    ended = await stage.run(*options, *python(CALL_55_TOOLS))
+    assert ended.err.partition("the command's status")[0].count("step-budget") == 55
+    assert ["2 of its 2" in halt["detail"] for halt in ended.report["halts"]] == [False] * 49 + [True]
 
 
 async def test_the_call_that_looped_is_shown_only_on_a_terminal_and_never_kept(stage, state):
@@ -110,8 +124,7 @@ async def test_a_paused_agent_waits_and_goes_on_after_the_command_that_was_print
     run = "-it's $(a) job"
     process = await stage.start(*stage.config(limits={"on_stuck": "pause"}), f"--run={run}", *AGENT, "loop")
     told = (await asyncio.wait_for(process.stderr.readuntil(b"another terminal: "), PATIENCE)).decode()
-    assert told.count("The same call to search") == 1
-    assert "Paused a conversation (repeat): " in told
+    assert "Paused a conversation (repeat): The same call to search" in told
     _, *command = shlex.split(await next_line(process.stderr))
     assert "cannot resume itself" in (await headway(*command, HEADWAY_RUN=run)).stderr
     assert "cannot resume itself" in (await headway("false-alarm", f"red:{run}", HEADWAY_RUN=run)).stderr

@@ -29,7 +29,6 @@ async def test_commands_share_a_quota_and_say_when_it_refuses_them(stage):
     assert (len(stage.received), ended.status, ended.report["exit"]["terminated"]) == (3, STOPPED, True)
     assert ended.err.count("The quota month is spent") == 1
     assert "Paused the run (quota)" in ended.err
-    assert ended.err.count("that the quota allows") == 2  # When it is spent, and in the summary.
 
     added = await stage.run("month", "--extra-cost", "1", verb="quota")  # No proxy is running.
     assert added.out.split()[6:11] == ["month", "open", "$3.00", "$4.00", "$1.00"]

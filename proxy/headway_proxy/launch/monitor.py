@@ -46,7 +46,8 @@ class RunMonitor:
         if state is None:
             return
         self.state = state
-        self.halts |= dict.fromkeys(state.observed_halts, True) | dict.fromkeys(state.halts, False)
+        standing = dict.fromkeys(state.observed_halts, True) | dict.fromkeys(state.halts, False)
+        self.halts |= list(standing.items())[-_MOST_HALTS:]  # Or the oldest would come back as new.
         for halt in list(self.halts)[:-_MOST_HALTS]:
             del self.halts[halt]
         self._count_refusals(state)

@@ -99,7 +99,7 @@ def reported_halt(halt: Halt, monitor: RunMonitor, mode: Mode) -> ReportedHalt:
     state = monitor.state or RunState()
     facts = {
         "lifted": halt not in (*state.halts, *state.observed_halts),
-        "observed": mode is Mode.OBSERVE or monitor.halts[halt],
+        "observed": mode is Mode.OBSERVE or monitor.halts.get(halt, False),
     }
     return convert(to_builtins(asdict(halt.verdict) | facts), ReportedHalt)
 

@@ -1,7 +1,6 @@
 """One `headway run`, from the proxy's start to the exit status."""
 
 import asyncio
-import json
 import logging
 import os
 import time
@@ -16,7 +15,6 @@ from msgspec import to_builtins
 
 from headway_detectors.state.halts import Halt
 from headway_detectors.state.run import RunState
-from headway_detectors.verdict import Decision, Reason
 from headway_proxy.admin.details import detail_of
 from headway_proxy.admin.orders import spent_budgets
 from headway_proxy.config import Config, Mode
@@ -53,7 +51,6 @@ CANNOT_LISTEN = 125  # As `env` and `timeout` report that the fault is their own
 
 _MOST_TOOLS_NAMED = 12
 _MOST_HELD = 10
-_HALTING = ((Decision.PAUSE,), (Decision.STOP,))
 _HOLD = 86400.0  # A coding CLI exits at a refusal, and would leave nothing to resume.
 _POLL_INTERVAL = 0.2
 _LAST_STEP_SECONDS = 0.1  # A stream's usage is recorded just after its client has read it.
@@ -75,7 +72,7 @@ class Job:
 
 async def guard(config: Config, job: Job, signals: Signals) -> int:
     """Run the command behind a proxy, report, and return the status to exit with."""
-    _capture_logs(config.log_format, job.run_id)
+    _capture_logs(config.log_format)
     plan, stack = Plan(config, job.command, job.environ, forward=job.forward), AsyncExitStack()
     try:
         server = await stack.enter_async_context(running(plan.config, extras=job.recorders))
@@ -126,16 +123,12 @@ async def _launch(
             return
         if state.launch is None or state.launch.ended_at:
             await history.record(server.services, job.run_id, launch)
-        standing = [halt for halt in monitor.halts if halt in (*state.halts, *state.observed_halts)]
-        for halt in (one for one in standing if one not in told):
-            lines = [halt_line(reported_halt(halt, monitor, mode)), *calls.behind(halt.verdict)]
-            if mode is Mode.ENFORCE and halt in monitor.awaiting_a_person:
-                # Even on a terminal: the agent's calls are held, so it would only seem to hang.
+        told.intersection_update(state.halts)
+        for halt in monitor.awaiting_a_person if mode is Mode.ENFORCE else ():
+            if halt not in told:
+                told.add(halt)
+                lines = [halt_line(reported_halt(halt, monitor, mode)), *calls.behind(halt.verdict)]
                 _announce([*lines, *_advice(server, job.run_id, state, ", in another terminal")])
-            elif not (os.isatty(2) or _console.json or halt.verdict.reason == Reason.QUOTA):
-                _announce(lines)  # A quota has given its own notice.
-        told.clear()
-        told.update(standing)
 
     await monitor.poll()
     earlier, started = traffic(job.run_id, monitor.state), time.time()
@@ -200,7 +193,7 @@ def _advice(server: Running, run_id: str, state: RunState, where: str = "") -> I
 
 
 def _announce(lines: Sequence[str]) -> None:
-    """While the command runs, so it waits for no reader."""
+    """At once, even on a terminal: the agent's calls are held, so it would only seem to hang."""
     text = _prefixed(lines)
     if os.isatty(2):  # The command may have put it in raw mode.
         text = "\r\n" + text.replace("\n", "\r\n") + "\r"
@@ -256,7 +249,6 @@ def _prefixed(lines: Iterable[str]) -> str:
 class _ConsoleFormatter(logging.Formatter):
     json: logging.Formatter | None = None
     held: deque[str] | None = None
-    run_id = ""
 
     def format(self, record: logging.LogRecord) -> str:
         if record.name == _messages.name:
@@ -266,10 +258,7 @@ class _ConsoleFormatter(logging.Formatter):
     def should_emit(self, record: logging.LogRecord) -> bool:
         if record.name in ("headway.spend", _messages.name):  # Afterwards, it would be too late to act on.
             return True
-        if record.module == "logs":  # An event's line. The command's own halts are told in words instead.
-            values = record.args if isinstance(record.args, tuple) else ()
-            return self.held is None and not (values[:1] in _HALTING and json.dumps(self.run_id) in values)
-        if self.held is not None:
+        if self.held is not None and record.module != "logs":  # The summary tells of halts.
             self.held.append(super().format(record))
         return self.held is None
 
@@ -277,8 +266,7 @@ class _ConsoleFormatter(logging.Formatter):
 _console = _ConsoleFormatter()
 
 
-def _capture_logs(log_format: str, run_id: str) -> None:
-    _console.run_id = run_id
+def _capture_logs(log_format: str) -> None:
     set_up_logging(log_format)
     handler = logging.getLogger().handlers[0]
     if log_format == "json":
