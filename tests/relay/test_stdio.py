@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -298,6 +299,20 @@ def test_a_client_that_has_stopped_reading_can_end_it_with_one_signal():
         assert b"written\n" in it.stderr
         it.terminate()
         assert it.wait(PATIENCE) == 128 + signal.SIGTERM
+
+
+def test_a_slow_client_gets_all_that_a_server_says_on_its_way_out():
+    script = "trap 'head -c 400000 /dev/zero; echo; exit' TERM; echo; while sleep 0.05; do :; done"
+    with subprocess.Popen(
+        [*HEADWAY, "sh", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as it:
+        assert it.stdout.readline() == b"\n"
+        it.terminate()
+        received = 0
+        while piece := it.stdout.read1(16384):
+            received += len(piece)
+            time.sleep(0.06)
+        assert received == 400_001
 
 
 async def test_a_stated_run_keeps_its_halt_over_a_restart_and_says_so(rig):

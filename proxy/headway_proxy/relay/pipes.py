@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 _READ_SIZE = 256 * 1024
+_WRITE_SIZE = 16 * 1024  # A write returns only when it is whole, so a larger one would hide a slow reader.
 
 
 class Worker:
@@ -44,7 +45,7 @@ class Pipe:
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor, self._worker = descriptor, Worker()
-        self.reads = 0
+        self.reads = self.writes = 0
         self.is_waiting = False  # For something to read.
 
     async def lines(self, limit: int) -> AsyncIterator[tuple[bytes, bool]]:
@@ -92,7 +93,8 @@ class Pipe:
         rest = memoryview(data)
         while rest:
             try:
-                rest = rest[os.write(self._descriptor, rest) :]
+                rest = rest[os.write(self._descriptor, rest[:_WRITE_SIZE]) :]
+                self.writes += 1
             except BlockingIOError:
                 select.select([], [self._descriptor], [])
             except OSError:

@@ -39,7 +39,7 @@ class StdioRelay:
     """Relays lines between an MCP client and its server, showing each call to the engine as a request."""
 
     def __init__(self, engine: Engine, upstream: str, run_id: str | None, limit: int, output: Pipe) -> None:
-        self._engine, self._limit, self._output = engine, limit, output
+        self._engine, self._limit, self.output = engine, limit, output
         # The process is the session. It may serve many tasks, so it is no stated run.
         headers = CIMultiDict({**JSON, "Mcp-Session-Id": secrets.token_hex(16)})
         self._request = Request(upstream, "POST", "", "", headers, run_id=run_id)
@@ -68,17 +68,17 @@ class StdioRelay:
                 while True:
                     capture.add(piece)
                     end = (end + piece[-jsonrpc.EDGE :])[-jsonrpc.EDGE :]
-                    if ends_line or not await self._output.write(piece):
+                    if ends_line or not await self.output.write(piece):
                         break
                     piece, ends_line = await anext(pieces)
                 # The end of a line waits for the verdict, so that the client's next call meets it.
                 if not (
-                    ends_line and await self._output.write(await self._judge(capture.body(), end) or piece)
+                    ends_line and await self.output.write(await self._judge(capture.body(), end) or piece)
                 ):
                     break
         await server.close()
         async with self._between_lines:  # After the refusals that wait for it.
-            await self._output.close()
+            await self.output.close()
         await self._unanswered.fail_all(Response(None, CIMultiDict(), fault=Transport.UNREACHABLE))
 
     async def _lines_from(self, client: Pipe) -> AsyncIterator[_Line]:
@@ -153,7 +153,7 @@ class StdioRelay:
 
         async def send() -> None:
             async with self._between_lines:
-                await self._output.write(refusal + b"\n")
+                await self.output.write(refusal + b"\n")
 
         sending = asyncio.create_task(send())
         self._refusing.add(sending)
@@ -188,7 +188,7 @@ async def serve_through(
             outward = tasks.create_task(relay.carry_responses(responses))
             status = await Worker().do(child.wait)
             inward.cancel()
-            await _drain(outward, responses, hurry)
+            await _drain(outward, responses, relay.output, hurry)
             outward.cancel()
     finally:
         child.terminate()  # It still runs only if the relay failed.
@@ -256,14 +256,14 @@ def _start(
     return child, Pipe(requests), Pipe(responses)
 
 
-async def _drain(relaying: asyncio.Task[None], source: Pipe, hurry: asyncio.Event) -> None:
+async def _drain(relaying: asyncio.Task[None], source: Pipe, output: Pipe, hurry: asyncio.Event) -> None:
     """A process that the server left behind may hold its output open, or go on writing to it.
 
     In a `hurry`, it does not wait for a client that has stopped reading.
     """
     enough = source.reads + _READS_TO_EMPTY
     while not relaying.done() and source.reads < enough:
-        reads, was_waiting = source.reads, source.is_waiting
+        reads, writes, was_waiting = source.reads, output.writes, source.is_waiting
         await asyncio.wait([relaying], timeout=_LINGER_SECONDS)
-        if source.reads == reads and (was_waiting or hurry.is_set()):
+        if source.reads == reads and (was_waiting or (hurry.is_set() and output.writes == writes)):
             return
