@@ -234,6 +234,14 @@ async def test_embeddings_are_charged_however_long_and_refused_only_by_a_spent_b
     assert len(rig.upstream.received) == 3
 
 
+async def test_an_embedding_model_with_no_price_is_known_by_its_route(rig):
+    rig.upstream.default = Answer({"data": [], "model": "vectors-2", "usage": {"prompt_tokens": 1_000_000}})
+    proxy = await rig.start()
+    async with sdk_for("openai", proxy) as sdk:
+        await sdk.embeddings.with_raw_response.create(model="vectors-2", input="Hello.")
+    assert (await proxy.state())["spend"]["cost"] == pytest.approx(0.2)
+
+
 async def test_a_compaction_is_priced_by_the_model_of_its_request(rig):
     rig.upstream.default = Answer({"id": "resp_c", "output": [], "usage": RESPONSE_USAGE})
     proxy = await rig.start(inspect_limit=2000)

@@ -46,6 +46,7 @@ class BilledCall(Struct, frozen=True):
     continues: str | None = None  # The answer whose history the provider puts before the request's own.
     writes: bool = True  # Its answer is billed as output tokens.
     priced_as: str = ""  # A name that tells the model's rate better than the answer's does.
+    is_embedding: bool = False
 
 
 class Meter:
@@ -96,12 +97,11 @@ class Meter:
             self._histories.put(answer.id[:_LONGEST_ID], usage.input_tokens + usage.output_tokens)
         return spend
 
-    def most_for(self, call: BilledCall, *, is_embedding: bool = False) -> Spend:
+    def most_for(self, call: BilledCall) -> Spend:
         """What a call to this model can come to: a full context, and a long answer."""
-        usage = Usage(max(estimates.prompt_tokens(call.request), 1)) if is_embedding else _LARGEST_CALL
-        charge = self._pricing.charge(
-            [name for name in (call.priced_as, call.model) if name], usage, self._server(call, {})
-        )
+        usage = Usage(max(estimates.prompt_tokens(call.request), 1)) if call.is_embedding else _LARGEST_CALL
+        names = [name for name in (call.priced_as, call.model) if name]
+        charge = self._pricing.charge(names, usage, self._server(call, {}), call.is_embedding)
         return Spend(1, usage.input_tokens, usage.output_tokens, charge.dollars)
 
     def unread(self, call: BilledCall, what: str) -> Spend:
@@ -123,7 +123,9 @@ class Meter:
         return replace(usage, output_tokens=max(usage.output_tokens, written))
 
     def _priced(self, call: BilledCall, names: list[str], usage: Usage, server: Server) -> Spend:
-        charge = self._pricing.charge([usage.model] if usage.model else names, usage, server)
+        charge = self._pricing.charge(
+            [usage.model] if usage.model else names, usage, server, call.is_embedding
+        )
         spend = Spend(1, usage.input_tokens, usage.output_tokens, charge.dollars)
         if (price := charge.fallback) and spend.tokens:
             name = readable_name(usage.model or next(iter(names), "")) or "a model with no name"

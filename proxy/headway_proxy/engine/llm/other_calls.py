@@ -55,7 +55,16 @@ async def admit_other_call(
             return await admit()
         raise
     policy, writes = run.policy(request.upstream, names), kind not in _WITHOUT_OUTPUT
-    call = BilledCall(request, run, policy, tool, other.model, services.clock(), writes=writes)
+    call = BilledCall(
+        request,
+        run,
+        policy,
+        tool,
+        other.model,
+        services.clock(),
+        writes=writes,
+        is_embedding=kind is Kind.EMBEDDINGS,
+    )
     # A fetch adds nothing to the bill, and its result has been paid for.
     is_bound = kind not in (Kind.FETCH, Kind.POSSIBLE) and is_capped(policy)
     reserved = await _reserve(services, call, kind, is_degraded=is_degraded) if is_bound else None
@@ -84,7 +93,7 @@ async def _reserve(
     services: LlmServices, call: BilledCall, kind: Kind, *, is_degraded: bool
 ) -> SpendReservation:
     await services.meter.prepare()
-    dearest = services.meter.most_for(call, is_embedding=kind is Kind.EMBEDDINGS)
+    dearest = services.meter.most_for(call)
     if is_degraded:
         return await services.caps.reserve(call, services.runs, None, dearest, None)
     state = await services.run_service.read(call.run.name, call.started) or RunState()

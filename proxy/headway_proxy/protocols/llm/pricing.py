@@ -55,7 +55,9 @@ class Pricing:
         _providers()
         _units()
 
-    def charge(self, names: Sequence[str], usage: Usage, server: Server) -> Charge:
+    def charge(
+        self, names: Sequence[str], usage: Usage, server: Server, is_embedding: bool = False
+    ) -> Charge:
         """`names` are those that the answer and the request give the model."""
         for name in names:
             for glob, price in self._configured:
@@ -72,7 +74,7 @@ class Pricing:
                 return Charge(dollars)
         if any(name.endswith(":free") or (is_near and _OPEN_WEIGHTS.search(name)) for name in names):
             return Charge(0.0)
-        price = _EMBEDDING_FALLBACK if any("embed" in name for name in names) else _FALLBACK
+        price = _EMBEDDING_FALLBACK if is_embedding or any("embed" in name for name in names) else _FALLBACK
         return Charge(_at_price(price, usage), price)
 
 
