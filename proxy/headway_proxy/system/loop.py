@@ -13,7 +13,7 @@ _YOUNG_OBJECTS = 2000
 # The loop gives up the GIL at each system call. While a thread judges a large result, it waits this long.
 _SWITCH_SECONDS = 0.0002
 # Once a block this large has been freed, glibc keeps up to twice as much free memory (mallopt(3)). Otherwise
-# it returns that of each large body to the system, and faulting it in again is a fifth of the next one's cost.
+# it returns each large body's to the system, and faulting that in again is a fifth of the next one's cost.
 _FREED_BLOCK = 8_000_000
 
 T = TypeVar("T")
