@@ -315,6 +315,17 @@ def test_a_slow_client_gets_all_that_a_server_says_on_its_way_out():
         assert received == 400_001
 
 
+def test_an_interrupt_is_no_reason_to_give_up_on_a_busy_client():
+    script = "trap 'printf %0100000d 0; echo written >&2; exit' INT; echo; while sleep 0.05; do :; done"
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([*HEADWAY, "sh", "-c", script], **pipes) as it:
+        assert it.stdout.readline() == b"\n"
+        it.send_signal(signal.SIGINT)
+        assert b"written\n" in it.stderr
+        time.sleep(1.2)
+        assert len(it.stdout.read()) == 100_000
+
+
 async def test_a_stated_run_keeps_its_halt_over_a_restart_and_says_so(rig):
     async with guarding(rig, "--run", "job") as guard:
         await guard.search()

@@ -175,7 +175,7 @@ async def serve_through(
     loop, hurry = asyncio.get_running_loop(), asyncio.Event()
 
     def pass_on(number: signal.Signals) -> None:
-        if child.returncode is not None or number in (signal.SIGINT, signal.SIGTERM):
+        if child.returncode is not None or number is signal.SIGTERM:  # A server may outlive any other.
             hurry.set()
         child.send_signal(number)
 
