@@ -389,6 +389,14 @@ async def test_a_chain_takes_its_opening_over_from_its_caller(simple):
         assert (await client.send("responses", ["Go on."], run=None, extra=link)).status == 200
 
 
+async def test_forks_of_a_chain_take_its_opening_over_once(simple):
+    client = await start(simple, limits={"max_cost": 1.5})
+    openings = [await client.send("responses", [f"Count shelf {n}."], run=None) for n in range(3)]
+    link, simple.gate = {"previous_response_id": openings[0].json()["id"]}, lambda: asyncio.sleep(0.05)
+    await asyncio.gather(*(client.send("responses", [f"Go to {n}."], run=None, extra=link) for n in "ab"))
+    assert [(await ask(client, n, run=None)).refused for n in range(2)] == [False, True]
+
+
 async def test_looking_at_a_run_whose_pause_has_run_out_is_no_sign_of_its_agent(simple):
     move_to(simple, "2040-02-15 10:55")
     client = await start(simple, quotas=[{"per": "hour", "max_tokens": 140}])

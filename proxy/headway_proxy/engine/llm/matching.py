@@ -235,12 +235,12 @@ _MOST_CHARACTERS = 32_000_000
 _OVERHEAD = 500  # Of one kept reply, in the same unit.
 
 
-class KeptReply(Struct, frozen=True):
+class KeptReply(Struct):
     id: str
     message: Message
     run_key: str | None  # What its run's id was inferred from.
     history: KeptHistory
-    answers_an_opening: bool
+    answers_an_opening: bool  # Until a request has gone on from it.
 
 
 class KeptReplies:

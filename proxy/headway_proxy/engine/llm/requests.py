@@ -178,6 +178,8 @@ class ModelCalls:
 
     async def _take_over_opening(self, context: RequestContext, state: RunState) -> None:
         if (opening := total(state.spend)).calls == 1:  # Or it was never charged, or has been taken over.
+            if context.continues:
+                context.continues.answers_an_opening = False  # Or each of several forks would take it over.
             caller = await self._runs.find(context.call.request)
             await self.services.caps.move_from_caller(caller, context.policy, opening)
 
