@@ -17,7 +17,7 @@ from headway_detectors.classify.effects import (
 from headway_detectors.classify.envelopes import read_json
 from headway_detectors.classify.errors import find_error
 from headway_detectors.classify.lexicon import JsonObject, envelope_fields, says_truncated, stated_status
-from headway_detectors.classify.payload import Payload, find_json, parse_json
+from headway_detectors.classify.payload import Payload, find_json, opened, parse_json
 from headway_detectors.classify.reading import (
     BLANK,
     CONTENT,
@@ -226,8 +226,8 @@ def _unquoted(data: object) -> object:
     """What a body holds that was encoded twice."""
     if isinstance(data, str) and data.startswith(("{", "[")):
         is_json, inner = parse_json(data, whole=False)
-        return inner if is_json else data
-    return data
+        return opened(inner) if is_json else data
+    return opened(data)
 
 
 def _command_report(text: str) -> JsonObject | None:
@@ -242,17 +242,17 @@ def _command_report(text: str) -> JsonObject | None:
 
 
 def _is_tool_result(value: JsonObject) -> bool:
-    blocks = value["content"]
+    blocks = opened(value["content"])
     return (
         _TOOL_RESULT_FIELDS.issuperset(value)
         and isinstance(blocks, list)
-        and all(isinstance(block, dict) and "type" in block for block in blocks[:_MAX_BLOCKS])
+        and all(isinstance(block, dict) and "type" in block for block in map(opened, blocks[:_MAX_BLOCKS]))
     )
 
 
 def _read_tool_result(call: Call, result: JsonObject, is_error: bool | None) -> Reading:
     is_error = is_error or result.get("isError") is True or result.get("is_error") is True
-    blocks = result["content"][:_MAX_BLOCKS]
+    blocks = [opened(block) for block in opened(result["content"])[:_MAX_BLOCKS]]
     texts = [block["text"] for block in blocks if isinstance(block.get("text"), str)]
     if not texts and result.get("structuredContent") is not None:
         payload = Payload(data=result["structuredContent"], is_json=True)

@@ -220,7 +220,8 @@ def _has_data(value: JsonObject, fields: JsonObject) -> bool:
     if "errors" in fields and _has_content(fields.get("data")):
         return True
     return any(
-        isinstance(item := value.get(key), list) and item for key in ("data", "results", "items", "rows")
+        isinstance(item := opened(value.get(key)), list) and item
+        for key in ("data", "results", "items", "rows")
     )
 
 
@@ -231,7 +232,8 @@ def _read_wrapped(value: JsonObject, fields: JsonObject, depth: int) -> Reading 
     name = "data" if "data" in fields else "result" if "result" in fields else ""
     inner = fields.get(name)
     if not name and len(value) == 1 + ("extra" in fields):
-        name, inner = next(iter(value.items()))
+        name = next(iter(value))
+        inner = opened(value[name])
     if isinstance(inner, dict) and 0 < len(inner) <= _MAX_ENVELOPE_FIELDS and depth < _MAX_DEPTH:
         reading = _read_object(inner, depth + 1, name)
         return None if reading is CONTENT else reading
@@ -294,7 +296,7 @@ def _state_from_flag(value: JsonObject, fields: JsonObject) -> str:
     if fields["done"] is True:
         return "failed" if holds_error(fields.get("error")) else ""
     # Beside a page of records the flag means "more pages"; beside a title it is a box to tick.
-    has_records = any(isinstance(item, list) and item for item in value.values())
+    has_records = any(isinstance(item, list) and item for item in map(opened, value.values()))
     return "pending" if fields["done"] is False and not has_records and "text" not in value else ""
 
 
@@ -304,7 +306,7 @@ def _is_awaited(value: JsonObject, names: list[str], state: str, *, nested: bool
     small = own_field_count(value) < _RECORD_FIELDS
     if names_a_job(names):
         return "assignee" not in value
-    if any(isinstance(value.get(parts), list) for parts in ("statuses", "checks")):
+    if any(isinstance(opened(value.get(parts)), list) for parts in ("statuses", "checks")):
         return state == "pending"  # The sum of several checks, of which one has yet to report.
     if nested:
         return small and state == "pending"

@@ -73,6 +73,7 @@ def field_status(fields: JsonObject) -> int | None:
 
 
 def find_error(value: object, source: Source) -> ErrorReport:
+    value = opened(value)
     if isinstance(value, dict) and envelope_fields(value).get("trace"):
         source = Source.PROGRAM
     messages: list[str] = []
@@ -133,6 +134,7 @@ def read_batch(answer: object, arguments: object, *, is_write: bool) -> Reading 
         return read_queries(answer, Source.NESTED, of_a_write=True) if is_write else None
     if len(answer) > _MAX_QUERY_FIELDS * 2 or answer.get("errors") is False:
         return None
+    answer = {key: opened(item) for key, item in answer.items()}
     lost = [item for key, item in answer.items() if item and _tallies(key) is _LOST and _size(item)]
     lists = {
         key: item

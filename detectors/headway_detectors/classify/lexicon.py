@@ -5,6 +5,9 @@ from collections.abc import Iterable, Mapping
 from http import HTTPStatus
 from typing import Any
 
+from msgspec import Raw
+
+from headway_detectors.classify.payload import opened
 from headway_detectors.classify.reading import pattern, plain_words
 
 JsonObject = dict[str, Any]
@@ -274,7 +277,11 @@ def mentions_unfinished_work(lowered: str) -> bool:
 
 def envelope_fields(value: JsonObject) -> JsonObject:
     """The fields that have a role, under the role's name."""
-    return {_ROLES[key]: item for key, item in value.items() if key in _ROLES}
+    return {
+        _ROLES[key]: opened(item) if type(item) is Raw else item
+        for key, item in value.items()
+        if key in _ROLES
+    }
 
 
 def has_own_content(value: JsonObject) -> bool:

@@ -37,7 +37,7 @@ _SMALL = 1000  # Bytes. Such a member is parsed however many others share the ro
 _WIDEST = 200  # Members.
 _MOST_PASSES = 6  # Each level takes one. Below them all is parsed, if that is not too costly.
 _FLAT_MEMBER = rb' ?(?:"[^"\\]*+": ?)?(?:"[^"\\]*+"|[\w.+-]++|\[[^][{}]*+\]|\{[^][{}]*+\})'
-_FLAT_MEMBERS = re.compile(rb"[\[{](?:%b,){%d}" % (_FLAT_MEMBER, _WIDEST))
+_FLAT_MEMBERS = re.compile(rb"[\[{](?:%b,){%d}" % (_FLAT_MEMBER, _WIDEST + 1))
 
 
 class Payload(Struct):
@@ -125,10 +125,12 @@ def find_json(text: str, *, whole: bool = True) -> tuple[str, object, str] | Non
     return None
 
 
-def opened(member: object) -> object:
-    """A member of an outline's list or object, which may be yet to be parsed."""
+def opened(member: object) -> Any:
+    """A part of an outline, which may be yet to be parsed. Of too many members, the first stand for all."""
+    if type(member) is not Raw:
+        return member
     try:
-        return _outline(member, LARGE, 0) if type(member) is Raw else member
+        return first_of_too_many(member) or _outline(member, LARGE, 0)
     except (ValueError, RecursionError):  # Such as 1e999, which could be skipped.
         return member
 
@@ -136,8 +138,9 @@ def opened(member: object) -> object:
 def first_of_too_many(raw: Raw) -> object:
     """The first members of a list or object, if they are so small that it may have over `MOST_ROWS`."""
     found = _FLAT_MEMBERS.match(memoryview(raw), 0, len(raw) * _WIDEST // MOST_ROWS)
-    first = found[0][:-1] if found else b""
-    return parse_json(str(first, "utf-8") + ("]" if first[:1] == b"[" else "}"))[1]
+    if found is None:
+        return None
+    return parse_json(str(found[0][:-1], "utf-8") + ("]" if found[0][:1] == b"[" else "}"))[1]
 
 
 def _decode_in_outline(text: str) -> object:
