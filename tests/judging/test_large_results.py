@@ -152,6 +152,86 @@ def test_a_mark_that_goes_from_row_to_row_is_news(as_lines):
     assert judge(repeated(table, 90), sensitivity="strict").halt_after is None
 
 
+def test_rows_with_new_ids_are_new_rows():
+    def batch(s, _):
+        note = "a reading of the sensor at the north gate"
+        return {"messages": [{"id": s.uuid(), "level": s.randrange(99), "note": note} for _ in range(500)]}
+
+    assert {step.grade for step in play(repeated(batch, 25))} == {"progress"}
+
+
+def test_old_ids_in_a_new_order_do_not_hide_a_loop():
+    def hits(s, _):
+        ids = Script(1)
+        return s.shuffled(rows(lambda: {"key": ids.uuid()}, load=s.randrange(10**6)))
+
+    assert judge(repeated(hits, 25)).replan_at
+
+
+@pytest.mark.parametrize("marks", [range(101), "ABCD"], ids=["numbers", "letters"])
+def test_a_change_to_another_row_each_time_is_work(marks):
+    table = rows(lambda: {"mark": marks[len(marks) // 2]})
+
+    def marked(s, n):
+        table[100 + 7 * n]["mark"] = s.shuffled([mark for mark in marks if mark != table[0]["mark"]])[0]
+        return json.dumps(table)
+
+    verdict = judge(repeated(marked, 70))
+    assert (verdict.replan_at, verdict.halt_after) == (None, None)
+
+
+def test_a_number_that_jumps_in_any_row_and_falls_back_is_noise():
+    def timed(s, _):
+        slow = {s.randrange(COUNT): s.randrange(1, 99) for _ in range(2)}
+        return "\n".join(f"{line} ({slow.get(n, 0)} ticks)" for n, line in enumerate(lines().split("\n")))
+
+    assert judge(repeated(timed, 25)).replan_at
+
+
+def test_a_failure_that_goes_from_case_to_case_is_another_failure():
+    s = Script()
+    for n in range(12):
+        s("edit", {"path": "parser.py", "line": n, "text": f"return {NOUNS[n]}"}, "ok")
+        cases = (
+            f"case {k} of the suite for the parser: {'wrong' if k == 300 + n else 'ok'}" for k in range(COUNT)
+        )
+        s("check", {}, "\n".join(cases), is_error=True)
+    assert {step.grade for step in play(s.steps)[1::2]} == {"progress"}
+
+
+def test_a_count_in_one_column_shows_beside_noise_in_another():
+    def table(s, n):
+        names = (
+            f"spare {NOUNS[k % 37]} for the north depot in aisle {chr(103 + k % 20)}" for k in range(COUNT)
+        )
+        return "\n".join(f"{name},{int(200 < k < 200 + n)},{s.randrange(99)}" for k, name in enumerate(names))
+
+    assert judge(repeated(table, 30)).replan_at is None
+
+
+@pytest.mark.parametrize(
+    ("middle", "is_a_loop"),
+    [
+        (lambda s, _: "".join(f"<td>{s.uuid()}</td>" for _ in range(20)), False),
+        (lambda _, n: "".join(f"<td>11:{n:02}:{second:02}</td>" for second in range(20)), False),
+        (lambda s, _: f'<input value="{s.hex(32)}">' + "".join(f" {k:032x}.js" for k in range(20)), True),
+    ],
+    ids=["ids", "times", "one token"],
+)
+def test_later_pages_may_differ_only_in_the_ids_or_times_of_their_rows(middle, is_a_loop):
+    s = Script()
+    for n in range(25):
+        s("list_stock", {"page": n + 1}, lines(in_the_middle=middle(s, n)))
+    assert (judge(s.steps).halt_after is not None) == is_a_loop
+
+
+def test_one_later_page_with_fresh_times_is_a_plain_loop():
+    s = Script()
+    for _ in range(12):
+        s("list_stock", {"page": 2}, lines(lambda: s.time() + " "), wait=3)
+    assert judge(s.steps).halt_after == 10
+
+
 def test_rewordings_that_get_one_large_result_are_halted():
     s, words = Script(), "where the north depot keeps its spare stock".split()  # noqa: SIM905
     for _ in range(20):

@@ -1,8 +1,14 @@
-"""Add up the numbers of many rows by column. A sum moves as any one of its numbers does, in any order."""
+"""Follow many rows through a few values: their numbers added up by column, and their checksums by stripe.
+
+A sum moves as any one of its numbers does, in any order. Stripes show whether the same rows keep changing.
+"""
 
 import string
+from zlib import crc32
 
-_COLUMNS = 31
+from headway_detectors.classify.payload import MOST_ROWS
+
+_COLUMNS, _STRIPES = 31, 61
 _LONGEST_NUMBER = 9  # Digits. Longer ones are ids.
 _LARGEST_SUM = 1 << 48  # It has to fit a stored number.
 
@@ -13,10 +19,17 @@ def _table(characters: bytes) -> bytes:
 
 _DIGITS, _HEX = _table(string.digits.encode()), _table(string.hexdigits.encode())
 _WORDS = _table(string.ascii_letters.encode() + b"\n" + bytes(range(128, 256)))
+_BETWEEN_CELLS = _table(b",;|\t")
+
+
+def stripe_checksums(rows: bytes) -> list[int]:
+    """Rows are dealt to the stripes in turn. The ends of a text, which come last, are left out."""
+    lines = rows.rpartition(b"\xff")[0].split(b"\n", MOST_ROWS)
+    return [crc32(b"\n".join(lines[at::_STRIPES])) for at in range(_STRIPES)]
 
 
 def column_sums(rows: bytes, scale: int) -> dict[int, int]:
-    """A number's column follows from the last letter before it, and its place in its line.
+    """A number's column follows from its place in its line and, outside a table, the letter before it.
 
     Signs are left out, and so are the digits of dates and hex ids.
     """
@@ -48,6 +61,7 @@ def column_sums(rows: bytes, scale: int) -> dict[int, int]:
 
     word_ends = np.flatnonzero(in_a_word[:-1] > in_a_word[1:]).astype(np.int32)
     letters = text.take(word_ends).take(word_ends.searchsorted(before, "right") - 1)
+    letters *= ~np.frombuffer(_BETWEEN_CELLS, bool).take(mark)
     places = np.cumsum(~(is_fraction | is_left_out), dtype=np.int32)
     firsts = before.searchsorted(np.flatnonzero(text == ord("\n")).astype(np.int32))  # Of each line.
     places -= np.append(np.int32(0), places).take(firsts[:-1]).repeat(np.diff(firsts))

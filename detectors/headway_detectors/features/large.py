@@ -26,6 +26,7 @@ _PER_FIELD, _PER_ROW = 4, 600  # The least room for each.
 _END = 4  # The most members that are read at each end of a list.
 _WIDEST = 64  # Fields. With more, an object's keys are data, and it is read as a list is.
 _DEEPEST = 16
+_FEWEST_ROWS = 8  # Fewer times and ids than these may all be the page's own.
 _MOST_NAMES, _MOST_TOKENS, _MOST_LONG_WORDS = 16, 400, 4000
 
 _FIELD = re.compile(rf"(?:: |\t)([\w@$.-]{{1,64}}+)=({MASK}(?![^\t\n]))?")  # In a piece, and if it is hidden.
@@ -41,8 +42,9 @@ _LONGEST_TOKEN = 96
 _AROUND_JSON = ("text before", "JSON in text", "text after")
 _BETWEEN_PARTS = b"\xff"  # It is no UTF-8.
 
-# Numbers, hex ids and the punctuation of records.
-_NO_WORDS = f'{string.hexdigits} \t\r{MASK}.-,:="[]{{}}'.encode()
+_NUMBERS = f'{string.digits} \t\r{MASK}.-,:="[]{{}}'.encode()  # With the punctuation of records.
+_NUMBERS_AND_IDS = _NUMBERS + string.hexdigits.encode()
+_HEX_ID = re.compile("[0-9a-fA-F]{8,}+")
 
 _encoder = msgspec.json.Encoder()
 _checksum = partial(siphash, bytes(16))  # On a line of text it is twice as fast as CRC-32.
@@ -58,7 +60,7 @@ class Checksums(Struct, frozen=True):
 
     result: str
     result_twin: str
-    shape: str  # Equal if only numbers and hex ids differ.
+    shape: str  # Equal if only numbers differ, and hex ids that the sample does not show to be content.
     pieces: tuple[str, str, str]  # The shape's twin, then all rows, and then the rows that were not read.
     rows: bytes  # A line each, without the noise that is known.
 
@@ -77,7 +79,9 @@ class Sample:
         self.records = Payload(data=records, is_json=True)  # and the rest of the sample.
         self.envelope = Payload(data=self._without(records, list | dict), is_json=True)
 
-    def checksums(self, pieces: list[str], ends: list[str], envelope: str, shape: str) -> Checksums:
+    def checksums(
+        self, pieces: list[str], ends: list[str], envelope: str, shape: str, *, paged: bool
+    ) -> Checksums:
         """From the sample's pieces, those of its `ends`, and the gist and shape of its `envelope`."""
         texts = ["\n".join(self._middles).encode(), self.ends.text.encode()]
         tokenless = _without_tokens(_BETWEEN_PARTS.join(map(_unescaped, texts)))
@@ -88,15 +92,26 @@ class Sample:
         *lists, middles, plain_ends = rows.split(_BETWEEN_PARTS)
         read_ends = "\n".join(ends).encode("utf-8", "surrogatepass")
         # Each list has a sum of its own, since a row that moves to another list is news.
-        sums, words = sorted(map(_sum_of_rows, lists)), sorted(map(_sum_of_words, lists))
-        middle_sum, middle_words = _sum_of_rows(middles), _sum_of_words(middles)
+        sums, middle_sum = sorted(map(_sum_of_rows, lists)), _sum_of_rows(middles)
         as_read, twin = ((sums, middle_sum + _sum_of_rows(one)) for one in (read_ends, plain_ends))
-        shapes = [(shape, words, middle_words + _sum_of_words(one)) for one in (read_ends, plain_ends)]
+        words = twin_words = _sums_without(_NUMBERS_AND_IDS, lists, middles)
+        # Ids that the usual rules keep tell rows apart. The twin has those of all rows, in any order.
+        if ids := sorted(one for one in _HEX_ID.findall("\n".join(pieces)) if not one.isdigit()):
+            twin_words = _sums_without(_NUMBERS, lists, middles)
+        shapes = [
+            (shape, ids, words[0], words[1] + _sum_without(_NUMBERS_AND_IDS, read_ends)),
+            (
+                shape,
+                twin_words[0],
+                twin_words[1] + _sum_without(_NUMBERS if ids else _NUMBERS_AND_IDS, plain_ends),
+            ),
+        ]
 
         def checksum(*parts: object) -> str:
             return f"{crc32(repr(parts).encode(), self._unreadable):010}"  # Too long to be read as a number.
 
-        last_pieces = checksum(shapes[1]), checksum(twin), checksum(sums, middle_sum)
+        page = _mark_of_a_page(texts[0]) if paged else b""
+        last_pieces = checksum(shapes[1]), checksum(twin, page), checksum(sums, middle_sum, page)
         return Checksums(
             checksum(envelope, as_read), checksum(envelope, twin), checksum(shapes[0]), last_pieces, rows
         )
@@ -184,9 +199,13 @@ def _sum_of_rows(rows: bytes) -> int:
     return sum(map(_checksum, chain(islice(lines, MOST_ROWS), iter(lines.read, b""))))
 
 
-def _sum_of_words(rows: bytes) -> int:
+def _sum_without(noise: bytes, rows: bytes) -> int:
     """A word that goes to another row changes it, unless the two rows differ only in their numbers."""
-    return _sum_of_rows(rows.translate(None, _NO_WORDS))
+    return _sum_of_rows(rows.translate(None, noise))
+
+
+def _sums_without(noise: bytes, lists: list[bytes], text: bytes) -> tuple[list[int], int]:
+    return sorted(_sum_without(noise, rows) for rows in lists), _sum_without(noise, text)
 
 
 def _unescaped(text: bytes) -> bytes:
@@ -212,7 +231,7 @@ def _hidden_fields(pieces: list[str], ignored: frozenset[str]) -> re.Pattern[byt
     return re.compile(f'"(?:{"|".join(sources)})'.encode()) if sources else None
 
 
-def _without_tokens(text: bytes) -> bytes:
+def _tokens_in(text: bytes) -> list[tuple[int, int]]:
     """A few long words with digits are masked as usual. Many, or one that opens a line, are a listing's."""
     words = map(re.Match.span, islice(_TOKEN.finditer(text.translate(_SHAPES)), _MOST_LONG_WORDS))
     tokens = (
@@ -222,8 +241,21 @@ def _without_tokens(text: bytes) -> bytes:
         and _DIGIT.search(text, start, end)
         and text[start - 1] not in b"\n\xff"
     )
-    found, parts, done = list(islice(tokens, _MOST_TOKENS + 1)), [], 0
-    for start, end in found if len(found) <= _MOST_TOKENS else ():
+    found = list(islice(tokens, _MOST_TOKENS + 1))
+    return found if len(found) <= _MOST_TOKENS else []
+
+
+def _mark_of_a_page(text: bytes) -> bytes:
+    """The rows of two pages may differ only in their ids or times. Of many, the middle one is a row's."""
+    tokens = dict.fromkeys(text[start:end] for start, end in _tokens_in(text))
+    times = dict.fromkeys(_CLOCK.findall(text))
+    values: list[bytes] = list(tokens if len(tokens) > len(times) else times)
+    return values[len(values) // 2] if len(values) >= _FEWEST_ROWS else b""
+
+
+def _without_tokens(text: bytes) -> bytes:
+    parts, done = [], 0
+    for start, end in _tokens_in(text):
         parts += [text[done:start], mask_text(text[start:end].decode()).encode()]
         done = end
     return b"".join([*parts, text[done:]])

@@ -246,9 +246,10 @@ class Observer:
         envelope = "\n".join(sorted(plain(self._pieces(result, sample.envelope, failed=failed))))
         ends = plain(lines)
         pieces = plain(records) + ends
-        sums = sample.checksums(records + lines, ends, envelope, _shape(envelope))
+        paged = arguments.paged and not failed
+        sums = sample.checksums(records + lines, ends, envelope, _shape(envelope), paged=paged)
         gist = "\n".join(sorted(pieces))
-        if arguments.paged and not failed and _has_masked_rows(records + lines):
+        if paged and _has_masked_rows(records + lines):
             parts = (cut_into_pieces(part, ignored, masked=False) for part in (sample.records, sample.ends))
             pieces = [piece for part in parts for piece in plain(part)]
         if len(pieces) > _MOST_PIECES:  # Between them they must cover all of it.

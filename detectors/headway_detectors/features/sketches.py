@@ -17,7 +17,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from siphashc import siphash
 
-from headway_detectors.features.columns import column_sums
+from headway_detectors.features.columns import column_sums, stripe_checksums
 from headway_detectors.features.embedding import Embedder
 from headway_detectors.features.masking import MASK, without_copied_steps
 
@@ -124,6 +124,7 @@ class Sketch(Struct, frozen=True, array_like=True, gc=False):
     words: bytes  # A sample, as are the sentences.
     sentences: bytes
     numbers: tuple[Number, ...] = ()  # Of the pieces that were new.
+    stripes: bytes = b""  # Of a large answer's rows, a byte each.
 
 
 class Answer:
@@ -155,6 +156,10 @@ class Answer:
         return Sketch(
             self._sample(self._words, _SAMPLED_WORDS),
             self._sample((one for one in sentences if length_in_words(one) >= _SENTENCE), _SAMPLED_SENTENCES),
+            stripes=bytes(
+                (checksum + self._fingerprinter.of(f"stripe\0{at}")[0]) % 256
+                for at, checksum in enumerate(stripe_checksums(self._rows) if self._rows else ())
+            ),
         )
 
     def numbers(self, places: Sequence[int]) -> tuple[Number, ...]:

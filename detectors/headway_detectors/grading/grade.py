@@ -21,6 +21,7 @@ from headway_detectors.grading.novelty import (
     is_alike,
     is_rewording,
     keeps_an_order,
+    moves_through_rows,
     new_pieces,
     passes_on_a_token,
     size_of,
@@ -339,9 +340,12 @@ class _Grader:
         if (stripped := exchange_without_boilerplate(lane, seen)) and stripped in lane.seen:
             return Change.BOILERPLATE, found.sketch
         change = change_in(lane, seen, found.sketch, earlier, len(self._new_pieces))
-        is_unread = seen.is_large and not seen.is_refused and len(seen.pieces) - 1 in self._new_pieces
-        if is_unread and change not in (*MOVING, Change.COUNT) and not sums_have_moved(found.sketch, earlier):
-            return Change.FEW_WORDS, found.sketch  # What was not read is not known to be noise.
+        is_unread = seen.is_large and len(seen.pieces) - 1 in self._new_pieces
+        if is_unread and change not in (*MOVING, Change.COUNT):
+            if moves_through_rows(found.sketch, earlier):
+                return Change.COUNT, found.sketch
+            if not (seen.is_refused or sums_have_moved(found.sketch, earlier)):
+                return Change.FEW_WORDS, found.sketch  # What was not read is not known to be noise.
         if change is Change.BOILERPLATE and not self._has_had_the_rest():
             return Change.VALUES, found.sketch
         return change, found.sketch

@@ -33,6 +33,7 @@ _SETBACKS = 6  # A count has at least this many moves its way for each that is n
 _HORIZON = 400  # Steps.
 _RECENT = 5
 _SMALL_STEP = 2
+_MOVES = 3  # The changes before this one in which a row must have stood still.
 _VARIED = 5  # Different calls.
 
 # How a question stands to earlier ones: part of a cycle, the same in new words, or the next of a list.
@@ -144,6 +145,22 @@ def sums_have_moved(sketch: Sketch, earlier: Sequence[Step]) -> bool:
     sums = ([number for number in one.numbers if number.total == UNREAD_TOTAL] for one in sketches)
     own = next(sums)
     return bool(own) and next(filter(None, sums), own) != own
+
+
+def moves_through_rows(sketch: Sketch, earlier: Sequence[Step]) -> bool:
+    """Whether each large answer changes other rows. Noise keeps to its rows, or soon falls back.
+
+    So does a mark that goes from row to row, but that leaves the numbers as they were.
+    """
+    stripes = [*(step.sketch.stripes for step in earlier[-_MOVES - 1 :] if step.sketch), sketch.stripes]
+    moves = [
+        {at for at, (one, other) in enumerate(zip(*pair, strict=False)) if one != other}
+        for pair in pairwise(stripes)
+    ]
+    fresh = moves[-1].difference(*moves[:-1]) if len(moves) > 1 else None
+    if not fresh:
+        return False
+    return fresh == moves[-1] or (len(moves[-1]) == 2 and not sums_have_moved(sketch, earlier))
 
 
 def size_of(sketch: Sketch) -> int:
