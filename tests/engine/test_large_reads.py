@@ -2,11 +2,14 @@
 
 import asyncio
 import gc
+import json
 import threading
 
+from headway_detectors.features import sketches
 from headway_proxy.engine.context import CapturedCall
 from headway_proxy.engine.plugin_threads import READ_IN_PLACE, awaiting_plugins
 from tests.harness import PATIENCE, Answer
+from tests.judging.test_large_results import rows
 
 
 async def test_a_burst_of_one_run_is_read_in_order_and_keeps_no_other_run_waiting():
@@ -27,6 +30,23 @@ async def test_a_burst_of_one_run_is_read_in_order_and_keeps_no_other_run_waitin
         await asyncio.gather(*burst)
     assert begun == list(range(50))
     assert gc.isenabled()
+
+
+async def test_a_large_result_is_added_up_only_when_it_has_changed_and_never_on_the_event_loop(
+    each_rig, monkeypatch
+):
+    threads, add_up = [], sketches.column_sums
+
+    def watched(*arguments):
+        threads.append(threading.current_thread())
+        return add_up(*arguments)
+
+    monkeypatch.setattr(sketches, "column_sums", watched)
+    proxy = await each_rig.start()
+    for load in (1, 1, 7, 3):
+        await proxy.call(answer=Answer(json.dumps(rows(load=load)).encode()))
+    assert len(threads) == 2
+    assert threading.current_thread() not in threads
 
 
 async def test_a_result_is_freed_once_the_outputs_have_had_it(rig):

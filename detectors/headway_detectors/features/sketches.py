@@ -172,11 +172,14 @@ class Answer:
         found[_MOST_NUMBERS // 2 : -_MOST_NUMBERS // 2] = []
         numbers = [self._concealed(*number) for number in found]
         if self._rows and len(self._pieces) - 1 in places:
-            sums = column_sums(self._rows, SCALE).items()
-            numbers += [
-                replace(self._concealed(f"\0sum {at}", one, None), total=UNREAD_TOTAL) for at, one in sums
-            ]
+            numbers += self.sums
         return tuple(numbers)
+
+    @cached_property
+    def sums(self) -> list[Number]:
+        """Of a large answer's columns. They take up to 25 ms a megabyte."""
+        sums = column_sums(self._rows or b"", SCALE).items()
+        return [replace(self._concealed(f"\0sum {at}", one, None), total=UNREAD_TOTAL) for at, one in sums]
 
     def _part_of(self, text: str) -> str:
         if self._is_large and len(text) > 2 * _READ_OF_AN_END:

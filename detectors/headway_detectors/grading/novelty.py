@@ -77,6 +77,13 @@ def new_pieces(lane: Lane, observation: Observation) -> list[int]:
     return found if found[-2:] == [last - 1, last] else [at for at in found if at < last - 1]
 
 
+def read_ahead(lane: Lane, observation: Observation) -> None:
+    """Do now the slow reading that grading will ask for, if an old question got a changed large answer."""
+    is_old = observation.is_large and observation.intent.question in lane.seen
+    if is_old and len(observation.pieces) - 1 in new_pieces(lane, observation):
+        _ = observation.content.sums
+
+
 def boilerplate_in(lane: Lane, observation: Observation) -> list[bytes]:
     """The lines that stand, with other digits, at the edge of several different answers in a row.
 

@@ -10,8 +10,10 @@ from msgspec.structs import replace
 from headway_detectors.calls import Outcome, Result
 from headway_detectors.features.observation import Observation, Observer
 from headway_detectors.features.sketches import FINGERPRINT_BYTES
+from headway_detectors.grading.novelty import read_ahead
 from headway_detectors.judging.commands import CallPolicy, RelayedStep, Reservation
 from headway_detectors.state.interventions import persons_note
+from headway_detectors.state.run import RunState
 from headway_detectors.verdict import ALLOW, Verdict, note_for
 from headway_proxy.engine.context import CapturedCall, RunContext, RunFinder
 from headway_proxy.engine.forwarding import Forward, doubt_about
@@ -59,14 +61,16 @@ class ToolCalls:
         elif call.full_name:
             policy = replace(policy, full_name=call.full_name)
         observer = policy.observer(call, run.prints, now)
-        reservation, _ = await self.run_service.admit(run.name, observer.intent, policy)
+        reservation, state = await self.run_service.admit(run.name, observer.intent, policy)
         verdict = reservation.verdict
         labels = call_headers(run.own_id, call.tool, reservation.number, observing=not policy.enforce)
         if policy.enforce and verdict.halts:
             reply = protocol.refuse(whole, Refusal.of(run.own_id, verdict, labels, now, run.team))
             return Refused(reply, run.name, call.tool, verdict, policy.limits.hold)
         step_id = self._chance.randbytes(FINGERPRINT_BYTES)
-        pending = _PendingCall(self, run, protocol, reading, policy, observer, step_id, reservation, labels)
+        pending = _PendingCall(
+            self, run, protocol, reading, policy, observer, step_id, reservation, labels, state
+        )
         return Forward(request, verdict, labels, pending)
 
 
@@ -80,6 +84,7 @@ class _PendingCall(Struct, frozen=True):
     step_id: bytes
     reservation: Reservation
     labels: list[tuple[str, str]]
+    state: RunState  # As of its admission, or later.
 
     async def judge(self, response: Response) -> Annotation:
         now = self.owner.clock()
@@ -123,7 +128,10 @@ class _PendingCall(Struct, frozen=True):
 
     def _observe(self, result: Result, now: float) -> tuple[Result, Observation]:
         result = _with_hints(result) if self.policy.trusted else result
-        return result, self.run.observe(self.observer, result, now)
+        observation = self.run.observe(self.observer, result, now)
+        if lane := self.state.lanes.get(observation.intent.lane):
+            read_ahead(lane, observation)  # A large result is read in a thread, but graded on the loop.
+        return result, observation
 
     async def _conclude(self, result: Result, observation: Observation) -> tuple[Verdict, Advice | None]:
         content = CapturedCall(self.observer.call, result, self.run, self.reading.names)

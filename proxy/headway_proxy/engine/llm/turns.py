@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from headway_detectors.calls import Call, Cause, Result
 from headway_detectors.features.observation import Observation, Observer
+from headway_detectors.grading.novelty import read_ahead
 from headway_detectors.judging.commands import (
     DEFAULT_POLICY,
     CallPolicy,
@@ -330,6 +331,7 @@ def _observe(step: TurnStep, context: RequestContext, lane: Lane, period: Period
     result = result_of(step, limit, is_old=observer.intent.call in lane.seen)
     content = CapturedCall(observer.call, result, context.run)
     observation = context.run.observe(observer, result, period.ended)
+    read_ahead(lane, observation)
     if step.is_reply:
         return SeenStep(as_a_reply(step, observation), content, policy, "")
     subject = f"A result of {observer.intent.tool} above"
