@@ -12,6 +12,7 @@ import pytest
 from headway_detectors.state.run import Entry
 from headway_detectors.state.spend import Spend
 from headway_proxy.stores.base import StepCounter
+from headway_proxy.stores.sqlite_file import OpenFile
 from tests.harness import eventually
 from tests.stores.entries import HALTED, IDLE, NOTES, RESUME, STEPS, STOP, numbers, put, step
 
@@ -98,6 +99,20 @@ async def test_calls_go_on_while_the_disk_hangs(local, monkeypatch):
         assert (await local.open().read("job")).halts == STOP.halts
     finally:
         is_over.set()
+
+
+async def test_it_catches_up_while_a_long_sweep_goes_on(local, monkeypatch):
+    has_begun, may_end = threading.Event(), threading.Event()
+    monkeypatch.setattr(OpenFile, "sweep", lambda *_: (has_begun.set(), may_end.wait()))
+    store = local.open()
+    try:
+        await store.check()
+        await until(has_begun.is_set)
+        with locked(local.path):
+            await put(store, Entry(1.0, spend={"api": Spend(1)}))
+        await until(lambda: rows_in(local.path, "runs"))
+    finally:
+        may_end.set()
 
 
 async def test_alone_it_batches_steps_but_nothing_weightier_and_a_newcomer_misses_none(local):

@@ -56,6 +56,7 @@ class Database:
         self._claim: SoleUse | None = None
         self._lease, self._lease_until = 0, 0.0
         self._tasks: list[asyncio.Task[None]] = []
+        self._sweeping: asyncio.Task[None] | None = None
 
     async def start(self, save_all: _Save, save_batch: _Save) -> None:
         """They write what was kept in memory: while it was behind, and while it was alone."""
@@ -146,6 +147,8 @@ class Database:
         finally:
             file, self._file = self._file, None
             self._release_claim()
+            if self._sweeping:
+                await self._sweeping
             if file:
                 await asyncio.to_thread(file.close)
 
@@ -171,12 +174,19 @@ class Database:
             if not (file and file.is_in_place):
                 self._fall_behind()
                 return
-            if time.monotonic() >= self._sweep_at:
-                await asyncio.to_thread(file.sweep, self.clock(), self._limits.most_bytes)
-                self._sweep_at = time.monotonic() + self._sweep_every
+            if time.monotonic() >= self._sweep_at and (self._sweeping is None or self._sweeping.done()):
+                self._sweeping = asyncio.create_task(self._sweep(file))
             if await asyncio.to_thread(file.sync):
                 self._fall_behind()  # So that no call waits for the lock.
                 await asyncio.to_thread(file.checkpoint)
+        except (sqlite3.Error, OSError) as error:
+            self._fall_behind(error)
+
+    async def _sweep(self, file: OpenFile) -> None:
+        """It can take seconds, and a process that falls behind meanwhile must still catch up at once."""
+        try:
+            await asyncio.to_thread(file.sweep, self.clock(), self._limits.most_bytes)
+            self._sweep_at = time.monotonic() + self._sweep_every
         except (sqlite3.Error, OSError) as error:
             self._fall_behind(error)
 

@@ -117,27 +117,16 @@ class OpenFile:
             self._own.execute("PRAGMA synchronous = OFF")
 
     def sweep(self, now: float, most_bytes: int) -> None:
-        """Delete what has expired or is over the size, in short writes."""
-        own = self._own
-        for table, (share, order) in _SHARES.items():
-            room = most_bytes * share
-            # Beside a lone max(), SQLite takes the other columns from that row.
-            keys = own.execute(
-                f"SELECT key, max(rowid) AS latest, expires, sum(length(value) + 2 * length(key) + ?)"
-                f" FROM {table} GROUP BY key ORDER BY {order}",
-                (_ROW_OVERHEAD,),
-            )
-            for key, latest, expires, size in keys.fetchall():
-                if expires <= now or (room := room - size) < 0:
-                    unchanged = f"(SELECT max(rowid) FROM {table} WHERE key = :key) = :latest"
-                    own.execute(
-                        f"DELETE FROM {table} WHERE key = :key AND {unchanged}",
-                        {"key": key, "latest": latest},
-                    )
-        for table in ("messages", "accounts"):
-            own.execute(f"DELETE FROM {table} WHERE expires <= ?", (now,))
-        for _ in range(0, own.execute("PRAGMA freelist_count").fetchone()[0], 256):
-            own.executescript("PRAGMA incremental_vacuum(256)")
+        """Delete what has expired or is over the size, in short writes. Other methods may run meanwhile."""
+        with _connected(self._path, "mode=rw") as file:
+            for table, (share, order) in _SHARES.items():
+                unchanged = f"(SELECT max(rowid) FROM {table} WHERE key = ?) = ?"
+                for key, latest in _unwanted(file, table, order, now, most_bytes * share):
+                    file.execute(f"DELETE FROM {table} WHERE key = ? AND {unchanged}", (key, key, latest))
+            for table in ("messages", "accounts"):
+                file.execute(f"DELETE FROM {table} WHERE expires <= ?", (now,))
+            for _ in range(0, file.execute("PRAGMA freelist_count").fetchone()[0], 256):
+                file.executescript("PRAGMA incremental_vacuum(256)")
 
     def close(self) -> None:
         with suppress(sqlite3.Error):  # The last to close a file makes a checkpoint.
@@ -234,6 +223,24 @@ def _connected(path: Path, access: str) -> Iterator[sqlite3.Connection]:
         for setting in ("synchronous = OFF", "wal_autocheckpoint = 0", "temp_store = MEMORY"):
             connection.execute(f"PRAGMA {setting}")
         yield connection
+
+
+def _unwanted(
+    file: sqlite3.Connection, table: str, order: str, now: float, room: float
+) -> list[tuple[bytes, int]]:
+    """Keys with their last rows. Sorting them all takes memory, so that is done only if the table is full."""
+    size = f"total(length(value) + 2 * length(key) + {_ROW_OVERHEAD})"
+    is_full = file.execute(f"SELECT {size} FROM {table}").fetchone()[0] > room
+    # Beside a lone max(), SQLite takes the other columns from that row.
+    keys = f"SELECT key, max(rowid) AS latest, expires, {size} FROM {table} GROUP BY key"
+    found = (
+        file.execute(f"{keys} ORDER BY {order}")
+        if is_full
+        else file.execute(f"{keys} HAVING expires <= ?", (now,))
+    )
+    return [
+        (key, latest) for key, latest, expires, taken in found if expires <= now or (room := room - taken) < 0
+    ]
 
 
 def _is_sound(path: Path) -> bool:
