@@ -107,7 +107,7 @@ limits:
 
   # Budgets are off unless set.
   max_steps: null # Tool calls, and separately requests to models. The retry of a failed request is free.
-  max_run_time: null
+  max_run_time: null # Counted from the run's first call, waits included.
   max_time_without_progress: null # It never halts an exempt tool. Keep it below runs.idle_expiry.
   max_tokens: null # In and out, cached ones too.
   max_cost: null # US dollars.

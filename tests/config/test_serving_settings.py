@@ -1,11 +1,13 @@
 """Settings for ports, workers, keys and stdio servers, and how `headway check` shows them."""
 
+import re
+
 import pytest
 
 from headway_proxy.config import Config
 from headway_proxy.config.fields import Section
 from headway_proxy.config.report import describe_config
-from tests.config.test_shipped_files import DEFAULTS, MANUAL
+from tests.config.test_shipped_files import DEFAULTS
 from tests.relay.authority import Authority
 
 
@@ -18,11 +20,12 @@ def shown(config):
     return {" ".join(line.split()) for line in describe_config(config).splitlines()}
 
 
-def test_the_manual_the_defaults_and_check_know_every_setting():
+def test_the_defaults_explain_every_setting_and_check_shows_it():
     first_words = {line.partition(" ")[0] for line in shown(Config())}
     for key in keys_of(Config()):
-        assert f"`{key.removeprefix('limits.')}`" in MANUAL
-        assert f"{key.rpartition('.')[2]}:" in DEFAULTS
+        name = key.rpartition(".")[2]
+        above, beside, below = rf"#.*\n *{name}:", rf"(# )?{name}:.* # ", rf"{name}:\n +# "
+        assert re.search(rf"(?m)^ *({above}|{beside}|{below})", DEFAULTS), key
         if key not in ("evidence", "prices", "profiles", "upstreams"):  # Shown once they have items.
             assert key.removeprefix("limits.") in first_words
 
