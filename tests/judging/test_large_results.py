@@ -57,6 +57,8 @@ NOISE = {
     "a time on each line": lambda s, _: lines(lambda: s.time() + " "),
     "an id on one line": lambda s, _: lines(in_the_middle=f" for request {s.uuid()}"),
     "a token in a form": lambda s, _: lines(in_the_middle=f' <input value="{s.token(32)}">'),
+    "beside a long key": lambda s, _: {lines(): 1, "request_id": s.uuid()},
+    "in a long key": lambda s, _: {lines(lambda: s.time() + " "): 1},
     "a footer": lambda s, n: f"{lines()}\nDone in {7**n % 1000} ms",
 }
 ORDERS = {
@@ -66,6 +68,7 @@ ORDERS = {
     "of rows in a string": lambda s, _: {"text": "Found: " + json.dumps(s.shuffled(rows()))},
     "of long rows": lambda s, _: s.shuffled([{"id": n, "text": f"{NOUNS[n]} " * 500} for n in range(20)]),
     "of keys": lambda s, _: {f"item-{row['id']}": row for row in s.shuffled(rows())},
+    "of long keys": lambda s, _: dict(s.shuffled([(f"{NOUNS[n]} " * 500, n) for n in range(20)])),
     "of strings": lambda s, _: s.shuffled(lines().split("\n")),
     "of lines": lambda s, _: shuffled_lines(s, lines()),
     "of lines in a field": lambda s, _: {"exit_code": 0, "stdout": shuffled_lines(s, lines())},
@@ -78,6 +81,10 @@ CHANGES = {
     "the same in any order": lambda s, n: s.shuffled(rows(name=NOUNS[n % 40] + "s" * (n // 40))),
     "the same in escapes": lambda _, n: rows(name=chr(0x4E00 + 7 * n)),
     "a word on one line": lambda _, n: lines(in_the_middle=f" and a {NOUNS[n % 40]}{'s' * (n // 40)}"),
+    "a word in a long key": lambda _, n: {lines(in_the_middle=f" and a {NOUNS[n]}"): 1},
+    "a word under a long key": lambda _, n: {
+        f"{NOUNS[k]} " * 500: NOUNS[n] if k == 10 else "free" for k in range(20)
+    },
     "one more row is done": lambda _, n: [row | {"done": 500 < row["id"] < 502 + n} for row in rows()],
     "another row is the current one": lambda _, n: [row | {"on": row["id"] == 500 + n} for row in rows()],
     "a row goes to another list": lambda _, n: {"open": rows()[: 900 - n], "shut": rows()[900 - n :]},

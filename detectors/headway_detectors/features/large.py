@@ -18,7 +18,7 @@ from msgspec import Raw, Struct
 from siphashc import siphash
 
 from headway_detectors.classify.payload import MOST_ROWS, Payload, find_json, first_of_too_many, opened
-from headway_detectors.features.masking import MASK, mask_text, path_of
+from headway_detectors.features.masking import LONGEST_FIELD_NAME, MASK, mask_text, path_of
 
 _ROOM = 8000  # Characters of the sample.
 _SHORT = 60  # A value of this length is always kept. A list or an object needs as much room.
@@ -40,6 +40,7 @@ _TOKEN = re.compile(b"x" * 16 + b"x*+")
 _DIGIT = re.compile(rb"\d")
 _LONGEST_TOKEN = 96
 _AROUND_JSON = ("text before", "JSON in text", "text after")
+_LONG_KEYS = "long keys".ljust(LONGEST_FIELD_NAME + 1)  # So that it is no other field's name.
 _BETWEEN_PARTS = b"\xff"  # It is no UTF-8.
 
 _NUMBERS = f'{string.digits} \t\r{MASK}.-,:="[]{{}}'.encode()  # With the punctuation of records.
@@ -140,6 +141,10 @@ class Sample:
         return self._in_place_of(value, [self._kept(item, room // (2 * end), depth + 1) for item in ends])
 
     def _kept_of_object(self, value: dict[str, Any], room: int, depth: int) -> object:
+        pairs = [[key, one] for key, one in value.items() if len(key) > LONGEST_FIELD_NAME]
+        if sum(len(key) for key, _ in pairs) > room:  # Such keys are data, and are cut as values are.
+            value = {key: one for key, one in value.items() if len(key) <= LONGEST_FIELD_NAME}
+            value[_LONG_KEYS] = sorted(pair for pair in pairs if pair[0] not in self._ignored)
         # Short values are all kept, and the others share the room.
         long = sum(isinstance(one, dict | list | Raw) or len(str(one)) > _SHORT for one in value.values())
         share = room // max(long, 1)
