@@ -140,8 +140,11 @@ async def test_each_error_says_what_to_do_next(proxy):
     for arguments, advice in [
         (["runs"], "headway serve"),
         (["runs", "--admin", address(proxy)], "needs its token"),
+        (["dashboard", "--admin", address(proxy)], "needs its token"),
         (["runs", "--admin", address(proxy), "--token", "wrong"], "refused the token"),
         (["runs", "--admin", address(gone), *token], "Check that the proxy is running"),
+        (["runs", "--admin", address(gone)], "Check that the proxy is running"),
+        (["runs", "--admin", proxy.url], "not the one that agents use"),
         (["runs", "--admin", proxy.url, *token], "not the one that agents use"),
         (["runs", "--admin", "a:b:c", *token], "brackets"),
         (["stop", "nobody", "--admin", address(proxy), *token], "`headway runs` lists them"),

@@ -64,9 +64,9 @@ def find_proxies(address: str | None, token: str | None, config_path: Path | Non
         )
     url = url or f"http://{_DEFAULT_ADDRESS}"
     same = url.replace("//localhost:", "//127.0.0.1:")
-    token = token or next((proxy.token for proxy in local if proxy.admin_url == same), None)
+    token = token or next((proxy.token for proxy in local if proxy.admin_url == same), "")
     if not token:
-        raise AdminError(f"The admin API at {url} needs its token. {_HOW_TO_GIVE_A_TOKEN}")
+        call(LocalProxy(url, token), "/api/runs")  # Its error tells a wrong address from a missing token.
     if not token.isprintable():
         raise AdminError("The token holds a line break or another control character. Copy it again.")
     return [LocalProxy(url, token)]
@@ -154,7 +154,8 @@ def run_path(run_id: str) -> str:
 def call(proxy: LocalProxy, path: str, body: Json | None = None) -> Json:
     status, content = _exchange(proxy, path, body)
     if status == 401:
-        raise AdminError(f"The admin API at {proxy.admin_url} refused the token. {_HOW_TO_GIVE_A_TOKEN}")
+        fault = "refused the token" if proxy.token else "needs its token"
+        raise AdminError(f"The admin API at {proxy.admin_url} {fault}. {_HOW_TO_GIVE_A_TOKEN}")
     try:
         answer: Json = json.loads(content)
         if status == 200 and answer.keys() & {"run", "runs", "quota", "quotas"}:
