@@ -16,7 +16,7 @@ from headway_proxy.stores.accounts import LEASE
 from headway_proxy.stores.sqlite_file import path_in
 from tests.admin.desk import ask as ask_admin
 from tests.admin.desk import get
-from tests.engine.llm.histories import TASK, Use, news
+from tests.engine.llm.histories import TASK, Use, loop, news
 from tests.engine.llm.provider import Say, provided
 from tests.engine.llm.test_sockets import ask as ask_over
 from tests.engine.llm.test_sockets import connected
@@ -471,6 +471,19 @@ async def test_a_stopped_conversation_gets_no_wrap_up_past_a_quota(provider):
     client = await start(provider, quotas=[{"per": "day", "max_cost": 1.5}], limits={"repeat_threshold": 3})
     await client.until_stopped("chat")
     assert len(provider.asked) == 3
+
+
+async def test_a_request_that_loses_the_wrap_up_to_another_gives_back_its_room(simple):
+    client, history = await start(simple, quotas=[{"per": "day", "max_cost": 5.51}]), loop(10)
+    await client.play("chat", history[:-1])
+    simple.next = [Say(status=400)]  # It holds the room, and then costs nothing.
+    first, release = await held_up(simple, client)
+    rivals = [asyncio.create_task(client.send("chat", history, wait=0)) for _ in range(2)]
+    assert not (await asyncio.wait(rivals, timeout=0.2))[0]
+    release.set()
+    await first
+    assert sorted([(await rival).refused for rival in rivals]) == [False, True]
+    assert (await ask(client, 2, run="other")).status == 200
 
 
 async def test_observing_neither_refuses_nor_holds_back(provider):
