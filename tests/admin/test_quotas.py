@@ -52,7 +52,7 @@ async def test_an_addition_is_made_once_through_any_proxy_and_lasts_for_its_peri
         assert caplog.text.count('quota=day extra_cost=0.5 extra_tokens=0 cause="Launch\\nday"') == 1
         assert not (await ask_model(other)).refused
         assert (await client.proxy.state())["state"] == "running"
-        assert "spent the $1.5 that" in (await ask_model(client))["Detail"]
+        assert "spent the $1.50 that" in (await ask_model(client))["Detail"]
         each_rig.clock.now = first["quota"]["ends_at"]
         assert (await add(client, extra_cost=1, if_ends_at=first["quota"]["ends_at"])).status == 409
         [quota] = (await get(client.proxy, "quotas"))["quotas"]

@@ -17,7 +17,7 @@ from headway_detectors.limits import Budget, Quota
 from headway_detectors.state.halts import Halt
 from headway_detectors.state.interventions import NO_GRANT
 from headway_detectors.state.run import Entry, RunState
-from headway_detectors.state.spend import Spend, total
+from headway_detectors.state.spend import Spend, dollars, total
 from headway_detectors.state.steps import Grade, Step
 from headway_detectors.verdict import ALLOW, Decision, Reason, Scope, Verdict, most_severe
 
@@ -137,7 +137,7 @@ def check_spend(budget: Budget, spend: Spend) -> Verdict:
         verdicts.append(_verdict(budget, Reason.TOKEN_BUDGET, detail, halt))
     if cost is not None and spend.cost >= _WARN_AT * cost:
         about = "an estimated " if spend.estimated_cost else ""
-        detail = f"{who} has spent {about}${spend.cost:.4f} of its ${cost:g}."
+        detail = f"{who} has spent {about}{dollars(spend.cost)} of its {dollars(cost)}."
         halt = Decision.STOP if spend.cost + _ROUNDING >= cost else None
         verdicts.append(_verdict(budget, Reason.COST_BUDGET, detail, halt))
     if (tokens or cost) and spend.unread:
@@ -156,7 +156,7 @@ def check_quota(quota: Quota, spend: Spend, now: float) -> Verdict:
     """`quota` includes what an operator has added. Once it is spent, every run gets the same verdict."""
     who = {None: "All runs have", "team": "This team has", "credential": "This credential has"}[quota.each]
     cost, tokens = quota.max_cost, quota.max_tokens
-    uses = [(spend.cost / cost, f"${spend.cost:.4f}", f"${cost:.10g}")] if cost else []
+    uses = [(spend.cost / cost, dollars(spend.cost), dollars(cost))] if cost else []
     uses += [(spend.tokens / tokens, str(spend.tokens), f"{tokens} tokens")] if tokens else []
     share, used, most = max(uses, default=(0.0, "", ""))
     if share < _WARN_AT:

@@ -1,5 +1,6 @@
 """What a run's LLM calls have used. It is stored: new fields go last, with defaults."""
 
+import math
 from collections.abc import Mapping
 from functools import reduce
 from operator import add
@@ -50,3 +51,10 @@ class Spend(Struct, frozen=True, array_like=True, gc=False):
 
 def total(by_upstream: Mapping[str, Spend]) -> Spend:
     return reduce(add, by_upstream.values()) if by_upstream else Spend()
+
+
+def dollars(amount: float) -> str:
+    """Cents, and further digits up to the fourth that counts: $12.35, $0.015."""
+    digits = min(max(3 - math.floor(math.log10(amount)), 2), 6) if amount > 0 else 2
+    whole, _, fraction = f"{amount:,.{digits}f}".partition(".")
+    return f"${whole}.{fraction.rstrip('0'):0<2}"

@@ -12,9 +12,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from headway_detectors.state.spend import dollars
 from headway_proxy.cli.admin_client import Json
 from headway_proxy.launch.advice import ways_on
-from headway_proxy.system.terminal import dollars, plain
+from headway_proxy.system.terminal import plain
 
 _COLOURS = {
     **dict.fromkeys(("running", "allow", "progress"), "green"),

@@ -6,6 +6,7 @@ from dataclasses import fields
 from pydantic import SecretStr
 
 from headway_detectors.limits import Limits, Quota
+from headway_detectors.state.spend import dollars
 from headway_detectors.verdict import Scope
 from headway_proxy.config.addresses import hide_password, hide_path
 from headway_proxy.config.fields import Section
@@ -56,7 +57,7 @@ def describe_caps(config: Config, profile: str | None = None) -> str:
     caps: list[str | float | None] = []
     for budget in merge_budget(Scope.RUN, "", *layers):
         caps = [
-            budget.max_cost and _dollars(budget.max_cost),
+            budget.max_cost and dollars(budget.max_cost),
             budget.max_tokens and f"{budget.max_tokens:,} tokens",
             budget.max_steps and f"{budget.max_steps:,} steps",
             budget.max_run_time and format_duration(budget.max_run_time),
@@ -79,13 +80,9 @@ def describe_caps(config: Config, profile: str | None = None) -> str:
 
 
 def _describe_quota(quota: Quota) -> str:
-    caps = [quota.max_cost and _dollars(quota.max_cost), quota.max_tokens and f"{quota.max_tokens:,} tokens"]
+    caps = [quota.max_cost and dollars(quota.max_cost), quota.max_tokens and f"{quota.max_tokens:,} tokens"]
     who = f"Each {quota.each}" if quota.each else "All runs together"
     return f"{who} may spend {' or '.join(str(cap) for cap in caps if cap)} in one {quota.per}."
-
-
-def _dollars(amount: float) -> str:
-    return f"${amount:{',.2f' if amount >= 0.1 else 'g'}}"
 
 
 def cautions(config: Config) -> Iterator[str]:
@@ -206,5 +203,5 @@ def _row(key: str, value: object, depth: int = 1) -> str:
     elif isinstance(value, bool):
         value = str(value).lower()
     elif isinstance(value, float):
-        value = f"${value:g}" if key.endswith("max_cost") else format_duration(value)
+        value = dollars(value) if key.endswith("max_cost") else format_duration(value)
     return f"{'  ' * depth + key:<{_VALUE_COLUMN - 1}} {value}"

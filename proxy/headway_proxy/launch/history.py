@@ -10,13 +10,13 @@ from headway_detectors.judging.commands import SetLaunch
 from headway_detectors.state.halts import Event
 from headway_detectors.state.interventions import Grant
 from headway_detectors.state.run import Launch, RunState
+from headway_detectors.state.spend import dollars
 from headway_proxy.admin.history import end_killed_runs
 from headway_proxy.config import Config
 from headway_proxy.engine.core import Services
 from headway_proxy.stores.base import StoreError
 from headway_proxy.stores.local import LocalStore
 from headway_proxy.system.discovery import local_proxies
-from headway_proxy.system.terminal import dollars
 
 
 def launch_of(program: str, config: Config) -> Launch:

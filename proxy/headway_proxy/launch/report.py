@@ -12,12 +12,12 @@ from msgspec.structs import asdict
 
 from headway_detectors.state.halts import Halt
 from headway_detectors.state.run import RunState
+from headway_detectors.state.spend import dollars
 from headway_proxy.build import build_name
 from headway_proxy.config import Mode, format_duration
 from headway_proxy.engine.reports import ReviewsReport, describe_run, report_reviews
 from headway_proxy.launch.monitor import RunMonitor
 from headway_proxy.system.discovery import state_folder
-from headway_proxy.system.terminal import dollars
 
 VERSION = 1  # Reports are saved, so within a version fields are only added.
 
@@ -177,8 +177,7 @@ def _usage(spend: Usage) -> str:
     if not spend.tokens:
         return "no tokens reported"
     tokens = f"{_count(spend.tokens, 'token')} ({spend.input_tokens:,} in, {spend.output_tokens:,} out)"
-    cost = spend.cost
-    price = f"${cost:,.{2 if cost >= 0.1 or not cost else 4 if cost >= 0.001 else 6}f}"
+    price = dollars(spend.cost)
     return (
         f"{'about ' * bool(spend.estimated_tokens)}{tokens}, {'about ' * bool(spend.estimated_cost)}{price}"
     )

@@ -15,11 +15,10 @@ from headway_detectors.judging.commands import CallPolicy, SecondOpinion
 from headway_detectors.judging.local_run import LocalRun
 from headway_detectors.judging.reviews import SHOWN_STEPS
 from headway_detectors.state.reviews import FAILED, Review
-from headway_detectors.state.spend import Spend
+from headway_detectors.state.spend import Spend, dollars
 from headway_proxy.config import Config
 from headway_proxy.engine.reports import report_review
 from headway_proxy.outputs.reviewer import Reviewer, excerpt_of, stand_ins, transcript
-from headway_proxy.system.terminal import dollars
 
 
 class ReviewedRun:

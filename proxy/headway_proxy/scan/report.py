@@ -11,9 +11,10 @@ from pathlib import Path, PureWindowsPath
 import click
 
 from headway_detectors.classify.redaction import Redactor
+from headway_detectors.state.spend import dollars
 from headway_proxy.scan.findings import Finding, Problem
 from headway_proxy.scan.formats import claude_code, codex, gemini_cli, opencode
-from headway_proxy.system.terminal import dollars, plain
+from headway_proxy.system.terminal import plain
 
 _COMMANDS = {
     claude_code.AGENT: "claude",

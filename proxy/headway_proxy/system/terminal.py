@@ -1,7 +1,6 @@
 """Writing to the terminal: text that is safe to show, on standard streams that may be closed or broken."""
 
 import io
-import math
 import os
 import shlex
 import sys
@@ -23,13 +22,6 @@ def command_for(verb: str, run_id: str, *amounts: str) -> str:
     flags = [word for name in amounts for word in (f"--{name.replace('_', '-')}", "AMOUNT")]
     words = [*flags, "--", run_id] if run_id.startswith("-") else [run_id, *flags]
     return shlex.join(["headway", verb, *words])
-
-
-def dollars(amount: float) -> str:
-    """Cents, and further digits up to the fourth that counts: $12.35, $0.015."""
-    digits = min(max(3 - math.floor(math.log10(amount)), 2), 6) if amount > 0 else 2
-    whole, _, fraction = f"{amount:,.{digits}f}".partition(".")
-    return f"${whole}.{fraction.rstrip('0'):0<2}"
 
 
 def step_line(number: int, label: str, facts: str, decision: str, detail: str) -> str:
