@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shlex
 from subprocess import PIPE
 
@@ -180,6 +181,11 @@ async def test_a_report_that_cannot_be_saved_falls_back_and_never_costs_the_stat
     ended = await stage.run(*arguments, env={"HEADWAY_STATE_DIR": str(stage.folder / "file")})
     assert ended.status == 9
     assert "the report was not saved" in ended.err
+
+
+async def test_nothing_in_a_made_up_run_id_reads_as_a_status_to_retry(stage):
+    run_id = (await stage.run("--", *AGENT, "hello")).report["run"]
+    assert re.fullmatch(r"run-20\d\d(-\d\d)+-[a-z]+", run_id)
 
 
 async def test_a_nested_run_counts_in_the_outer_one_too(stage):

@@ -1,6 +1,7 @@
 """`headway run`."""
 
 import os
+import random
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,13 +15,16 @@ from headway_proxy.system.loop import run_to_the_end
 if TYPE_CHECKING:
     from headway_proxy.config import Config
 
+_CONSONANTS = "bcdfghjklmnpqrstvwxz"
+
 
 def _run_id(_context: click.Context, _option: click.Parameter, name: str | None) -> str:
     from headway_proxy.protocols.identity import LONGEST_RUN_ID
     from headway_proxy.relay.addresses import has_dot_segment
 
     if name is None:
-        return f"run-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+        # A refusal quotes the id, and some agents retry any error whose text holds 429 or 503.
+        return f"run-{time.strftime('%Y-%m-%d-%H-%M')}-{''.join(random.choices(_CONSONANTS, k=7))}"
     if not 0 < len(name) <= LONGEST_RUN_ID or not name.isprintable():
         raise click.BadParameter(f"a run id has 1 to {LONGEST_RUN_ID} printable characters")
     if has_dot_segment(f"/{name}"):
