@@ -9,6 +9,7 @@ from msgspec.msgpack import encode
 from headway_detectors.state.run import RunState
 from headway_proxy.stores.accounts import LEASE, NOTHING, READ, Account, AccountChange, Amount
 from headway_proxy.stores.base import StepCounter
+from tests.harness import Clock
 from tests.stores.entries import (
     HALTED,
     IDLE,
@@ -22,6 +23,8 @@ from tests.stores.entries import (
     put,
     step,
 )
+
+NOW = Clock().now  # By any earlier time, the local store's sweep would find an account expired.
 
 
 async def test_a_run_begins_with_its_first_admission_and_not_with_a_read(store):
@@ -196,7 +199,7 @@ async def test_all_users_share_one_secret(backend):
 
 
 async def test_accounts_agree_with_their_model_on_every_store(store):
-    chance, model, now = random.Random(7), Account(), 1000.0
+    chance, model, now = random.Random(7), Account(), NOW
 
     def amount(least=0):
         return Amount(chance.randint(least, 3) * 10**14, chance.randint(least, 3))
@@ -226,7 +229,7 @@ async def test_racing_reservations_take_only_the_room_that_there_is(backend):
         for n in range(60)
     )
     balances = await asyncio.gather(
-        *(stores[n % 3].update_account("day", change, 1000.0) for n, change in enumerate(changes))
+        *(stores[n % 3].update_account("day", change, NOW) for n, change in enumerate(changes))
     )
     assert sum(balance.has_room for balance in balances) == 5
 
