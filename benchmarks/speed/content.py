@@ -60,7 +60,7 @@ SHAPES: dict[str, tuple[str, Callable[[random.Random], str], str, str]] = {
     "records": ('{"results":[', lambda rng: _record(*_DRAWS.unpack(rng.randbytes(_DRAWS.size))), ",", "]}"),
     "numbers": ("[", lambda rng: f"{rng.random() * 100:.3f}", ",", "]"),
     "keys": ("{", lambda rng: f'"{rng.getrandbits(40):010x}":"{rng.choice(WORDS)}"', ",", "}"),
-    "long keys": ('{"error":{', lambda rng: f'"{" ".join(rng.choices(_PHRASES, k=600))}":1', ",", "}}"),
+    "long-keys": ('{"error":{', lambda rng: f'"{" ".join(rng.choices(_PHRASES, k=600))}":1', ",", "}}"),
     "trees": ("[", lambda rng: json.dumps(_tree(rng)), ",", "]"),
     "log": ('{"stdout":"', _log_line, "\\n", '"}'),
 }
