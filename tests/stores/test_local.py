@@ -116,16 +116,21 @@ async def test_it_catches_up_while_a_long_sweep_goes_on(local, monkeypatch):
 
 
 async def test_alone_it_batches_steps_but_nothing_weightier_and_a_newcomer_misses_none(local):
+    def rows_written():
+        """A snapshot, which may come at any change, deletes the rows before it."""
+        with closing(sqlite3.connect(local.path)) as file:
+            return file.execute("SELECT max(rowid) FROM runs").fetchone()[0]
+
     await put(store := local.open(), step(1))
     await until(lambda: local.opened[0].database.lease)
     await put(store, step(2))
-    rows = rows_in(local.path, "runs")
+    rows = rows_written()
     await store.admit("job", STEPS)
     await put(store, step(3))
-    assert rows_in(local.path, "runs") == rows
+    assert rows_written() == rows
     await store.admit("job", [StepCounter("run", 5)])
     await put(store, Entry(4.0, lane="chat", spend={"llm": Spend(1)}), STOP, RESUME, step(4))
-    assert rows_in(local.path, "runs") == rows + 4
+    assert rows_written() == rows + 4
     other = local.open()
     assert numbers(await other.read("job")) == [1, 2, 3, 4]
     await put(other, STOP)
